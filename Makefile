@@ -1,0 +1,28 @@
+# Every target installs what it needs: see tests/scripts/setup.
+EBBTIDE_CACHE ?= $(HOME)/.cache/ebbtide
+export EBBTIDE_CACHE
+
+SHELL_SCRIPTS = .ci/run $(wildcard tests/scripts/*)
+
+# Always the whole workspace: any other set of features would compile the AWS clients again.
+.PHONY: test
+test: setup
+	cargo build --workspace --locked
+	cargo test --workspace --locked --no-fail-fast
+
+.PHONY: lint
+lint:
+	tests/scripts/setup shellcheck
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	PATH="$$PATH:$(EBBTIDE_CACHE)/shellcheck/bin" shellcheck $(SHELL_SCRIPTS)
+
+.PHONY: demo
+demo:
+	tests/scripts/setup cluster
+	cargo build --workspace --locked --bin ebbtide --bin demo
+	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/debug/demo"
+
+.PHONY: setup
+setup:
+	tests/scripts/setup cluster wasm moto prometheus
