@@ -125,10 +125,8 @@ impl Request {
         header("content-type", "text/xml");
         let (root, body) = match (reply, self.service == "ec2") {
             (Ok(result), true) => (format!("{action}Response"), result),
-            (Ok(result), false) => (
-                format!("{action}Response"),
-                json!({format!("{action}Result"): result, "ResponseMetadata": {"RequestId": id}}),
-            ),
+            // Clients want the result first, and fields are written in name order: the request id stays in its header.
+            (Ok(result), false) => (format!("{action}Response"), json!({format!("{action}Result"): result})),
             (Err(no), true) => (
                 "Response".into(),
                 json!({"Errors": {"Error": {"Code": no.code, "Message": no.message}}, "RequestID": id}),

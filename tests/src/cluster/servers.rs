@@ -18,6 +18,8 @@ const PLUGINS_OFF: &str = "ServiceAccount,TaintNodesByCondition,StorageObjectInU
     ResourceQuota,RuntimeClass,DefaultIngressClass,DefaultStorageClass,PersistentVolumeClaimResize,\
     CertificateApproval,CertificateSigning,CertificateSubjectRestriction";
 const APIS_OFF: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,node.k8s.io/v1=false";
+/// etcd 3.4 cannot serve streaming lists, and while they are on, a plain watch from version 0 is taken for one.
+const GATES: &str = "WatchList=false";
 const CONTROLLERS: &str = "deployment,replicaset,disruption,daemonset,statefulset,job,namespace,garbagecollector";
 
 /// The defaults of 20 and 50 requests a second would make the controllers the slowest part of a storm.
@@ -87,7 +89,7 @@ impl Servers {
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users --authorization-mode=RBAC \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=tls.pub \
              --service-account-signing-key-file=tls.key --profiling=false --allow-privileged \
-             --disable-admission-plugins={PLUGINS_OFF} --runtime-config={APIS_OFF}",
+             --disable-admission-plugins={PLUGINS_OFF} --runtime-config={APIS_OFF} --feature-gates={GATES}",
             api_port.number
         );
         let servers = Self {
