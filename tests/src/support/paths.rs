@@ -6,8 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// How scratch directories' names begin. The owner's process id follows.
+const SCRATCH: &str = "ebbtide-stack-";
 
 /// The root of the checkout.
 pub fn root() -> PathBuf {
@@ -41,7 +47,20 @@ pub(crate) fn scratch() -> TempDir {
     let roomy = nix::sys::statvfs::statvfs("/dev/shm")
         .is_ok_and(|disk| u128::from(disk.blocks_available()) * u128::from(disk.fragment_size()) >= ROOM);
     let parent = if roomy { "/dev/shm".into() } else { env::temp_dir() };
-    tempfile::Builder::new().prefix("ebbtide-").tempdir_in(parent).expect("a scratch directory")
+    sweep(&parent);
+    let prefix = format!("{SCRATCH}{}-", std::process::id());
+    tempfile::Builder::new().prefix(&prefix).tempdir_in(parent).expect("a scratch directory")
+}
+
+/// Removes the directories of runs that were killed, which would otherwise hold their memory until a reboot.
+fn sweep(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let owner = name.to_str().and_then(|name| name.strip_prefix(SCRATCH)?.split_once('-')?.0.parse().ok());
+        if owner.is_some_and(|pid| kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
 }
 
 /// `tests/scripts/wasm-cargo`: a cargo that can build policies.

@@ -86,7 +86,8 @@ async fn the_proxy_passes_on_the_callers_identity_and_injects_faults() {
     assert_eq!(proxy.writes()[0].path, "/api/v1/nodes/a");
 
     let mut watch = Box::pin(nodes.watch(&WatchParams::default(), "0").await.unwrap());
-    assert!(matches!(watch.try_next().await, Ok(Some(WatchEvent::Added(_)))));
+    let first = watch.try_next().await;
+    assert!(matches!(first, Ok(Some(WatchEvent::Added(_)))), "{first:?}");
     proxy.expire_watches();
     let rest: Vec<_> = watch.try_collect().await.unwrap();
     assert!(matches!(rest.last(), Some(WatchEvent::Error(status)) if status.code == 410));
