@@ -191,9 +191,8 @@ impl State {
                 })
         });
         let (page, next) = request.page(found, "NextToken", "MaxResults", 1000)?;
-        Ok(
-            json!({"reservationSet": page.into_iter().map(Instance::reservation).collect::<Vec<_>>(), "nextToken": next}),
-        )
+        let page: Vec<_> = page.into_iter().map(Instance::reservation).collect();
+        Ok(json!({"reservationSet": page, "nextToken": next}))
     }
 
     pub(super) fn set_state(&mut self, id: &str, state: &'static str) {

@@ -6,6 +6,7 @@ use super::balancers::{Kind, Target};
 use super::wire::{Refusal, Reply, Request, number, refuse, text};
 use super::{ACCOUNT, Balancer, REGION, State};
 
+const DELAY_ATTRIBUTE: &str = "deregistration_delay.timeout_seconds";
 const LARGEST_PAGE: usize = 400;
 const MOST_TAG_SUBJECTS: usize = 20;
 
@@ -120,9 +121,7 @@ impl State {
                 return Ok(json!({"TargetHealthDescriptions": health}));
             }
             "DescribeTargetGroupAttributes" => {
-                return Ok(
-                    json!({"Attributes": [{"Key": "deregistration_delay.timeout_seconds", "Value": group.delay.as_secs()}]}),
-                );
+                return Ok(json!({"Attributes": [{"Key": DELAY_ATTRIBUTE, "Value": group.delay.as_secs()}]}));
             }
             "RegisterTargets" => targets.into_iter().for_each(|(id, port)| group.register(id, port)),
             "DeregisterTargets" => targets.into_iter().for_each(|(id, port)| group.deregister(id, port)),

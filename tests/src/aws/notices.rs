@@ -92,7 +92,10 @@ pub(super) fn lifecycle(action: &LifecycleAction) -> Option<(&str, Value)> {
         Route::Direct(queue) => (queue, direct),
         Route::Sns(queue) => (
             queue,
-            json!({"Type": "Notification", "MessageId": uuid(), "TopicArn": topic_arn(queue), "Timestamp": stamp, "Message": direct.to_string()}),
+            json!({
+                "Type": "Notification", "MessageId": uuid(), "TopicArn": topic_arn(queue), "Timestamp": stamp,
+                "Message": direct.to_string(),
+            }),
         ),
         Route::EventBridge(queue) => {
             let kind = format!(
@@ -167,7 +170,8 @@ impl Aws {
     /// Closes a Health event that was sent before.
     pub fn close_maintenance(&self, announcement: &Value) -> Value {
         let (mut message, now) = (announcement.clone(), Timestamp::now());
-        let detail = json!({"statusCode": "closed", "communicationId": uuid(), "lastUpdatedTime": now.strftime(HEALTH_DATE).to_string()});
+        let updated = now.strftime(HEALTH_DATE).to_string();
+        let detail = json!({"statusCode": "closed", "communicationId": uuid(), "lastUpdatedTime": updated});
         crate::merge(&mut message, json!({"id": uuid(), "time": now.strftime(RFC_3339).to_string(), "detail": detail}));
         self.announce(message)
     }

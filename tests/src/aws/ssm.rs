@@ -114,7 +114,9 @@ impl State {
                         let only = ["aws:runShellScript".to_owned()];
                         let steps = if run.script.steps.is_empty() { &only[..] } else { &run.script.steps };
                         let output = run.printed(&run.script.stdout, 2500);
-                        let step = |name| json!({"Name": name, "Status": run.status(), "ResponseCode": run.code(), "Output": output});
+                        let (status, code) = (run.status(), run.code());
+                        let step =
+                            |name| json!({"Name": name, "Status": status, "ResponseCode": code, "Output": output});
                         invocation["CommandPlugins"] = steps.iter().map(step).collect();
                     }
                     invocation

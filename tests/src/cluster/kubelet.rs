@@ -190,9 +190,14 @@ pub(super) fn status_patch(pod: &Value, ready: bool, exit_code: Option<i32>) -> 
         Some(code) => ("Failed", json!({"terminated": {"exitCode": code, "reason": "Error", "finishedAt": now}})),
     };
     let conditions = [("PodScheduled", true), ("Initialized", true), ("ContainersReady", ready), ("Ready", ready)]
-        .map(|(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now}));
+        .map(|(kind, holds)| super::condition(kind, if holds { "True" } else { "False" }));
     let containers: Vec<_> = (pod["spec"]["containers"].as_array().into_iter().flatten())
-        .map(|it| json!({"name": it["name"], "image": it["image"], "imageID": "", "ready": ready, "restartCount": 0, "state": state}))
+        .map(|it| {
+            json!({
+                "name": it["name"], "image": it["image"], "imageID": "",
+                "ready": ready, "restartCount": 0, "state": state,
+            })
+        })
         .collect();
     json!({
         "metadata": {"uid": pod["metadata"]["uid"]},

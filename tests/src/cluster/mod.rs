@@ -45,6 +45,10 @@ fn now() -> String {
     jiff::Timestamp::now().strftime("%FT%TZ").to_string()
 }
 
+fn condition(kind: &str, status: &str) -> Value {
+    json!({"type": kind, "status": status, "lastTransitionTime": now()})
+}
+
 impl Cluster {
     /// Starts etcd and the API server, and waits until they are ready.
     pub async fn start() -> Self {

@@ -80,8 +80,9 @@ impl Node {
 }
 
 pub(super) fn ready_patch(status: &str) -> Value {
-    let now = super::now();
-    json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now}]}})
+    let mut ready = super::condition("Ready", status);
+    ready["lastHeartbeatTime"] = super::now().into();
+    json!({"status": {"conditions": [ready]}})
 }
 
 impl Deref for Node {

@@ -127,7 +127,10 @@ fn verb(method: &Method, path: &str, query: &str) -> &'static str {
 }
 
 fn failure(code: u16, reason: &str) -> Value {
-    json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure", "code": code, "reason": reason, "message": format!("injected {reason}")})
+    json!({
+        "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+        "code": code, "reason": reason, "message": format!("injected {reason}"),
+    })
 }
 
 fn expired() -> String {

@@ -145,9 +145,10 @@ impl Servers {
     }
 
     pub fn kubeconfig(&self, server: &str, token: &str) -> PathBuf {
+        let certificate = self.dir().join("tls.crt");
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "local",
-            "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority": self.dir().join("tls.crt")}}],
+            "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority": certificate}}],
             "users": [{"name": "local", "user": {"token": token}}],
             "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local", "namespace": "default"}}],
         });

@@ -204,12 +204,13 @@ impl Cluster {
     pub async fn volume(&self, name: &str, node: &Node) {
         let (driver, size, modes) = ("ebs.csi.aws.com", json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
         let metadata = json!({"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
+        let csi = json!({"driver": driver, "volumeHandle": name});
         let claim = json!({"namespace": "default", "name": name});
         for (api_version, kind, spec, status) in [
             (
                 "v1",
                 "PersistentVolume",
-                json!({"capacity": size, "accessModes": modes, "claimRef": claim, "csi": {"driver": driver, "volumeHandle": name}}),
+                json!({"capacity": size, "accessModes": modes, "claimRef": claim, "csi": csi}),
                 json!({"phase": "Bound"}),
             ),
             (

@@ -75,6 +75,56 @@ async fn an_instance_goes_once_its_hooks_are_answered_or_expire() {
 }
 
 #[tokio::test]
+async fn a_message_received_too_often_moves_to_the_dead_letter_queue() {
+    let aws = Aws::start();
+    let sqs = aws_sdk_sqs::Client::new(&aws.sdk_config().await);
+    aws.add_queue("dead");
+    let redrive = json!({"maxReceiveCount": 2, "deadLetterTargetArn": format!("arn:aws:sqs:{REGION}:{ACCOUNT}:dead")});
+    aws.set_queue_attribute(QUEUE, "RedrivePolicy", &redrive.to_string());
+    aws.send_raw("unwanted");
+    for expected in [1, 1, 0] {
+        let reply = sqs.receive_message().queue_url(aws.queue_url(QUEUE)).visibility_timeout(0).send().await.unwrap();
+        assert_eq!(reply.messages().len(), expected);
+    }
+    assert_eq!(aws.messages("dead")[0].body, "unwanted");
+}
+
+#[tokio::test]
+async fn an_instance_survives_the_warm_pool_and_returns_through_its_launch_hook() {
+    let aws = Aws::start();
+    let asg = aws_sdk_autoscaling::Client::new(&aws.sdk_config().await);
+    let Instance { id, launched, .. } = aws.add_instance(Instance::new());
+    aws.put_hook(GROUP, Hook::launch("ready").route(Route::EventBridge(QUEUE.into())));
+    let complete = asg.complete_lifecycle_action().auto_scaling_group_name(GROUP).instance_id(&id);
+    let complete = |hook| complete.clone().lifecycle_hook_name(hook).lifecycle_action_result("CONTINUE").send();
+    let states = || (aws.instance(&id).state, aws.instance(&id).lifecycle);
+
+    aws.to_warm_pool(&id);
+    complete(HOOK).await.unwrap();
+    assert_eq!(states(), ("stopped", "Warmed:Stopped"));
+    aws.from_warm_pool(&id);
+    assert_eq!(aws.messages(QUEUE)[1].body.parse::<Value>().unwrap()["detail"]["Origin"], "WarmPool");
+    complete("ready").await.unwrap();
+    assert_eq!(states(), ("running", "InService"));
+    assert!(aws.instance(&id).launched > launched);
+}
+
+#[tokio::test]
+async fn load_balancer_calls_are_paged_and_throttled_as_documented() {
+    let aws = Aws::start();
+    let v2 = aws_sdk_elasticloadbalancingv2::Client::new(&aws.sdk_config().await);
+    (0..500).for_each(|number| aws.add_balancer(Balancer::target_group(&format!("group-{number}"))));
+    let pages = v2.describe_target_groups().into_paginator().send().try_collect().await.unwrap();
+    assert_eq!(pages.iter().map(|page| page.target_groups().len()).collect::<Vec<_>>(), [400, 100]);
+
+    let scan = pages[0].target_groups().iter().map(|group| group.target_group_arn.clone());
+    futures::future::join_all(scan.map(|arn| v2.describe_target_health().set_target_group_arn(arn).send())).await;
+    let calls = aws.calls("elbv2:*");
+    assert!(calls.iter().filter(|call| call.outcome == "ok").count() >= 40);
+    assert!(calls.iter().any(|call| call.outcome == "Throttling"));
+}
+
+#[tokio::test]
 async fn instances_are_filtered_and_paged() {
     let aws = Aws::start();
     let ec2 = aws_sdk_ec2::Client::new(&aws.sdk_config().await);
