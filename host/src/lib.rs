@@ -1,1 +1,13 @@
+//! The ebbtide host: it does the talking, and WASM policies make the choices.
+//!
+//! A notice comes from one of the `sources`, is admitted by a `policy`, is kept in a Drain `record`, and is carried
+//! out by the pure `machine`, whose effects the `daemon` performs against `aws`, the `cluster` and `actions`.
 
+pub mod aws;
+pub mod cli;
+pub mod clock;
+pub mod config;
+pub mod machine;
+pub mod metrics;
+pub mod record;
+pub mod text;

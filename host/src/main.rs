@@ -1,1 +1,5 @@
-fn main() {}
+//! The `ebbtide` binary.
+
+fn main() -> std::process::ExitCode {
+    ebbtide::cli::main()
+}

@@ -1,1 +1,28 @@
+//! Write ebbtide policies in Rust.
+#![warn(missing_docs)]
 
+#[macro_use]
+mod shapes;
+
+mod admit;
+mod drain;
+mod node;
+mod notice;
+mod plan;
+mod pod;
+mod policy;
+mod run;
+mod time;
+
+pub use admit::*;
+pub use drain::*;
+pub use node::*;
+pub use notice::*;
+pub use plan::*;
+pub use pod::*;
+pub use policy::*;
+pub use run::*;
+pub use time::*;
+
+/// Labels, annotations, tags and parameters.
+pub type Map = std::collections::BTreeMap<String, String>;

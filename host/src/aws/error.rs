@@ -1,0 +1,34 @@
+//! One error type for every AWS call.
+
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+
+use crate::text::brief;
+
+/// A failed AWS call. It says nothing about whether the call took effect.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct AwsError {
+    /// The service's error code, or `Unreachable` when there was no answer.
+    pub code: String,
+    pub message: String,
+}
+
+impl AwsError {
+    /// Whether AWS asked us to slow down.
+    pub fn is_throttle(&self) -> bool {
+        self.code.contains("Throttl") || self.code == "RequestLimitExceeded"
+    }
+}
+
+impl<E, R> From<SdkError<E, R>> for AwsError
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+    R: std::fmt::Debug,
+{
+    fn from(error: SdkError<E, R>) -> Self {
+        match error.code() {
+            Some(code) => Self { code: brief(code, 100), message: brief(error.message().unwrap_or_default(), 400) },
+            None => Self { code: "Unreachable".into(), message: crate::text::causes(&error) },
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The command line: one file for each subcommand.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Makes AWS node terminations harmless to a Kubernetes cluster.
+#[derive(Parser)]
+#[command(name = "ebbtide", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the Drain CustomResourceDefinition
+    #[command(after_help = "Example:\n  ebbtide crd | kubectl apply --server-side -f -")]
+    Crd,
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Crd => print(crate::record::CRD),
+    }
+}
+
+/// Writes a command's whole output. A reader that has gone, as `head` does, is no error.
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Runs the command that the arguments name.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // The work is waiting on sockets, and every further thread costs memory, so this does not grow with the node.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli.command));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

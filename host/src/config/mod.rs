@@ -1,0 +1,248 @@
+//! The daemon's config: what it may reach. What it does there is up to the policies.
+
+pub mod toml_file;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use ebbtide_sdk::Duration;
+use serde::Deserialize;
+use url::Url;
+
+use self::toml_file::{Problem, TomlFile};
+
+/// The whole config file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The cluster's name, as in its instances' tags.
+    pub cluster: String,
+    /// The lifecycle hooks that are ours to answer.
+    pub hooks: Option<Vec<String>>,
+    /// Where the Lease and Jobs live.
+    pub namespace: Option<String>,
+    /// Log what would be done, and change nothing.
+    pub dry_run: bool,
+    /// How long a Drain is kept once there is nothing left to do or undo.
+    pub keep_drains: Duration,
+    /// A Node label that holds the instance id, for Nodes whose providerID does not.
+    pub instance_id_label: Option<String>,
+    #[serde(rename = "queue")]
+    pub queues: Vec<Queue>,
+    /// Present when Auto Scaling is polled for waiting instances.
+    pub poll: Option<Poll>,
+    /// Present when Nodes of vanished instances are removed.
+    pub reaper: Option<Reaper>,
+    pub aws: Aws,
+    pub load_balancers: LoadBalancers,
+    pub allow: Allow,
+    pub server: Server,
+    pub log: Log,
+    pub policy: Policy,
+    pub actions: BTreeMap<String, toml::Table>,
+}
+
+/// An SQS queue to read.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Queue {
+    pub url: Url,
+    /// Whether other clusters read it too.
+    #[serde(default)]
+    pub shared: bool,
+}
+
+/// Polling Auto Scaling.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Poll {
+    pub interval: Duration,
+}
+
+/// Removing the Nodes of instances that went without a notice.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reaper {
+    pub interval: Duration,
+    pub max_per_pass: usize,
+}
+
+/// Which AWS to talk to.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Aws {
+    /// By default, whether anything else in the config needs AWS.
+    pub enabled: Option<bool>,
+    pub region: Option<String>,
+    /// The account whose notices are ours; by default that of the credentials.
+    pub account: Option<String>,
+}
+
+/// The index of load balancer members.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LoadBalancers {
+    pub target_groups: bool,
+    pub classic: bool,
+    /// How old the index may get while nothing drains.
+    pub refresh: Duration,
+    /// Describe calls a second, for each of the two ELB APIs.
+    pub reads_per_second: u32,
+}
+
+/// Powers that a plan gets only if the operator grants them.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Allow {
+    /// Call `TerminateInstanceInAutoScalingGroup`.
+    pub terminate: bool,
+    /// Scale a single-replica Deployment to two and back.
+    pub scale_deployments: bool,
+}
+
+/// `/healthz`, `/readyz` and `/metrics`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub listen: SocketAddr,
+}
+
+/// The daemon's own log.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub format: LogFormat,
+    /// A level, or `tracing` filter directives.
+    pub level: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Where policies come from.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    pub dir: Option<PathBuf>,
+    /// `NAMESPACE/NAME`.
+    pub configmap: Option<String>,
+    /// A file that decisions and their inputs are appended to.
+    pub decision_log: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cluster: String::new(),
+            hooks: None,
+            namespace: None,
+            dry_run: false,
+            keep_drains: Duration::hours(1),
+            instance_id_label: None,
+            queues: Vec::new(),
+            poll: None,
+            reaper: None,
+            aws: Aws::default(),
+            load_balancers: LoadBalancers::default(),
+            allow: Allow::default(),
+            server: Server::default(),
+            log: Log::default(),
+            policy: Policy::default(),
+            actions: BTreeMap::new(),
+        }
+    }
+}
+
+impl Default for Poll {
+    fn default() -> Self {
+        // Half the shortest heartbeat timeout, so that no hook expires unseen.
+        Self { interval: Duration::seconds(15) }
+    }
+}
+
+impl Default for Reaper {
+    fn default() -> Self {
+        Self { interval: Duration::minutes(1), max_per_pass: 5 }
+    }
+}
+
+impl Default for LoadBalancers {
+    fn default() -> Self {
+        // Five reads are half the account's rate: the rest is for deregistrations and ingress controllers.
+        Self { target_groups: true, classic: true, refresh: Duration::minutes(10), reads_per_second: 5 }
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { listen: ([0, 0, 0, 0], 8080).into() }
+    }
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { format: LogFormat::Text, level: "info".into() }
+    }
+}
+
+impl Config {
+    /// Reads and checks a config file.
+    pub fn load(path: &Path) -> Result<Self, Problem> {
+        Self::parse(&TomlFile::read(path)?)
+    }
+
+    /// Parses and checks a config.
+    pub fn parse(file: &TomlFile) -> Result<Self, Problem> {
+        let config: Self = file.parse()?;
+        config.check().map_err(|(key, reason)| file.problem(&key, &reason))?;
+        Ok(config)
+    }
+
+    /// Whether the daemon talks to AWS at all.
+    pub fn uses_aws(&self) -> bool {
+        self.aws.enabled.unwrap_or_else(|| self.needs_aws())
+    }
+
+    fn needs_aws(&self) -> bool {
+        !self.queues.is_empty() || self.poll.is_some() || self.reaper.is_some() || self.allow.terminate
+    }
+
+    /// The first wrong key, and what is wrong with it.
+    pub fn check(&self) -> Result<(), (String, String)> {
+        let require = |ok: bool, key: &str, reason: &str| if ok { Ok(()) } else { Err((key.into(), reason.into())) };
+        let second = Duration::seconds(1);
+        require(
+            !self.cluster.trim().is_empty(),
+            "cluster",
+            "is required: the cluster's name, as in its instances' tags",
+        )?;
+        for (index, queue) in self.queues.iter().enumerate() {
+            let key = format!("queue.{index}.url");
+            let usable = matches!(queue.url.scheme(), "http" | "https") && queue.url.path().len() > 1;
+            require(usable, &key, "must look like https://sqs.REGION.amazonaws.com/ACCOUNT/NAME")?;
+            require(self.queues[..index].iter().all(|other| other.url != queue.url), &key, "is listed twice")?;
+        }
+        require(self.uses_aws() || !self.needs_aws(), "aws.enabled", "is false, but other keys here need AWS")?;
+        require(self.poll.as_ref().is_none_or(|poll| poll.interval >= second), "poll.interval", "must be 1s or more")?;
+        if let Some(reaper) = &self.reaper {
+            require(reaper.interval >= second, "reaper.interval", "must be 1s or more")?;
+            require(reaper.max_per_pass > 0, "reaper.max_per_pass", "must be 1 or more")?;
+        }
+        require(self.load_balancers.refresh >= second, "load_balancers.refresh", "must be 1s or more")?;
+        require(self.load_balancers.reads_per_second > 0, "load_balancers.reads_per_second", "must be 1 or more")?;
+        if let Some(configmap) = &self.policy.configmap {
+            let named = configmap.split_once('/').is_some_and(|(space, name)| !space.is_empty() && !name.is_empty());
+            require(named, "policy.configmap", "must be NAMESPACE/NAME")?;
+            require(self.policy.dir.is_none(), "policy.configmap", "cannot be set together with policy.dir")?;
+        }
+        let level = &self.log.level;
+        let known = level.parse::<tracing::Level>().is_ok()
+            || level.contains('=') && tracing_subscriber::EnvFilter::try_new(level).is_ok();
+        require(known, "log.level", "must be error, warn, info, debug, trace, or a filter such as ebbtide=debug")
+    }
+}

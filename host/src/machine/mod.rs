@@ -1,0 +1,5 @@
+//! The drain machine.
+
+mod view;
+
+pub use self::view::*;

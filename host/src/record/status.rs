@@ -1,0 +1,232 @@
+//! What has been decided and done. Only the leader writes it, and it names every change before the change is made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{HookState, Marks, Plan, RunResult, Stage, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Author, is_default};
+
+/// A Drain's `status`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    /// Rises with every write. A write that does not follow the stored revision is refused, which fences old leaders.
+    pub revision: u64,
+    /// Counts from 1. A round lasts until its marks are undone; an instance that comes back can have another.
+    pub round: u32,
+    pub phase: Phase,
+    /// The kind of the notice that the plan answers.
+    pub cause: String,
+    /// What the drain waits for, or how it ended.
+    pub message: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node: Option<NodeRef>,
+    pub pods_left: u32,
+    /// When the drain ends at the latest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<Time>,
+    /// `Cordoned`, `Drained` and `Restored`.
+    pub conditions: Vec<Condition>,
+    /// By notice key. Unlike everything below, this lasts across rounds.
+    pub notices: BTreeMap<String, NoticeStatus>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub plan: Option<Plan>,
+    /// The policies that made the plan.
+    #[serde(skip_serializing_if = "is_default")]
+    pub policies: Vec<Author>,
+    pub times: Times,
+    /// The marks that are ours to remove.
+    #[serde(skip_serializing_if = "is_default")]
+    pub marks: Marks,
+    /// The targets that are ours to register again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub targets: BTreeSet<TargetRef>,
+    /// The Deployments, as `NAMESPACE/NAME`, that may be ours to scale back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub surges: BTreeSet<String>,
+    /// The leaving pods' claims, as `NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes: BTreeSet<String>,
+    /// The leaving pods' addresses, if the plan waits for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub addresses: BTreeSet<String>,
+    /// How many pods of each workload have landed since the cordon.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late_pods: BTreeMap<String, u32>,
+    /// The Node that replaces this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replacement: Option<String>,
+    /// By the run's name in the plan.
+    #[serde(skip_serializing_if = "is_default")]
+    pub runs: BTreeMap<String, RunStatus>,
+    /// What is going wrong now, by pod or step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub setbacks: BTreeMap<String, String>,
+    /// Why the drain fails, from the moment that is certain.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<String>,
+    /// The main events, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeline: Vec<Moment>,
+}
+
+/// How far a drain has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Phase {
+    /// There is no plan yet.
+    #[default]
+    Pending,
+    /// It starts later.
+    Scheduled,
+    /// It waits for its turn.
+    Queued,
+    Draining,
+    /// Hooks are being answered.
+    Releasing,
+    /// It was called off, and is being undone.
+    Restoring,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl Phase {
+    /// Whether the drain has ended.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+/// The Node that the marks are on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeRef {
+    pub name: String,
+    pub uid: String,
+    pub boot_id: String,
+}
+
+/// A Kubernetes condition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    /// `True` or `False`.
+    pub status: String,
+    pub reason: String,
+    pub last_transition_time: Time,
+}
+
+/// What has become of a notice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NoticeStatus {
+    /// When the leader first saw it.
+    pub seen: Time,
+    /// Why it is no longer in force.
+    #[serde(skip_serializing_if = "is_default")]
+    pub over: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hook: Option<HookState>,
+    /// When its hook stopped waiting for us.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hook_closed: Option<Time>,
+}
+
+/// When the round reached each point. All timers count from these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Times {
+    /// It had its first plan.
+    #[serde(skip_serializing_if = "is_default")]
+    pub planned: Option<Time>,
+    /// It asked for its turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub queued: Option<Time>,
+    /// It got its turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub started: Option<Time>,
+    /// It began to leave its load balancers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub excluded: Option<Time>,
+    /// The last pod left.
+    #[serde(skip_serializing_if = "is_default")]
+    pub emptied: Option<Time>,
+    /// Everything had left, or time was up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drained: Option<Time>,
+    /// Auto Scaling was asked to terminate the instance, or could not be.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminated: Option<Time>,
+    /// It reached a final phase.
+    #[serde(skip_serializing_if = "is_default")]
+    pub finished: Option<Time>,
+    /// Undoing began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restoring: Option<Time>,
+    /// Undoing ended, and the round with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restored: Option<Time>,
+    /// There was nothing left to do or undo.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settled: Option<Time>,
+}
+
+/// An instance's place in a load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetRef {
+    /// A target group's ARN, or a classic load balancer's name.
+    pub balancer: String,
+    /// A classic load balancer has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+}
+
+/// A run that has begun.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RunStatus {
+    pub action: String,
+    pub stage: Stage,
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeat: u32,
+    pub started: Time,
+    /// What a successor needs to pick it up, such as an SSM command's id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handle: Option<String>,
+    /// The latest result. It is of an earlier `repeat` while the run is under way again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub result: Option<RunResult>,
+}
+
+impl RunStatus {
+    /// How the latest repeat ended, if it has.
+    pub fn outcome(&self) -> Option<&RunResult> {
+        self.result.as_ref().filter(|result| result.repeat == self.repeat)
+    }
+}
+
+/// One line of a drain's history.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Moment {
+    pub time: Time,
+    /// The reason of the matching Event.
+    pub reason: String,
+    pub message: String,
+}
+
+impl Status {
+    /// Whether the condition of this type is true.
+    pub fn is(&self, condition: &str) -> bool {
+        self.conditions.iter().any(|found| found.r#type == condition && found.status == "True")
+    }
+}

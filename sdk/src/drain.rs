@@ -1,0 +1,91 @@
+//! Everything that a policy sees when it plans.
+
+use std::collections::BTreeMap;
+
+use crate::{Instance, Node, Notice, NoticeKind, Pod, RunResult, Time};
+
+record! {
+    /// What [`Policy::plan`](crate::Policy::plan) sees.
+    #[derive(Default)]
+    pub struct Drain {
+        /// The time of the decision.
+        pub now: Time,
+        /// The cluster's name, from the daemon's config.
+        pub cluster: String,
+        /// The EC2 instance id.
+        pub instance_id: String,
+        /// The notices in force, oldest first.
+        pub notices: Vec<Notice>,
+        /// The instance's Node, if it has one.
+        pub node: Option<Node>,
+        /// The instance, if known.
+        pub instance: Option<Instance>,
+        /// The pods on the node.
+        pub pods: Vec<Pod>,
+        /// For the budgets that select those pods, by `NAMESPACE/NAME`: how many disruptions each allows now.
+        pub budgets: BTreeMap<String, i32>,
+        /// The claims, as `NAMESPACE/NAME`, whose volumes are attached to the node.
+        pub volumes: Vec<String>,
+        /// The load balancers that are known to hold the instance.
+        pub targets: Vec<Target>,
+        /// How many Nodes the cluster has.
+        pub fleet_size: u32,
+        /// When the drain got its turn, if it has.
+        pub started: Option<Time>,
+        /// How many pods of each [workload](Pod::workload) have landed on the node since it was cordoned.
+        pub late_pods: BTreeMap<String, u32>,
+        /// What is going wrong now, by subject: a pod's key, or a step such as `mark` or `deregister`.
+        pub setbacks: BTreeMap<String, String>,
+        /// The latest result of each finished run, by the run's name.
+        pub results: BTreeMap<String, RunResult>,
+    }
+
+    /// The instance's place in one load balancer.
+    #[derive(Default)]
+    pub struct Target {
+        /// A target group's ARN, or a classic load balancer's name.
+        pub balancer: String,
+        /// The port. A classic load balancer has none.
+        pub port: Option<u16>,
+        /// Whether it has been deregistered and is draining.
+        pub draining: bool,
+        /// Whether it is healthy. Every member of a classic load balancer counts as healthy.
+        pub healthy: bool,
+        /// How many other instances are healthy there.
+        pub healthy_others: u32,
+    }
+}
+
+impl Drain {
+    /// The pods on the node.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter()
+    }
+
+    /// The notice with this key, such as [`Plan::cause`](crate::Plan::cause).
+    pub fn notice(&self, key: &str) -> Option<&Notice> {
+        self.notices.iter().find(|notice| notice.key == key)
+    }
+
+    /// Whether a notice of this kind is in force.
+    pub fn has(&self, kind: NoticeKind) -> bool {
+        self.notices.iter().any(|notice| notice.kind == kind)
+    }
+
+    /// The earliest time at which AWS will act.
+    pub fn deadline(&self) -> Option<Time> {
+        self.notices.iter().filter_map(|notice| notice.deadline).min()
+    }
+
+    /// The availability zone, by the Node's label or else by EC2.
+    pub fn zone(&self) -> Option<&str> {
+        let by_label = self.node.as_ref().and_then(Node::zone);
+        by_label.or(self.instance.as_ref().map(|instance| instance.zone.as_str()))
+    }
+
+    /// The Auto Scaling group, by a hook or else by the instance's tag.
+    pub fn group(&self) -> Option<&str> {
+        let by_hook = self.notices.iter().find_map(|notice| Some(notice.hook.as_ref()?.group.as_str()));
+        by_hook.or(self.instance.as_ref().and_then(Instance::group))
+    }
+}

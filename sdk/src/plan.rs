@@ -1,0 +1,256 @@
+//! The second question: how does this node leave?
+
+use std::collections::BTreeMap;
+
+use crate::shapes::is_default;
+use crate::{Duration, Map, Pod, PodPlan, Run, Taint, Time};
+
+words! {
+    /// How a drain ends when its time is up and it is not done.
+    pub enum OnTimeout {
+        /// As `Failed`, naming what was left.
+        Fail = "fail",
+        /// As `Completed`.
+        Complete = "complete",
+    }
+}
+
+words! {
+    /// The answer to a lifecycle hook.
+    pub enum HookResult {
+        /// Go on.
+        Continue = "continue",
+        /// Cuts a terminating instance's other hooks short, and terminates a launching one.
+        Abandon = "abandon",
+    }
+}
+
+words! {
+    /// When the Node object is deleted.
+    pub enum DeleteNode {
+        /// Once EC2 confirms that the instance is terminated.
+        AfterTermination = "after-termination",
+        /// Once it is drained, if the instance is sure to end; else as [`Self::AfterTermination`].
+        AfterDrain = "after-drain",
+        /// Never.
+        Never = "never",
+    }
+}
+
+record! {
+    /// How a node leaves. Spans count from the moment the drain gets its turn, so planning again resets no timer.
+    ///
+    /// A drain's *end* is the earliest of its `timeout`, AWS's deadline and the longest that a hook can be kept alive.
+    pub struct Plan {
+        /// The key of the notice that the plan answers.
+        pub cause: String,
+        /// Why the plan is as it is.
+        pub reason: String,
+        /// The drain asks for its turn at this time; by default at once.
+        #[serde(skip_serializing_if = "is_default")]
+        pub start_at: Option<Time>,
+        /// The policies are asked again at this time.
+        #[serde(skip_serializing_if = "is_default")]
+        pub replan_at: Option<Time>,
+        /// When each notice, by key, lapses if the instance is still up. With the last one, everything is undone.
+        #[serde(skip_serializing_if = "is_default")]
+        pub expire: BTreeMap<String, Time>,
+        /// Among drains that wait for a turn, the highest goes first.
+        pub priority: i32,
+        /// The drain needs a place in each of these groups, which all drains share by name.
+        #[serde(skip_serializing_if = "is_default")]
+        pub groups: BTreeMap<String, Group>,
+        /// After this long without a turn, the drain starts anyway.
+        pub queue_timeout: Duration,
+        /// What is put on the Node.
+        pub marks: Marks,
+        /// Put the marks on at once, without waiting for `start_at` or a turn.
+        pub mark_early: bool,
+        /// How long the drain may take.
+        pub timeout: Duration,
+        /// How the drain ends if that is not enough.
+        pub on_timeout: OnTimeout,
+        /// How long before the end haste may begin. In haste, a pod whose grace and `margin` only just fit goes at
+        /// once, whatever waves, waits and blocking runs say. Before AWS's deadline it is at least two minutes.
+        pub haste: Duration,
+        /// Spare time between the end of a hastened pod's grace and the end of the drain.
+        pub margin: Duration,
+        /// Whether a hastened pod that cannot be evicted is deleted, past its PodDisruptionBudget.
+        pub bypass_budgets: bool,
+        /// How long to wait for a Node that has not joined yet.
+        pub await_node: Duration,
+        /// Whether the drain lasts until the Node is Ready. For launch hooks.
+        pub await_ready: bool,
+        /// How the node leaves its load balancers.
+        pub load_balancers: LoadBalancers,
+        /// Whether pods are evicted at all.
+        pub evict: bool,
+        /// How long to wait before the first eviction.
+        pub evict_after: Duration,
+        /// How each pod leaves, by [`Pod::key`]. One that is not named goes in the normal wave, unless it is a
+        /// DaemonSet's.
+        #[serde(skip_serializing_if = "is_default")]
+        pub pods: BTreeMap<String, PodPlan>,
+        /// How long past its grace a terminating pod is still waited for.
+        pub stop_slack: Duration,
+        /// How long to wait for volumes to detach, once the pods have gone.
+        pub volume_timeout: Duration,
+        /// Hold evictions until a new Node is Ready.
+        #[serde(skip_serializing_if = "is_default")]
+        pub replacement: Option<Replacement>,
+        /// Have Auto Scaling terminate the instance. The daemon's config has to allow it.
+        #[serde(skip_serializing_if = "is_default")]
+        pub terminate: Option<Terminate>,
+        /// Calls of actions, by a name of the policy's choosing.
+        #[serde(skip_serializing_if = "is_default")]
+        pub runs: BTreeMap<String, Run>,
+        /// The answer to hooks.
+        pub hook_result: HookResult,
+        /// The answer to hooks when the drain has failed.
+        pub hook_result_on_failure: HookResult,
+        /// When the Node is deleted.
+        pub delete_node: DeleteNode,
+        /// Taint the Node `node.kubernetes.io/out-of-service` once EC2 confirms that the instance is down.
+        pub out_of_service: bool,
+    }
+
+    /// A limit on drains that run together.
+    #[derive(Default)]
+    pub struct Group {
+        /// The drain waits while the group holds this many.
+        pub limit: u32,
+        /// Keep the place until the node is restored or gone, not just until it is drained.
+        pub while_out_of_service: bool,
+    }
+
+    /// Marks on a Node. A key that the Node already has is left as it is.
+    #[derive(Default)]
+    pub struct Marks {
+        /// Whether it is cordoned.
+        pub cordon: bool,
+        /// Labels.
+        #[serde(skip_serializing_if = "is_default")]
+        pub labels: Map,
+        /// Annotations.
+        #[serde(skip_serializing_if = "is_default")]
+        pub annotations: Map,
+        /// Taints, by key.
+        #[serde(skip_serializing_if = "is_default")]
+        pub taints: BTreeMap<String, Taint>,
+    }
+
+    /// How a node leaves its load balancers.
+    pub struct LoadBalancers {
+        /// Label it `node.kubernetes.io/exclude-from-external-load-balancers`.
+        pub exclude: bool,
+        /// Deregister it from target groups and classic load balancers.
+        pub deregister: bool,
+        /// Do both only once the pods have gone.
+        pub after_pods: bool,
+        /// How long to wait for its targets to drain.
+        pub timeout: Duration,
+        /// Also wait for the evicted pods' addresses to leave `ip` target groups.
+        pub pod_addresses: bool,
+    }
+
+    /// The Node that must be Ready before pods move. Each new Node counts for one drain.
+    #[derive(Default)]
+    pub struct Replacement {
+        /// It was created at this time or later.
+        pub since: Time,
+        /// It has these labels.
+        pub labels: Map,
+        /// It is in this Auto Scaling group.
+        pub group: Option<String>,
+        /// How long to wait for it.
+        pub timeout: Duration,
+    }
+
+    /// A call of `TerminateInstanceInAutoScalingGroup`.
+    #[derive(Default)]
+    pub struct Terminate {
+        /// At the start, so that the replacement launches at once, instead of after the drain. Skipped unless the
+        /// group has a termination hook of ours to hold the instance.
+        pub early: bool,
+        /// Shrink the group instead of replacing the instance.
+        pub decrement: bool,
+    }
+}
+
+/// The plan that the chain starts from: a plain drain that bypasses nothing.
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            cause: String::new(),
+            reason: String::new(),
+            start_at: None,
+            replan_at: None,
+            expire: BTreeMap::new(),
+            priority: 0,
+            groups: BTreeMap::new(),
+            queue_timeout: Duration::hours(24),
+            marks: Marks { cordon: true, ..Marks::default() },
+            mark_early: false,
+            timeout: Duration::minutes(30),
+            on_timeout: OnTimeout::Fail,
+            haste: Duration::ZERO,
+            margin: Duration::seconds(10),
+            bypass_budgets: false,
+            await_node: Duration::ZERO,
+            await_ready: false,
+            load_balancers: LoadBalancers::default(),
+            evict: true,
+            evict_after: Duration::ZERO,
+            pods: BTreeMap::new(),
+            stop_slack: Duration::seconds(30),
+            volume_timeout: Duration::minutes(2),
+            replacement: None,
+            terminate: None,
+            runs: BTreeMap::new(),
+            hook_result: HookResult::Continue,
+            hook_result_on_failure: HookResult::Continue,
+            delete_node: DeleteNode::AfterTermination,
+            out_of_service: false,
+        }
+    }
+}
+
+impl Default for LoadBalancers {
+    fn default() -> Self {
+        // The longest deregistration delay that AWS allows.
+        Self { exclude: true, deregister: true, after_pods: false, timeout: Duration::hours(1), pod_addresses: false }
+    }
+}
+
+impl Plan {
+    /// How this pod leaves, to read or change.
+    pub fn pod(&mut self, pod: &Pod) -> &mut PodPlan {
+        self.pods.entry(pod.key()).or_default()
+    }
+
+    /// Calls an action of the daemon's config, as a run of this name.
+    pub fn run(&mut self, name: impl Into<String>, action: impl Into<String>) -> &mut Run {
+        let run = self.runs.entry(name.into()).or_default();
+        run.action = action.into();
+        run
+    }
+
+    /// Lets at most `limit` drains of this group run together.
+    pub fn limit(&mut self, group: impl Into<String>, limit: u32) -> &mut Group {
+        let group = self.groups.entry(group.into()).or_default();
+        group.limit = limit;
+        group
+    }
+
+    /// Asks to plan again at this time, or sooner if another policy has asked for that.
+    pub fn ask_again(&mut self, at: Time) -> &mut Self {
+        self.replan_at = Some(self.replan_at.map_or(at, |earlier| earlier.min(at)));
+        self
+    }
+
+    /// Says why.
+    pub fn because(&mut self, reason: impl Into<String>) -> &mut Self {
+        self.reason = reason.into();
+        self
+    }
+}

@@ -1,0 +1,188 @@
+//! Pods: what a policy sees of one, and what it may say about it.
+
+use crate::shapes::is_default;
+use crate::{Duration, Map, Time};
+
+/// Before ordinary pods. Waves go in rising order, and any number is a wave.
+pub const FIRST: i32 = -100;
+/// Ordinary pods.
+pub const NORMAL: i32 = 0;
+/// The last of the workloads, while the system pods that they need still run.
+pub const LAST: i32 = 100;
+/// System-critical pods.
+pub const CRITICAL: i32 = 200;
+/// DaemonSet pods that asked to be stopped, such as log shippers.
+pub const DAEMONS: i32 = 300;
+/// ebbtide's own pods.
+pub const EBBTIDE: i32 = 400;
+
+record! {
+    /// A pod on the leaving node. Its containers and their environment are never shown.
+    #[derive(Default)]
+    pub struct Pod {
+        /// Its namespace.
+        pub namespace: String,
+        /// Its name.
+        pub name: String,
+        /// Its UID.
+        pub uid: String,
+        /// Its labels.
+        #[serde(skip_serializing_if = "is_default")]
+        pub labels: Map,
+        /// Its annotations, without those over 1 KiB and kubectl's copy of the manifest.
+        #[serde(skip_serializing_if = "is_default")]
+        pub annotations: Map,
+        /// Its controller. A Deployment's pods name the Deployment, not the ReplicaSet.
+        #[serde(skip_serializing_if = "is_default")]
+        pub controller: Option<Controller>,
+        /// Its scheduling priority.
+        #[serde(skip_serializing_if = "is_default")]
+        pub priority: i32,
+        /// Its `terminationGracePeriodSeconds`.
+        pub grace: Duration,
+        /// Whether its `Ready` condition is true.
+        #[serde(skip_serializing_if = "is_default")]
+        pub ready: bool,
+        /// Whether it has succeeded or failed.
+        #[serde(skip_serializing_if = "is_default")]
+        pub finished: bool,
+        /// Whether it mirrors a static pod. Those cannot be evicted.
+        #[serde(skip_serializing_if = "is_default")]
+        pub mirror: bool,
+        /// Once it is terminating: when its grace runs out.
+        #[serde(skip_serializing_if = "is_default")]
+        pub stops_by: Option<Time>,
+        /// Its address, unless it shares the node's.
+        #[serde(skip_serializing_if = "is_default")]
+        pub ip: Option<String>,
+        /// The PersistentVolumeClaims that it mounts.
+        #[serde(skip_serializing_if = "is_default")]
+        pub claims: Vec<String>,
+        /// The PodDisruptionBudgets of its namespace that select it.
+        #[serde(skip_serializing_if = "is_default")]
+        pub budgets: Vec<String>,
+    }
+
+    /// What manages a pod.
+    #[derive(Default)]
+    pub struct Controller {
+        /// Such as `Deployment`, `StatefulSet`, `DaemonSet` or `Job`.
+        pub kind: String,
+        /// Its name, in the pod's namespace.
+        pub name: String,
+    }
+
+    /// How one pod leaves.
+    #[derive(Default)]
+    pub struct PodPlan {
+        /// It goes once all lower waves have gone.
+        #[serde(skip_serializing_if = "is_default")]
+        pub wave: i32,
+        /// It is left on the node.
+        #[serde(skip_serializing_if = "is_default")]
+        pub stay: bool,
+        /// Replaces its own grace period.
+        #[serde(skip_serializing_if = "is_default")]
+        pub grace: Option<Duration>,
+        /// Pods of this node with the same name here go one at a time.
+        #[serde(skip_serializing_if = "is_default")]
+        pub serial: Option<String>,
+        /// It may run on for this long from the start of the drain, in the hope that it finishes.
+        #[serde(skip_serializing_if = "is_default")]
+        pub wait: Duration,
+        /// If its Deployment has one replica, a second must be available first. The daemon's config has to allow it.
+        #[serde(skip_serializing_if = "is_default")]
+        pub replace_first: bool,
+        /// Why, for `explain` and `simulate`.
+        #[serde(skip_serializing_if = "is_default")]
+        pub reason: String,
+    }
+}
+
+impl Pod {
+    /// `NAMESPACE/NAME`, its key in a plan.
+    pub fn key(&self) -> String {
+        [self.namespace.as_str(), "/", &self.name].concat()
+    }
+
+    /// The value of a label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// Whether the label has this value.
+    pub fn has_label(&self, key: &str, value: &str) -> bool {
+        self.label(key) == Some(value)
+    }
+
+    /// The value of an annotation.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    /// Whether its controller is of this kind.
+    pub fn controlled_by(&self, kind: &str) -> bool {
+        self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    }
+
+    /// `NAMESPACE/KIND/NAME` of its controller.
+    pub fn workload(&self) -> Option<String> {
+        let controller = self.controller.as_ref()?;
+        Some([self.namespace.as_str(), "/", &controller.kind, "/", &controller.name].concat())
+    }
+}
+
+impl PodPlan {
+    /// Puts the pod in a wave.
+    pub fn wave(&mut self, wave: i32) -> &mut Self {
+        self.wave = wave;
+        self
+    }
+
+    /// Leaves the pod on the node.
+    pub fn stay(&mut self) -> &mut Self {
+        self.stay = true;
+        self
+    }
+
+    /// Evicts a pod that would have stayed, such as a DaemonSet's.
+    pub fn evict(&mut self) -> &mut Self {
+        self.stay = false;
+        self
+    }
+
+    /// Replaces the pod's grace period.
+    pub fn grace(&mut self, grace: Duration) -> &mut Self {
+        self.grace = Some(grace);
+        self
+    }
+
+    /// Takes turns with the other pods that are marked so.
+    pub fn one_at_a_time(&mut self) -> &mut Self {
+        self.one_at_a_time_in("default")
+    }
+
+    /// Takes turns with the other pods of this group.
+    pub fn one_at_a_time_in(&mut self, group: impl Into<String>) -> &mut Self {
+        self.serial = Some(group.into());
+        self
+    }
+
+    /// Lets the pod finish by itself, for up to `limit` from the start of the drain.
+    pub fn let_finish(&mut self, limit: Duration) -> &mut Self {
+        self.wait = limit;
+        self
+    }
+
+    /// See [`PodPlan::replace_first`](#structfield.replace_first).
+    pub fn replace_first(&mut self) -> &mut Self {
+        self.replace_first = true;
+        self
+    }
+
+    /// Says why.
+    pub fn because(&mut self, reason: impl Into<String>) -> &mut Self {
+        self.reason = reason.into();
+        self
+    }
+}
