@@ -1,0 +1,7 @@
+apiVersion: v2
+name: ebbtide
+description: Makes AWS node terminations harmless to a Kubernetes cluster
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+keywords: [aws, spot, autoscaling, drain]

@@ -1,0 +1,94 @@
+{{- $name := include "ebbtide.fullname" . }}
+{{- $account := include "ebbtide.serviceAccountName" . }}
+{{- $config := include "ebbtide.config" . | fromJson }}
+{{- if .Values.serviceAccount.create }}
+{{- $annotations := deepCopy .Values.serviceAccount.annotations }}
+{{- with .Values.serviceAccount.roleArn }}{{ $_ := set $annotations "eks.amazonaws.com/role-arn" . }}{{ end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "ebbtide.labels" . | nindent 4 }}
+  {{- with $annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- if .Values.rbac.create }}
+{{- $jobs := false }}
+{{- range $config.actions }}{{ $jobs = or $jobs (eq (toString .type) "job") }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "ebbtide.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [ebbtide.dev], resources: [drains], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [ebbtide.dev], resources: [drains/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  {{- if dig "allow" "scale_deployments" false $config }}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "ebbtide.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ $config.namespace }}
+  labels: {{- include "ebbtide.labels" . | nindent 4 }}
+rules:
+  # A create has no name yet for a rule to match.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, update]}
+  {{- if $jobs }}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ $config.namespace }}
+  labels: {{- include "ebbtide.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace }}}
+{{- with $config.policy.configmap }}
+{{- $source := splitList "/" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-policies
+  namespace: {{ first $source }}
+  labels: {{- include "ebbtide.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ last $source | quote }}], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-policies
+  namespace: {{ first $source }}
+  labels: {{- include "ebbtide.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-policies}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace }}}
+{{- end }}
+{{- end }}
