@@ -10,4 +10,5 @@ pub mod config;
 pub mod machine;
 pub mod metrics;
 pub mod record;
+pub mod sources;
 pub mod text;

@@ -1,0 +1,3 @@
+//! Where notices come from. Every source yields [`Entry`](crate::record::Entry) values.
+
+pub mod message;
