@@ -1,0 +1,78 @@
+# Prometheus alert rules. The chart wraps them in a PrometheusRule; without the operator, list this file in rule_files.
+groups:
+  - name: ebbtide
+    rules:
+      - alert: EbbtideHasNoLeader
+        expr: absent(ebbtide_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No ebbtide replica leads, so no node is being drained.
+          description: Look at the pods, their logs and the Lease named ebbtide.
+      - alert: EbbtideNotReady
+        expr: ebbtide_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An ebbtide replica has not been ready for 5 minutes.
+          description: Its /readyz names the cause.
+      - alert: EbbtideMissedDeadline
+        expr: sum(increase(ebbtide_deadlines_missed_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A drain ran out of time with pods left on the node.
+          description: Find it with `ebbtide status`; `ebbtide explain NODE` names the pods.
+      - alert: EbbtideDrainFailed
+        expr: sum by (kind) (increase(ebbtide_drains_finished_total{phase="Failed"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A drain for a {{ $labels.kind }} notice failed.
+          description: Find it with `ebbtide status`; `ebbtide explain NODE` says what blocked it.
+      - alert: EbbtideBypassedBudget
+        expr: sum(increase(ebbtide_budgets_bypassed_total[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A pod was deleted past its PodDisruptionBudget, because its node was about to go.
+          description: Give the workload another replica, or a budget that lets one pod leave.
+      - alert: EbbtideLostHook
+        expr: sum(increase(ebbtide_hooks_total{outcome="lost"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A lifecycle hook ended before ebbtide answered it.
+          description: Check the hook's heartbeat timeout, and that nothing else answers it.
+      - alert: EbbtidePolicyNotLoaded
+        expr: max by (file) (ebbtide_policy_load_error) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.file }} keeps the newest policies from loading."
+          description: The log and `ebbtide doctor` give the reason.
+      - alert: EbbtidePolicyFailing
+        expr: sum by (policy) (increase(ebbtide_policy_failures_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The policy {{ $labels.policy }} is failing, and drains go on without it.
+          description: The log gives the reason.
+      - alert: EbbtideCallsFailing
+        expr: |
+          sum by (api) (rate(ebbtide_api_calls_total{outcome="error"}[10m]))
+            / sum by (api) (rate(ebbtide_api_calls_total[10m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Most of ebbtide's {{ $labels.api }} calls are failing.
+          description: Run `ebbtide doctor`; a missing permission is the usual cause.
+      - alert: EbbtideThrottled
+        expr: sum by (api) (rate(ebbtide_throttles_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: ebbtide's {{ $labels.api }} calls have been throttled for 15 minutes.
+          description: The limit is shared with every other client in the account and region.
+      - alert: EbbtideNodesNotCovered
+        expr: max((ebbtide_nodes - ebbtide_covered_nodes) and ebbtide_leader == 1) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: ebbtide would not drain {{ $value }} of the nodes.
+          description: "`ebbtide doctor` names them. This is expected for Fargate's and Karpenter's nodes."
