@@ -3,6 +3,7 @@
 //! A notice comes from one of the `sources`, is admitted by a `policy`, is kept in a Drain `record`, and is carried
 //! out by the pure `machine`, whose effects the `daemon` performs against `aws`, the `cluster` and `actions`.
 
+pub mod actions;
 pub mod aws;
 pub mod cli;
 pub mod clock;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use url::Url;
 
 use self::toml_file::{Problem, TomlFile};
+use crate::actions::config::{Action, Kind};
 
 /// The whole config file.
 #[derive(Clone, Debug, Deserialize)]
@@ -40,7 +41,7 @@ pub struct Config {
     pub server: Server,
     pub log: Log,
     pub policy: Policy,
-    pub actions: BTreeMap<String, toml::Table>,
+    pub actions: BTreeMap<String, Action>,
 }
 
 /// An SQS queue to read.
@@ -209,7 +210,11 @@ impl Config {
     }
 
     fn needs_aws(&self) -> bool {
-        !self.queues.is_empty() || self.poll.is_some() || self.reaper.is_some() || self.allow.terminate
+        !self.queues.is_empty()
+            || self.poll.is_some()
+            || self.reaper.is_some()
+            || self.allow.terminate
+            || self.actions.values().any(|action| action.kind == Kind::Ssm)
     }
 
     /// The first wrong key, and what is wrong with it.
@@ -239,6 +244,9 @@ impl Config {
             let named = configmap.split_once('/').is_some_and(|(space, name)| !space.is_empty() && !name.is_empty());
             require(named, "policy.configmap", "must be NAMESPACE/NAME")?;
             require(self.policy.dir.is_none(), "policy.configmap", "cannot be set together with policy.dir")?;
+        }
+        for (name, action) in &self.actions {
+            action.check().map_err(|(key, reason)| (format!("actions.{name}.{key}"), reason))?;
         }
         let level = &self.log.level;
         let known = level.parse::<tracing::Level>().is_ok()
