@@ -13,9 +13,15 @@ test: setup
 .PHONY: lint
 lint:
 	tests/scripts/setup shellcheck
+	tests/scripts/bundle-policy --check
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	PATH="$$PATH:$(EBBTIDE_CACHE)/shellcheck/bin" shellcheck $(SHELL_SCRIPTS)
+
+# After any change to sdk/ or policies/default/.
+.PHONY: policy
+policy:
+	tests/scripts/bundle-policy
 
 .PHONY: demo
 demo:

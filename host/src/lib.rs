@@ -10,6 +10,7 @@ pub mod clock;
 pub mod config;
 pub mod machine;
 pub mod metrics;
+pub mod policy;
 pub mod record;
 pub mod sources;
 pub mod text;

@@ -4,8 +4,11 @@
 #[macro_use]
 mod shapes;
 
+#[doc(hidden)]
+pub mod abi;
 mod admit;
 mod drain;
+pub mod log;
 mod node;
 mod notice;
 mod plan;

@@ -1,1 +1,8 @@
+/// The bundled policy.
+pub struct Bundled;
 
+impl ebbtide_sdk::Policy for Bundled {
+    type Settings = ();
+}
+
+ebbtide_sdk::export!(Bundled);

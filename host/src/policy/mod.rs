@@ -1,0 +1,25 @@
+//! Runs the WASM policies that make every choice.
+//!
+//! A set of `files` is loaded into a [`Chain`], whose links run in the `sandbox` and whose answers pass a `check`.
+//! [`Policies`] holds the daemon's chain, and swaps it when its `source` changes.
+
+mod chain;
+mod check;
+pub mod files;
+pub mod journal;
+mod link;
+mod live;
+mod load;
+mod module;
+mod observer;
+mod question;
+mod sandbox;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use self::chain::{Chain, Line};
+pub use self::files::{Cause, Files, LoadError};
+pub use self::live::Policies;
+pub use self::question::{Question, differences};
+pub use self::sandbox::Level;
