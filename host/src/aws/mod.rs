@@ -1,5 +1,6 @@
 //! Adapters for the AWS services.
 
+pub mod balancers;
 mod error;
 
 use std::time::Duration;

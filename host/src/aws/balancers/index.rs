@@ -1,0 +1,246 @@
+//! The index's state, and each instance's view of it. No I/O and no clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide_sdk::{Duration, Time};
+use tokio::sync::Notify;
+
+use super::api::{Direction, Kind, Listed, Page};
+use super::balancer::{Balancer, Member, State};
+use super::schedule::Attempts;
+use crate::config;
+use crate::machine::{Interest, Membership};
+
+pub struct Index {
+    /// By [`Kind`].
+    pub sides: [Side; 2],
+    /// By instance id.
+    pub watched: BTreeMap<String, Watched>,
+    pub refresh: Duration,
+    last_watch: u64,
+}
+
+/// The balancers of one API.
+#[derive(Default)]
+pub struct Side {
+    pub enabled: bool,
+    pub balancers: BTreeMap<String, Balancer>,
+    /// When the latest complete listing began.
+    pub listed: Option<Time>,
+    /// When the listing under way began, and the marker of its next page.
+    pub paging: Option<(Time, String)>,
+    pub attempts: Attempts,
+    /// Reads since the scan last had one.
+    pub passed_over: u32,
+}
+
+/// An instance that some drain cares about.
+#[derive(Default)]
+pub struct Watched {
+    watches: BTreeMap<u64, Watcher>,
+    /// The balancers that it has been in since it was first watched.
+    pub was_in: BTreeSet<String>,
+    /// When an address was last added. Earlier reads say nothing of it.
+    pub asked: Time,
+}
+
+struct Watcher {
+    interest: Interest,
+    wake: Arc<Notify>,
+    /// The view when it was last woken, with times reduced to what the interest can tell apart.
+    told: Membership,
+}
+
+impl Watched {
+    pub fn interests(&self) -> impl Iterator<Item = &Interest> {
+        self.watches.values().map(|watcher| &watcher.interest)
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &String> {
+        self.interests().flat_map(|interest| &interest.addresses)
+    }
+}
+
+impl Side {
+    /// The time by which the listing and all instance balancers, or all `ip` groups, had been read.
+    fn scanned(&self, ip: bool) -> Option<Time> {
+        let reads = self.balancers.values().filter(|balancer| balancer.ip == ip).map(|balancer| balancer.read);
+        if self.enabled { reads.fold(self.listed, Option::min) } else { Some(Time::MAX) }
+    }
+}
+
+impl Index {
+    pub fn new(config: &config::LoadBalancers) -> Self {
+        let sides = [config.target_groups, config.classic].map(|enabled| Side { enabled, ..Side::default() });
+        Self { sides, watched: BTreeMap::new(), refresh: config.refresh, last_watch: 0 }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Balancer> {
+        self.sides[Kind::of(name) as usize].balancers.get(name)
+    }
+
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut Balancer> {
+        self.sides[Kind::of(name) as usize].balancers.get_mut(name)
+    }
+
+    /// Adds the balancer if no listing has shown it yet, unless its kind is switched off.
+    fn entry(&mut self, name: &str) -> Option<&mut Balancer> {
+        let side = &mut self.sides[Kind::of(name) as usize];
+        side.enabled.then(|| side.balancers.entry(name.into()).or_default())
+    }
+
+    fn holding(&self, instance: &str) -> BTreeSet<String> {
+        let all = self.sides.iter().flat_map(|side| &side.balancers);
+        all.filter(|(_, balancer)| !balancer.members(instance).is_empty()).map(|(name, _)| name.clone()).collect()
+    }
+
+    fn scanned(&self) -> Option<Time> {
+        self.sides.iter().map(|side| side.scanned(false)).min().flatten()
+    }
+
+    pub fn view(&self, instance: &str) -> Membership {
+        match self.watched.get(instance) {
+            Some(watched) => self.view_of(instance, watched, self.scanned()),
+            None => {
+                let passing = Watched { was_in: self.holding(instance), ..Watched::default() };
+                self.view_of(instance, &passing, self.scanned())
+            }
+        }
+    }
+
+    fn view_of(&self, instance: &str, watched: &Watched, scanned: Option<Time>) -> Membership {
+        let balancers = || watched.was_in.iter().filter_map(|name| Some((name, self.get(name)?)));
+        let groups = &self.sides[Kind::TargetGroup as usize];
+        let held = |address: &&String| groups.balancers.values().any(|group| !group.members(address).is_empty());
+        let known = watched.addresses().next().is_none() || groups.scanned(true) >= Some(watched.asked);
+        Membership {
+            targets: balancers().flat_map(|(name, balancer)| balancer.targets(name, instance)).collect(),
+            scanned,
+            rechecked: balancers().map(|(_, balancer)| balancer.read).fold(Some(Time::MAX), Option::min),
+            addresses: known.then(|| watched.addresses().filter(held).cloned().collect()),
+        }
+    }
+
+    pub fn watch(&mut self, instance: &str, wake: Arc<Notify>) -> u64 {
+        self.last_watch += 1;
+        let (id, was_in) = (self.last_watch, self.holding(instance));
+        let watched = self.watched.entry(instance.into()).or_insert_with(|| Watched { was_in, ..Watched::default() });
+        watched.watches.insert(id, Watcher { interest: Interest::default(), wake, told: Membership::default() });
+        self.tell(instance, self.scanned());
+        id
+    }
+
+    pub fn unwatch(&mut self, instance: &str, id: u64) {
+        let Some(watched) = self.watched.get_mut(instance) else { return };
+        watched.watches.remove(&id);
+        if watched.watches.is_empty() {
+            self.watched.remove(instance);
+        }
+    }
+
+    /// Returns whether the interest is a new one.
+    pub fn set(&mut self, instance: &str, id: u64, interest: Interest, now: Time) -> bool {
+        let Some(watched) = self.watched.get_mut(instance) else { return false };
+        let Some(watcher) = watched.watches.get_mut(&id).filter(|it| it.interest != interest) else { return false };
+        if !interest.addresses.is_subset(&watcher.interest.addresses) {
+            watched.asked = now;
+        }
+        let inherited: Vec<_> = interest.leaving.difference(&watched.was_in).cloned().collect();
+        watched.was_in.extend(inherited.iter().cloned());
+        watcher.interest = interest;
+        // An earlier leader deregistered it from these, and it counts as draining until a read says otherwise.
+        for name in inherited {
+            if let Some(balancer) = self.entry(&name) {
+                balancer.put(Member::new(instance, None, State::Draining), now);
+            }
+        }
+        self.tell(instance, self.scanned());
+        true
+    }
+
+    /// Takes in a page that was asked for at `began`.
+    pub fn take_page(&mut self, kind: Kind, page: Page, began: Time) {
+        let Self { sides, watched, .. } = self;
+        let side = &mut sides[kind as usize];
+        let first_began = side.paging.take().map_or(began, |(first_began, _)| first_began);
+        let names: Vec<_> = page.balancers.iter().map(|(name, _)| name.clone()).collect();
+        for (name, listed) in page.balancers {
+            let balancer = side.balancers.entry(name).or_insert_with(|| Balancer::new_since(side.listed));
+            balancer.listed = Some(first_began);
+            balancer.ip = matches!(listed, Listed::IpGroup);
+            if let Listed::Classic(members) = listed {
+                balancer.take_listing(members, began, |id| watched.contains_key(id));
+            }
+        }
+        side.paging = page.next.map(|marker| (first_began, marker));
+        if side.paging.is_none() {
+            side.listed = Some(first_began);
+            // Pages shift as balancers come and go, so one that a drain depends on must be reported missing by name.
+            let needed = |name: &String| watched.values().any(|watched| watched.was_in.contains(name));
+            side.balancers.retain(|name, balancer| balancer.listed == Some(first_began) || needed(name));
+        }
+        self.changed(if kind == Kind::Classic { &names } else { &[] });
+    }
+
+    /// Takes in a read of one balancer that was asked for at `began`.
+    pub fn take_members(&mut self, name: &str, members: Vec<Member>, began: Time) {
+        if let Some(balancer) = self.get_mut(name) {
+            balancer.take_poll(members, began);
+        }
+        self.changed(&[name.into()]);
+    }
+
+    /// Takes in a write that has succeeded.
+    pub fn take_write(&mut self, direction: Direction, name: &str, targets: &[(&str, Option<u16>)], now: Time) {
+        // A target that has just been registered has yet to pass a health check.
+        let state = match (direction, Kind::of(name)) {
+            (Direction::Out, _) => State::Draining,
+            (Direction::In, Kind::TargetGroup) => State::Unhealthy,
+            (Direction::In, Kind::Classic) => State::Healthy,
+        };
+        if let Some(balancer) = self.entry(name) {
+            targets.iter().for_each(|&(id, port)| balancer.put(Member::new(id, port, state), now));
+        }
+        self.changed(&[name.into()]);
+    }
+
+    /// Forgets a balancer that AWS says does not exist.
+    pub fn remove(&mut self, name: &str) {
+        self.sides[Kind::of(name) as usize].balancers.remove(name);
+        self.changed(&[]);
+    }
+
+    /// Notes who has appeared in these balancers, and wakes every drain that has news.
+    fn changed(&mut self, names: &[String]) {
+        for name in names {
+            let Some(balancer) = self.sides[Kind::of(name) as usize].balancers.get(name) else { continue };
+            for (_, watched) in self.watched.iter_mut().filter(|(id, _)| !balancer.members(id).is_empty()) {
+                watched.was_in.insert(name.clone());
+            }
+        }
+        let scanned = self.scanned();
+        for instance in self.watched.keys().cloned().collect::<Vec<_>>() {
+            self.tell(&instance, scanned);
+        }
+    }
+
+    /// Every read of a scan moves [`Membership::scanned`], and waking each drain for each would be groups × nodes again.
+    fn tell(&mut self, instance: &str, scanned: Option<Time>) {
+        let Some(view) = self.watched.get(instance).map(|it| self.view_of(instance, it, scanned)) else { return };
+        let reached = |time: Option<Time>, wanted: Option<Time>| {
+            time.map(|time| wanted.filter(|wanted| time >= *wanted).unwrap_or_default())
+        };
+        for watcher in self.watched.get_mut(instance).into_iter().flat_map(|watched| watched.watches.values_mut()) {
+            let news = Membership {
+                scanned: reached(view.scanned, watcher.interest.scan_since),
+                rechecked: reached(view.rechecked, watcher.interest.recheck_since),
+                ..view.clone()
+            };
+            if news != watcher.told {
+                watcher.told = news;
+                watcher.wake.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Makes one API's reads, in the schedule's order and inside the rate limit.
+
+use std::sync::Arc;
+
+use ebbtide_sdk::{Duration, Time};
+use governor::clock::Clock;
+
+use super::Shared;
+use super::api::{Kind, is_not_found};
+use super::pace::{self, Pace};
+use super::schedule::{Job, Reason};
+use crate::aws::AwsError;
+use crate::clock;
+
+/// With the writers' burst, this stays inside the 40 calls that an account may make at once.
+const BURST: u32 = 15;
+/// Reads that no drain waits for run this many times slower, with this much smaller a burst, so that a drain finds
+/// the bucket nearly full.
+const GENTLER: u32 = 3;
+/// The longest sleep, so that a step of the wall clock cannot put the schedule off for long.
+const LONGEST_SLEEP: Duration = Duration::minutes(1);
+
+pub async fn run(shared: Arc<Shared>, kind: Kind, per_second: u32) {
+    let period = std::time::Duration::from_secs(1) / per_second.max(1);
+    let (pace, gentle) = (Arc::new(Pace::new(BURST, period)), pace::bucket(BURST / GENTLER, period * GENTLER));
+    loop {
+        let now = clock::now();
+        let next = shared.index.lock().next(kind, now);
+        let pause = match next {
+            Ok((_, Reason::Background)) => gentle.check().err().map(|no| no.wait_time_from(gentle.clock().now())),
+            Ok(_) => None,
+            Err(due) => Some((due - now).min(LONGEST_SLEEP).into()),
+        };
+        if let Some(pause) = pause {
+            let _ = tokio::time::timeout(pause, shared.replan[kind as usize].notified()).await;
+            continue;
+        }
+        pace.turn().await;
+        // Something more pressing may have come up during the wait.
+        let (mut index, began) = (shared.index.lock(), clock::now());
+        if let Ok((job, reason)) = index.next(kind, began) {
+            index.sides[kind as usize].begin(&job, reason);
+            tokio::spawn(carry_out(shared.clone(), pace.clone(), kind, job, began));
+        }
+    }
+}
+
+async fn carry_out(shared: Arc<Shared>, pace: Arc<Pace>, kind: Kind, job: Job, began: Time) {
+    let error = match (read(&shared, kind, &job, began).await, &job) {
+        (Ok(()), _) => None,
+        (Err(error), Job::Members(name) | Job::Delay(name)) if is_not_found(&error) => {
+            shared.change(|index| index.remove(name));
+            None
+        }
+        (Err(error), _) => {
+            tracing::debug!(?job, %error, "a load balancer read failed");
+            Some(error)
+        }
+    };
+    // Any failure slows the reader: without rights, every one of 500 groups would fail at full speed.
+    pace.note(error.is_some());
+    shared.change(|index| {
+        let side = &mut index.sides[kind as usize];
+        // A marker can expire, so only a throttled listing carries on where it was.
+        if job == Job::List && error.as_ref().is_some_and(|error| !error.is_throttle()) {
+            side.paging = None;
+        }
+        if let Some(attempts) = side.attempts(&job) {
+            attempts.end(error, clock::now());
+        }
+    });
+}
+
+async fn read(shared: &Shared, kind: Kind, job: &Job, began: Time) -> Result<(), AwsError> {
+    match job {
+        Job::List => {
+            let marker = shared.index.lock().sides[kind as usize].paging.clone().map(|(_, marker)| marker);
+            let page = shared.api.list(kind, marker).await?;
+            shared.change(|index| index.take_page(kind, page, began));
+        }
+        Job::Members(name) => {
+            let members = shared.api.members(name).await?;
+            shared.change(|index| index.take_members(name, members, began));
+        }
+        Job::Delay(name) => {
+            let delay = match shared.api.delay(name).await {
+                Err(error) if !error.is_throttle() && !is_not_found(&error) => {
+                    tracing::warn!(balancer = name, %error, "cannot read the deregistration delay; polling throughout");
+                    Duration::ZERO
+                }
+                answer => answer?,
+            };
+            if let Some(balancer) = shared.index.lock().get_mut(name) {
+                balancer.delay = Some(delay);
+            }
+        }
+    }
+    Ok(())
+}

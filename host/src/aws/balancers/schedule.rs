@@ -1,0 +1,225 @@
+//! Which read comes next. No I/O and no clock.
+
+use ebbtide_sdk::{Duration, Time};
+
+use super::api::Kind;
+use super::balancer::{Balancer, Member, State};
+use super::index::{Index, Side};
+use super::pace::back_off;
+use crate::aws::AwsError;
+
+/// Between polls of a target whose deregistration delay is over: the most that a release can be late by.
+const FAST_POLL: Duration = Duration::seconds(1);
+/// Between polls before that, which only notice an early end or a controller that has registered it again.
+const SLOW_POLL: Duration = Duration::seconds(15);
+/// Between polls of a pod's address that is still registered. Its controller deregisters it, at a time we cannot know.
+const ADDRESS_POLL: Duration = Duration::seconds(3);
+/// The longest that a failed read is put off. Rights that have been restored are noticed within this.
+const LONGEST_RETRY: Duration = Duration::seconds(30);
+/// Failures in a row that make a problem. They take some seconds, which a passing fault does not.
+const LASTING: u32 = 5;
+
+/// One call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job<Name = String> {
+    /// The next page of the listing.
+    List,
+    Members(Name),
+    Delay(Name),
+}
+
+/// Why a read is wanted, the most pressing reason first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// A release may wait on nothing else.
+    Release,
+    Poll,
+    Scan,
+    Background,
+}
+
+impl Reason {
+    /// How many reads may go before a scan's, if this is the reason for the next. No number of polls can starve a scan.
+    fn precedence(self) -> u32 {
+        if self == Self::Release { 4 } else { 1 }
+    }
+}
+
+/// How the reads of one balancer, or of the listing, are going.
+#[derive(Debug, Default)]
+pub struct Attempts {
+    under_way: bool,
+    failures: u32,
+    retry: Time,
+    error: Option<AwsError>,
+}
+
+impl Attempts {
+    pub fn end(&mut self, error: Option<AwsError>, now: Time) {
+        *self = match error {
+            None => Self::default(),
+            error => {
+                let retry = now + back_off(self.failures, LONGEST_RETRY.into()).into();
+                Self { under_way: false, failures: self.failures.saturating_add(1), retry, error }
+            }
+        };
+    }
+
+    fn lasting(&self) -> Option<&AwsError> {
+        self.error.as_ref().filter(|_| self.failures >= LASTING)
+    }
+}
+
+/// A read that is wanted, now or later.
+struct Want<'a> {
+    job: Job<&'a str>,
+    reason: Reason,
+    due: Time,
+    /// When it was last made. Among equal reasons the stalest goes first, which makes the scan a rolling one.
+    last: Option<Time>,
+}
+
+impl Side {
+    pub fn attempts(&mut self, job: &Job) -> Option<&mut Attempts> {
+        match job {
+            Job::List => Some(&mut self.attempts),
+            Job::Members(name) | Job::Delay(name) => Some(&mut self.balancers.get_mut(name)?.attempts),
+        }
+    }
+
+    /// Notes that a job from [`Index::next`] is being carried out.
+    pub fn begin(&mut self, job: &Job, reason: Reason) {
+        self.passed_over = if reason < Reason::Scan { self.passed_over.saturating_add(1) } else { 0 };
+        if let Some(attempts) = self.attempts(job) {
+            attempts.under_way = true;
+        }
+    }
+
+    fn attempts_at(&self, job: Job<&str>) -> &Attempts {
+        match job {
+            Job::List => &self.attempts,
+            Job::Members(name) | Job::Delay(name) => &self.balancers[name].attempts,
+        }
+    }
+}
+
+impl Index {
+    /// The read to make now, or else when to ask again.
+    pub fn next(&self, kind: Kind, now: Time) -> Result<(Job, Reason), Time> {
+        let side = &self.sides[kind as usize];
+        let mut wants = self.wants(kind);
+        wants.retain_mut(|want| {
+            let attempts = side.attempts_at(want.job);
+            want.due = want.due.max(attempts.retry);
+            !attempts.under_way
+        });
+        let due = || wants.iter().filter(|want| want.due <= now);
+        let order = |want: &&Want| (want.reason, want.last, want.job != Job::List);
+        let Some(first) = due().min_by_key(order) else {
+            return Err(wants.iter().map(|want| want.due).min().unwrap_or(Time::MAX));
+        };
+        let scan = due().filter(|want| want.reason == Reason::Scan).min_by_key(order);
+        let want = scan.filter(|_| side.passed_over >= first.reason.precedence()).unwrap_or(first);
+        let job = match want.job {
+            Job::List => Job::List,
+            Job::Members(name) => Job::Members(name.into()),
+            Job::Delay(name) => Job::Delay(name.into()),
+        };
+        Ok((job, want.reason))
+    }
+
+    /// A read that is still wanted and keeps failing.
+    pub fn problem(&self) -> Option<String> {
+        Kind::BOTH.into_iter().find_map(|kind| {
+            self.wants(kind).into_iter().find_map(|want| {
+                let error = self.sides[kind as usize].attempts_at(want.job).lasting()?;
+                Some(match (want.job, kind) {
+                    (Job::List, Kind::TargetGroup) => format!("cannot list target groups: {error}"),
+                    (Job::List, Kind::Classic) => format!("cannot list classic load balancers: {error}"),
+                    (Job::Members(name) | Job::Delay(name), _) => format!("cannot read {name}: {error}"),
+                })
+            })
+        })
+    }
+
+    fn wants(&self, kind: Kind) -> Vec<Want<'_>> {
+        let mut wants = Vec::new();
+        if self.sides[kind as usize].enabled {
+            self.want_scans(kind, &mut wants);
+            self.want_polls(kind, &mut wants);
+        }
+        wants
+    }
+
+    fn want_scans<'a>(&'a self, kind: Kind, wants: &mut Vec<Want<'a>>) {
+        let side = &self.sides[kind as usize];
+        let sorted = |mut times: Vec<Time>| {
+            times.sort();
+            times
+        };
+        let interests = self.watched.values().flat_map(|watched| watched.interests());
+        let for_instances = sorted(interests.filter_map(|interest| interest.scan_since).collect());
+        let asking = self.watched.values().filter(|it| kind == Kind::TargetGroup && it.addresses().next().is_some());
+        let for_addresses = sorted(asking.map(|watched| watched.asked).collect());
+        let mut want = |job, last: Option<Time>, ip: bool| {
+            let times = if ip { &for_addresses } else { &for_instances };
+            if let Some(&due) = times.get(times.partition_point(|since| Some(*since) <= last)) {
+                wants.push(Want { job, reason: Reason::Scan, due, last });
+            }
+            if !ip {
+                let due = last.map_or(Time::default(), |last| last + self.refresh);
+                wants.push(Want { job, reason: Reason::Background, due, last });
+            }
+        };
+        want(Job::List, side.listed, false);
+        want(Job::List, side.listed, true);
+        // The listing reads every classic load balancer, bar one that it no longer shows.
+        let unlisted = |balancer: &Balancer| balancer.listed < side.listed;
+        for (name, balancer) in side.balancers.iter().filter(|(_, it)| kind == Kind::TargetGroup || unlisted(it)) {
+            want(Job::Members(name), balancer.read, balancer.ip);
+        }
+    }
+
+    fn want_polls<'a>(&'a self, kind: Kind, wants: &mut Vec<Want<'a>>) {
+        let side = &self.sides[kind as usize];
+        for (instance, watched) in &self.watched {
+            let recheck = watched.interests().filter_map(|interest| interest.recheck_since).max();
+            for (name, balancer) in watched.was_in.iter().filter_map(|name| side.balancers.get_key_value(name)) {
+                if let Some(due) = recheck.filter(|since| balancer.read < Some(*since)) {
+                    let by_listing = kind == Kind::Classic && balancer.listed >= side.listed;
+                    let job = if by_listing { Job::List } else { Job::Members(name.as_str()) };
+                    wants.push(Want { job, reason: Reason::Release, due, last: balancer.read });
+                }
+                for member in balancer.members(instance).iter().filter(|member| member.state == State::Draining) {
+                    want_end_of(member, name, balancer, wants);
+                }
+            }
+            for address in watched.addresses() {
+                for (name, group) in side.balancers.iter().filter(|(_, group)| group.ip) {
+                    group.members(address).iter().for_each(|member| want_end_of(member, name, group, wants));
+                }
+            }
+        }
+    }
+}
+
+/// The reads that will find this member gone.
+fn want_end_of<'a>(member: &Member, name: &'a str, balancer: &Balancer, wants: &mut Vec<Want<'a>>) {
+    let last = balancer.polled;
+    let after = |pause| last.unwrap_or_default() + pause;
+    let mut want = |job, reason, due| wants.push(Want { job, reason, due, last });
+    if member.state != State::Draining {
+        return want(Job::Members(name), Reason::Poll, after(ADDRESS_POLL));
+    }
+    // Only a read that begins after the write counts.
+    let began = member.since + Duration::millis(1);
+    match balancer.delay {
+        // Many balancers have no delay, and then one read does for both.
+        None if last < Some(member.since) => want(Job::Members(name), Reason::Release, began),
+        None => want(Job::Delay(name), Reason::Release, member.since),
+        Some(delay) => {
+            want(Job::Members(name), Reason::Release, after(FAST_POLL).max(began + delay));
+            want(Job::Members(name), Reason::Poll, after(SLOW_POLL).max(began + SLOW_POLL));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Makes one API's registrations and deregistrations, with all that wait for one balancer in one request.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::Shared;
+use super::api::{Direction, Kind, is_invalid_target, is_not_found};
+use super::pace::Pace;
+use crate::aws::AwsError;
+use crate::clock;
+use crate::record::TargetRef;
+
+/// AWS allows 20 writes at once and 4 a second. Calls bunch up on their way, so both are kept just inside.
+const BURST: u32 = 18;
+const PERIOD: Duration = Duration::from_millis(255);
+/// Targets in one request. AWS documents no limit, and its own controller sends up to 200.
+const LARGEST_BATCH: usize = 100;
+
+/// The writes that wait for one API.
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<Waiting>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Waiting {
+    writes: VecDeque<Write>,
+    /// Balancers with a request under way. One at a time keeps their writes in order, and lets the next gather.
+    busy: BTreeSet<String>,
+}
+
+struct Write {
+    direction: Direction,
+    instance: String,
+    target: TargetRef,
+    /// The largest batch that it may lead. Halved when AWS refuses a batch, until the culprit stands alone.
+    company: usize,
+    reply: oneshot::Sender<Result<(), AwsError>>,
+}
+
+impl Waiting {
+    fn first(&mut self) -> Option<&Write> {
+        self.writes.retain(|write| !write.reply.is_closed());
+        self.writes.iter().find(|write| !self.busy.contains(&write.target.balancer))
+    }
+
+    fn take_batch(&mut self) -> Option<Vec<Write>> {
+        let first = self.first()?;
+        let (balancer, direction, mut room) = (first.target.balancer.clone(), first.direction, first.company);
+        let mut batch = Vec::new();
+        for write in std::mem::take(&mut self.writes) {
+            let here = write.target.balancer == balancer;
+            if here && write.direction != direction {
+                room = 0;
+            }
+            if here && batch.len() < room { batch.push(write) } else { self.writes.push_back(write) }
+        }
+        self.busy.insert(balancer);
+        Some(batch)
+    }
+}
+
+fn not_sent(why: &str) -> AwsError {
+    AwsError { code: "NotSent".into(), message: why.into() }
+}
+
+pub async fn submit(shared: &Shared, direction: Direction, instance: &str, target: &TargetRef) -> Result<(), AwsError> {
+    let kind = Kind::of(&target.balancer);
+    let of_addresses = shared.index.lock().get(&target.balancer).is_some_and(|balancer| balancer.ip);
+    // AWS would fill in the group's own port, where the instance may never have been.
+    let port_unknown = (kind, direction, target.port) == (Kind::TargetGroup, Direction::In, None);
+    if of_addresses || port_unknown {
+        return Ok(());
+    }
+    let (queue, (reply, answer)) = (&shared.writes[kind as usize], oneshot::channel());
+    let write = Write { direction, instance: instance.into(), target: target.clone(), company: LARGEST_BATCH, reply };
+    queue.state.lock().writes.push_back(write);
+    queue.changed.notify_one();
+    answer.await.unwrap_or_else(|_| Err(not_sent("the daemon is stopping")))
+}
+
+pub async fn run(shared: Arc<Shared>, kind: Kind) {
+    let (queue, pace) = (&shared.writes[kind as usize], Arc::new(Pace::new(BURST, PERIOD)));
+    loop {
+        while queue.state.lock().first().is_none() {
+            queue.changed.notified().await;
+        }
+        pace.turn().await;
+        if let Some(batch) = queue.state.lock().take_batch() {
+            let (shared, pace) = (shared.clone(), pace.clone());
+            tokio::spawn(async move {
+                let balancer = batch[0].target.balancer.clone();
+                let again = send(&shared, &pace, &balancer, batch).await;
+                let queue = &shared.writes[kind as usize];
+                let mut waiting = queue.state.lock();
+                again.into_iter().rev().for_each(|write| waiting.writes.push_front(write));
+                waiting.busy.remove(&balancer);
+                queue.changed.notify_one();
+            });
+        }
+    }
+}
+
+/// Answers the batch's callers, or returns the writes to be tried again.
+async fn send(shared: &Shared, pace: &Pace, balancer: &str, batch: Vec<Write>) -> Vec<Write> {
+    let direction = batch[0].direction;
+    let targets: BTreeSet<_> = batch.iter().map(|write| (write.instance.as_str(), write.target.port)).collect();
+    let targets = Vec::from_iter(targets);
+    let result = if (shared.may_act)() {
+        shared.api.write(direction, balancer, &targets).await
+    } else {
+        Err(not_sent("this replica may not act"))
+    };
+    pace.note(result.as_ref().is_err_and(AwsError::is_throttle));
+    let done = || shared.change(|index| index.take_write(direction, balancer, &targets, clock::now()));
+    let answer = match result {
+        Err(error) if error.is_throttle() => return batch,
+        Err(error) if targets.len() > 1 && (is_invalid_target(&error) || error.code == "ValidationError") => {
+            let company = batch.len() / 2;
+            return batch.into_iter().map(|write| Write { company, ..write }).collect();
+        }
+        Err(error) if is_not_found(&error) => {
+            shared.change(|index| index.remove(balancer));
+            Ok(())
+        }
+        Err(error) if !is_invalid_target(&error) => Err(error),
+        Err(_) if direction == Direction::In => Ok(()),
+        // An instance that AWS calls invalid has left too, which the poll of a draining target will confirm.
+        Ok(()) | Err(_) => {
+            done();
+            Ok(())
+        }
+    };
+    for write in batch {
+        let _ = write.reply.send(answer.clone());
+    }
+    Vec::new()
+}
