@@ -1,0 +1,306 @@
+//! The load balancer index against the AWS stand-in, with no cluster.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ebbtide::aws::balancers::{Balancers, Watch};
+use ebbtide::machine::{Interest, Membership};
+use ebbtide::record::TargetRef;
+use ebbtide::{clock, config};
+use ebbtide_tests::*;
+use futures::future::{join_all, try_join_all};
+use tokio::sync::Notify;
+
+/// One instance's use of the index. It looks again only when woken, as a drain does.
+pub struct Drain {
+    index: Balancers,
+    id: String,
+    wake: Arc<Notify>,
+    watch: Watch,
+}
+
+impl Drain {
+    pub fn new(index: &Balancers, id: &str) -> Self {
+        let wake = Arc::new(Notify::new());
+        Self { index: index.clone(), id: id.into(), watch: index.watch(id, wake.clone()), wake }
+    }
+
+    pub async fn until(&self, test: impl Fn(&Membership) -> bool) -> Membership {
+        loop {
+            let view = self.index.view(&self.id);
+            if test(&view) {
+                return view;
+            }
+            let woken = tokio::time::timeout(PATIENCE, self.wake.notified()).await;
+            woken.unwrap_or_else(|_| panic!("not woken since {view:?}"));
+        }
+    }
+
+    pub async fn scan(&self) -> Membership {
+        let since = Some(clock::now() + millis(1).into());
+        self.watch.set(Interest { scan_since: since, ..Interest::default() });
+        self.until(|view| view.scanned >= since).await
+    }
+
+    async fn recheck(&self) -> Membership {
+        let since = Some(clock::now() + millis(1).into());
+        self.watch.set(Interest { recheck_since: since, ..Interest::default() });
+        self.until(|view| view.rechecked >= since).await
+    }
+
+    pub fn targets(&self) -> Vec<TargetRef> {
+        let targets = self.index.view(&self.id).targets.into_iter();
+        targets.map(|target| TargetRef { balancer: target.balancer, port: target.port }).collect()
+    }
+
+    pub async fn deregister(&self) {
+        try_join_all(self.targets().iter().map(|target| self.index.deregister(&self.id, target))).await.unwrap();
+    }
+
+    pub async fn gone(&self) {
+        self.until(|view| view.targets.is_empty()).await;
+    }
+}
+
+async fn start_with(aws: &Aws, config: config::LoadBalancers) -> Balancers {
+    Balancers::start(&aws.sdk_config().await, &config, Arc::new(|| true))
+}
+
+async fn start(aws: &Aws) -> Balancers {
+    start_with(aws, config::LoadBalancers::default()).await
+}
+
+fn instance(aws: &Aws) -> String {
+    let instance = Instance::new();
+    aws.add_instance(instance.clone());
+    instance.id
+}
+
+fn draining(view: &Membership) -> Vec<bool> {
+    view.targets.iter().map(|target| target.draining).collect()
+}
+
+#[tokio::test]
+async fn without_load_balancers_a_scan_is_two_listings() {
+    let aws = Aws::start();
+    let drain = Drain::new(&start(&aws).await, &instance(&aws));
+    drain.until(|view| view.scanned.is_some()).await;
+
+    drain.scan().await;
+
+    assert_eq!((aws.calls("elb:*").len(), aws.calls("elbv2:*").len()), (2, 2));
+}
+
+#[tokio::test]
+async fn every_port_is_found_deregistered_and_watched_until_it_has_drained() {
+    let aws = Aws::start();
+    let (id, other, sick) = (instance(&aws), instance(&aws), instance(&aws));
+    let shared = Balancer::target_group("web").delay(3).target(&other).target_on(&other, 443).target(&sick);
+    aws.add_balancer(shared.target_on(&id, 80).target_on(&id, 443));
+    aws.set_healthy("web", &sick, false);
+    aws.add_balancer(Balancer::classic("old").delay(2).target(&id));
+    aws.add_balancer(Balancer::target_group("doomed").delay(3_600).target(&id));
+    let drain = Drain::new(&start(&aws).await, &id);
+
+    let found = drain.scan().await.targets;
+    let found: Vec<_> = found.iter().map(|target| (target.port, target.healthy, target.healthy_others)).collect();
+    assert_eq!(found, [(Some(80), true, 0), (Some(80), true, 1), (Some(443), true, 1), (None, true, 0)]);
+
+    aws.remove_balancer("doomed");
+    drain.deregister().await;
+    drain.gone().await;
+
+    assert!(aws.drained_at(&id).unwrap() <= std::time::Instant::now());
+    assert_eq!(aws.registrations(&other).len(), 2);
+    // The scan's reads, one after the write and one once the delay is over: nothing is polled in between.
+    assert!(aws.calls("elbv2:DescribeTargetHealth").iter().filter(|call| call.mentions("/web/")).count() <= 5);
+}
+
+#[tokio::test]
+async fn a_read_that_began_before_a_write_does_not_undo_it() {
+    let aws = Aws::start();
+    let id = instance(&aws);
+    aws.add_balancer(Balancer::target_group("web").delay(3_600).target(&id));
+    let drain = Drain::new(&start(&aws).await, &id);
+    drain.scan().await;
+
+    let held = aws.fail("elbv2:DescribeTargetHealth", Fault::hang().times(1));
+    let (view, ()) = tokio::join!(drain.recheck(), async {
+        held.struck(1).await;
+        drain.deregister().await;
+        assert_eq!(draining(&drain.index.view(&id)), [true]);
+        // The held read will now answer as it would have before the write.
+        aws.register("web", &id, Balancer::PORT);
+        aws.fail("elbv2:DescribeTargetHealth", Fault::hang());
+        held.clear();
+    });
+
+    assert_eq!(draining(&view), [true]);
+}
+
+#[tokio::test]
+async fn a_target_that_is_registered_again_is_noticed_while_draining_and_afterwards() {
+    let aws = Aws::start();
+    let (early, late) = (instance(&aws), instance(&aws));
+    aws.add_balancer(Balancer::target_group("slow").delay(3_600).target(&early));
+    aws.add_balancer(Balancer::classic("slow-classic").delay(3_600).target(&early));
+    aws.add_balancer(Balancer::target_group("quick").target(&late));
+    aws.add_balancer(Balancer::classic("quick-classic").target(&late));
+    let index = start(&aws).await;
+    let (early, late) = (Drain::new(&index, &early), Drain::new(&index, &late));
+    early.scan().await;
+    tokio::join!(early.deregister(), late.deregister());
+    late.gone().await;
+
+    for (name, drain) in [("slow", &early), ("slow-classic", &early), ("quick", &late), ("quick-classic", &late)] {
+        aws.register(name, &drain.id, Balancer::PORT);
+    }
+
+    assert_eq!(draining(&late.recheck().await), [false, false]);
+    early.until(|view| draining(view) == [false, false]).await;
+}
+
+#[tokio::test]
+async fn draining_that_somebody_else_began_is_waited_for() {
+    let aws = Aws::start();
+    let (inherited, labelled) = (instance(&aws), instance(&aws));
+    aws.add_balancer(Balancer::classic("old").delay(4).target(&inherited).target(&labelled));
+    aws.deregister("old", &inherited, Balancer::PORT);
+    let index = start(&aws).await;
+    let (inherited, labelled) = (Drain::new(&index, &inherited), Drain::new(&index, &labelled));
+    labelled.scan().await;
+
+    // No listing shows either of them now.
+    aws.deregister("old", &labelled.id, Balancer::PORT);
+    inherited.watch.set(Interest { leaving: ["old".into(), "deleted".into()].into(), ..Interest::default() });
+    labelled.scan().await;
+
+    let waits = [inherited, labelled].map(async |drain| {
+        drain.gone().await;
+        assert!(aws.drained_at(&drain.id).unwrap() <= std::time::Instant::now());
+    });
+    join_all(waits).await;
+}
+
+#[tokio::test]
+async fn waiting_writes_share_requests_and_an_invalid_instance_spoils_none() {
+    let aws = Aws::start();
+    let mut ids: Vec<_> = (0..49).map(|_| instance(&aws)).collect();
+    aws.add_balancer(ids.iter().fold(Balancer::classic("old"), |balancer, id| balancer.target(id)));
+    ids.insert(20, Instance::new().id);
+    aws.fail("elb:Deregister*", Fault::throttle().times(2));
+    let (index, old) = (start(&aws).await, TargetRef { balancer: "old".into(), port: None });
+
+    try_join_all(ids.iter().map(|id| index.deregister(id, &old))).await.unwrap();
+
+    assert!(ids.iter().all(|id| aws.registrations(id).is_empty()));
+    assert!(aws.calls("elb:Deregister*").len() <= 16, "{}", aws.calls("elb:Deregister*").len());
+}
+
+#[tokio::test]
+async fn a_write_that_fails_or_may_not_be_made_leaves_the_target_registered() {
+    let aws = Aws::start();
+    let id = instance(&aws);
+    aws.add_balancer(Balancer::target_group("web").target_on(&id, 8443));
+    let leads = Arc::new(AtomicBool::new(false));
+    let may_act = Arc::new({
+        let leads = leads.clone();
+        move || leads.load(Ordering::SeqCst)
+    });
+    let index = Balancers::start(&aws.sdk_config().await, &config::LoadBalancers::default(), may_act);
+    let drain = Drain::new(&index, &id);
+    drain.scan().await;
+    let target = drain.targets().remove(0);
+
+    assert_eq!(index.deregister(&id, &target).await.unwrap_err().code, "NotSent");
+    assert_eq!(aws.writes().len(), 0);
+
+    leads.store(true, Ordering::SeqCst);
+    aws.fail("elbv2:Deregister*", Fault::error(403, "AccessDenied").times(1));
+    assert_eq!(index.deregister(&id, &target).await.unwrap_err().code, "AccessDenied");
+    assert_eq!(draining(&index.view(&id)), [false]);
+
+    drain.deregister().await;
+    index.register(&id, &target).await.unwrap();
+    assert_eq!((aws.registrations(&id), draining(&index.view(&id))), (vec![("web".into(), 8443)], vec![false]));
+}
+
+#[tokio::test]
+async fn failing_reads_count_as_neither_scanned_nor_gone_and_are_reported() {
+    let aws = Aws::start();
+    let id = instance(&aws);
+    aws.add_balancer(Balancer::target_group("web").target(&id));
+    aws.fail("elb:*", Fault::error(403, "AccessDenied"));
+    let index = start_with(&aws, config::LoadBalancers { classic: false, ..Default::default() }).await;
+    let drain = Drain::new(&index, &id);
+    drain.scan().await;
+
+    let denied = aws.fail("elbv2:DescribeTargetHealth", Fault::error(403, "AccessDenied"));
+    drain.deregister().await;
+    let since = Some(clock::now() + millis(1).into());
+    drain.watch.set(Interest { scan_since: since, ..Interest::default() });
+    let problem = eventually("a problem is reported", || async { index.problem() }).await;
+
+    assert!(problem.contains("/web/") && problem.contains("AccessDenied"), "{problem}");
+    assert_eq!(draining(&index.view(&id)), [true]);
+    assert!(index.view(&id).scanned < since);
+    denied.clear();
+    drain.gone().await;
+    eventually("the problem has passed", || async { index.problem().is_none() }).await;
+    assert_eq!(aws.calls("elb:*").len(), 0);
+}
+
+#[tokio::test]
+async fn ip_groups_are_read_only_for_addresses_and_never_written() {
+    let aws = Aws::start();
+    let id = instance(&aws);
+    aws.add_balancer(Balancer::ip_target_group("pods").delay(1).target("10.1.0.1").target("10.1.0.2"));
+    let index = start(&aws).await;
+    let drain = Drain::new(&index, &id);
+    drain.scan().await;
+    assert_eq!(aws.calls("elbv2:DescribeTargetHealth").len(), 0);
+
+    drain.watch.set(Interest { addresses: ["10.1.0.1".into(), "10.1.0.9".into()].into(), ..Interest::default() });
+    let view = drain.until(|view| view.addresses.is_some()).await;
+    assert_eq!(view.addresses, Some(["10.1.0.1".into()].into()));
+
+    let arn = aws.calls("elbv2:DescribeTargetHealth")[0].params["TargetGroupArn"].as_str().unwrap().into();
+    index.deregister(&id, &TargetRef { balancer: arn, port: Some(80) }).await.unwrap();
+    aws.deregister("pods", "10.1.0.1", Balancer::PORT);
+    drain.until(|view| view.addresses == Some([].into())).await;
+    assert!(!aws.calls("*").iter().any(|call| call.mentions(&id)));
+}
+
+#[tokio::test]
+async fn fifty_drains_share_one_scan_of_500_groups_and_polls_go_ahead_of_it() {
+    let aws = Aws::start();
+    // Twenty times AWS's rate, and half of it for us as usual, to keep the test short.
+    aws.throttles(false);
+    aws.limit("elbv2:*", 40, 200);
+    let ids: Vec<_> = (0..50).map(|_| instance(&aws)).collect();
+    for number in 0..500 {
+        let group = Balancer::target_group(&format!("group-{number:03}"));
+        let members = if [0, 1, 499].contains(&number) { &ids[..] } else { &[] };
+        aws.add_balancer(members.iter().fold(group, |group, id| group.target(id)));
+    }
+    let index = start_with(&aws, config::LoadBalancers { reads_per_second: 100, ..Default::default() }).await;
+    let scout = Drain::new(&index, &ids[0]);
+    assert_eq!(scout.scan().await.targets.len(), 3);
+    let before = aws.calls("elbv2:*").len();
+
+    let drains = ids.iter().zip(0..).map(async |(id, number)| {
+        let (aws, drain) = (&aws, Drain::new(&index, id));
+        // Each wants a scan that begins later than the last one's.
+        eventually("the scan moves on", || async move { aws.calls("elbv2:*").len() >= before + number * 2 }).await;
+        let left = async {
+            drain.deregister().await;
+            drain.gone().await;
+            aws.calls("elbv2:*").len()
+        };
+        tokio::join!(left, drain.scan()).0
+    });
+    let first_gone = join_all(drains).await[0];
+
+    assert!(first_gone - before < 400, "the first drain's polls waited for {} calls", first_gone - before);
+    assert!(aws.calls("elbv2:*").len() - before <= 2 * 502, "{}", aws.calls("elbv2:*").len() - before);
+}
