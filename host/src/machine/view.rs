@@ -1,8 +1,91 @@
 //! What the machine observes. "Not known" is always told apart from "gone".
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Target, Time};
+use ebbtide_sdk::{Duration, HookState, Instance, Node, Pod, Replacement, Target, Time};
+
+use crate::record::Spec;
+
+/// Everything outside the machine, at one moment.
+pub struct View<'a> {
+    pub now: Time,
+    pub settings: &'a Settings,
+    pub spec: &'a Spec,
+    /// The Node of this instance, matched by id.
+    pub node: Seen<&'a Node>,
+    /// The pods on that Node, by UID. `None` while they are not watched, or the watch is broken.
+    pub pods: Option<&'a BTreeMap<String, Pod>>,
+    /// The instance as it was last looked up, for whatever reason.
+    pub instance: Option<&'a Instance>,
+    pub membership: &'a Membership,
+    /// The hooks of [`Needs::hooks`], by notice key. One that is missing is still being checked.
+    pub hooks: &'a BTreeMap<String, HookView>,
+    /// Rises when the policies are reloaded.
+    pub policies: u64,
+    pub surroundings: &'a dyn Surroundings,
+}
+
+/// What the machine needs of the daemon's config.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub cluster: String,
+    /// Whether instances can be inspected.
+    pub aws: bool,
+    pub keep_drains: Duration,
+    /// The UID of the pod that the machine runs in.
+    pub own_pod: Option<String>,
+}
+
+/// The answer of a cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Seen<T> {
+    Present(T),
+    Absent,
+    /// The cache is not in sync.
+    Unknown,
+}
+
+impl<T> Seen<T> {
+    /// The thing, if it is present.
+    pub fn present(self) -> Option<T> {
+        match self {
+            Self::Present(found) => Some(found),
+            Self::Absent | Self::Unknown => None,
+        }
+    }
+}
+
+/// A hook as its keeper knows it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HookView {
+    pub state: HookState,
+    /// When heartbeats stop helping.
+    pub expires: Option<Time>,
+}
+
+/// The parts of the cluster that are looked at only when they matter.
+pub trait Surroundings {
+    /// The names of the budgets that select this pod, with the disruptions that each allows now.
+    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)>;
+    /// The claims, as `NAMESPACE/NAME`, whose volumes are attached to this Node. `None` if that is not known.
+    fn attached(&self, node: &str) -> Option<BTreeSet<String>>;
+    /// The names of the Ready, schedulable Nodes that fit.
+    fn replacements(&self, wanted: &Replacement) -> Vec<String>;
+    /// How many Nodes there are.
+    fn fleet_size(&self) -> u32;
+}
+
+/// What the machine wants watched until its next step.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Needs {
+    /// The Node's pods.
+    pub pods: bool,
+    /// A step whenever the [`Surroundings`] change.
+    pub surroundings: bool,
+    /// The keys of the notices whose hooks must be kept alive.
+    pub hooks: BTreeSet<String>,
+    pub balancers: Interest,
+}
 
 /// What the load balancer index knows of one instance.
 #[derive(Clone, Debug, Default, PartialEq)]

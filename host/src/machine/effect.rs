@@ -1,0 +1,210 @@
+//! What the machine asks for, and what it is told in return. Every effect is safe to repeat.
+
+use ebbtide_sdk::{Drain, Duration, HookResult, Instance, Notice, Plan, Pod, Run, RunResult, Terminate, Time};
+
+use super::Mark;
+use crate::record::{Decision, NodeRef, Phase, Status, TargetRef};
+
+/// Names an effect while it is under way. No two with one name run together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    Store,
+    Plan,
+    Mark,
+    /// By pod UID.
+    Evict(String),
+    /// By pod UID.
+    Delete(String),
+    ListPods,
+    Deregister(TargetRef),
+    Register(TargetRef),
+    /// By `NAMESPACE/NAME`.
+    Surge(String),
+    /// By `NAMESPACE/NAME`.
+    Unsurge(String),
+    /// By notice key.
+    Answer(String),
+    /// By the run's name.
+    Run(String),
+    Inspect,
+    Terminate,
+    DeleteNode,
+    Forget,
+}
+
+/// Something to do outside. Any of them but `Plan` and `Run` may end as [`Outcome::Failed`]; otherwise as
+/// [`Outcome::Done`] unless it says so here. A pod, Node or target that is already gone is done.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// Write the status, if the stored revision is the one before. If another leader has written, drop the machine.
+    Store(Box<Status>),
+    /// Ask the policies. Ends as [`Outcome::Planned`].
+    Plan(Box<Drain>),
+    /// Patch the Node. By the time this is done, the view must show the patched Node.
+    Mark {
+        node: NodeRef,
+        add: Vec<Mark>,
+        remove: Vec<Mark>,
+    },
+    /// Evict a pod. Ends as [`Outcome::Refused`] if a budget, a webhook or the like says no.
+    Evict {
+        pod: PodRef,
+        grace: Option<Duration>,
+    },
+    /// Delete a pod gracefully, past its budget.
+    Delete {
+        pod: PodRef,
+        grace: Option<Duration>,
+    },
+    /// List the Node's pods, bypassing every cache. Ends as [`Outcome::Listed`].
+    ListPods {
+        node: String,
+    },
+    /// By the time this is done, the view must show the target as draining or gone.
+    Deregister(TargetRef),
+    Register(TargetRef),
+    /// Scale the pod's Deployment from one to two. [`Outcome::NotYet`] until the second pod is available; done at once
+    /// if it has more replicas anyway; [`Outcome::Refused`] if the config does not allow it.
+    Surge {
+        deployment: String,
+        pod: Box<Pod>,
+    },
+    /// Scale it back, if it is still as this instance's drain left it.
+    Unsurge {
+        deployment: String,
+    },
+    /// Complete a hook. [`Outcome::Refused`] if it turns out to be gone.
+    Answer {
+        key: String,
+        result: HookResult,
+    },
+    /// Call an action. May give [`Outcome::Handle`] on the way, and ends as [`Outcome::Ran`].
+    Run(Box<RunOrder>),
+    /// Ask EC2 about the instance, and Auto Scaling too if `lifecycle` is set. Ends as [`Outcome::Inspected`].
+    Inspect {
+        lifecycle: bool,
+    },
+    /// Have Auto Scaling terminate the instance. [`Outcome::Refused`] if that is not allowed, possible or safe.
+    Terminate(Terminate),
+    DeleteNode(NodeRef),
+    /// Delete the Drain, unless it has changed. When that is done, drop the machine.
+    Forget,
+}
+
+/// How an effect went.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Done,
+    /// It may or may not have taken effect.
+    Failed(String),
+    /// It was understood and turned down.
+    Refused(String),
+    /// Ask again shortly.
+    NotYet,
+    Planned(Box<Decision<Plan>>),
+    /// The UIDs of the Node's pods.
+    Listed(Vec<String>),
+    /// What a successor needs to pick the run up. The run goes on.
+    Handle(String),
+    Ran(RunResult),
+    /// `instance` is `None` if EC2 does not know it; `lifecycle` is Auto Scaling's state for it.
+    Inspected {
+        instance: Option<Box<Instance>>,
+        lifecycle: Option<String>,
+    },
+}
+
+/// One pod and no later namesake.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl From<&Pod> for PodRef {
+    fn from(pod: &Pod) -> Self {
+        Self { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }
+    }
+}
+
+/// A run, with all that its action may tell of the drain.
+#[derive(Clone, Debug)]
+pub struct RunOrder {
+    /// The same across re-planning and failover; different for each round, run and repeat of one Drain.
+    pub key: String,
+    pub name: String,
+    pub run: Run,
+    pub until: Time,
+    pub resume: Option<String>,
+    pub drain: Drain,
+    pub cause: Option<Notice>,
+    pub phase: Phase,
+    pub message: String,
+}
+
+/// Something worth telling people.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub reason: Reason,
+    pub message: String,
+    /// The pod that it is about, if not the Node.
+    pub pod: Option<PodRef>,
+}
+
+/// The reason of an Event. The names are part of the interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NoticeReceived,
+    NoticeIgnored,
+    NoticeOver,
+    DrainScheduled,
+    DrainStarted,
+    Cordoned,
+    Deregistering,
+    Evicted,
+    EvictionBlocked,
+    BudgetBypassed,
+    PodStuck,
+    Drained,
+    DeadlineMissed,
+    HookAnswered,
+    HookLost,
+    ActionSucceeded,
+    ActionFailed,
+    TerminationRequested,
+    DrainCompleted,
+    DrainFailed,
+    DrainCancelled,
+    Restored,
+    NodeDeleted,
+    Setback,
+    PolicyFailed,
+    PoliciesRejected,
+}
+
+impl Reason {
+    /// Whether its Event is of type `Warning`.
+    pub fn is_warning(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            EvictionBlocked
+                | BudgetBypassed
+                | PodStuck
+                | DeadlineMissed
+                | HookLost
+                | ActionFailed
+                | DrainFailed
+                | Setback
+                | PolicyFailed
+                | PoliciesRejected
+        )
+    }
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}

@@ -1,0 +1,126 @@
+//! What drains need to know of each other: whose turn it is, and whether every doomed node is cordoned yet.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::Time;
+
+use crate::record::Status;
+
+/// Shared by all machines of one leader. It can be rebuilt from their statuses.
+#[derive(Default)]
+pub struct Fleet {
+    members: BTreeMap<String, Standing>,
+    /// Whose turn has come, though their statuses do not show it yet.
+    called: BTreeSet<String>,
+    uncordoned: BTreeSet<String>,
+    awaiting_cordons: BTreeSet<String>,
+    awaiting_hooks: BTreeSet<String>,
+    wakeups: BTreeSet<String>,
+}
+
+#[derive(Default, PartialEq)]
+struct Standing {
+    /// The limits of the groups that it has or wants a place in.
+    groups: BTreeMap<String, u32>,
+    /// Its rank, while it waits.
+    queued: Option<(Reverse<i32>, Time)>,
+    replacement: Option<String>,
+    holds_hook: bool,
+}
+
+impl Fleet {
+    /// The instances whose machines should step, because something that they wait for has happened.
+    pub fn take_wakeups(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.wakeups)
+    }
+
+    /// Notes that a node is known to be leaving but not cordoned, or no longer so. `who` is any unique name.
+    pub fn set_uncordoned(&mut self, who: &str, uncordoned: bool) {
+        if uncordoned {
+            self.uncordoned.insert(who.to_owned());
+        } else if self.uncordoned.remove(who) && self.uncordoned.is_empty() {
+            self.wakeups.append(&mut self.awaiting_cordons);
+        }
+    }
+
+    /// Forgets a drain whose machine has been dropped for good.
+    pub fn remove(&mut self, instance: &str) {
+        self.publish(instance, &Status::default(), false);
+        self.set_uncordoned(instance, false);
+        self.members.remove(instance);
+        self.awaiting_cordons.remove(instance);
+        self.awaiting_hooks.remove(instance);
+    }
+
+    pub(super) fn publish(&mut self, instance: &str, status: &Status, holds_hook: bool) {
+        let times = &status.times;
+        let mut standing = Standing { replacement: status.replacement.clone(), holds_hook, ..Standing::default() };
+        if let Some(plan) = status.plan.as_ref().filter(|_| times.restored.is_none() && times.settled.is_none()) {
+            let busy = times.finished.is_none();
+            let groups = plan.groups.iter().filter(|(_, group)| busy || group.while_out_of_service);
+            if times.queued.is_some() {
+                standing.groups = groups.map(|(name, group)| (name.clone(), group.limit)).collect();
+            }
+            standing.queued = times.queued.filter(|_| times.started.is_none()).map(|at| (Reverse(plan.priority), at));
+        }
+        if standing.queued.is_none() {
+            self.called.remove(instance);
+        }
+        let member = self.members.entry(instance.to_owned()).or_default();
+        let frees_a_place = member.groups.keys().any(|name| !standing.groups.contains_key(name));
+        if member.holds_hook && !standing.holds_hook {
+            self.wakeups.append(&mut self.awaiting_hooks);
+        }
+        *member = standing;
+        if frees_a_place {
+            self.call_next();
+        }
+    }
+
+    pub(super) fn has_turn(&mut self, instance: &str) -> bool {
+        if self.members.get(instance).is_some_and(|member| member.groups.is_empty()) {
+            return true;
+        }
+        self.call_next();
+        self.called.contains(instance)
+    }
+
+    /// Gives places out in order of rank. A drain that one group holds up does not hold up those behind it.
+    fn call_next(&mut self) {
+        let mut taken: BTreeMap<&str, u32> = BTreeMap::new();
+        let mut members: Vec<_> = self.members.iter().filter(|(_, member)| !member.groups.is_empty()).collect();
+        members.sort_by_key(|(instance, member)| member.queued.filter(|_| !self.called.contains(*instance)));
+        for (instance, member) in members {
+            if member.queued.is_some() && !self.called.contains(instance) {
+                if member.groups.iter().any(|(name, limit)| taken.get(name.as_str()).unwrap_or(&0) >= limit) {
+                    continue;
+                }
+                self.called.insert(instance.clone());
+                self.wakeups.insert(instance.clone());
+            }
+            for name in member.groups.keys() {
+                *taken.entry(name).or_default() += 1;
+            }
+        }
+    }
+
+    pub(super) fn all_cordoned(&mut self, asker: &str) -> bool {
+        if !self.uncordoned.is_empty() {
+            self.awaiting_cordons.insert(asker.to_owned());
+        }
+        self.uncordoned.is_empty()
+    }
+
+    pub(super) fn others_hold_hooks(&mut self, asker: &str) -> bool {
+        let held = self.members.iter().any(|(instance, member)| member.holds_hook && instance != asker);
+        if held {
+            self.awaiting_hooks.insert(asker.to_owned());
+        }
+        held
+    }
+
+    pub(super) fn is_claimed(&self, node: &str) -> bool {
+        self.members.values().any(|member| member.replacement.as_deref() == Some(node))
+    }
+}

@@ -1,0 +1,64 @@
+//! Which effects are under way, and when one that failed may be tried again.
+
+use std::collections::BTreeMap;
+
+use ebbtide_sdk::{Duration, Time};
+
+use super::{Outcome, Task};
+
+/// The pause after a first failure. It doubles with each further one.
+const FIRST_PAUSE: Duration = Duration::millis(200);
+/// Short enough that several tries fit into a spot warning.
+const LONGEST_PAUSE: Duration = Duration::seconds(10);
+/// Between polls of something that is not ready yet.
+const POLL: Duration = Duration::seconds(1);
+
+#[derive(Default)]
+pub struct Tasks(BTreeMap<Task, State>);
+
+#[derive(Clone, Copy, Default)]
+pub struct State {
+    pub under_way: bool,
+    /// In a row.
+    pub failures: u32,
+    /// Whether the last attempt succeeded.
+    pub done: bool,
+    pub not_before: Time,
+}
+
+impl Tasks {
+    pub fn get(&self, task: &Task) -> State {
+        self.0.get(task).copied().unwrap_or_default()
+    }
+
+    pub fn begin(&mut self, task: Task) {
+        self.0.entry(task).or_default().under_way = true;
+    }
+
+    pub fn end(&mut self, task: &Task, outcome: &Outcome, now: Time) {
+        let state = self.0.entry(task.clone()).or_default();
+        *state = match outcome {
+            Outcome::Handle(_) => return,
+            Outcome::NotYet => State { not_before: now + POLL, ..State::default() },
+            Outcome::Failed(_) | Outcome::Refused(_) => {
+                let pause = Duration::millis(FIRST_PAUSE.as_millis() << state.failures.min(16)).min(LONGEST_PAUSE);
+                State { failures: state.failures + 1, not_before: now + pause, ..State::default() }
+            }
+            _ => State { done: true, ..State::default() },
+        };
+    }
+
+    /// Moves the next attempt, earlier or later.
+    pub fn schedule(&mut self, task: Task, at: Time) {
+        self.0.entry(task).or_default().not_before = at;
+    }
+
+    pub fn any_under_way(&self, which: impl Fn(&Task) -> bool) -> bool {
+        self.0.iter().any(|(task, state)| state.under_way && which(task))
+    }
+
+    /// Forgets how these tasks went, unless they are under way.
+    pub fn forget(&mut self, which: impl Fn(&Task) -> bool) {
+        self.0.retain(|task, state| state.under_way || !which(task));
+    }
+}
