@@ -1,5 +1,7 @@
 //! The command line: one file for each subcommand.
 
+mod agent;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -14,6 +16,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Report this node's notices from the instance metadata service
+    Agent(agent::Args),
     /// Print the Drain CustomResourceDefinition
     #[command(after_help = "Example:\n  ebbtide crd | kubectl apply --server-side -f -")]
     Crd,
@@ -21,6 +25,7 @@ enum Command {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Agent(args) => agent::run(args).await,
         Command::Crd => print(crate::record::CRD),
     }
 }

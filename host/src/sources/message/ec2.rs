@@ -7,6 +7,11 @@ use super::{Fields, Message, Parsed, key};
 /// How long before the end EC2 warns of a spot interruption or a reclaimed reservation.
 pub const SPOT_WARNING: Duration = Duration::minutes(2);
 
+/// How long before this action its warning is issued. Hibernation begins at once.
+pub fn spot_warning(action: &str) -> Duration {
+    if action == "hibernate" { Duration::ZERO } else { SPOT_WARNING }
+}
+
 /// `None` for an event that is no news of an instance's leaving or return.
 pub(super) fn parse(name: &str, detail: Fields, base: Notice) -> Option<Parsed> {
     let action = detail.text("instance-action").unwrap_or_else(|| "terminate".into());
@@ -31,15 +36,13 @@ fn timed(kind: NoticeKind, base: Notice) -> Notice {
 
 /// Makes `base` a spot warning that was issued at its `time`.
 pub fn spot(base: Notice, action: &str) -> Notice {
-    let (fate, warning) = match action {
-        "terminate" => (Fate::Terminate, SPOT_WARNING),
-        "stop" => (Fate::Stop, SPOT_WARNING),
-        // Hibernation begins as the warning is sent.
-        "hibernate" => (Fate::Stop, Duration::ZERO),
-        _ => (Fate::Unknown, SPOT_WARNING),
+    let fate = match action {
+        "terminate" => Fate::Terminate,
+        "stop" | "hibernate" => Fate::Stop,
+        _ => Fate::Unknown,
     };
     let details = [("action".into(), action.into())].into();
-    timed(NoticeKind::Spot, Notice { fate, deadline: Some(base.time + warning), details, ..base })
+    timed(NoticeKind::Spot, Notice { fate, deadline: Some(base.time + spot_warning(action)), details, ..base })
 }
 
 /// Makes `base` a rebalance recommendation that was issued at its `time`.
