@@ -1,6 +1,6 @@
 //! The policies in order, each changing the answer of those before it.
 
-use ebbtide_sdk::abi::strict;
+use ebbtide_sdk::abi::read;
 use ebbtide_sdk::{Admission, Arrival, Drain, Plan, Setup};
 use serde_json::Value;
 
@@ -128,7 +128,7 @@ pub(super) fn apply<Q: Question>(
     let mut merged = serde_json::to_value(answer).map_err(|error| error.to_string())?;
     json_patch::merge(&mut merged, &Value::Object(patch));
     let wrong = |reason: String| format!("gave a wrong answer: {reason}");
-    let answer = strict::read(&merged).map_err(|rejection| wrong(rejection.to_string()))?;
+    let answer = read::strictly(&merged).map_err(|rejection| wrong(rejection.to_string()))?;
     question.check(&answer, setup).map_err(wrong)?;
     match to_json(&answer) {
         json if json.len() > ANSWER_BYTES => Err(wrong(format!("it is over the limit of {ANSWER_BYTES} bytes"))),

@@ -22,7 +22,7 @@ pub fn serve(length: usize, answer: fn(&str) -> Outcome) {
     unsafe { request(buffer.as_mut_ptr()) };
     match answer(str::from_utf8(&buffer).unwrap_or_default()) {
         Ok(patch) => send([("patch", patch)]),
-        Err(rejection) => send([("error", rejection.reason.into()), ("key", rejection.key.into())]),
+        Err(rejection) => send([("error", rejection.reason().into()), ("key", rejection.key().into())]),
     }
 }
 

@@ -3,13 +3,13 @@
 #[cfg(target_arch = "wasm32")]
 pub mod guest;
 mod patch;
-pub mod strict;
+pub mod read;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::strict::Rejection;
+use self::read::Rejection;
 use crate::Policy;
 
 /// Makes a type that implements [`Policy`] the policy of this crate's `.wasm`. On other targets it only checks the type.
@@ -56,17 +56,11 @@ macro_rules! export {
 /// A merge patch for the answer so far, or why there is none.
 pub type Outcome = Result<Value, Rejection>;
 
-#[derive(Deserialize)]
-struct Request<I, A> {
-    settings: Value,
-    input: I,
-    answer: A,
-}
-
 /// Answers a `validate` request.
 pub fn validate<P: Policy>(request: &str) -> Outcome {
-    let request: Request<_, Value> = serde_json::from_str(request)?;
-    P::validate(&strict::read(&request.settings)?, &request.input).map_err(Rejection::from_sentence)?;
+    let request: Value = serde_json::from_str(request)?;
+    P::validate(&read::strictly(&request["settings"])?, &read::leniently(&request["input"])?)
+        .map_err(Rejection::from_sentence)?;
     Ok(Value::Object(Default::default()))
 }
 
@@ -86,15 +80,17 @@ where
     I: DeserializeOwned,
     A: DeserializeOwned + Serialize,
 {
-    let Request::<I, A> { settings, input, mut answer } = serde_json::from_str(request)?;
+    // The instance is thrown away whole, which takes less time and less code than freeing each string.
+    let request: &Value = leak(serde_json::from_str(request)?);
+    let answer: &mut A = leak(read::leniently(&request["answer"])?);
     // Both sides of the comparison have been through this SDK's types, so a field that it does not know is in neither.
-    let before = serde_json::to_value(&answer)?;
-    policy(&strict::read(&settings)?, &input, &mut answer);
-    let mut after = serde_json::to_value(&answer)?;
-    patch::keep_changes(&before, &mut after);
-    // The instance is thrown away whole, which is faster than freeing each string.
-    if cfg!(target_arch = "wasm32") {
-        std::mem::forget((input, answer, before));
-    }
+    let before = leak(serde_json::to_value(&*answer)?);
+    policy(leak(read::strictly(&request["settings"])?), leak(read::leniently(&request["input"])?), answer);
+    let mut after = serde_json::to_value(&*answer)?;
+    patch::keep_changes(before, &mut after);
     Ok(after)
+}
+
+fn leak<'a, T: 'a>(value: T) -> &'a mut T {
+    Box::leak(Box::new(value))
 }

@@ -1,0 +1,217 @@
+//! Reads a JSON value into any type, and says at which key it failed.
+//!
+//! `serde_json` with `serde_ignored` and `serde_path_to_error` would do nearly that, but cannot offer the names that
+//! would have been right, and would double the size of a policy.
+
+use std::fmt;
+
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, Visitor};
+use serde_json::Value;
+
+/// Why a value was refused. It is boxed because every result that it passes through would grow otherwise.
+#[derive(Debug, PartialEq)]
+pub struct Rejection(Box<(String, String)>);
+
+impl Rejection {
+    /// Takes `KEY: REASON` apart. Any other text is all reason.
+    pub fn from_sentence(text: String) -> Self {
+        match text.split_once(':').filter(|(key, reason)| !key.contains(' ') && reason.starts_with(' ')) {
+            Some((key, reason)) => Self(Box::new((key.into(), reason.trim_ascii_start().into()))),
+            None => Self(Box::new((String::new(), text))),
+        }
+    }
+
+    /// The dotted path of the key, or nothing.
+    pub fn key(&self) -> &str {
+        &self.0.0
+    }
+
+    /// What is wrong with it.
+    pub fn reason(&self) -> &str {
+        &self.0.1
+    }
+
+    #[inline(never)]
+    fn under(mut self, parent: &str) -> Self {
+        self.0.0 = if self.key().is_empty() { parent.into() } else { format!("{parent}.{}", self.key()) };
+        self
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.key(), if self.key().is_empty() { "" } else { ": " }, self.reason())
+    }
+}
+
+impl std::error::Error for Rejection {}
+
+impl Error for Rejection {
+    fn custom<T: fmt::Display>(reason: T) -> Self {
+        Self(Box::new((String::new(), reason.to_string())))
+    }
+
+    // Serde's own wording would bring 20 KB of float formatting into every policy.
+    fn invalid_type(_: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        mismatch(expected)
+    }
+
+    fn invalid_value(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        Self::invalid_type(found, expected)
+    }
+}
+
+impl From<serde_json::Error> for Rejection {
+    fn from(error: serde_json::Error) -> Self {
+        Self::custom(error)
+    }
+}
+
+/// Reads the value, and refuses keys that the type does not have. `()` is read from an empty object.
+pub fn strictly<T: DeserializeOwned>(value: &Value) -> Result<T, Rejection> {
+    T::deserialize(Reader(value, true))
+}
+
+/// Reads the value, and skips keys that the type does not have.
+pub fn leniently<T: DeserializeOwned>(value: &Value) -> Result<T, Rejection> {
+    T::deserialize(Reader(value, false))
+}
+
+/// A value, and whether to be strict.
+#[derive(Clone, Copy)]
+struct Reader<'a>(&'a Value, bool);
+
+impl<'a> Reader<'a> {
+    #[inline(never)]
+    fn fields(self, expected: &dyn de::Expected) -> Result<Fields<'a>, Rejection> {
+        let object = self.0.as_object().ok_or_else(|| mismatch(expected))?;
+        Ok(Fields { rest: object.iter(), current: None, strict: self.1 })
+    }
+
+    #[inline(never)]
+    fn only(self, names: &'static [&'static str]) -> Result<Fields<'a>, Rejection> {
+        if self.1
+            && let Some(key) = self.0.as_object().and_then(|map| map.keys().find(|key| !names.contains(&key.as_str())))
+        {
+            return Err(Rejection::unknown_field(key, names).under(key));
+        }
+        self.fields(&"a table")
+    }
+}
+
+#[inline(never)]
+fn mismatch(expected: &dyn de::Expected) -> Rejection {
+    Rejection::custom(format_args!("expected {expected}"))
+}
+
+impl<'de> de::Deserializer<'de> for Reader<'_> {
+    type Error = Rejection;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        match self.0 {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(flag) => visitor.visit_bool(*flag),
+            Value::Number(number) => match (number.as_u64(), number.as_i64()) {
+                (Some(number), _) => visitor.visit_u64(number),
+                (_, Some(number)) => visitor.visit_i64(number),
+                _ => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
+            },
+            Value::String(text) => visitor.visit_str(text),
+            Value::Array(_) => self.deserialize_seq(visitor),
+            Value::Object(_) => self.deserialize_map(visitor),
+        }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        let text = self.0.as_str().ok_or_else(|| mismatch(&visitor))?;
+        visitor.visit_str(text)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        let mut rest = Items(self.0.as_array().ok_or_else(|| mismatch(&"a list"))?.iter().enumerate(), self.1);
+        let read = visitor.visit_seq(&mut rest)?;
+        if rest.0.len() == 0 { Ok(read) } else { Err(mismatch(&"fewer items")) }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        visitor.visit_map(self.fields(&"a table")?)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Rejection> {
+        self.only(&[]).and_then(|_| visitor.visit_unit())
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Rejection> {
+        self.deserialize_unit(visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Rejection> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Rejection> {
+        visitor.visit_map(self.only(names)?)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Rejection> {
+        match self.0 {
+            Value::String(word) => visitor.visit_enum(StrDeserializer::new(word)),
+            Value::Object(object) if object.len() == 1 => {
+                visitor.visit_enum(MapAccessDeserializer::new(self.fields(&"a table")?))
+            }
+            _ => Err(mismatch(&"a word in quotes")),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf tuple tuple_struct identifier
+        ignored_any
+    }
+}
+
+struct Fields<'a> {
+    rest: serde_json::map::Iter<'a>,
+    /// The entry whose key has been read.
+    current: Option<(&'a String, &'a Value)>,
+    strict: bool,
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_> {
+    type Error = Rejection;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Rejection> {
+        self.current = self.rest.next();
+        let Some((key, _)) = self.current else { return Ok(None) };
+        seed.deserialize(StrDeserializer::<Rejection>::new(key)).map(Some).map_err(|error| error.under(key))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Rejection> {
+        let Some((key, value)) = self.current else { return Err(mismatch(&"a key")) };
+        seed.deserialize(Reader(value, self.strict)).map_err(|error| error.under(key))
+    }
+}
+
+struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Value>>, bool);
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = Rejection;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Rejection> {
+        let Some((index, item)) = self.0.next() else { return Ok(None) };
+        seed.deserialize(Reader(item, self.1)).map(Some).map_err(|error| error.under(&index.to_string()))
+    }
+}
