@@ -38,7 +38,7 @@ const MAX_ERROR: usize = 600;
 /// One run to perform.
 #[derive(Clone, Debug, Default)]
 pub struct Call {
-    /// Stable across replans and failover, and unique to the drain's round, the run and its repeat.
+    /// Stable across replans and failover, and unique within the Drain to the round, the run and its repeat.
     pub key: String,
     /// The run's name in the plan.
     pub name: String,
@@ -60,7 +60,7 @@ pub struct Call {
 impl Call {
     /// The idempotency key.
     fn id(&self) -> String {
-        hex::encode(&Sha256::digest(&self.key)[..16])
+        hex::encode(&Sha256::digest(format!("{}/{}", self.drain_uid, self.key))[..16])
     }
 }
 
