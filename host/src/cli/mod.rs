@@ -1,6 +1,11 @@
 //! The command line: one file for each subcommand.
 
 mod agent;
+mod cancel;
+mod drain;
+mod explain;
+mod operator;
+mod status;
 
 use std::process::ExitCode;
 
@@ -18,6 +23,14 @@ struct Cli {
 enum Command {
     /// Report this node's notices from the instance metadata service
     Agent(agent::Args),
+    /// Drain nodes, and show the progress
+    Drain(drain::Args),
+    /// Call drains off, and put their nodes back in service
+    Cancel(cancel::Args),
+    /// List the drains
+    Status(status::Args),
+    /// Show one drain: its notices, plan and timeline, and what blocks it
+    Explain(explain::Args),
     /// Print the Drain CustomResourceDefinition
     #[command(after_help = "Example:\n  ebbtide crd | kubectl apply --server-side -f -")]
     Crd,
@@ -26,6 +39,10 @@ enum Command {
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Agent(args) => agent::run(args).await,
+        Command::Drain(args) => drain::run(args).await,
+        Command::Cancel(args) => cancel::run(args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Explain(args) => explain::run(args).await,
         Command::Crd => print(crate::record::CRD),
     }
 }

@@ -1,0 +1,106 @@
+//! `ebbtide cancel`: calls drains off, and waits until their nodes are back in service.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use ebbtide_sdk::{Duration, HookState, NoticeKind};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::operator::{self, Board, Selection, in_force, say};
+use crate::clock;
+use crate::record::DrainObject;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ebbtide cancel worker-7
+  ebbtide cancel --nodegroup old")]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Call off AWS's notices too, where a node also has an operator's request
+    #[arg(long)]
+    all: bool,
+    /// How long to wait for the nodes to be restored
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let client = operator::connect().await?;
+    let nodes = args.selection.resolve(&client).await?;
+    let mut board = Board::open(&client).await?;
+    let (mut waiting, mut code) = (Vec::new(), ExitCode::SUCCESS);
+    let mut fail = |node: &Node, reason: String| {
+        eprintln!("error: {}: {}", node.name_any(), operator::safe(reason));
+        code = ExitCode::FAILURE;
+    };
+    for node in &nodes {
+        match call_off(&client, node, board.of_node(node), args.all).await {
+            Ok(true) => waiting.push(node),
+            Ok(false) => say(format!("{}: nothing to undo", node.name_any())),
+            Err(error) => fail(node, format!("{error:#}")),
+        }
+    }
+    let until = clock::now() + args.timeout;
+    while !waiting.is_empty() && clock::now() < until {
+        board.changed().await;
+        let restored = waiting.extract_if(.., |node| board.of_node(node).is_none_or(is_undone));
+        restored.for_each(|node| say(format!("{}: restored", node.name_any())));
+    }
+    for node in waiting {
+        let status = board.of_node(node).map(|drain| drain.status.clone()).unwrap_or_default();
+        let why = match status.times.restoring {
+            Some(_) => {
+                status.setbacks.iter().fold(status.message, |text, (step, why)| format!("{text}; {step}: {why}"))
+            }
+            None => operator::NO_DAEMON.into(),
+        };
+        fail(node, format!("called off, but not restored within {}: {why}", args.timeout));
+    }
+    Ok(code)
+}
+
+/// Whether the drain is over and has left nothing behind.
+fn is_undone(drain: &DrainObject) -> bool {
+    let status = &drain.status;
+    in_force(drain).next().is_none()
+        && (status.is("Restored") || status.plan.is_none() || status.times.settled.is_some())
+}
+
+/// Whether there is anything to wait for.
+async fn call_off(client: &Client, node: &Node, drain: Option<&DrainObject>, all: bool) -> anyhow::Result<bool> {
+    let requested = node.annotations().contains_key(operator::REQUEST);
+    if requested {
+        operator::annotate(client, node, None).await?;
+    }
+    let Some(drain) = drain else {
+        if requested {
+            say(format!("{}: the request is withdrawn before any daemon took it up", node.name_any()));
+        }
+        return Ok(false);
+    };
+    let withdrawn = if requested { "the request is withdrawn, but " } else { "" };
+    let others: Vec<_> = in_force(drain).filter(|(_, entry)| entry.notice.kind != NoticeKind::Request).collect();
+    for (key, entry) in &others {
+        let state = drain.status.notices.get(*key).and_then(|status| status.hook.as_ref());
+        if let (Some(hook), None | Some(HookState::Checking | HookState::Waiting)) = (&entry.notice.hook, state) {
+            bail!(
+                "{withdrawn}Auto Scaling waits on the hook {} and will go on whatever we do, so its drain cannot be called off",
+                hook.name
+            );
+        }
+    }
+    if let Some((_, entry)) = others.first() {
+        if requested && !all {
+            bail!("{withdrawn}a {} notice still holds the node; --all calls that off too", entry.notice.kind);
+        }
+        let cancel = Patch::Merge(json!({"spec": {"cancel": true}}));
+        let drains = Api::<DrainObject>::all(client.clone());
+        let patched = drains.patch(drain.instance_id(), &PatchParams::default(), &cancel).await;
+        patched.map_err(operator::plain).context("cannot change its Drain")?;
+    }
+    Ok(!is_undone(drain))
+}

@@ -1,0 +1,102 @@
+//! What `drain`, `cancel`, `status` and `explain` share. They need no daemon's address: all goes through the API server.
+
+mod board;
+mod selection;
+
+use std::fmt::Display;
+
+use anyhow::Context;
+use ebbtide_sdk::{Duration, Time};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+pub use self::board::Board;
+pub use self::selection::Selection;
+use crate::clock;
+use crate::record::{DrainObject, Entry};
+use crate::text::brief;
+
+/// The Node annotation that holds an operator's request.
+pub const REQUEST: &str = "ebbtide.dev/drain";
+
+/// What to do about a daemon that does not react.
+pub const NO_DAEMON: &str = "check that ebbtide runs in this cluster, is ready, and is not a dry run";
+
+/// The most of any text from the cluster that is printed in one place.
+const MAX_TEXT: usize = 1000;
+
+/// Connects as `kubectl` would.
+pub async fn connect() -> anyhow::Result<Client> {
+    Client::try_default()
+        .await
+        .map_err(|error| anyhow::anyhow!("no cluster to talk to; set KUBECONFIG ({})", crate::text::causes(&error)))
+}
+
+/// An API error without the dump of its status.
+pub fn plain(error: kube::Error) -> anyhow::Error {
+    anyhow::anyhow!(match error {
+        kube::Error::Api(status) => brief(&status.message, MAX_TEXT),
+        other => crate::text::causes(&other),
+    })
+}
+
+/// Sets or removes the request on this very Node, and not on a successor of the same name.
+pub async fn annotate(client: &Client, node: &Node, request: Option<&str>) -> anyhow::Result<()> {
+    let patch = json!({"metadata": {"uid": node.uid(), "annotations": {REQUEST: request}}});
+    let (nodes, name) = (Api::<Node>::all(client.clone()), node.name_any());
+    match nodes.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        result => result.map(drop).map_err(plain).with_context(|| format!("cannot annotate node {name}")),
+    }
+}
+
+/// The name of a Drain's Node, or else its instance's id.
+pub fn subject(drain: &DrainObject) -> &str {
+    drain.status.node.as_ref().map_or(drain.instance_id(), |node| &node.name)
+}
+
+/// The notices that the drain still has to answer, with their keys.
+pub fn in_force(drain: &DrainObject) -> impl Iterator<Item = (&String, &Entry)> {
+    let over = |key: &str| drain.status.notices.get(key).is_some_and(|status| status.over.is_some());
+    drain.spec.notices.iter().filter(move |(key, entry)| !entry.ignored && !entry.withdrawn && !over(key))
+}
+
+/// The time left to a drain that has not ended.
+pub fn time_left(drain: &DrainObject) -> Option<Duration> {
+    drain.status.deadline.filter(|_| !drain.status.phase.is_final()).map(|deadline| whole(deadline - clock::now()))
+}
+
+/// A span in whole seconds, or in whole minutes once it is an hour long.
+pub fn whole(span: Duration) -> Duration {
+    if span < Duration::hours(1) {
+        Duration::seconds(span.as_seconds())
+    } else {
+        Duration::minutes(span.as_seconds() / 60)
+    }
+}
+
+/// `HH:MM:SS`, in UTC.
+pub fn time_of_day(time: Time) -> String {
+    time.to_string()[11..19].into()
+}
+
+/// Text from the cluster, made safe for a terminal.
+pub fn safe(text: impl Display) -> String {
+    brief(&text.to_string(), MAX_TEXT)
+}
+
+/// Prints one line of progress. A reader that has gone must not stop the work that it was watching.
+pub fn say(line: impl Display) {
+    let _ = super::print(&format!("{}\n", safe(line)));
+}
+
+/// Rows in aligned columns, each line ended.
+pub fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(safe).collect::<Vec<_>>()));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}

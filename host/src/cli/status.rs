@@ -1,0 +1,128 @@
+//! `ebbtide status`: lists the drains.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::process::ExitCode;
+
+use console::Term;
+use ebbtide_sdk::Time;
+use serde::Serialize;
+
+use super::operator::{self, Board, columns};
+use crate::clock;
+use crate::record::{DrainObject, Phase};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ebbtide status --watch
+  ebbtide status -o json | jq '.[] | select(.phase == \"Failed\")'")]
+pub struct Args {
+    /// Keep running, and show each change
+    #[arg(long, short)]
+    watch: bool,
+    /// JSON is an array; with --watch it is one object a line
+    #[arg(long, short, value_enum, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+/// One drain, as `-o json` prints it. Fields may be added, never changed.
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    instance_id: String,
+    node: Option<String>,
+    cause: String,
+    phase: Phase,
+    drained: bool,
+    pods_left: u32,
+    deadline: Option<Time>,
+    created: Option<Time>,
+    message: String,
+}
+
+impl Summary {
+    fn of(drain: &DrainObject) -> Self {
+        let status = &drain.status;
+        Self {
+            instance_id: drain.instance_id().into(),
+            node: status.node.as_ref().map(|node| node.name.clone()),
+            cause: status.cause.clone(),
+            phase: status.phase,
+            drained: status.is("Drained"),
+            pods_left: status.pods_left,
+            deadline: status.deadline,
+            created: drain.metadata.creation_timestamp.as_ref().map(|time| clock::from_timestamp(time.0)),
+            message: status.message.clone(),
+        }
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut board = Board::open(&operator::connect().await?).await?;
+    if !args.watch {
+        return super::print(&match args.output {
+            Format::Table => table(&board),
+            Format::Json => format!("{:#}\n", serde_json::json!(sorted(&board).map(Summary::of).collect::<Vec<_>>())),
+        });
+    }
+    let (term, mut shown, mut drawn) = (Term::stdout(), None::<HashMap<String, Summary>>, 0);
+    loop {
+        let now: HashMap<_, _> = board.drains().map(|drain| (drain.instance_id().into(), Summary::of(drain))).collect();
+        let text = match args.output {
+            Format::Table if term.is_term() => {
+                // Only what fits is drawn, or the next redraw could not reach it.
+                let (rows, width) = term.size();
+                let table = table(&board);
+                let lines = table.lines().take(usize::from(rows).saturating_sub(1));
+                let lines: Vec<_> = lines.map(|line| console::truncate_str(line, width.into(), "…")).collect();
+                term.clear_last_lines(std::mem::replace(&mut drawn, lines.len()))?;
+                lines.join("\n") + "\n"
+            }
+            Format::Table if shown.as_ref() != Some(&now) => table(&board) + "\n",
+            Format::Table => String::new(),
+            Format::Json => {
+                let is_new = |summary: &Summary| {
+                    shown.as_ref().and_then(|shown| shown.get(&summary.instance_id)) != Some(summary)
+                };
+                sorted(&board)
+                    .map(Summary::of)
+                    .filter(is_new)
+                    .map(|summary| format!("{}\n", serde_json::json!(summary)))
+                    .collect()
+            }
+        };
+        if std::io::stdout().write_all(text.as_bytes()).is_err() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        shown = Some(now);
+        board.changed().await;
+    }
+}
+
+/// Those under way first.
+fn sorted(board: &Board) -> impl Iterator<Item = &DrainObject> {
+    let mut drains: Vec<_> = board.drains().collect();
+    drains.sort_by_key(|drain| (drain.status.phase.is_final(), operator::subject(drain)));
+    drains.into_iter()
+}
+
+fn table(board: &Board) -> String {
+    if board.drains().next().is_none() {
+        return "No drains.\n".into();
+    }
+    let heading = ["NODE", "INSTANCE", "CAUSE", "PHASE", "PODS LEFT", "TIME LEFT", "AGE", "MESSAGE"].map(String::from);
+    let rows = sorted(board).map(|drain| {
+        let Summary { instance_id, node, cause, phase, pods_left, created, message, .. } = Summary::of(drain);
+        let left = operator::time_left(drain).map(|left| left.to_string());
+        let age = created.map(|created| operator::whole(clock::now() - created).to_string());
+        let [node, left, age] = [node, left, age].map(|cell| cell.unwrap_or_else(|| "-".into()));
+        vec![node, instance_id, cause, phase.to_string(), pods_left.to_string(), left, age, message]
+    });
+    columns([heading.to_vec()].into_iter().chain(rows))
+}
