@@ -69,11 +69,15 @@ impl Step<'_> {
             let Some(excluded) = excluded else { return Some("the exclusion label".into()) };
             let waited = self.reached(excluded + balancers.timeout);
             let left = membership.targets.iter().filter(|target| !(waited && target.draining)).count();
+            // A target can be registered again while a slower one drains, so the last look comes after every other wait.
+            let clear = left == 0 && membership.scanned >= Some(excluded);
+            let last_look = &mut self.machine.memory.last_look;
+            *last_look = clear.then(|| last_look.filter(|since| Some(*since) >= emptied).unwrap_or(self.now));
             if left > 0 {
                 return Some(format!("{left} load balancer targets to drain"));
             }
-            let rechecked = self.machine.status.targets.is_empty() || membership.rechecked >= emptied;
-            if !waited && (membership.scanned < Some(excluded) || !rechecked) {
+            let rechecked = self.machine.status.targets.is_empty() || membership.rechecked >= *last_look;
+            if !(waited || clear && rechecked) {
                 return Some("a fresh scan of the load balancers".into());
             }
         }
@@ -96,7 +100,7 @@ impl Step<'_> {
         }
         Interest {
             scan_since,
-            recheck_since: status.times.emptied.filter(|_| !status.targets.is_empty()),
+            recheck_since: self.machine.memory.last_look.filter(|_| !status.targets.is_empty()),
             leaving: status.targets.iter().map(|target| target.balancer.clone()).collect(),
             addresses: status.addresses.clone(),
         }

@@ -57,6 +57,8 @@ struct Memory {
     unmarking: Vec<Mark>,
     /// When the drain first wanted to leave its load balancers.
     excluding: Option<Time>,
+    /// When nothing but a last look at its load balancers was left to wait for.
+    last_look: Option<Time>,
     /// When this machine first found the drain's time up.
     overdue: Option<Time>,
 }
