@@ -12,7 +12,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::Notify;
 
 /// One instance's use of the index. It looks again only when woken, as a drain does.
-pub struct Drain {
+struct Drain {
     index: Balancers,
     id: String,
     wake: Arc<Notify>,
@@ -20,12 +20,12 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub fn new(index: &Balancers, id: &str) -> Self {
+    fn new(index: &Balancers, id: &str) -> Self {
         let wake = Arc::new(Notify::new());
         Self { index: index.clone(), id: id.into(), watch: index.watch(id, wake.clone()), wake }
     }
 
-    pub async fn until(&self, test: impl Fn(&Membership) -> bool) -> Membership {
+    async fn until(&self, test: impl Fn(&Membership) -> bool) -> Membership {
         loop {
             let view = self.index.view(&self.id);
             if test(&view) {
@@ -36,7 +36,7 @@ impl Drain {
         }
     }
 
-    pub async fn scan(&self) -> Membership {
+    async fn scan(&self) -> Membership {
         let since = Some(clock::now() + millis(1).into());
         self.watch.set(Interest { scan_since: since, ..Interest::default() });
         self.until(|view| view.scanned >= since).await
@@ -48,16 +48,16 @@ impl Drain {
         self.until(|view| view.rechecked >= since).await
     }
 
-    pub fn targets(&self) -> Vec<TargetRef> {
+    fn targets(&self) -> Vec<TargetRef> {
         let targets = self.index.view(&self.id).targets.into_iter();
         targets.map(|target| TargetRef { balancer: target.balancer, port: target.port }).collect()
     }
 
-    pub async fn deregister(&self) {
+    async fn deregister(&self) {
         try_join_all(self.targets().iter().map(|target| self.index.deregister(&self.id, target))).await.unwrap();
     }
 
-    pub async fn gone(&self) {
+    async fn gone(&self) {
         self.until(|view| view.targets.is_empty()).await;
     }
 }
@@ -71,9 +71,7 @@ async fn start(aws: &Aws) -> Balancers {
 }
 
 fn instance(aws: &Aws) -> String {
-    let instance = Instance::new();
-    aws.add_instance(instance.clone());
-    instance.id
+    aws.add_instance(Instance::new()).id
 }
 
 fn draining(view: &Membership) -> Vec<bool> {
@@ -158,6 +156,14 @@ async fn a_target_that_is_registered_again_is_noticed_while_draining_and_afterwa
 
     assert_eq!(draining(&late.recheck().await), [false, false]);
     early.until(|view| draining(view) == [false, false]).await;
+
+    // Without a recheck, for as long as the drain says that it is leaving.
+    let leaving = late.targets().into_iter().map(|target| target.balancer).collect();
+    late.watch.set(Interest { leaving, ..Interest::default() });
+    late.deregister().await;
+    late.gone().await;
+    ["quick", "quick-classic"].iter().for_each(|name| aws.register(name, &late.id, Balancer::PORT));
+    late.until(|view| draining(view) == [false, false]).await;
 }
 
 #[tokio::test]

@@ -185,10 +185,19 @@ impl Index {
         for (instance, watched) in &self.watched {
             let recheck = watched.interests().filter_map(|interest| interest.recheck_since).max();
             for (name, balancer) in watched.was_in.iter().filter_map(|name| side.balancers.get_key_value(name)) {
-                if let Some(due) = recheck.filter(|since| balancer.read < Some(*since)) {
-                    let by_listing = kind == Kind::Classic && balancer.listed >= side.listed;
-                    let job = if by_listing { Job::List } else { Job::Members(name.as_str()) };
-                    wants.push(Want { job, reason: Reason::Release, due, last: balancer.read });
+                let by_listing = kind == Kind::Classic && balancer.listed >= side.listed;
+                let (job, last) = (if by_listing { Job::List } else { Job::Members(name.as_str()) }, balancer.read);
+                if let Some(due) = recheck.filter(|since| last < Some(*since)) {
+                    wants.push(Want { job, reason: Reason::Release, due, last });
+                }
+                // Left to the recheck, a target that is registered again would take traffic for the rest of the drain.
+                if watched.interests().any(|interest| interest.leaving.contains(name)) {
+                    wants.push(Want {
+                        job,
+                        reason: Reason::Background,
+                        due: last.unwrap_or_default() + SLOW_POLL,
+                        last,
+                    });
                 }
                 for member in balancer.members(instance).iter().filter(|member| member.state == State::Draining) {
                     want_end_of(member, name, balancer, wants);
