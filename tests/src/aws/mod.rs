@@ -237,10 +237,11 @@ async fn handle(shared: axum::extract::State<Arc<Shared>>, headers: HeaderMap, b
         calls.len() - 1
     };
     let effect = shared.faults.apply(&name, &request.params.to_string()).await;
-    let injected = |status, code: &str| Err(Refusal { status, code: code.into(), message: format!("injected {code}") });
+    let injected =
+        |status, code: &str, message: &str| Err(Refusal { status, code: code.into(), message: message.into() });
     let reply = match &effect {
-        Some(Effect::Error(status, code)) => injected(*status, code),
-        Some(Effect::Expired) => injected(403, "ExpiredToken"),
+        Some(Effect::Error(status, code, message)) => injected(*status, code, message),
+        Some(Effect::Expired) => injected(403, "ExpiredToken", "injected ExpiredToken"),
         Some(Effect::Throttle) => Err(throttle::refusal(request.service)),
         _ => serve(&shared, &request, &name, effect == Some(Effect::PartialFailure)).await,
     };

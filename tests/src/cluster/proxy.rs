@@ -126,15 +126,15 @@ fn verb(method: &Method, path: &str, query: &str) -> &'static str {
     }
 }
 
-fn failure(code: u16, reason: &str) -> Value {
+fn failure(code: u16, reason: &str, message: &str) -> Value {
     json!({
         "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-        "code": code, "reason": reason, "message": format!("injected {reason}"),
+        "code": code, "reason": reason, "message": message,
     })
 }
 
 fn expired() -> String {
-    format!("{}\n", json!({"type": "ERROR", "object": failure(410, "Expired")}))
+    format!("{}\n", json!({"type": "ERROR", "object": failure(410, "Expired", "injected Expired")}))
 }
 
 async fn handle(
@@ -160,18 +160,19 @@ async fn handle(
         });
         log.len() - 1
     };
-    let refuse = |code, reason: &str| {
-        (StatusCode::from_u16(code).expect("an HTTP status"), axum::Json(failure(code, reason))).into_response()
+    let refuse = |code, reason: &str, message: &str| {
+        (StatusCode::from_u16(code).expect("an HTTP status"), axum::Json(failure(code, reason, message)))
+            .into_response()
     };
     let effect = shared.faults.apply(&format!("{verb} {path}"), &detail).await;
     let response = match &effect {
-        Some(Effect::Error(code, reason)) => refuse(*code, reason),
+        Some(Effect::Error(code, reason, message)) => refuse(*code, reason, message),
         Some(Effect::Throttle) => {
             let words = "Too many requests, please try again later.\n";
             (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], words).into_response()
         }
         Some(Effect::Expired) if verb == "watch" => expired().into_response(),
-        Some(Effect::Expired) => refuse(410, "Expired"),
+        Some(Effect::Expired) => refuse(410, "Expired", "injected Expired"),
         _ => match forward(&shared, method, &uri, headers, body, verb == "watch").await {
             Ok(response) => response,
             Err(_) => return broken_connection(),

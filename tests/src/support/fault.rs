@@ -11,7 +11,7 @@ use crate::eventually;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Effect {
-    Error(u16, String),
+    Error(u16, String, String),
     Throttle,
     Hang,
     Delay(Duration),
@@ -42,7 +42,12 @@ impl Fault {
 
     /// Refuses the call with this status and AWS error code (or Kubernetes reason), such as `403, "AccessDenied"`.
     pub fn error(status: u16, code: &str) -> Self {
-        Self::new(Effect::Error(status, code.into()))
+        Self::error_saying(status, code, &format!("injected {code}"))
+    }
+
+    /// The same with a message, for errors that only their words tell apart.
+    pub fn error_saying(status: u16, code: &str, message: &str) -> Self {
+        Self::new(Effect::Error(status, code.into(), message.into()))
     }
 
     /// Refuses the call as that service throttles. For Kubernetes it is a plain-text 429 with `Retry-After: 1`.
