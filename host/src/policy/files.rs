@@ -103,6 +103,11 @@ pub fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A module is unpacked if it starts like gzip, whatever its name.
+pub fn is_gzip(bytes: &[u8]) -> bool {
+    bytes.starts_with(&[0x1f, 0x8b])
+}
+
 fn unreadable(name: &str, error: &std::io::Error) -> LoadError {
     LoadError::new(name, Cause::Unreadable, format!("cannot be read: {error}"))
 }

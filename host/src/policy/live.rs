@@ -44,7 +44,7 @@ impl Policies {
         client: kube::Client,
         on_problem: impl Fn(String) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let setup = Setup { cluster: config.cluster.clone(), actions: Some(config.actions.keys().cloned().collect()) };
+        let setup = super::setup(config);
         let mut readings = follow(config, client);
         let for_bundled = setup.clone();
         let bundled = spawn_blocking(move || Chain::bundled(&for_bundled)).await??;

@@ -23,3 +23,8 @@ pub use self::files::{Cause, Files, LoadError};
 pub use self::live::Policies;
 pub use self::question::{Question, differences};
 pub use self::sandbox::Level;
+
+/// What policies are told of the daemon's config.
+pub fn setup(config: &crate::config::Config) -> ebbtide_sdk::Setup {
+    ebbtide_sdk::Setup { cluster: config.cluster.clone(), actions: Some(config.actions.keys().cloned().collect()) }
+}

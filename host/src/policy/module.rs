@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use wasmparser::{Parser, Payload};
 use wasmtime::{ExternType, InstancePre};
 
-use super::files::Cause;
+use super::files::{Cause, is_gzip};
 use super::sandbox::{Exchange, Sandbox};
 use crate::text::brief;
 
@@ -94,7 +94,7 @@ fn invalid(error: impl std::fmt::Display) -> Refusal {
 
 fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
     let mut wasm = Cow::Borrowed(bytes);
-    if bytes.starts_with(&[0x1f, 0x8b]) {
+    if is_gzip(bytes) {
         let mut unpacked = Vec::new();
         let read = flate2::read::GzDecoder::new(bytes).take(MODULE_BYTES as u64 + 1).read_to_end(&mut unpacked);
         read.map_err(|error| (Cause::Module, format!("is not valid gzip: {error}")))?;
