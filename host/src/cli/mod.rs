@@ -5,6 +5,7 @@ mod cancel;
 mod drain;
 mod explain;
 mod operator;
+mod policy;
 mod status;
 
 use std::process::ExitCode;
@@ -34,6 +35,9 @@ enum Command {
     /// Print the Drain CustomResourceDefinition
     #[command(after_help = "Example:\n  ebbtide crd | kubectl apply --server-side -f -")]
     Crd,
+    /// Write, check and ship policies
+    #[command(subcommand)]
+    Policy(policy::Command),
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -43,6 +47,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Cancel(args) => cancel::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::Policy(command) => policy::run(command),
         Command::Crd => print(crate::record::CRD),
     }
 }

@@ -43,3 +43,25 @@ pub fn append(path: &Path, record: &Record<impl Serialize, impl Serialize>, max_
 fn open(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).append(true).open(path)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_keeps_the_newest_decisions_in_two_bounded_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("log.jsonl");
+        let record = |input: u8| Record { call: "plan".into(), input, answer: (), authors: Vec::new() };
+        let line = serde_json::to_vec(&record(0)).unwrap().len() as u64 + 1;
+
+        (0..7).try_for_each(|input| append(&path, &record(input), 2 * line)).unwrap();
+
+        let inputs = |name: &str| {
+            let text = std::fs::read_to_string(dir.path().join(name)).unwrap();
+            text.lines().map(|line| serde_json::from_str::<Record<u8, ()>>(line).unwrap().input).collect::<Vec<_>>()
+        };
+        assert_eq!([inputs("log.jsonl.1"), inputs("log.jsonl")], [vec![4, 5], vec![6]]);
+        assert!(append(&path, &record(7), line - 1).is_err());
+    }
+}

@@ -74,7 +74,11 @@ pub(super) fn try_out(chain: &Chain, setup: &Setup) -> anyhow::Result<()> {
             ("admit", "", chain.admit(&arrival).authors),
             ("admit", " with no Node", chain.admit(&arrival.without_node().without_instance()).authors),
             ("plan", "", chain.plan(&drain).authors),
-            ("plan", " with no Node", chain.plan(&Drain { node: None, instance: None, pods: Vec::new(), ..drain }).authors),
+            (
+                "plan",
+                " with no Node",
+                chain.plan(&Drain { node: None, instance: None, pods: Vec::new(), ..drain }).authors,
+            ),
         ];
         for (call, case, authors) in trials {
             if let Some((name, error)) = authors.into_iter().find_map(|author| Some((author.name, author.error?))) {

@@ -52,7 +52,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         size += name.len() + bytes.len();
         match String::from_utf8(bytes) {
             Ok(text) => drop(configmap.data.get_or_insert_default().insert(name, text)),
-            Err(binary) => drop(configmap.binary_data.get_or_insert_default().insert(name, ByteString(binary.into_bytes()))),
+            Err(binary) => {
+                drop(configmap.binary_data.get_or_insert_default().insert(name, ByteString(binary.into_bytes())))
+            }
         }
     }
     ensure!(

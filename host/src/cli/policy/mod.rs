@@ -19,7 +19,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  ebbtide policy new databases-last")]
     New(new::Options),
     /// Load policies as the daemon would, and ask them about each kind of notice
-    #[command(after_help = "Examples:\n  ebbtide policy check mine.wasm --settings mine.toml\n  ebbtide policy check policies/")]
+    #[command(
+        after_help = "Examples:\n  ebbtide policy check mine.wasm --settings mine.toml\n  ebbtide policy check policies/"
+    )]
     Check(check::Options),
     /// Print a directory of policies as a ConfigMap
     #[command(after_help = "Example:\n  ebbtide policy configmap policies/ | kubectl apply -n ebbtide -f -")]

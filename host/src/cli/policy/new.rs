@@ -19,7 +19,8 @@ const TEMPLATES: &[(&str, &str)] = &[
 ];
 
 /// The bundled policy, and names that would clash in the new crate's own build.
-const TAKEN: &[&str] = &["default", "ebbtide_sdk", "serde", "std", "core", "alloc", "test", "build", "deps", "examples"];
+const TAKEN: &[&str] =
+    &["default", "ebbtide_sdk", "serde", "std", "core", "alloc", "test", "build", "deps", "examples"];
 
 #[derive(clap::Args)]
 pub struct Options {
