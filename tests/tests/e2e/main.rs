@@ -1,4 +1,8 @@
 //! End-to-end tests, in one binary because linking is slow.
 
+mod action_recipes;
+mod action_runs;
+mod action_webhooks;
 mod agent;
 mod balancer_index;
+mod operator;
