@@ -5,4 +5,5 @@ mod action_runs;
 mod action_webhooks;
 mod agent;
 mod balancer_index;
+mod operating_manual;
 mod operator;
