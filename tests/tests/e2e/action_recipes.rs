@@ -70,7 +70,7 @@ async fn the_four_recipes_of_the_manual_work() {
 #[tokio::test]
 async fn the_storage_gate_holds_pods_until_a_good_reply_says_that_no_last_copy_is_left() {
     let (mut cargo, target) = (wasm_cargo(), cache().join("wasm-target"));
-    cargo.current_dir(root()).env("CARGO_TARGET_DIR", &target).args(["build", "-p", "ebbtide-policy-storage-gate"]);
+    cargo.current_dir(root()).env("CARGO_TARGET_DIR", &target).args(["build", "-p", "storage-gate"]);
     let built = cargo.args(["--profile", "policy", "--target", "wasm32-unknown-unknown"]).output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     let module = fs::read(target.join("wasm32-unknown-unknown/policy/storage_gate.wasm")).unwrap();
