@@ -22,6 +22,7 @@ serde = { version = "1", features = ["derive"] }
 serde_json = "1"
 
 [features]
+fast = []
 host = []
 "#
 );

@@ -56,11 +56,26 @@ macro_rules! export {
 /// A merge patch for the answer so far, or why there is none.
 pub type Outcome = Result<Value, Rejection>;
 
+#[derive(serde::Deserialize)]
+struct Request<I> {
+    settings: Value,
+    input: I,
+    answer: Value,
+}
+
+fn parse<I: DeserializeOwned>(request: &str) -> Result<Request<I>, Rejection> {
+    if cfg!(feature = "fast") {
+        return Ok(serde_json::from_str(request)?);
+    }
+    let mut request: Value = serde_json::from_str(request)?;
+    let mut take = |key| request.get_mut(key).map(Value::take).unwrap_or_default();
+    Ok(Request { settings: take("settings"), answer: take("answer"), input: read::leniently(leak(take("input")))? })
+}
+
 /// Answers a `validate` request.
 pub fn validate<P: Policy>(request: &str) -> Outcome {
-    let request: Value = serde_json::from_str(request)?;
-    P::validate(&read::strictly(&request["settings"])?, &read::leniently(&request["input"])?)
-        .map_err(Rejection::from_sentence)?;
+    let request = parse(request)?;
+    P::validate(&read::strictly(&request.settings)?, &request.input).map_err(Rejection::from_sentence)?;
     Ok(Value::Object(Default::default()))
 }
 
@@ -80,17 +95,17 @@ where
     I: DeserializeOwned,
     A: DeserializeOwned + Serialize,
 {
-    // The instance is thrown away whole, which takes less time and less code than freeing each string.
-    let request: &Value = leak(serde_json::from_str(request)?);
-    let answer: &mut A = leak(read::leniently(&request["answer"])?);
+    let request = leak(parse(request)?);
+    let answer: &mut A = leak(read::leniently(&request.answer)?);
     // Both sides of the comparison have been through this SDK's types, so a field that it does not know is in neither.
     let before = leak(serde_json::to_value(&*answer)?);
-    policy(leak(read::strictly(&request["settings"])?), leak(read::leniently(&request["input"])?), answer);
+    policy(leak(read::strictly(&request.settings)?), &request.input, answer);
     let mut after = serde_json::to_value(&*answer)?;
     patch::keep_changes(before, &mut after);
     Ok(after)
 }
 
+/// The instance is thrown away whole, which takes less time and less code than freeing each string.
 fn leak<'a, T: 'a>(value: T) -> &'a mut T {
     Box::leak(Box::new(value))
 }

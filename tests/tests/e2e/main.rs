@@ -7,3 +7,5 @@ mod agent;
 mod balancer_index;
 mod operating_manual;
 mod operator;
+mod policy_authoring;
+mod policy_reloading;

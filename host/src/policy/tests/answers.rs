@@ -140,7 +140,7 @@ fn patches() -> impl Strategy<Value = Value> {
         any::<String>().prop_map(Value::from),
     ];
     let object = |value| proptest::collection::btree_map(one_of(KEYS), value, 0..3).prop_map(|map| json!(map));
-    object(leaf.prop_recursive(3, 12, 2, move |inner| object(inner)).boxed())
+    object(leaf.prop_recursive(3, 12, 2, object).boxed())
 }
 
 proptest! {

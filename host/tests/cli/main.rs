@@ -1,0 +1,3 @@
+//! Tests of the commands that need no cluster, in one binary because linking is slow.
+
+mod policy;
