@@ -12,5 +12,6 @@ pub mod machine;
 pub mod metrics;
 pub mod policy;
 pub mod record;
+pub mod simulate;
 pub mod sources;
 pub mod text;

@@ -6,6 +6,7 @@ mod drain;
 mod explain;
 mod operator;
 mod policy;
+mod simulate;
 mod status;
 
 use std::process::ExitCode;
@@ -32,6 +33,8 @@ enum Command {
     Status(status::Args),
     /// Show one drain: its notices, plan and timeline, and what blocks it
     Explain(explain::Args),
+    /// Try policies on a scenario or a live node, in virtual time
+    Simulate(simulate::Args),
     /// Print the Drain CustomResourceDefinition
     #[command(after_help = "Example:\n  ebbtide crd | kubectl apply --server-side -f -")]
     Crd,
@@ -48,6 +51,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => status::run(args).await,
         Command::Explain(args) => explain::run(args).await,
         Command::Policy(command) => policy::run(command),
+        Command::Simulate(args) => simulate::run(args).await,
         Command::Crd => print(crate::record::CRD),
     }
 }

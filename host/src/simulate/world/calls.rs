@@ -1,0 +1,181 @@
+//! Effects: their way to the outside, what they do there, and their reply's way back.
+
+use ebbtide_sdk::{Duration, Marks, RunResult};
+
+use super::{Event, World};
+use crate::machine::{Effect, Mark, Outcome, RunOrder, Task};
+use crate::record::{Entry, NodeRef, Status};
+use crate::simulate::story::{Bar, Ending, Kind};
+
+/// Each way, to an API server or to AWS in the same region.
+const HOP: Duration = Duration::millis(10);
+/// How long the second pod of a Deployment that the scenario does not describe takes to be available.
+const SURGE: Duration = Duration::seconds(10);
+
+/// What lies between the daemon and the rest of the world. By default, nothing goes wrong there.
+pub trait Network {
+    /// How a call fares.
+    fn passage(&mut self, _task: &Task) -> Passage {
+        Passage { there: HOP, back: HOP, lands: true, answered: true }
+    }
+
+    /// How far behind a pod watch is.
+    fn lag(&mut self) -> Duration {
+        HOP
+    }
+
+    /// When the copies of a notice arrive.
+    fn deliveries(&mut self, _entry: &Entry) -> Vec<Duration> {
+        vec![Duration::ZERO]
+    }
+}
+
+/// The network of `ebbtide simulate`.
+pub struct Calm;
+
+impl Network for Calm {}
+
+/// How one call fares.
+#[derive(Clone, Copy, Debug)]
+pub struct Passage {
+    pub there: Duration,
+    pub back: Duration,
+    /// Whether it takes effect.
+    pub lands: bool,
+    /// Whether the caller learns of that. If not, it sees a failure.
+    pub answered: bool,
+}
+
+/// An effect on its way.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub server: usize,
+    pub driver: u64,
+    pub task: Task,
+    pub effect: Effect,
+    pub passage: Passage,
+    /// When the machine asked for it.
+    pub sent: ebbtide_sdk::Time,
+}
+
+impl World {
+    pub(super) fn call(&mut self, server: usize, driver: u64, task: Task, effect: Effect) {
+        let passage = self.network.passage(&task);
+        self.after(
+            passage.there,
+            Event::Land(Box::new(Call { server, driver, task, effect, passage, sent: self.now })),
+        );
+    }
+
+    /// Whether a call takes effect if it lands now. One that was already on the wire outlives its sender.
+    pub fn takes_effect(&self, call: &Call) -> bool {
+        use Task::*;
+        let outside =
+            matches!(call.task, Plan | Deregister(_) | Register(_) | Answer(_) | Run(_) | Inspect | Terminate);
+        let awaited = self.driver(call.server).is_some_and(|driver| driver.id == call.driver);
+        call.passage.lands && (outside || !self.blind) && (awaited || self.now <= call.sent + HOP + HOP)
+    }
+
+    pub(super) fn land(&mut self, call: Call) {
+        let lands = self.takes_effect(&call);
+        let Call { server, driver, task, effect, passage, .. } = call;
+        let (outcome, takes) = match effect {
+            Effect::Run(order) => self.run_action(server, &order, lands && passage.answered),
+            effect if lands => (self.perform(server, effect), Duration::ZERO),
+            _ => (Outcome::Failed("no connection".into()), Duration::ZERO),
+        };
+        let lost = lands && !passage.answered && !matches!(task, Task::Run(_));
+        let outcome = if lost { Outcome::Failed("timed out".into()) } else { outcome };
+        self.after(takes + passage.back, Event::Reply(server, driver, task, outcome));
+    }
+
+    fn perform(&mut self, server: usize, effect: Effect) -> Outcome {
+        let it = &mut self.servers[server];
+        match effect {
+            Effect::Store(status) => return self.store(server, *status),
+            Effect::Plan(drain) => {
+                let decision = self.policies.plan(&drain);
+                self.note_plan(server, &decision.answer);
+                return Outcome::Planned(Box::new(decision));
+            }
+            Effect::Mark { node, add, remove } => self.patch(server, &node, add, remove),
+            Effect::Evict { pod, grace } => return self.stop_pod(server, &pod.uid, grace, false),
+            Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
+            Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),
+            Effect::Deregister(target) => self.deregister(server, &target.balancer),
+            Effect::Register(target) => self.register(server, &target.balancer),
+            Effect::Surge { deployment, pod } => {
+                let owned = |owner: &str| pod.controller.as_ref().is_some_and(|controller| controller.name == owner);
+                let spec = self.scenario.pod.iter().find(|spec| spec.namespace == pod.namespace && owned(spec.owner()));
+                let available = self.now + spec.map_or(SURGE, |spec| spec.starts_in);
+                let single = spec.is_none_or(|spec| spec.replicas == 1);
+                if single && self.surges.entry(deployment).or_insert((server, available)).1 > self.now {
+                    return Outcome::NotYet;
+                }
+            }
+            Effect::Unsurge { deployment } => self.surges.retain(|name, (by, _)| *name != deployment || *by != server),
+            Effect::Answer { key, result } => return self.answer_hook(server, &key, &result),
+            Effect::Inspect { lifecycle } => {
+                let lifecycle = lifecycle.then(|| it.lifecycle.into());
+                return Outcome::Inspected { instance: Some(Box::new(it.instance.clone())), lifecycle };
+            }
+            Effect::Terminate(_) => return self.terminate(server),
+            Effect::DeleteNode(node) if it.node.as_ref().is_some_and(|it| it.uid == node.uid) => {
+                self.remove_node(server)
+            }
+            Effect::DeleteNode(_) | Effect::Run(_) => {}
+            Effect::Forget => {
+                let seen =
+                    |(spec, status): &mut (crate::record::Spec, Status)| spec.notices.keys().eq(status.notices.keys());
+                if it.drain.take_if(seen).is_none() && it.drain.is_some() {
+                    return Outcome::Failed("the Drain has changed".into());
+                }
+                // The watch on Drains tells the leader, whatever becomes of the reply.
+                self.drop_driver(server);
+            }
+        }
+        Outcome::Done
+    }
+
+    /// [`Outcome::Refused`] if the write does not follow the stored revision.
+    fn store(&mut self, server: usize, status: Status) -> Outcome {
+        let it = &mut self.servers[server];
+        if it.status().is_none_or(|stored| stored.revision + 1 != status.revision) {
+            return Outcome::Refused("another write came first".into());
+        }
+        it.note(&status);
+        if let Some((_, stored)) = &mut it.drain {
+            *stored = status;
+        }
+        Outcome::Done
+    }
+
+    fn patch(&mut self, server: usize, pinned: &NodeRef, add: Vec<Mark>, remove: Vec<Mark>) {
+        let Some(node) = self.servers[server].node.as_mut().filter(|node| node.uid == pinned.uid) else { return };
+        let (labels, annotations, taints) = (node.labels.clone(), node.annotations.clone(), node.taints.clone());
+        let mut marks = Marks { cordon: node.cordoned, labels, annotations, taints };
+        remove.into_iter().for_each(|mark| mark.set(&mut marks, false));
+        add.into_iter().for_each(|mark| mark.set(&mut marks, true));
+        Marks { cordon: node.cordoned, labels: node.labels, annotations: node.annotations, taints: node.taints } =
+            marks;
+        self.node_changed(server);
+    }
+
+    /// The result, and how long it takes to come. A run that a successor picks up ends when it would have.
+    fn run_action(&mut self, server: usize, order: &RunOrder, reached: bool) -> (Outcome, Duration) {
+        let spec = self.scenario.action.get(&order.run.action).cloned().unwrap_or_default();
+        let begun = || Bar::new(Kind::Action, &order.name, Some(self.now), Ending::Waiting);
+        let bar = self.servers[server].bars.entry((Kind::Action, order.key.clone())).or_insert_with(begun);
+        let natural = bar.start.unwrap_or(self.now) + spec.takes;
+        let error = match (natural > order.until, spec.fails || !reached) {
+            (true, _) => "timed out",
+            (false, true) => "the action failed",
+            (false, false) => "",
+        };
+        let (ok, end) = (error.is_empty(), natural.min(order.until).max(self.now));
+        (bar.end, bar.outcome) = (Some(end), if ok { Ending::Succeeded } else { Ending::Failed });
+        bar.reason = format!("{}{}", order.run.stage, if order.run.blocking { ", blocking" } else { "" });
+        let result = RunResult { ok, body: spec.body, error: error.into(), attempts: 1, ..RunResult::default() };
+        (Outcome::Ran(result), end - self.now)
+    }
+}
