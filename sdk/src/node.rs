@@ -122,6 +122,15 @@ impl Instance {
         self.tags.get(key).map(String::as_str)
     }
 
+    /// The key of the tag that says that it belongs to this cluster, if it has one.
+    pub fn cluster_tag(&self, cluster: &str) -> Option<&str> {
+        let names_it = |key: &str, value: &str| match key {
+            "eks:cluster-name" | "aws:eks:cluster-name" => value == cluster,
+            _ => key.strip_prefix("kubernetes.io/cluster/") == Some(cluster),
+        };
+        self.tags.iter().find(|(key, value)| names_it(key, value)).map(|(key, _)| key.as_str())
+    }
+
     /// Its Auto Scaling group.
     pub fn group(&self) -> Option<&str> {
         self.tag("aws:autoscaling:groupName")

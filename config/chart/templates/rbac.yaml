@@ -55,7 +55,7 @@ metadata:
 rules:
   # A create has no name yet for a rule to match.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
   {{- if $jobs }}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   {{- end }}

@@ -1,7 +1,10 @@
 //! Adapters for the AWS services.
 
 pub mod balancers;
+pub mod batch;
 mod error;
+pub mod groups;
+pub mod instances;
 
 use std::time::Duration;
 

@@ -6,6 +6,7 @@ mod drain;
 mod explain;
 mod operator;
 mod policy;
+pub mod run;
 mod simulate;
 mod status;
 
@@ -23,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon
+    Run(run::Args),
     /// Report this node's notices from the instance metadata service
     Agent(agent::Args),
     /// Drain nodes, and show the progress
@@ -45,6 +48,7 @@ enum Command {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Run(args) => run::run(args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Drain(args) => drain::run(args).await,
         Command::Cancel(args) => cancel::run(args).await,

@@ -1,7 +1,10 @@
 //! The Drain object: the only state that ebbtide has. Fields may be added here, never changed or removed.
 
+pub mod merge;
 mod spec;
 mod status;
+
+use std::borrow::Cow;
 
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -21,43 +24,35 @@ pub struct DrainObject {
     pub status: Status,
 }
 
-crate::resource!(DrainObject, "ebbtide.dev", "Drain", "drains", kube::core::ClusterResourceScope);
+impl kube::Resource for DrainObject {
+    type DynamicType = ();
+    type Scope = kube::core::ClusterResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        "Drain".into()
+    }
+    fn group(_: &()) -> Cow<'_, str> {
+        "ebbtide.dev".into()
+    }
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+    fn plural(_: &()) -> Cow<'_, str> {
+        "drains".into()
+    }
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
 
 impl DrainObject {
     /// The instance's id.
     pub fn instance_id(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
-}
-
-/// Makes a struct with a `metadata` field a `v1` Kubernetes resource.
-#[macro_export]
-#[doc(hidden)]
-macro_rules! resource {
-    ($type:ty, $group:literal, $kind:literal, $plural:literal, $scope:ty) => {
-        impl kube::Resource for $type {
-            type DynamicType = ();
-            type Scope = $scope;
-            fn kind(_: &()) -> std::borrow::Cow<'_, str> {
-                $kind.into()
-            }
-            fn group(_: &()) -> std::borrow::Cow<'_, str> {
-                $group.into()
-            }
-            fn version(_: &()) -> std::borrow::Cow<'_, str> {
-                "v1".into()
-            }
-            fn plural(_: &()) -> std::borrow::Cow<'_, str> {
-                $plural.into()
-            }
-            fn meta(&self) -> &kube::api::ObjectMeta {
-                &self.metadata
-            }
-            fn meta_mut(&mut self) -> &mut kube::api::ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

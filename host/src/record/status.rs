@@ -13,6 +13,9 @@ use super::{Author, is_default};
 pub struct Status {
     /// Rises with every write. A write that does not follow the stored revision is refused, which fences old leaders.
     pub revision: u64,
+    /// The replica that wrote it, and which of its terms as leader.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leader: String,
     /// Counts from 1. A round lasts until its marks are undone; an instance that comes back can have another.
     pub round: u32,
     pub phase: Phase,

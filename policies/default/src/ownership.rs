@@ -51,7 +51,7 @@ fn whose(settings: &Settings, arrival: &Arrival) -> Verdict {
     match (node, instance) {
         // With EC2 out of reach a required tag cannot be checked, and a node that is going is better drained.
         (Some(node), _) => Verdict::Ours(format!("it is the Node {}", node.name)),
-        (None, Some(instance)) => match cluster_tag(instance, &arrival.cluster) {
+        (None, Some(instance)) => match instance.cluster_tag(&arrival.cluster) {
             Some(tag) => Verdict::Ours(format!("it has the tag {tag}")),
             None if instance.tags.is_empty() && young(instance.launched) => Verdict::CannotTell("it has no tags yet"),
             None => Verdict::Another("it has neither a Node here nor this cluster's tag".into()),
@@ -71,11 +71,4 @@ fn has_tag(instance: &Instance, required: &str) -> bool {
         Some((key, value)) => instance.tag(key) == Some(value),
         None => instance.tag(required).is_some(),
     }
-}
-
-fn cluster_tag(instance: &Instance, cluster: &str) -> Option<String> {
-    let by_key = Some(format!("kubernetes.io/cluster/{cluster}")).filter(|key| instance.tag(key).is_some());
-    let by_value =
-        ["eks:cluster-name", "aws:eks:cluster-name"].into_iter().find(|key| instance.tag(key) == Some(cluster));
-    by_key.or(by_value.map(String::from))
 }

@@ -1,0 +1,229 @@
+//! Auto Scaling: hooks, whose they are, and the calls on lifecycle actions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::types::LifecycleHook;
+use ebbtide_sdk::{Hook, HookResult};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::batch::Batcher;
+use super::{AwsError, call};
+use crate::config::Config;
+
+/// The most ids that `DescribeAutoScalingInstances` takes.
+const BATCH: usize = 50;
+/// AWS does not publish this limit, and the cluster autoscaler shares it.
+const CALLS_PER_SECOND: u32 = 5;
+/// A storm on one group reads its hooks once, and a changed timeout is still noticed soon.
+const HOOKS_FRESH: Duration = Duration::from_secs(10);
+/// Group names come from messages, so their number needs a bound.
+const MAX_GROUPS: usize = 1_000;
+/// The hooks that EKS puts on managed node groups, and answers itself.
+const EKS_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
+
+/// A lifecycle hook of a group.
+#[derive(Clone, Debug, Default)]
+pub struct Definition {
+    pub name: String,
+    pub terminating: bool,
+    /// The ARN that it notifies.
+    pub target: String,
+    pub heartbeat_timeout: Duration,
+    pub global_timeout: Duration,
+}
+
+impl From<LifecycleHook> for Definition {
+    fn from(hook: LifecycleHook) -> Self {
+        let seconds = |count: Option<i32>| count.and_then(|count| count.try_into().ok()).map(Duration::from_secs);
+        let heartbeat_timeout = seconds(hook.heartbeat_timeout).unwrap_or(Duration::from_secs(30));
+        Self {
+            name: hook.lifecycle_hook_name.unwrap_or_default(),
+            terminating: hook.lifecycle_transition.is_some_and(|transition| transition.ends_with("TERMINATING")),
+            target: hook.notification_target_arn.unwrap_or_default(),
+            heartbeat_timeout,
+            global_timeout: seconds(hook.global_timeout)
+                .unwrap_or((heartbeat_timeout * 100).min(Duration::from_hours(48))),
+        }
+    }
+}
+
+/// Whether a hook is ours by its name alone, if the name decides it.
+pub fn is_ours_by_name(config: &Config, name: &str, terminating: bool) -> Option<bool> {
+    match &config.hooks {
+        Some(ours) => Some(ours.iter().any(|own| own == name)),
+        None => (!terminating || EKS_HOOKS.contains(&name)).then_some(false),
+    }
+}
+
+/// Whether a hook is ours, given all hooks of its group.
+pub fn is_ours(config: &Config, hook: &Definition, all: &[Definition]) -> bool {
+    let notifies_us = config.queues.iter().any(|queue| {
+        let account_and_name = queue.url.path().trim_end_matches('/').replace('/', ":");
+        hook.target.contains(":sqs:") && hook.target.ends_with(&account_and_name)
+    });
+    let only_one = all.iter().filter(|other| other.terminating).count() == 1;
+    is_ours_by_name(config, &hook.name, hook.terminating).unwrap_or(notifies_us || only_one)
+}
+
+/// An instance's place in its group.
+#[derive(Clone, Debug)]
+pub struct Enrolment {
+    pub instance_id: String,
+    pub group: String,
+    /// Such as `InService` or `Terminating:Wait`.
+    pub state: String,
+}
+
+impl Enrolment {
+    /// Whether some hook holds the instance.
+    pub fn is_waiting(&self) -> bool {
+        self.state.ends_with(":Wait")
+    }
+}
+
+/// One lifecycle action.
+pub struct Action<'a> {
+    pub instance: &'a str,
+    pub hook: &'a Hook,
+    /// Without it, the call means whichever action of this hook the instance has.
+    pub token: Option<&'a str>,
+}
+
+type Cached = Arc<tokio::sync::Mutex<Option<(Instant, Result<Arc<[Definition]>, AwsError>)>>>;
+
+pub struct Groups {
+    client: Client,
+    enrolments: Batcher<String, Enrolment>,
+    hooks: Mutex<HashMap<String, Cached>>,
+}
+
+impl Groups {
+    pub fn new(sdk: &SdkConfig) -> Self {
+        let client = Client::new(sdk);
+        let for_batches = client.clone();
+        let enrolments = Batcher::start(BATCH, CALLS_PER_SECOND, move |ids| {
+            let client = for_batches.clone();
+            async move {
+                Ok(describe(&client, Some(ids)).await?.into_iter().map(|it| (it.instance_id.clone(), it)).collect())
+            }
+        });
+        Self { client, enrolments, hooks: Mutex::default() }
+    }
+
+    /// `None` if the instance is in no group.
+    pub async fn enrolment(&self, instance: &str) -> Result<Option<Enrolment>, AwsError> {
+        self.enrolments.ask(instance.into()).await
+    }
+
+    /// Every instance of every group in the region.
+    pub async fn all_enrolments(&self) -> Result<Vec<Enrolment>, AwsError> {
+        describe(&self.client, None).await
+    }
+
+    /// The hooks of a group. One that does not exist has none.
+    pub async fn hooks(&self, group: &str) -> Result<Arc<[Definition]>, AwsError> {
+        let slot = {
+            let mut groups = self.hooks.lock();
+            if groups.len() >= MAX_GROUPS {
+                groups.clear();
+            }
+            groups.entry(group.into()).or_default().clone()
+        };
+        let asked = Instant::now();
+        let mut slot = slot.lock().await;
+        // A failure is shared only with those who were already waiting for it.
+        if let Some((at, known)) = &*slot
+            && (*at >= asked || known.is_ok() && at.elapsed() < HOOKS_FRESH)
+        {
+            return known.clone();
+        }
+        let read =
+            match call("autoscaling", self.client.describe_lifecycle_hooks().auto_scaling_group_name(group).send())
+                .await
+            {
+                Ok(reply) => Ok(reply.lifecycle_hooks.unwrap_or_default().into_iter().map(Definition::from).collect()),
+                Err(error) if error.code == "ValidationError" => Ok(Arc::default()),
+                Err(error) => Err(error),
+            };
+        slot.insert((Instant::now(), read)).1.clone()
+    }
+
+    /// Restarts the action's timeout. False if there is no such action.
+    pub async fn heartbeat(&self, Action { instance, hook, token }: Action<'_>) -> Result<bool, AwsError> {
+        let request = self.client.record_lifecycle_action_heartbeat().instance_id(instance);
+        let request = request.auto_scaling_group_name(&hook.group).lifecycle_hook_name(&hook.name);
+        was_active(call("autoscaling", request.set_lifecycle_action_token(token.map(String::from)).send()).await)
+    }
+
+    /// Answers the action. False if there is no such action.
+    pub async fn complete(
+        &self,
+        Action { instance, hook, token }: Action<'_>,
+        result: &HookResult,
+    ) -> Result<bool, AwsError> {
+        let result = if *result == HookResult::Abandon { "ABANDON" } else { "CONTINUE" };
+        let request = self.client.complete_lifecycle_action().instance_id(instance).lifecycle_action_result(result);
+        let request = request.auto_scaling_group_name(&hook.group).lifecycle_hook_name(&hook.name);
+        was_active(call("autoscaling", request.set_lifecycle_action_token(token.map(String::from)).send()).await)
+    }
+
+    pub async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), AwsError> {
+        let request = self.client.terminate_instance_in_auto_scaling_group().instance_id(instance);
+        call("autoscaling", request.should_decrement_desired_capacity(decrement).send()).await.map(drop)
+    }
+}
+
+/// Besides "No active Lifecycle Action", a made-up group or token gives a `ValidationError`. None names an action.
+fn was_active<T>(result: Result<T, AwsError>) -> Result<bool, AwsError> {
+    match result {
+        Err(error) if error.code == "ValidationError" => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+async fn describe(client: &Client, ids: Option<Vec<String>>) -> Result<Vec<Enrolment>, AwsError> {
+    let request = client.describe_auto_scaling_instances().set_instance_ids(ids);
+    let (mut found, mut token) = (Vec::new(), None);
+    loop {
+        let page = call("autoscaling", request.clone().set_next_token(token).send()).await?;
+        found.extend(page.auto_scaling_instances.unwrap_or_default().into_iter().map(|instance| Enrolment {
+            instance_id: instance.instance_id.unwrap_or_default(),
+            group: instance.auto_scaling_group_name.unwrap_or_default(),
+            state: instance.lifecycle_state.unwrap_or_default(),
+        }));
+        token = page.next_token.filter(|token| !token.is_empty());
+        if token.is_none() {
+            return Ok(found);
+        }
+        tokio::time::sleep(Duration::from_secs(1) / CALLS_PER_SECOND).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Queue;
+
+    #[test]
+    fn without_a_list_a_hook_is_ours_if_it_notifies_our_queue_or_stands_alone() {
+        let url = "https://sqs.us-east-1.amazonaws.com/123456789012/ebbtide".parse().unwrap();
+        let config = Config { queues: vec![Queue { url, shared: false }], ..Config::default() };
+        let hook = |name: &str, queue: &str| Definition {
+            name: name.into(),
+            terminating: true,
+            target: format!("arn:aws:sqs:us-east-1:123456789012:{queue}"),
+            ..Definition::default()
+        };
+        let both = [hook("drain", "ebbtide"), hook("backup", "not-ebbtide")];
+        assert!(is_ours(&config, &both[0], &both));
+        assert!(!is_ours(&config, &both[1], &both));
+        assert!(is_ours(&config, &both[1], &both[1..]));
+        let eks = [hook("Terminate-LC-Hook", "ebbtide")];
+        assert!(!is_ours(&config, &eks[0], &eks));
+    }
+}

@@ -1,0 +1,65 @@
+//! `ebbtide run`: the daemon.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tracing_subscriber::EnvFilter;
+use url::Url;
+
+use crate::config::toml_file::TomlFile;
+use crate::config::{Config, Log, LogFormat, Queue};
+
+/// Flags override the config file.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ebbtide run --config /etc/ebbtide/config.toml
+  ebbtide run --cluster prod --queue-url https://sqs.us-east-1.amazonaws.com/123456789012/ebbtide")]
+pub struct Args {
+    /// The config file
+    #[arg(long, value_name = "FILE", required_unless_present = "cluster")]
+    config: Option<PathBuf>,
+    /// The cluster's name, as in its instances' tags
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
+    /// An SQS queue to read besides the config's; may be repeated
+    #[arg(long, value_name = "URL")]
+    queue_url: Vec<Url>,
+    /// Log what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// The form of the log [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let file = args.config.as_deref().map(TomlFile::read).transpose()?;
+    let mut config: Config = file.as_ref().map(TomlFile::parse).transpose()?.unwrap_or_default();
+    config.cluster = args.cluster.unwrap_or(config.cluster);
+    config.queues.extend(args.queue_url.into_iter().map(|url| Queue { url, shared: false }));
+    config.dry_run |= args.dry_run;
+    config.log.format = args.log_format.unwrap_or(config.log.format);
+    config.check().map_err(|(key, reason)| match &file {
+        Some(file) => file.problem(&key, &reason).into(),
+        None => anyhow::anyhow!("{key}: {reason}"),
+    })?;
+    start(config).await
+}
+
+/// Runs the daemon with a config that has been checked.
+pub async fn start(config: Config) -> anyhow::Result<ExitCode> {
+    start_logging(&config.log);
+    crate::daemon::run(config).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Logs to standard error. A bare level is ebbtide's own: the libraries' debug lines would show credentials and URLs.
+pub fn start_logging(log: &Log) {
+    let filter = if log.level.contains('=') { log.level.clone() } else { format!("error,ebbtide={}", log.level) };
+    let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(std::io::stderr);
+    let _ = match log.format {
+        LogFormat::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).try_init(),
+    };
+}

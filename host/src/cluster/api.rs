@@ -1,0 +1,172 @@
+//! Calls of the API server: bounded in number and time, and paused when it asks for that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use kube::core::Status;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::metrics::METRICS;
+use crate::text::{brief, causes};
+
+/// Long enough for a page of large objects, short enough that a hung call leaves time for another.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A `Retry-After` beyond this is not followed to the letter: deadlines do not wait.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Calls queue only behind others of their lane, so that evictions never hold up a cordon, nor patient drains urgent ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lane {
+    /// Never queued or paused.
+    Lease,
+    /// Lists and Events.
+    Background,
+    /// Recording notices.
+    Intake { urgent: bool },
+    /// The leader's calls, other than those on pods.
+    Control { urgent: bool },
+    /// The leader's evictions and deletions.
+    Pods { urgent: bool },
+}
+
+impl Lane {
+    /// Calls at once. Together they stay well inside the API server's share for one workload.
+    const WIDTHS: [usize; 8] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32];
+
+    fn index(self) -> usize {
+        match self {
+            Self::Lease => 0,
+            Self::Background => 1,
+            Self::Intake { urgent } => 2 + usize::from(urgent),
+            Self::Control { urgent } => 4 + usize::from(urgent),
+            Self::Pods { urgent } => 6 + usize::from(urgent),
+        }
+    }
+}
+
+/// A failed call. Without a code, it says nothing about whether the call took effect.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status, or 0 if there was no answer.
+    pub code: u16,
+    pub message: String,
+    /// The API server is overloaded. That is no verdict on the request.
+    pub throttled: bool,
+}
+
+impl ApiError {
+    pub fn unanswered(message: impl Into<String>) -> Self {
+        Self { code: 0, message: message.into(), throttled: false }
+    }
+}
+
+/// A connection to the API server.
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    client: kube::Client,
+    lanes: [Semaphore; 8],
+    paused_until: Mutex<Instant>,
+    leads: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// A client with the standard credentials, and without retries of its own: a 429 may be a budget's answer.
+pub async fn connect() -> anyhow::Result<kube::Client> {
+    let mut config = kube::Config::infer().await.map_err(|error| {
+        anyhow::anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
+    })?;
+    config.default_retry = false;
+    Ok(kube::Client::try_from(config)?)
+}
+
+impl Api {
+    /// `leads` is asked just before each of the leader's calls, so that one who has lost the Lease does no more.
+    pub fn new(client: kube::Client, leads: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let (lanes, paused_until) = (Lane::WIDTHS.map(Semaphore::new), Mutex::new(Instant::now()));
+        Self(Arc::new(Shared { client, lanes, paused_until, leads: Box::new(leads) }))
+    }
+
+    pub fn client(&self) -> &kube::Client {
+        &self.0.client
+    }
+
+    /// Whether drains are making calls right now.
+    pub fn is_busy(&self) -> bool {
+        (2..8).any(|lane| self.0.lanes[lane].available_permits() < Lane::WIDTHS[lane])
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, lane: Lane, path: &str) -> Result<T, ApiError> {
+        self.call(lane, Method::GET, path, &Value::Null).await
+    }
+
+    /// A `PATCH` is a JSON patch if the body is an array, and a merge patch otherwise.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        lane: Lane,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<T, ApiError> {
+        let _turn = self.0.lanes[lane.index()].acquire().await;
+        let paused_until = *self.0.paused_until.lock();
+        if lane != Lane::Lease && paused_until > Instant::now() {
+            tokio::time::sleep_until(paused_until).await;
+        }
+        if matches!(lane, Lane::Control { .. } | Lane::Pods { .. }) && !(self.0.leads)() {
+            return Err(ApiError::unanswered("this replica no longer leads"));
+        }
+        let sent = tokio::time::timeout(TIMEOUT, Box::pin(self.send(method, path, body))).await;
+        let result = sent.unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer in time")));
+        METRICS.count_call("kubernetes", result.is_ok(), result.as_ref().is_err_and(|error| error.throttled));
+        result
+    }
+
+    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, ApiError> {
+        let unanswered = |error: &dyn std::error::Error| ApiError::unanswered(causes(error));
+        let content_type = match method {
+            Method::PATCH if body.is_array() => "application/json-patch+json",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let bytes = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        let request = request.header(header::USER_AGENT, concat!("ebbtide/", env!("CARGO_PKG_VERSION")));
+        let request = request.body(bytes.into()).map_err(|error| unanswered(&error))?;
+        let (head, body) = self.0.client.send(request).await.map_err(|error| unanswered(&error))?.into_parts();
+        let body = body.collect_bytes().await.map_err(|error| unanswered(&error))?;
+        if head.status.is_success() {
+            return serde_json::from_slice(&body).map_err(|error| unanswered(&error));
+        }
+        let status = serde_json::from_slice::<Status>(&body).ok();
+        let details = status.as_ref().and_then(|status| status.details.as_ref());
+        let cause = details.and_then(|details| details.causes.first());
+        let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        // A budget's 429 names a cause, and a webhook's names no time.
+        let throttled = head.status == 429 && cause.is_none() && (status.is_none() || retry_after.is_some());
+        if throttled {
+            *self.0.paused_until.lock() =
+                Instant::now() + Duration::from_secs(retry_after.unwrap_or(1)).min(LONGEST_PAUSE);
+        }
+        let message = match (cause.filter(|cause| cause.reason == "DisruptionBudget"), &status) {
+            (Some(cause), _) => cause.message.clone(),
+            (None, Some(status)) if !status.message.is_empty() => status.message.clone(),
+            _ => format!("{}: {}", head.status, String::from_utf8_lossy(&body).trim()),
+        };
+        Err(ApiError { code: head.status.as_u16(), message: brief(&message, 400), throttled })
+    }
+}
+
+/// Counts these statuses as success, for calls whose object may have gone or been replaced.
+pub fn tolerating<T>(codes: &[u16], result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Err(error) if codes.contains(&error.code) => Ok(None),
+        other => other.map(Some),
+    }
+}

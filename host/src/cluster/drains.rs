@@ -1,0 +1,142 @@
+//! Drain objects: the mirror of them, merging notices in, and the leader's writes.
+
+use std::sync::Arc;
+
+use http::Method;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::api::{Api, ApiError, Lane, tolerating};
+use super::mirror::{Change, Mirror, Scope};
+use super::object::Object;
+use crate::record::{Entry, Spec, Status, merge};
+
+const PATH: &str = "/apis/ebbtide.dev/v1/drains";
+
+type Raw = Object<Value, Value>;
+
+/// A Drain as it was last seen.
+#[derive(Debug, PartialEq)]
+pub struct Stored {
+    pub instance_id: String,
+    pub uid: String,
+    pub version: String,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+/// People can write Drains too, and one that is malformed must not hide the others, or its own good notices.
+fn convert(Object { metadata, mut spec, status }: Raw) -> Stored {
+    let instance = metadata.name;
+    let mut parsed = Spec { cancel: spec["cancel"] == true, ..Spec::default() };
+    for (key, entry) in spec.get_mut("notices").and_then(Value::as_object_mut).map(std::mem::take).unwrap_or_default() {
+        match serde_json::from_value::<Entry>(entry) {
+            Ok(mut entry) => {
+                (entry.notice.key, entry.notice.instance_id) = (key.clone(), instance.clone());
+                parsed.notices.insert(key, entry);
+            }
+            Err(error) => warn!(instance, key, %error, "skipping a malformed notice in a Drain"),
+        }
+    }
+    let revision = status["revision"].as_u64().unwrap_or(0);
+    let status = serde_json::from_value::<Option<Status>>(status).unwrap_or_else(|error| {
+        warn!(instance, %error, "a Drain's status is malformed, so it starts afresh");
+        Some(Status { revision, ..Status::default() })
+    });
+    let (uid, version) = (metadata.uid, metadata.resource_version);
+    Stored { instance_id: instance, uid, version, spec: parsed, status: status.unwrap_or_default() }
+}
+
+/// All Drains, by instance id.
+pub struct Drains {
+    pub mirror: Mirror<Stored>,
+}
+
+impl Drains {
+    /// `changed` hears of the instance whose Drain came, went or got a new spec, or of `None` when it may be any.
+    pub fn new(changed: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
+        let mirror = Mirror::new(move |change: Change<Stored>| match change {
+            Change::Item { old: Some(old), new: Some(new) } if (&old.uid, &old.spec) == (&new.uid, &new.spec) => {}
+            Change::Item { old, new } => changed(new.or(old).map(|drain| drain.instance_id.as_str())),
+            Change::Sync => changed(None),
+        });
+        Self { mirror }
+    }
+
+    pub async fn follow(&self, api: &Api) {
+        self.mirror.follow(api, Scope::all(PATH), convert).await;
+    }
+
+    /// Why the mirror is out of sync, if it is.
+    pub fn problem(&self) -> Option<String> {
+        let hint = "the CRD is not installed: run `ebbtide crd | kubectl apply --server-side -f -`";
+        let missing = |problem: &str| problem.starts_with("404") || problem.contains("could not find the requested");
+        self.mirror.problem().map(|problem| if missing(&problem) { hint.into() } else { problem })
+    }
+
+    fn note(&self, raw: Raw) -> Option<Arc<Stored>> {
+        let drain = convert(raw);
+        let (instance, version) = (drain.instance_id.clone(), drain.version.clone());
+        self.mirror.note(&instance, &version, drain);
+        self.mirror.get(&instance)
+    }
+
+    /// Reads a Drain afresh.
+    pub async fn refresh(&self, api: &Api, lane: Lane, instance: &str) -> Result<Option<Arc<Stored>>, ApiError> {
+        let found = tolerating(&[404], api.get(lane, &format!("{PATH}/{instance}")).await)?;
+        if found.is_none() {
+            self.mirror.remove(instance);
+        }
+        Ok(found.and_then(|raw| self.note(raw)))
+    }
+
+    /// Merges a notice into its instance's Drain. Once this succeeds, the notice is safe.
+    pub async fn record(&self, api: &Api, lane: Lane, entry: &Entry) -> Result<(), ApiError> {
+        let instance = &entry.notice.instance_id;
+        let mut known = self.mirror.get(instance);
+        if known.is_none() {
+            let drain = json!({
+                "apiVersion": "ebbtide.dev/v1",
+                "kind": "Drain",
+                "metadata": {"name": instance},
+                "spec": {"notices": {&entry.notice.key: entry}},
+            });
+            if let Some(created) = tolerating(&[409], api.call(lane, Method::POST, PATH, &drain).await)? {
+                self.note(created);
+                return Ok(());
+            }
+            known = self.refresh(api, lane, instance).await?;
+        }
+        let known = known.ok_or_else(|| ApiError::unanswered("the Drain was deleted meanwhile"))?;
+        let Some(spec) = merge::patch(&known.spec, &known.status, entry).map_err(ApiError::unanswered)? else {
+            return Ok(());
+        };
+        let patched = api.call(lane, Method::PATCH, &format!("{PATH}/{instance}"), &json!({"spec": spec})).await;
+        if patched.as_ref().is_err_and(|error| error.code == 404) {
+            self.mirror.remove(instance);
+        }
+        self.note(patched?);
+        Ok(())
+    }
+
+    /// Writes the status if the stored one is its predecessor. False if it is not.
+    pub async fn store(&self, api: &Api, lane: Lane, drain: &Stored, status: &Status) -> Result<bool, ApiError> {
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": drain.uid},
+            {"op": "test", "path": "/status/revision", "value": status.revision.saturating_sub(1)},
+            {"op": "replace", "path": "/status", "value": status},
+        ]);
+        let path = format!("{PATH}/{}/status", drain.instance_id);
+        Ok(tolerating(&[404, 422], api.call::<IgnoredAny>(lane, Method::PATCH, &path, &patch).await)?.is_some())
+    }
+
+    /// Deletes a Drain, unless a notice has been added since it was seen.
+    pub async fn forget(&self, api: &Api, lane: Lane, drain: &Stored) -> Result<(), ApiError> {
+        let options = json!({"preconditions": {"uid": drain.uid, "resourceVersion": drain.version}});
+        let path = format!("{PATH}/{}", drain.instance_id);
+        tolerating(&[404], api.call::<IgnoredAny>(lane, Method::DELETE, &path, &options).await)?;
+        self.mirror.remove(&drain.instance_id);
+        Ok(())
+    }
+}

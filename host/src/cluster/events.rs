@@ -1,0 +1,119 @@
+//! Kubernetes Events. They are best effort, and yield to the calls that move pods.
+
+use std::time::Duration;
+
+use ebbtide_sdk::Time;
+use http::Method;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tracing::debug;
+
+use super::api::{Api, Lane};
+use super::object::escaped;
+use crate::clock;
+use crate::machine::{PodRef, Reason};
+use crate::retry::Pauses;
+
+/// Holds a storm's worth. Past it, Events are dropped; the log and the Drain still have them.
+const BACKLOG: usize = 8_192;
+/// How long an Event yields to drains at most.
+const YIELD: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(30);
+const TRIES: usize = 4;
+
+/// What an Event is about.
+#[derive(Clone)]
+pub struct Subject {
+    api_version: &'static str,
+    kind: &'static str,
+    namespace: Option<String>,
+    name: String,
+    uid: Option<String>,
+}
+
+impl Subject {
+    pub fn node(name: &str, uid: &str) -> Self {
+        Self { api_version: "v1", kind: "Node", namespace: None, name: name.into(), uid: Some(uid.into()) }
+    }
+
+    pub fn drain(instance: &str, uid: &str) -> Self {
+        Self { api_version: "ebbtide.dev/v1", kind: "Drain", ..Self::node(instance, uid) }
+    }
+
+    pub fn pod(PodRef { namespace, name, uid }: PodRef) -> Self {
+        Self { api_version: "v1", kind: "Pod", namespace: Some(namespace), name, uid: Some(uid) }
+    }
+
+    /// The daemon itself, which its Lease stands for.
+    pub fn daemon(namespace: &str) -> Self {
+        let (api_version, name) = ("coordination.k8s.io/v1", super::lease::NAME.into());
+        Self { api_version, kind: "Lease", namespace: Some(namespace.into()), name, uid: None }
+    }
+}
+
+struct Event {
+    subject: Subject,
+    reason: Reason,
+    message: String,
+    time: Time,
+}
+
+/// Posts Events in the background.
+#[derive(Clone)]
+pub struct Events(mpsc::Sender<Box<Event>>);
+
+impl Events {
+    /// In a dry run they go nowhere.
+    pub fn start(api: Api, dry_run: bool) -> Self {
+        let (sender, mut backlog) = mpsc::channel::<Box<Event>>(BACKLOG);
+        if !dry_run {
+            tokio::spawn(async move {
+                while let Some(event) = backlog.recv().await {
+                    while api.is_busy() && clock::now() < event.time + YIELD {
+                        tokio::time::sleep(Duration::from_millis(20)).await;
+                    }
+                    post(&api, &event).await;
+                }
+            });
+        }
+        Self(sender)
+    }
+
+    pub fn emit(&self, subject: Subject, reason: Reason, message: String) {
+        let _ = self.0.try_send(Box::new(Event { subject, reason, message, time: clock::now() }));
+    }
+}
+
+async fn post(api: &Api, Event { subject, reason, message, time }: &Event) {
+    let namespace = subject.namespace.as_deref().unwrap_or("default");
+    // A name of our own makes a repeat after a lost reply a conflict, not a second Event.
+    let stem = subject.name[..subject.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+    let event = json!({
+        "metadata": {"name": format!("{stem}.{:x}{:04x}", time.unix_millis(), fastrand::u16(..))},
+        "involvedObject": {
+            "apiVersion": subject.api_version,
+            "kind": subject.kind,
+            "namespace": subject.namespace,
+            "name": subject.name,
+            "uid": subject.uid,
+        },
+        "type": if reason.is_warning() { "Warning" } else { "Normal" },
+        "reason": reason.to_string(),
+        "message": message,
+        "source": {"component": "ebbtide"},
+        "reportingComponent": "ebbtide",
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    });
+    let path = format!("/api/v1/namespaces/{}/events", escaped(namespace));
+    let mut pauses = Pauses::up_to(Duration::from_secs(2));
+    for _ in 0..TRIES {
+        let Err(error) = api.call::<IgnoredAny>(Lane::Background, Method::POST, &path, &event).await else { return };
+        debug!(%error, %reason, "cannot post an Event");
+        if (400..500).contains(&error.code) && !error.throttled {
+            return;
+        }
+        pauses.wait().await;
+    }
+}

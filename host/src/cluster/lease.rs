@@ -1,0 +1,198 @@
+//! Leader election on a Lease, with a hand-over for a leader whose own node is leaving.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+use tracing::{info, warn};
+
+use super::api::{Api, ApiError, Lane, tolerating};
+use super::mirror::{Mirror, Scope};
+use super::object::{Object, escaped};
+
+/// The Lease's name.
+pub const NAME: &str = "ebbtide";
+/// How long others wait for a renewal. With the time to take over, it stays under 15 s.
+const DURATION: Duration = Duration::from_secs(12);
+/// How long a renewal entitles us to act. The rest of the duration is for calls that are already on their way.
+const ENTITLEMENT: Duration = Duration::from_secs(9);
+const RENEWAL: Duration = Duration::from_secs(2);
+/// After a failure, so that several more tries fit into the entitlement.
+const RETRY: Duration = Duration::from_millis(500);
+/// The leader's node, so that others can tell when it is leaving.
+const NODE: &str = "ebbtide.dev/node";
+/// A replica on a node that stays, offering to take over.
+const SUCCESSOR: &str = "ebbtide.dev/successor";
+
+/// What this replica is to the others.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Leader,
+    /// Another replica holds the Lease.
+    Follower,
+    /// The Lease cannot be read or written, for this reason, so nobody may be leading.
+    Unsure(String),
+}
+
+type Lease = Object<Spec>;
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    holder_identity: String,
+    renew_time: String,
+    lease_transitions: i32,
+}
+
+/// Whether this replica may act at this very moment.
+#[derive(Clone, Default)]
+pub struct Entitlement(Arc<Mutex<Option<Instant>>>);
+
+impl Entitlement {
+    /// By the clock and not by a flag, so that it is false at once in a process that was paused.
+    pub fn holds(&self) -> bool {
+        self.0.lock().is_some_and(|until| Instant::now() < until)
+    }
+}
+
+/// One replica's part in the election.
+pub struct Elector {
+    pub api: Api,
+    pub namespace: String,
+    pub identity: String,
+    /// The node that this replica runs on, if it runs in the cluster.
+    pub node: Option<String>,
+    pub is_cordoned: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    pub entitlement: Entitlement,
+    pub role: watch::Sender<Role>,
+}
+
+impl Elector {
+    /// Campaigns and renews for as long as this is polled.
+    pub async fn run(&self) {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        let mirror = Mirror::new(move |_| notify.notify_one());
+        let scope = Scope { field_selector: format!("metadata.name={NAME}"), ..Scope::all(&self.collection()) };
+        // While we lead, our own renewals are no news.
+        let news = |lease: Lease| {
+            let renewed = (lease.spec.holder_identity != self.identity).then_some(lease.spec);
+            (renewed, lease.metadata.annotations)
+        };
+        let campaign = async {
+            let mut seen = (Spec::default(), Instant::now());
+            loop {
+                let tried = timeout(RENEWAL + RENEWAL, self.tick(&mut seen)).await;
+                let pause = match tried.unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer"))) {
+                    Ok(pause) => pause,
+                    // Somebody else has written it; the next look shows who.
+                    Err(error) if error.code == 409 => RETRY / 10,
+                    Err(error) => {
+                        if !self.entitlement.holds() {
+                            self.assume(Role::Unsure(error.message));
+                        }
+                        RETRY
+                    }
+                };
+                let _ = timeout(pause, changed.notified()).await;
+            }
+        };
+        tokio::join!(mirror.follow(&self.api, scope, news), campaign);
+    }
+
+    /// Looks at the Lease and does what is due. `seen` is its last change, by our own clock. Returns when to look again.
+    async fn tick(&self, seen: &mut (Spec, Instant)) -> Result<Duration, ApiError> {
+        let began = Instant::now();
+        let lease = self.get().await?;
+        let spec = lease.as_ref().map(|lease| lease.spec.clone()).unwrap_or_default();
+        if spec != seen.0 {
+            *seen = (spec.clone(), Instant::now());
+        }
+        let annotation = |key: &str| lease.as_ref().and_then(|lease| lease.metadata.annotations.get(key));
+        let ours = spec.holder_identity == self.identity;
+        if let Some(successor) = annotation(SUCCESSOR).filter(|successor| ours && **successor != self.identity) {
+            info!(successor, "handing over, because this replica's node is leaving");
+            self.assume(Role::Follower);
+            self.pass_to(lease.as_ref(), successor).await?;
+        } else if ours || spec.holder_identity.is_empty() || seen.1.elapsed() >= DURATION {
+            self.pass_to(lease.as_ref(), &self.identity).await?;
+            *self.entitlement.0.lock() = Some(began + ENTITLEMENT);
+            self.assume(Role::Leader);
+        } else {
+            self.assume(Role::Follower);
+            let leaving = |node: Option<&String>| node.is_some_and(|node| (self.is_cordoned)(node));
+            if leaving(annotation(NODE)) && !leaving(self.node.as_ref()) && annotation(SUCCESSOR).is_none() {
+                self.patch(lease.as_ref(), json!({"metadata": {"annotations": {SUCCESSOR: self.identity}}})).await?;
+            }
+            return Ok(RENEWAL.min(DURATION.saturating_sub(seen.1.elapsed())));
+        }
+        Ok(RENEWAL)
+    }
+
+    /// Frees the Lease if it is ours, so that another replica takes over at once. Call it once `run` has been dropped.
+    pub async fn resign(&self) -> Result<(), ApiError> {
+        self.assume(Role::Follower);
+        match self.get().await?.filter(|lease| lease.spec.holder_identity == self.identity) {
+            Some(lease) => self.pass_to(Some(&lease), "").await,
+            None => Ok(()),
+        }
+    }
+
+    fn assume(&self, role: Role) {
+        if role != Role::Leader {
+            *self.entitlement.0.lock() = None;
+        }
+        let same = std::mem::discriminant(&*self.role.borrow()) == std::mem::discriminant(&role);
+        match &role {
+            _ if same => {}
+            Role::Leader => info!(identity = self.identity, "leading"),
+            Role::Follower => info!(identity = self.identity, "standing by"),
+            Role::Unsure(problem) => warn!(problem, "cannot reach the Lease; keeping hooks alive meanwhile"),
+        }
+        self.role.send_if_modified(|current| std::mem::replace(current, role.clone()) != role);
+    }
+
+    fn collection(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escaped(&self.namespace))
+    }
+
+    async fn get(&self) -> Result<Option<Lease>, ApiError> {
+        tolerating(&[404], self.api.get(Lane::Lease, &format!("{}/{NAME}", self.collection())).await)
+    }
+
+    async fn pass_to(&self, lease: Option<&Lease>, holder: &str) -> Result<(), ApiError> {
+        let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
+        let node = self.node.as_ref().filter(|_| holder == self.identity);
+        let mut change = json!({
+            "metadata": {"annotations": {NODE: node, SUCCESSOR: null}},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now},
+        });
+        if lease.is_none_or(|lease| lease.spec.holder_identity != holder) {
+            change["spec"]["acquireTime"] = json!(now);
+            change["spec"]["leaseTransitions"] =
+                json!(lease.map_or(0, |lease| lease.spec.lease_transitions.saturating_add(1)));
+        }
+        self.patch(lease, change).await
+    }
+
+    /// Changes the Lease only if it is still as it was read, or creates it if there was none.
+    async fn patch(&self, lease: Option<&Lease>, mut change: Value) -> Result<(), ApiError> {
+        let written = match lease {
+            Some(lease) => {
+                change["metadata"]["resourceVersion"] = json!(lease.metadata.resource_version);
+                self.api.call(Lane::Lease, Method::PATCH, &format!("{}/{NAME}", self.collection()), &change).await
+            }
+            None => {
+                let mut lease = json!({"metadata": {"name": NAME}});
+                json_patch::merge(&mut lease, &change);
+                self.api.call(Lane::Lease, Method::POST, &self.collection(), &lease).await
+            }
+        };
+        written.map(|_: Lease| ())
+    }
+}

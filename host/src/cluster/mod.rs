@@ -1,0 +1,12 @@
+//! Adapters for Kubernetes. Objects are read into lean types of our own, because a cluster has thousands of them.
+
+pub mod api;
+pub mod deployments;
+pub mod drains;
+pub mod events;
+pub mod lease;
+pub mod mirror;
+pub mod nodes;
+pub mod object;
+pub mod pods;
+pub mod surroundings;

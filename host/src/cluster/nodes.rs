@@ -1,0 +1,249 @@
+//! Nodes: which instance each is, and patching and deleting them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ebbtide_sdk::{Node, Taint, TaintEffect};
+use http::Method;
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::api::{Api, ApiError, Lane, tolerating};
+use super::mirror::{Change, Mirror, Scope};
+use super::object::{Condition, Object, is_ready, presentable};
+use crate::clock::from_timestamp;
+use crate::machine::{Mark, Seen};
+use crate::record::NodeRef;
+use crate::sources::message::is_instance_id;
+
+const PATH: &str = "/api/v1/nodes";
+/// Remembers the instance of a Node that was matched by its address.
+pub const INSTANCE_ANNOTATION: &str = "ebbtide.dev/instance-id";
+/// The machine that the remembered id holds for: some distributions hand a Node object on to a new instance.
+pub const MACHINE_ANNOTATION: &str = "ebbtide.dev/system-uuid";
+/// Where the agent reports.
+const NOTICES_ANNOTATION: &str = "ebbtide.dev/notices";
+
+/// A Node as the API server sends it.
+pub type NodeObject = Object<Spec, Status>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    unschedulable: bool,
+    taints: Vec<RawTaint>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawTaint {
+    key: String,
+    value: String,
+    effect: TaintEffect,
+    time_added: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    conditions: Vec<Condition>,
+    addresses: Vec<Address>,
+    node_info: Info,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Info {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+    #[serde(rename = "systemUUID")]
+    system_uuid: String,
+}
+
+/// A Node, with what only the host needs to know of it.
+#[derive(Debug, PartialEq)]
+pub struct Member {
+    pub node: Node,
+    pub instance_id: Option<String>,
+    /// Its private address, if it may be an EC2 instance and has no id.
+    pub unmatched_address: Option<String>,
+    pub system_uuid: String,
+    /// The agent's report.
+    pub notices: Option<String>,
+}
+
+impl Member {
+    /// Finds the instance id in the providerID, else in `id_label`, else as remembered.
+    pub fn new(object: NodeObject, id_label: Option<&str>) -> Self {
+        let Object { mut metadata, spec, status } = object;
+        let Info { boot_id, system_uuid } = status.node_info;
+        let annotations = &metadata.annotations;
+        let remembered = annotations.get(INSTANCE_ANNOTATION);
+        let same_machine = annotations.get(MACHINE_ANNOTATION).is_none_or(|uuid| *uuid == system_uuid);
+        let candidates = [
+            spec.provider_id.rsplit('/').next(),
+            id_label.and_then(|label| metadata.labels.get(label)).map(String::as_str),
+            remembered.filter(|_| same_machine).map(String::as_str),
+        ];
+        let instance_id = candidates.into_iter().flatten().find(|id| is_instance_id(id)).map(String::from);
+        let elsewhere = spec.provider_id.contains("fargate") || spec.provider_id.starts_with("eks-hybrid:");
+        let address = status.addresses.into_iter().find(|address| address.r#type == "InternalIP");
+        let unmatched_address = address.filter(|_| instance_id.is_none() && !elsewhere).map(|address| address.address);
+        let notices = metadata.annotations.remove(NOTICES_ANNOTATION);
+        let node = Node {
+            name: metadata.name,
+            uid: metadata.uid,
+            created: metadata.creation_timestamp.map(from_timestamp).unwrap_or_default(),
+            labels: metadata.labels,
+            annotations: presentable(metadata.annotations),
+            taints: spec.taints.into_iter().map(|taint| (taint.key, Taint::new(taint.value, taint.effect))).collect(),
+            cordoned: spec.unschedulable,
+            ready: is_ready(&status.conditions),
+            boot_id,
+        };
+        Self { node, instance_id, unmatched_address, system_uuid, notices }
+    }
+}
+
+/// All Nodes, by name and by instance.
+pub struct Nodes {
+    pub mirror: Mirror<Member>,
+    names: Arc<Mutex<HashMap<String, Vec<String>>>>,
+    id_label: Option<String>,
+}
+
+impl Nodes {
+    /// `changed` hears of the instance whose Node changed, or of `None` when it may be any.
+    pub fn new(id_label: Option<String>, changed: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
+        let names: Arc<Mutex<HashMap<String, Vec<String>>>> = Arc::default();
+        let index = names.clone();
+        let mirror = Mirror::new(move |change: Change<Member>| {
+            let Change::Item { old, new } = change else { return changed(None) };
+            let [old, new] =
+                [old, new].map(|member| member.and_then(|it| Some((it.instance_id.clone()?, it.node.name.clone()))));
+            if old != new {
+                let mut index = index.lock();
+                if let Some((id, name)) = &old {
+                    let left = index.entry(id.clone()).or_default();
+                    left.retain(|other| other != name);
+                    if left.is_empty() {
+                        index.remove(id);
+                    }
+                }
+                if let Some((id, name)) = &new {
+                    index.entry(id.clone()).or_default().push(name.clone());
+                }
+                drop(index);
+                old.iter().for_each(|(id, _)| changed(Some(id)));
+            }
+            changed(Some(new.as_ref().map_or("", |(id, _)| id)));
+        });
+        Self { mirror, names, id_label }
+    }
+
+    pub async fn follow(&self, api: &Api) {
+        self.mirror.follow(api, Scope::all(PATH), |object| Member::new(object, self.id_label.as_deref())).await;
+    }
+
+    /// The instance's Node. Of several, as after a change of host name, it is the one in use.
+    pub fn of(&self, instance: &str) -> Seen<Arc<Member>> {
+        let names = self.names.lock().get(instance).cloned().unwrap_or_default();
+        let members = names.iter().filter_map(|name| self.mirror.get(name));
+        let own = members.filter(|member| member.instance_id.as_deref() == Some(instance));
+        match own.max_by_key(|member| (member.node.created, member.node.ready)) {
+            Some(member) => Seen::Present(member),
+            None if self.mirror.is_synced() => Seen::Absent,
+            None => Seen::Unknown,
+        }
+    }
+
+    /// Adds and removes marks in one patch, which fails on any Node but this very one.
+    pub async fn mark(
+        &self,
+        api: &Api,
+        lane: Lane,
+        node: &NodeRef,
+        add: &[Mark],
+        remove: &[Mark],
+    ) -> Result<(), ApiError> {
+        let path = format!("{PATH}/{}", node.name);
+        let mut patch = json!({"metadata": {"uid": node.uid}});
+        let changes = || remove.iter().map(|mark| (mark, false)).chain(add.iter().map(|mark| (mark, true)));
+        for (mark, present) in changes() {
+            let value = |text: &str| if present { json!(text) } else { Value::Null };
+            match mark {
+                Mark::Cordon => patch["spec"]["unschedulable"] = json!(present.then_some(true)),
+                Mark::Label(key, text) => patch["metadata"]["labels"][key] = value(text),
+                Mark::Annotation(key, text) => patch["metadata"]["annotations"][key] = value(text),
+                Mark::Taint(..) => {}
+            }
+        }
+        if changes().any(|(mark, _)| matches!(mark, Mark::Taint(..))) {
+            // Taints are one list, so it is replaced whole, and only if nobody else has changed it meanwhile.
+            let current: NodeObject = api.get(lane, &path).await?;
+            let mut taints = current.spec.taints;
+            for (mark, present) in changes() {
+                let Mark::Taint(key, Taint { value, effect }) = mark else { continue };
+                taints.retain(|taint| taint.key != *key || taint.effect != *effect);
+                let taint =
+                    RawTaint { key: key.clone(), value: value.clone(), effect: effect.clone(), time_added: None };
+                taints.extend(present.then_some(taint));
+            }
+            patch["spec"]["taints"] = json!(taints);
+            patch["metadata"]["resourceVersion"] = json!(current.metadata.resource_version);
+        }
+        let patched: NodeObject = api.call(lane, Method::PATCH, &path, &patch).await?;
+        // A Node that the watch has meanwhile seen deleted must not come back.
+        if self.mirror.get(&node.name).is_some_and(|member| member.node.uid == node.uid) {
+            let version = patched.metadata.resource_version.clone();
+            self.mirror.note(&node.name, &version, Member::new(patched, self.id_label.as_deref()));
+        }
+        Ok(())
+    }
+}
+
+/// Deletes this very Node, and no later namesake.
+pub async fn delete(api: &Api, lane: Lane, node: &NodeRef) -> Result<(), ApiError> {
+    let (path, options) = (format!("{PATH}/{}", node.name), json!({"preconditions": {"uid": node.uid}}));
+    tolerating(&[404, 409], api.call::<IgnoredAny>(lane, Method::DELETE, &path, &options).await).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(node: Value) -> Option<String> {
+        Member::new(serde_json::from_value(node).unwrap(), Some("id")).instance_id
+    }
+
+    #[test]
+    fn the_instance_id_is_the_whole_last_segment_of_the_provider_id() {
+        for provider in ["aws:///us-east-1a/i-0a1b2c3d", "aws:////i-0a1b2c3d", "i-0a1b2c3d"] {
+            assert_eq!(id(json!({"spec": {"providerID": provider}})).as_deref(), Some("i-0a1b2c3d"));
+        }
+        for provider in ["", "k3s://i-0a1b2c3d.local", "aws:///us-east-1a/f00/fargate-ip-10-0-0-1"] {
+            assert_eq!(id(json!({"metadata": {"name": "i-0a1b2c3d"}, "spec": {"providerID": provider}})), None);
+        }
+    }
+
+    #[test]
+    fn a_remembered_id_does_not_pass_to_another_machine() {
+        let on = |uuid: &str| {
+            let annotations = json!({INSTANCE_ANNOTATION: "i-0a1b2c3d", MACHINE_ANNOTATION: "first"});
+            id(json!({"metadata": {"annotations": annotations}, "status": {"nodeInfo": {"systemUUID": uuid}}}))
+        };
+        assert_eq!(on("first").as_deref(), Some("i-0a1b2c3d"));
+        assert_eq!(on("second"), None);
+    }
+}

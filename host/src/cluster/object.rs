@@ -1,0 +1,88 @@
+//! The parts of a Kubernetes object that ebbtide reads.
+
+use ebbtide_sdk::Map;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+/// Policies are shown no annotation longer than this. The long ones are other tools' state.
+const MAX_ANNOTATION: usize = 1024;
+/// kubectl's copy of the manifest, which holds a pod's environment.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// An object with only the named parts of its spec and status.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Object<Spec: Default = IgnoredAny, Status: Default = IgnoredAny> {
+    pub metadata: Meta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+/// `metadata`, without the managed fields.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: Map,
+    pub annotations: Map,
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    pub controller: bool,
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub struct List<T> {
+    pub metadata: ListMeta,
+    pub items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListMeta {
+    pub resource_version: String,
+    pub r#continue: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    r#type: String,
+    status: String,
+}
+
+impl Meta {
+    /// `NAMESPACE/NAME`, or the name of a cluster-scoped object.
+    pub fn key(&self) -> String {
+        if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }
+    }
+}
+
+pub fn is_ready(conditions: &[Condition]) -> bool {
+    conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+}
+
+/// The annotations that policies may see.
+pub fn presentable(mut annotations: Map) -> Map {
+    annotations.retain(|key, value| value.len() <= MAX_ANNOTATION && key != LAST_APPLIED);
+    annotations
+}
+
+/// Escapes text for a URL's path or query.
+pub fn escaped(text: &str) -> impl std::fmt::Display {
+    const KEPT: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    percent_encoding::utf8_percent_encode(text, KEPT)
+}

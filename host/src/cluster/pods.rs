@@ -1,0 +1,164 @@
+//! The pods of one node: watching, evicting and deleting them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_sdk::{Controller, Duration, Pod};
+use http::Method;
+use parking_lot::{Mutex, MutexGuard};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::api::{Api, ApiError, Lane, tolerating};
+use super::mirror::{Change, Mirror, Scope};
+use super::object::{Condition, List, Object, escaped, is_ready, presentable};
+use crate::clock::from_timestamp;
+use crate::machine::PodRef;
+
+/// A pod as the API server sends it.
+pub type PodObject = Object<Spec, Status>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: String,
+    priority: i32,
+    termination_grace_period_seconds: Option<i64>,
+    host_network: bool,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    persistent_volume_claim: Option<Claim>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Claim {
+    claim_name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+    #[serde(rename = "podIP")]
+    pod_ip: Option<String>,
+}
+
+/// The pod as policies see it, but for its budgets.
+pub fn convert(object: PodObject) -> Pod {
+    let Object { metadata, spec, status } = object;
+    let controller = metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| {
+        // A Deployment names each ReplicaSet after itself and the hash that it puts on the pods.
+        let hash = metadata.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
+        match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
+            Some(name) => Controller { kind: "Deployment".into(), name: name.into() },
+            None => Controller { kind: owner.kind, name: owner.name },
+        }
+    });
+    let claims = spec.volumes.into_iter().filter_map(|volume| {
+        let own = volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name));
+        volume.persistent_volume_claim.map(|claim| claim.claim_name).or(own)
+    });
+    Pod {
+        claims: claims.collect(),
+        controller,
+        priority: spec.priority,
+        grace: Duration::seconds(spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(0)),
+        ready: is_ready(&status.conditions),
+        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+        stops_by: metadata.deletion_timestamp.map(from_timestamp),
+        ip: status.pod_ip.filter(|_| !spec.host_network),
+        budgets: Vec::new(),
+        namespace: metadata.namespace,
+        name: metadata.name,
+        uid: metadata.uid,
+        labels: metadata.labels,
+        annotations: presentable(metadata.annotations),
+    }
+}
+
+/// The pods of one node, watched until this is dropped.
+pub struct PodWatch {
+    pub node_uid: String,
+    by_uid: Arc<Mutex<BTreeMap<String, Pod>>>,
+    mirror: Arc<Mirror<Pod>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl PodWatch {
+    pub fn start(api: &Api, lane: Lane, node: &ebbtide_sdk::Node, wake: Arc<Notify>) -> Self {
+        let by_uid: Arc<Mutex<BTreeMap<String, Pod>>> = Arc::default();
+        let pods = by_uid.clone();
+        let mirror = Arc::new(Mirror::new(move |change: Change<Pod>| {
+            if let Change::Item { old, new } = change {
+                let mut pods = pods.lock();
+                old.and_then(|pod| pods.remove(&pod.uid));
+                pods.extend(new.map(|pod| (pod.uid.clone(), pod.clone())));
+            }
+            wake.notify_one();
+        }));
+        let field_selector = format!("spec.nodeName={}", node.name);
+        let scope = Scope { path: "/api/v1/pods".into(), field_selector, cached: true, lane };
+        let (api, followed) = (api.clone(), mirror.clone());
+        let task = tokio::spawn(async move { followed.follow(&api, scope, convert).await });
+        Self { node_uid: node.uid.clone(), by_uid, mirror, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// By UID; `None` while the watch is not in sync.
+    pub fn pods(&self) -> Option<MutexGuard<'_, BTreeMap<String, Pod>>> {
+        self.mirror.is_synced().then(|| self.by_uid.lock())
+    }
+}
+
+/// The pods of a node, as they are now.
+pub async fn list(api: &Api, lane: Lane, node: &str) -> Result<Vec<Pod>, ApiError> {
+    let path = format!("/api/v1/pods?fieldSelector={}", escaped(&format!("spec.nodeName={node}")));
+    let list: List<PodObject> = api.get(lane, &path).await?;
+    Ok(list.items.unwrap_or_default().into_iter().map(convert).collect())
+}
+
+/// The path of a pod.
+pub fn path(namespace: &str, name: &str) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}", escaped(namespace), escaped(name))
+}
+
+fn options(pod: &PodRef, grace: Option<Duration>) -> Value {
+    // A grace of zero would remove the object while its containers still run.
+    json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_seconds().max(1))})
+}
+
+/// Evicts this very pod. One that has gone, or given its name to another, counts as evicted.
+pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        "deleteOptions": options(pod, grace),
+    });
+    let path = path(&pod.namespace, &pod.name) + "/eviction";
+    unless_gone(api.call(lane, Method::POST, &path, &eviction).await)
+}
+
+/// Deletes this very pod, gracefully.
+pub async fn delete(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
+    unless_gone(api.call(lane, Method::DELETE, &path(&pod.namespace, &pod.name), &options(pod, grace)).await)
+}
+
+fn unless_gone(result: Result<IgnoredAny, ApiError>) -> Result<(), ApiError> {
+    match tolerating(&[404], result) {
+        // A 409 can also be a race for the budget, which leaves the pod where it is.
+        Err(error) if error.code == 409 && error.message.contains("UID") => Ok(()),
+        other => other.map(drop),
+    }
+}

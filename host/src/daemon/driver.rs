@@ -1,0 +1,169 @@
+//! Drives one Drain's machine: shows it the world, performs its effects, and sleeps until something changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide_sdk::{Node, Pod, Replacement, Time};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinSet;
+use tracing::{Instrument, info};
+
+use super::effects::{Answer, Performer};
+use super::keeper::Kept;
+use super::reports::Reporter;
+use super::{Daemon, Term};
+use crate::clock;
+use crate::cluster::api::Lane;
+use crate::cluster::drains::Stored;
+use crate::cluster::pods::PodWatch;
+use crate::machine::{Machine, Membership, Needs, Output, Seen, Surroundings, View};
+
+pub struct Driver {
+    daemon: Arc<Daemon>,
+    term: Arc<Term>,
+    drain: Arc<Stored>,
+    machine: Machine,
+    wake: Arc<Notify>,
+    pods: Option<PodWatch>,
+    hooks: BTreeMap<String, Arc<Kept>>,
+}
+
+impl Driver {
+    pub fn new(daemon: Arc<Daemon>, term: Arc<Term>, drain: Arc<Stored>, machine: Machine, wake: Arc<Notify>) -> Self {
+        Self { daemon, term, drain, machine, wake, pods: None, hooks: BTreeMap::new() }
+    }
+
+    /// Runs until the Drain is deleted, or turns out to have been written by another leader.
+    pub async fn run(mut self) {
+        let daemon = self.daemon.clone();
+        let (answer, mut answers) = mpsc::unbounded_channel();
+        let performer = Performer::new(daemon.clone(), &self.term, &self.drain, answer);
+        let balancers = daemon.aws.as_ref().map(|aws| aws.balancers.watch(&self.drain.instance_id, self.wake.clone()));
+        let mut reporter = Reporter::new(self.machine.status());
+        let mut effects = JoinSet::new();
+        let (mut surroundings, mut nodes) = (daemon.surroundings_changed.subscribe(), daemon.nodes_changed.subscribe());
+        let mut policies = daemon.policies.changes();
+        let mut needs = Needs::default();
+        while let Some(drain) = daemon.drains.mirror.get(&self.drain.instance_id).filter(|it| it.uid == self.drain.uid)
+        {
+            self.drain = drain;
+            surroundings.mark_unchanged();
+            nodes.mark_unchanged();
+            let generation = *policies.borrow_and_update();
+            let output = self.step(generation);
+            reporter.report(&daemon, &self.drain, self.machine.status(), output.reports);
+            if let Some(watch) = balancers.as_ref().filter(|_| output.needs.balancers != needs.balancers) {
+                watch.set(output.needs.balancers.clone());
+            }
+            needs = output.needs;
+            self.watch(&needs, output.urgent);
+            while effects.try_join_next().is_some() {}
+            for (task, effect) in output.effects {
+                effects
+                    .spawn(performer.perform(task, effect, output.urgent, &self.drain, &self.hooks).in_current_span());
+            }
+            let mut next = tokio::select! {
+                answer = answers.recv() => answer,
+                () = self.wake.notified() => None,
+                () = clock::sleep_until(output.wake.unwrap_or(Time::MAX)) => None,
+                _ = surroundings.changed(), if needs.surroundings => None,
+                _ = nodes.changed(), if needs.surroundings => None,
+                _ = policies.changed() => None,
+            };
+            while let Some(answer) = next.take().or_else(|| answers.try_recv().ok()) {
+                match answer {
+                    Answer::Outcome(task, outcome) => self.machine.finish(task, outcome),
+                    Answer::Overtaken => return info!("another leader has written this Drain; taking it up afresh"),
+                }
+            }
+        }
+    }
+
+    fn step(&mut self, policies: u64) -> Output {
+        let (daemon, id) = (&*self.daemon, &self.drain.instance_id);
+        let member = daemon.nodes.of(id);
+        let node = match &member {
+            Seen::Present(member) => Seen::Present(&member.node),
+            Seen::Absent => Seen::Absent,
+            Seen::Unknown => Seen::Unknown,
+        };
+        let watch = self.pods.as_ref().filter(|watch| node.present().is_some_and(|node| node.uid == watch.node_uid));
+        let pods = watch.and_then(PodWatch::pods);
+        let instance = daemon.aws.as_ref().and_then(|aws| aws.instances.warm(id));
+        let view = View {
+            now: clock::now(),
+            settings: &daemon.settings,
+            spec: &self.drain.spec,
+            node,
+            pods: pods.as_deref(),
+            instance: instance.as_deref(),
+            membership: &daemon.membership(id),
+            hooks: &self.hooks.iter().map(|(key, kept)| (key.clone(), kept.view())).collect(),
+            policies,
+            surroundings: daemon,
+        };
+        self.term.with_fleet(|fleet| self.machine.step(&view, fleet))
+    }
+
+    /// Starts and stops watches and hook keepers to match what the machine needs.
+    fn watch(&mut self, needs: &Needs, urgent: bool) {
+        let daemon = &self.daemon;
+        let member = daemon.nodes.of(&self.drain.instance_id).present().filter(|_| needs.pods);
+        let node: Option<&Node> = member.as_ref().map(|member| &member.node);
+        if self.pods.as_ref().map(|watch| &watch.node_uid) != node.map(|node| &node.uid) {
+            self.pods =
+                node.map(|node| PodWatch::start(&daemon.api, Lane::Control { urgent }, node, self.wake.clone()));
+        }
+        self.hooks.retain(|key, _| needs.hooks.contains(key));
+        for (key, entry) in self.drain.spec.notices.iter().filter(|(key, _)| needs.hooks.contains(*key)) {
+            self.hooks.entry(key.clone()).or_insert_with(|| {
+                // A keeper that was there before may have news already.
+                self.wake.notify_one();
+                Kept::of(daemon, entry)
+            });
+        }
+    }
+}
+
+impl Daemon {
+    /// Without AWS there are no load balancers to wait for.
+    pub(super) fn membership(&self, instance: &str) -> Membership {
+        let none = || Membership {
+            targets: Vec::new(),
+            scanned: Some(Time::MAX),
+            rechecked: Some(Time::MAX),
+            addresses: Some(BTreeSet::new()),
+        };
+        self.aws.as_ref().map_or_else(none, |aws| aws.balancers.view(instance))
+    }
+}
+
+impl Surroundings for Daemon {
+    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
+        self.surroundings.budgets(pod)
+    }
+
+    fn attached(&self, node: &str) -> Option<BTreeSet<String>> {
+        self.surroundings.attached(node)
+    }
+
+    fn replacements(&self, wanted: &Replacement) -> Vec<String> {
+        let members = self.nodes.mirror.all();
+        let fits = members.iter().filter(|member| {
+            let node = &member.node;
+            let instance = || self.aws.as_ref()?.instances.warm(member.instance_id.as_ref()?);
+            let in_group = |group: &str| instance().is_some_and(|instance| instance.group() == Some(group));
+            // Creation times are whole seconds.
+            let new = node.created.unix_millis() / 1_000 >= wanted.since.unix_millis() / 1_000;
+            new && node.ready
+                && !node.cordoned
+                && node.matches(&wanted.labels)
+                && wanted.group.as_deref().is_none_or(in_group)
+        });
+        fits.map(|member| member.node.name.clone()).collect()
+    }
+
+    fn fleet_size(&self) -> u32 {
+        self.nodes.mirror.count() as u32
+    }
+}

@@ -1,0 +1,273 @@
+//! The daemon: it wires sources, policies, the machine and the adapters together.
+
+mod caretaker;
+mod driver;
+mod effects;
+mod keeper;
+mod reports;
+mod server;
+mod survey;
+mod term;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{broadcast, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+pub use self::caretaker::hold_unrecorded;
+use self::keeper::Keepers;
+pub use self::term::Term;
+use crate::actions::Actions;
+use crate::aws::balancers::Balancers;
+use crate::aws::groups::Groups;
+use crate::aws::instances::Instances;
+use crate::cluster::api::{self, Api, Lane};
+use crate::cluster::drains::Drains;
+use crate::cluster::events::{Events, Subject};
+use crate::cluster::lease::{Elector, Entitlement, Role};
+use crate::cluster::nodes::Nodes;
+use crate::cluster::pods::{self, PodObject};
+use crate::cluster::surroundings::Surroundings;
+use crate::config::Config;
+use crate::machine::{Reason, Settings};
+use crate::policy::Policies;
+use crate::retry::Pauses;
+use crate::sources;
+
+/// How long start-up waits on the API server. After that the queues are read regardless, to keep hooks alive.
+const START_PATIENCE: Duration = Duration::from_secs(5);
+/// How long shutting down may take to free the Lease.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+/// Changes not yet taken up. Past this, every drain is woken instead.
+const CHANGES: usize = 1_024;
+
+/// All that the daemon's tasks share.
+pub struct Daemon {
+    pub config: Config,
+    pub api: Api,
+    pub nodes: Nodes,
+    pub drains: Drains,
+    pub policies: Policies,
+    pub events: Events,
+    pub aws: Option<Aws>,
+    /// Rises whenever a Node changes.
+    pub nodes_changed: watch::Sender<()>,
+    surroundings: Surroundings,
+    surroundings_changed: watch::Sender<()>,
+    /// The instance whose Node or Drain has changed, or `None` for any.
+    changes: broadcast::Sender<Option<String>>,
+    actions: Actions,
+    settings: Settings,
+    identity: String,
+    entitlement: Entitlement,
+    role: watch::Sender<Role>,
+    term: Mutex<Option<Arc<Term>>>,
+    /// What keeps the daemon from being ready, by part.
+    problems: Mutex<BTreeMap<String, String>>,
+}
+
+/// The AWS side, which a daemon that is fed by agents alone does without.
+pub struct Aws {
+    pub sdk: SdkConfig,
+    pub instances: Instances,
+    pub groups: Groups,
+    pub account: OnceLock<String>,
+    balancers: Balancers,
+    keepers: Keepers,
+}
+
+impl Daemon {
+    /// Sets or clears a reason for `/readyz` to fail, and logs the change.
+    pub fn set_problem(&self, part: &str, problem: Option<String>) {
+        let mut problems = self.problems.lock();
+        match problem {
+            Some(problem) if problems.get(part) == Some(&problem) => {}
+            Some(problem) => {
+                warn!(part, problem, "not ready");
+                problems.insert(part.into(), problem);
+            }
+            None if problems.remove(part).is_some() => info!(part, "working"),
+            None => {}
+        }
+    }
+
+    /// Keeps the daemon from being ready until this part has said how it is.
+    pub fn expect(&self, part: &str) {
+        self.problems.lock().insert(part.into(), "not tried yet".into());
+    }
+
+    /// The current term, while this replica leads.
+    pub fn term(&self) -> Option<Arc<Term>> {
+        self.term.lock().clone()
+    }
+
+    /// Whether this replica may change things at this very moment.
+    pub fn leads(&self) -> bool {
+        self.entitlement.holds()
+    }
+
+    /// Waits until Nodes and Drains have been read.
+    pub async fn synced(&self) {
+        let mut changes = self.changes.subscribe();
+        while !(self.nodes.mirror.is_synced() && self.drains.mirror.is_synced()) {
+            let _ = changes.recv().await;
+        }
+    }
+
+    /// Returns the daemon, its namespace and the node that it runs on.
+    async fn new(config: Config) -> anyhow::Result<(Self, String, Option<String>)> {
+        let client = api::connect().await?;
+        let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        let (entitlement, role) = (Entitlement::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
+        let leads = entitlement.clone();
+        let api = Api::new(client.clone(), move || leads.holds());
+        let events = Events::start(api.clone(), config.dry_run);
+        let sdk = if config.uses_aws() { Some(crate::aws::connect(&config).await?) } else { None };
+        let actions = Actions::new(&config, client.clone(), &namespace, sdk.as_ref())?;
+
+        let (for_problems, subject) = (events.clone(), Subject::daemon(&namespace));
+        let on_problem = move |problem| for_problems.emit(subject.clone(), Reason::PoliciesRejected, problem);
+        let pod_name = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
+        let own_pod = async { own_pod(&api, [client.default_namespace(), &namespace], pod_name.as_deref()?).await };
+        let (policies, own_pod) = tokio::join!(Policies::start(&config, client.clone(), on_problem), own_pod);
+
+        let aws = sdk.map(|sdk| {
+            // With the Lease out of reach nobody leads, and every replica takes doomed instances out.
+            let (leads, role, dry_run) = (entitlement.clone(), role.subscribe(), config.dry_run);
+            let may_act = Arc::new(move || !dry_run && (leads.holds() || matches!(*role.borrow(), Role::Unsure(_))));
+            Aws {
+                instances: Instances::new(&sdk),
+                groups: Groups::new(&sdk),
+                account: config.aws.account.clone().map(OnceLock::from).unwrap_or_default(),
+                balancers: Balancers::start(&sdk, &config.load_balancers, may_act),
+                keepers: Keepers::default(),
+                sdk,
+            }
+        });
+        let changes = broadcast::Sender::new(CHANGES);
+        let (nodes_changed, surroundings_changed) = (watch::Sender::new(()), watch::Sender::new(()));
+        let (on_node, any_node, on_drain) = (changes.clone(), nodes_changed.clone(), changes.clone());
+        let daemon = Self {
+            nodes: Nodes::new(config.instance_id_label.clone(), move |instance| {
+                let _ = on_node.send(instance.map(String::from));
+                any_node.send_replace(());
+            }),
+            drains: Drains::new(move |instance| drop(on_drain.send(instance.map(String::from)))),
+            surroundings: Surroundings::new(&surroundings_changed),
+            settings: Settings {
+                cluster: config.cluster.clone(),
+                aws: aws.is_some(),
+                keep_drains: config.keep_drains,
+                own_pod: own_pod.as_ref().map(|pod| pod.metadata.uid.clone()),
+            },
+            // A restarted container finds its own name on the Lease, and carries on at once.
+            identity: pod_name.unwrap_or_else(|| format!("ebbtide-{}-{:08x}", std::process::id(), fastrand::u32(..))),
+            problems: Mutex::new([("start-up".into(), "not finished".into())].into()),
+            term: Mutex::default(),
+            policies: policies?,
+            config,
+            api,
+            events,
+            aws,
+            nodes_changed,
+            surroundings_changed,
+            changes,
+            actions,
+            entitlement,
+            role,
+        };
+        Ok((daemon, namespace, own_pod.map(|pod| pod.spec.node_name)))
+    }
+}
+
+async fn own_pod(api: &Api, namespaces: [&str; 2], name: &str) -> Option<PodObject> {
+    let find = async {
+        let mut pauses = Pauses::up_to(Duration::from_secs(1));
+        for namespace in namespaces {
+            loop {
+                match api::tolerating(&[403, 404], api.get(Lane::Background, &pods::path(namespace, name)).await) {
+                    Ok(Some(pod)) => return Some(pod),
+                    Ok(None) => break,
+                    Err(_) => pauses.wait().await,
+                }
+            }
+        }
+        None
+    };
+    let found = timeout(START_PATIENCE, find).await.ok().flatten();
+    if found.is_none() {
+        warn!(name, "cannot read the pod that POD_NAME names, so it will be drained like any other");
+    }
+    found
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut tasks = JoinSet::new();
+    let served = Arc::new(OnceLock::new());
+    tasks.spawn(server::start(config.server.listen, served.clone()).await?);
+    let (daemon, namespace, node) = Daemon::new(config).await?;
+    let daemon = served.get_or_init(|| Arc::new(daemon)).clone();
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        cluster = daemon.config.cluster,
+        dry_run = daemon.config.dry_run,
+        "starting"
+    );
+
+    let nodes = daemon.clone();
+    let elector = Elector {
+        api: daemon.api.clone(),
+        namespace,
+        identity: daemon.identity.clone(),
+        node,
+        is_cordoned: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.node.cordoned)),
+        entitlement: daemon.entitlement.clone(),
+        role: daemon.role.clone(),
+    };
+    let mut spawn =
+        |work: fn(Arc<Daemon>) -> futures::future::BoxFuture<'static, ()>| tasks.spawn(work(daemon.clone()));
+    spawn(|daemon| Box::pin(async move { daemon.nodes.follow(&daemon.api).await }));
+    spawn(|daemon| Box::pin(async move { daemon.drains.follow(&daemon.api).await }));
+    spawn(|daemon| Box::pin(async move { daemon.surroundings.follow(&daemon.api).await }));
+    spawn(|daemon| Box::pin(survey::run(daemon)));
+    spawn(|daemon| Box::pin(term::follow_role(daemon)));
+    spawn(|daemon| {
+        Box::pin(async move {
+            let _ = timeout(START_PATIENCE, daemon.synced()).await;
+            let queues = sources::queue::read_all(&daemon);
+            daemon.problems.lock().remove("start-up");
+            queues.await;
+        })
+    });
+
+    let campaign = async {
+        if daemon.config.dry_run {
+            return std::future::pending().await;
+        }
+        // A replica that cannot see the cluster must not take the Lease from one that can.
+        daemon.synced().await;
+        elector.run().await;
+    };
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        () = campaign => Ok(()),
+        // None of them ever ends. If one does, a restart is safer than carrying on without it.
+        ended = tasks.join_next() => Err(anyhow::anyhow!("a part of the daemon stopped: {ended:?}")),
+    };
+    info!("stopping");
+    tasks.shutdown().await;
+    if !daemon.config.dry_run && !matches!(timeout(STOP_PATIENCE, elector.resign()).await, Ok(Ok(()))) {
+        warn!("could not free the Lease; another replica takes over when it runs out");
+    }
+    outcome
+}

@@ -1,0 +1,63 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+use super::Daemon;
+use crate::cluster::lease::Role;
+use crate::metrics::METRICS;
+
+/// Empty while the daemon is still being put together.
+type Served = Arc<OnceLock<Arc<Daemon>>>;
+
+/// Binds the address, and returns the future that serves it.
+pub async fn start(address: SocketAddr, daemon: Served) -> anyhow::Result<impl Future<Output = ()>> {
+    let listener = tokio::net::TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address} (server.listen)"))?;
+    let routes =
+        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readyz)).route("/metrics", get(metrics));
+    Ok(async move { drop(axum::serve(listener, routes.with_state(daemon)).await) })
+}
+
+/// What keeps notices from being handled.
+fn problems(served: &Served) -> Vec<String> {
+    let Some(daemon) = served.get() else { return vec!["start-up: not finished".into()] };
+    let lease = match &*daemon.role.borrow() {
+        Role::Unsure(problem) if !daemon.config.dry_run => Some(problem.clone()),
+        _ => None,
+    };
+    let kubernetes = [("Nodes", daemon.nodes.mirror.problem()), ("Drains", daemon.drains.problem()), ("Lease", lease)];
+    let kubernetes = kubernetes.into_iter().chain(daemon.surroundings.problems());
+    let mut problems: Vec<String> =
+        kubernetes.filter_map(|(part, problem)| Some(format!("Kubernetes API, {part}: {}", problem?))).collect();
+    problems.extend(daemon.problems.lock().iter().map(|(part, problem)| format!("{part}: {problem}")));
+    problems
+}
+
+async fn readyz(State(served): State<Served>) -> (StatusCode, String) {
+    let mut lines = problems(&served);
+    let status = if lines.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    if lines.is_empty() {
+        lines.push("ok".into());
+    }
+    // Pods are still drained without these, so they are named but fail nothing.
+    if let Some(aws) = served.get().and_then(|daemon| daemon.aws.as_ref()) {
+        let lesser = [("EC2", aws.instances.problem()), ("load balancers", aws.balancers.problem())];
+        lines.extend(lesser.into_iter().filter_map(|(part, problem)| Some(format!("degraded, {part}: {}", problem?))));
+    }
+    (status, lines.join("\n") + "\n")
+}
+
+async fn metrics(State(served): State<Served>) -> impl IntoResponse {
+    METRICS.ready.set(problems(&served).is_empty().into());
+    METRICS.leader.set(served.get().is_some_and(|daemon| daemon.leads()).into());
+    METRICS.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode())
+}

@@ -1,0 +1,146 @@
+//! Keeps up with the fleet in the background: our account, each node's tags, and how many nodes the policies cover.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_sdk::{Arrival, Notice, NoticeKind, Owner, Source};
+use futures::StreamExt;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, warn};
+
+use super::{Aws, Daemon};
+use crate::cluster::nodes::Member;
+use crate::metrics::METRICS;
+use crate::retry::Pauses;
+use crate::{aws, clock};
+
+/// How old a node's tags may get.
+const REFRESH: Duration = Duration::from_mins(10);
+/// How soon a look-up that failed or found nothing is tried again.
+const RETRY: Duration = Duration::from_secs(15);
+/// Between passes, so that a burst of Node changes costs one.
+const REST: Duration = Duration::from_millis(500);
+/// Look-ups that wait at once: one call's worth, so that a notice's own never queues behind the whole fleet's.
+const LOOK_UPS: usize = 100;
+/// Nodes judged between pauses, so that a large fleet's survey leaves the processor to drains.
+const JUDGED_AT_ONCE: usize = 50;
+
+pub async fn run(daemon: Arc<Daemon>) {
+    let account = async {
+        if let Some(aws) = &daemon.aws {
+            learn_account(aws).await;
+        }
+    };
+    tokio::join!(account, survey(&daemon));
+}
+
+async fn learn_account(aws: &Aws) {
+    let (client, mut pauses) = (aws_sdk_sts::Client::new(&aws.sdk), Pauses::up_to(REFRESH));
+    while aws.account.get().is_none() {
+        match client.get_caller_identity().send().await.map_err(aws::AwsError::from).map(|identity| identity.account) {
+            Ok(Some(account)) => drop(aws.account.set(account)),
+            other => {
+                debug!(?other, "cannot learn the AWS account");
+                pauses.wait().await;
+            }
+        }
+    }
+}
+
+/// What is known of one Node.
+struct Surveyed {
+    boot_id: String,
+    instance_id: Option<String>,
+    again: Instant,
+    covered: Option<bool>,
+}
+
+async fn survey(daemon: &Arc<Daemon>) {
+    let (mut nodes, mut policies) = (daemon.nodes_changed.subscribe(), daemon.policies.changes());
+    let mut known: HashMap<String, Surveyed> = HashMap::new();
+    let mut warned = false;
+    daemon.synced().await;
+    loop {
+        let members = daemon.nodes.mirror.all();
+        let mut old = std::mem::take(&mut known);
+        let mut due = Vec::new();
+        for member in &members {
+            let current = |it: &Surveyed| {
+                (&it.boot_id, &it.instance_id) == (&member.node.boot_id, &member.instance_id)
+                    && it.again > Instant::now()
+            };
+            match old.remove(&member.node.uid).filter(current) {
+                Some(surveyed) => drop(known.insert(member.node.uid.clone(), surveyed)),
+                None => due.push(member.clone()),
+            }
+        }
+        let looked_up =
+            futures::stream::iter(due).map(|member| warm(daemon.clone(), member)).buffer_unordered(LOOK_UPS);
+        let fresh: Vec<(String, Surveyed)> = looked_up.collect().await;
+        if !fresh.is_empty() {
+            // A drain may be waiting for a replacement of a certain group.
+            daemon.surroundings_changed.send_replace(());
+        }
+        known.extend(fresh);
+        if let Some(aws) = &daemon.aws {
+            aws.instances.keep_only(|id| daemon.nodes.of(id).present().is_some());
+        }
+
+        let unjudged = members.iter().filter(|member| known[&member.node.uid].covered.is_none());
+        for some in unjudged.cloned().collect::<Vec<_>>().chunks(JUDGED_AT_ONCE) {
+            let (judge, some) = (daemon.clone(), some.to_vec());
+            let verdicts =
+                move || some.iter().map(|it| (it.node.uid.clone(), is_covered(&judge, it))).collect::<Vec<_>>();
+            for (uid, covered) in tokio::task::spawn_blocking(verdicts).await.unwrap_or_default() {
+                known.entry(uid).and_modify(|surveyed| surveyed.covered = Some(covered));
+            }
+            sleep(REST / 10).await;
+        }
+        let covered = known.values().filter(|surveyed| surveyed.covered == Some(true)).count();
+        METRICS.nodes.set(members.len() as i64);
+        METRICS.covered_nodes.set(covered as i64);
+        let none = covered == 0 && !members.is_empty();
+        if none && !warned {
+            warn!(
+                nodes = members.len(),
+                "no node is covered: none has an instance id, or the ownership rule matches none"
+            );
+        }
+        warned = none;
+
+        sleep(REST).await;
+        tokio::select! {
+            _ = timeout(RETRY, nodes.changed()) => {}
+            _ = policies.changed() => known.values_mut().for_each(|surveyed| surveyed.covered = None),
+        }
+    }
+}
+
+async fn warm(daemon: Arc<Daemon>, member: Arc<Member>) -> (String, Surveyed) {
+    let mut pause = REFRESH;
+    if let Some((aws, id)) = daemon.aws.as_ref().zip(member.instance_id.as_ref()) {
+        match aws.instances.look_up(id).await {
+            Ok(Some(instance)) => aws.instances.keep_warm(instance),
+            Ok(None) | Err(_) => pause = RETRY,
+        }
+    }
+    let (boot_id, instance_id) = (member.node.boot_id.clone(), member.instance_id.clone());
+    (member.node.uid.clone(), Surveyed { boot_id, instance_id, again: Instant::now() + pause, covered: None })
+}
+
+/// Whether a termination of this node would be ours.
+fn is_covered(daemon: &Daemon, member: &Member) -> bool {
+    let Some(instance_id) = member.instance_id.clone() else { return false };
+    let instance = daemon.aws.as_ref().and_then(|aws| aws.instances.warm(&instance_id));
+    let (now, kind) = (clock::now(), NoticeKind::TerminationHook);
+    let arrival = Arrival {
+        now,
+        cluster: daemon.config.cluster.clone(),
+        notice: Notice { instance_id, kind, source: Source::Queue, time: now, ..Notice::default() },
+        node: Some(member.node.clone()),
+        instance: instance.map(|instance| (*instance).clone()),
+        instance_missing: false,
+    };
+    daemon.policies.chain().admit(&arrival).answer.owner == Owner::Ours
+}

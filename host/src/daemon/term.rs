@@ -1,0 +1,142 @@
+//! A term as leader: one driver for each Drain, and the sources that only the leader runs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::sync::broadcast::error::RecvError;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, error, info_span};
+
+use super::driver::Driver;
+use super::{Daemon, caretaker};
+use crate::cluster::lease::Role;
+use crate::machine::{Fleet, Machine};
+use crate::sources;
+
+/// Does whatever this replica's role asks, and drops it all when the role changes.
+pub async fn follow_role(daemon: Arc<Daemon>) {
+    if daemon.config.dry_run {
+        daemon.synced().await;
+        return sources::run_as_leader(&daemon).await;
+    }
+    let mut role = daemon.role.subscribe();
+    loop {
+        let current = role.borrow_and_update().clone();
+        let duty = async {
+            match current {
+                Role::Leader => lead(&daemon).await,
+                Role::Unsure(_) => caretaker::run(&daemon).await,
+                Role::Follower => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = duty => {}
+            _ = role.wait_for(|new| std::mem::discriminant(new) != std::mem::discriminant(&current)) => {}
+        }
+    }
+}
+
+async fn lead(daemon: &Arc<Daemon>) {
+    // Resuming from a stale copy could repeat an action.
+    tokio::select! {
+        biased;
+        () = daemon.synced() => {}
+        () = caretaker::run(daemon) => {}
+    }
+    let term = Arc::new(Term {
+        name: format!("{}/{:04x}", daemon.identity, fastrand::u16(..)),
+        fleet: Mutex::default(),
+        drivers: Mutex::default(),
+        ended: CancellationToken::new(),
+    });
+    let _end = EndOfTerm(daemon);
+    let mut changes = daemon.changes.subscribe();
+    let dispatch = async {
+        term.attend_all(daemon);
+        *daemon.term.lock() = Some(term.clone());
+        loop {
+            match changes.recv().await {
+                Ok(Some(instance)) => term.attend(daemon, [instance]),
+                Ok(None) | Err(RecvError::Lagged(_) | RecvError::Closed) => term.attend_all(daemon),
+            }
+        }
+    };
+    tokio::join!(dispatch, sources::run_as_leader(daemon));
+}
+
+struct EndOfTerm<'a>(&'a Daemon);
+
+impl Drop for EndOfTerm<'_> {
+    fn drop(&mut self) {
+        if let Some(term) = self.0.term.lock().take() {
+            term.ended.cancel();
+        }
+    }
+}
+
+/// What the drivers of one term share.
+pub struct Term {
+    /// Written into each status, so that a driver can tell its own writes from another leader's.
+    pub(super) name: String,
+    fleet: Mutex<Fleet>,
+    drivers: Mutex<HashMap<String, Arc<Notify>>>,
+    ended: CancellationToken,
+}
+
+impl Term {
+    /// Works on the fleet, and then wakes whoever was waiting for that.
+    pub fn with_fleet<T>(&self, work: impl FnOnce(&mut Fleet) -> T) -> T {
+        let mut fleet = self.fleet.lock();
+        let (result, wakeups) = (work(&mut fleet), fleet.take_wakeups());
+        drop(fleet);
+        if !wakeups.is_empty() {
+            let drivers = self.drivers.lock();
+            wakeups.iter().filter_map(|instance| drivers.get(instance)).for_each(|wake| wake.notify_one());
+        }
+        result
+    }
+
+    fn attend_all(self: &Arc<Self>, daemon: &Arc<Daemon>) {
+        let mut instances: Vec<String> = self.drivers.lock().keys().cloned().collect();
+        instances.extend(daemon.drains.mirror.all().iter().map(|drain| drain.instance_id.clone()));
+        self.attend(daemon, instances);
+    }
+
+    /// Wakes these instances' drivers, and starts one for each Drain that has none.
+    pub fn attend(self: &Arc<Self>, daemon: &Arc<Daemon>, instances: impl IntoIterator<Item = String>) {
+        let mut new = Vec::new();
+        for instance in instances {
+            let mut drivers = self.drivers.lock();
+            if let Some(wake) = drivers.get(&instance) {
+                wake.notify_one();
+            } else if let Some(drain) = daemon.drains.mirror.get(&instance) {
+                let wake = drivers.entry(instance.clone()).or_default().clone();
+                drop(drivers);
+                let machine = self.with_fleet(|fleet| Machine::new(&instance, drain.status.clone(), fleet));
+                new.push((instance, Driver::new(daemon.clone(), self.clone(), drain, machine, wake)));
+            }
+        }
+        // Only now, when the fleet knows who holds which place.
+        for (instance, driver) in new {
+            let (term, daemon) = (self.clone(), daemon.clone());
+            let span = info_span!("drain", instance);
+            let driven =
+                tokio::spawn(term.ended.clone().run_until_cancelled_owned(Box::pin(driver.run())).instrument(span));
+            tokio::spawn(async move {
+                if let Err(error) = driven.await {
+                    error!(instance, %error, "a drain's driver failed; it starts again from the stored status");
+                    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                }
+                term.drivers.lock().remove(&instance);
+                if daemon.drains.mirror.get(&instance).is_none() {
+                    term.with_fleet(|fleet| fleet.remove(&instance));
+                }
+                if !term.ended.is_cancelled() {
+                    term.attend(&daemon, [instance]);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Notices that arrive as annotations on a Node: an operator's request, and the agent's report.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_sdk::{Fate, Map, Notice, NoticeKind, Source};
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::intake::{self, Verdict};
+use crate::clock;
+use crate::cluster::events::Subject;
+use crate::cluster::nodes::Member;
+use crate::daemon::Daemon;
+use crate::machine::Reason;
+use crate::record::{Entry, MAX_NOTICES};
+use crate::text::brief;
+
+/// Asks for a drain. Removing it withdraws the request.
+const REQUEST: &str = "ebbtide.dev/drain";
+/// How soon a notice that could not be placed is tried again.
+const RETRY: Duration = Duration::from_secs(5);
+/// Between passes, so that a burst of Node changes costs one.
+const REST: Duration = Duration::from_millis(50);
+
+/// The request and the report that were last taken from a Node, and the instance that they were taken for.
+type Taken = (Option<String>, Option<String>, Option<String>);
+
+pub async fn run(daemon: &Arc<Daemon>) {
+    let mut changed = daemon.nodes_changed.subscribe();
+    let mut taken: HashMap<String, Taken> = HashMap::new();
+    loop {
+        let members = daemon.nodes.mirror.all();
+        let mut earlier = std::mem::take(&mut taken);
+        let mut fresh = Vec::new();
+        for member in &members {
+            let request = member.node.annotations.get(REQUEST);
+            let has_drain = member.instance_id.as_ref().is_some_and(|id| daemon.drains.mirror.get(id).is_some());
+            if request.is_some() || member.notices.is_some() || has_drain {
+                let now: Taken = (request.cloned(), member.notices.clone(), member.instance_id.clone());
+                match earlier.remove_entry(&member.node.uid).filter(|(_, before)| *before == now) {
+                    Some((uid, same)) => drop(taken.insert(uid, same)),
+                    None => {
+                        fresh.push(async move { take(daemon, member).await.then(|| (member.node.uid.clone(), now)) })
+                    }
+                }
+            }
+        }
+        taken.extend(join_all(fresh).await.into_iter().flatten());
+        sleep(REST).await;
+        let _ = timeout(RETRY, changed.changed()).await;
+    }
+}
+
+/// Submits all that the Node's annotations say. False if that has to be tried again.
+async fn take(daemon: &Arc<Daemon>, member: &Member) -> bool {
+    let node = &member.node;
+    let refuse = |why: String| {
+        warn!(node = node.name, "{why}");
+        daemon.events.emit(Subject::node(&node.name, &node.uid), Reason::NoticeIgnored, why);
+    };
+    let Some(instance) = &member.instance_id else {
+        refuse("the Node's instance is not known: its providerID names none; see instance_id_label".into());
+        return true;
+    };
+    let mut entries = match node.annotations.get(REQUEST).map_or(Ok(None), |value| options(value)) {
+        Ok(wanted) => requests(daemon, instance, wanted),
+        Err(why) => {
+            refuse(format!("{REQUEST}: {why}"));
+            Vec::new()
+        }
+    };
+    match member.notices.as_deref().map(serde_json::from_str::<Vec<Entry>>) {
+        Some(Ok(reported)) => entries.extend(reported.into_iter().take(MAX_NOTICES / 2).map(as_reported)),
+        Some(Err(error)) => refuse(format!("the agent's report is malformed: {}", brief(&error.to_string(), 200))),
+        None => {}
+    }
+    let mut placed = true;
+    for mut entry in entries {
+        // Whatever an annotation says, it speaks for its own Node alone.
+        entry.notice.instance_id.clone_from(instance);
+        placed &= intake::submit(daemon, entry).await != Verdict::CannotTell;
+    }
+    placed
+}
+
+/// The agent may tell of its instance's fate. It may not answer hooks, or ask for what an operator can.
+fn as_reported(Entry { notice, withdrawn, .. }: Entry) -> Entry {
+    let mut details = notice.details;
+    details.retain(|name, value| matches!(name.as_str(), "code" | "action" | "state") && value.len() <= 200);
+    let notice = Notice { key: brief(&notice.key, 100), source: Source::Agent, hook: None, details, ..notice };
+    Entry { withdrawn, ..notice.into() }
+}
+
+/// The options of a request, or `None` if the value asks for no drain.
+fn options(value: &str) -> Result<Option<Map>, String> {
+    let mut options = Map::new();
+    for option in value.split(',').map(str::trim).filter(|option| !option.is_empty()) {
+        let (name, value) = option.split_once('=').unwrap_or((option, "true"));
+        let valid = match name.to_ascii_lowercase().as_str() {
+            "true" | "yes" => continue,
+            "false" | "no" => return Ok(None),
+            "terminate" | "decrement" | "hold" => value == "true",
+            "id" | "batch" => !value.is_empty(),
+            "parallel" => value.parse::<std::num::NonZeroU32>().is_ok(),
+            "timeout" => value.parse::<ebbtide_sdk::Duration>().is_ok(),
+            _ => false,
+        };
+        if !valid {
+            let known = "true, terminate, decrement, hold, id=NAME, batch=NAME, parallel=COUNT and timeout=DURATION";
+            return Err(format!("`{}` is not understood; the options are {known}", brief(option, 100)));
+        }
+        options.insert(name.to_ascii_lowercase(), value.into());
+    }
+    Ok(Some(options))
+}
+
+/// The entries that bring the Drain's requests into line with the annotation.
+fn requests(daemon: &Daemon, instance: &str, wanted: Option<Map>) -> Vec<Entry> {
+    let drain = daemon.drains.mirror.get(instance);
+    // Requests that were written straight into the Drain have keys of their own, and are left alone.
+    let annotated = |entry: &&Entry| entry.notice.key.starts_with("annotated-") && !entry.withdrawn;
+    let standing = drain.iter().flat_map(|drain| drain.spec.notices.values()).filter(annotated).cloned();
+    let (same, old): (Vec<Entry>, Vec<Entry>) =
+        standing.partition(|entry| wanted.as_ref().is_some_and(|it| it.get("id") == entry.notice.details.get("id")));
+    let new = wanted.map(|details| {
+        let time = clock::now();
+        let key = format!("annotated-{}", time.unix_millis());
+        let mut entry = same.into_iter().next().unwrap_or_else(|| Notice { key, time, ..Notice::default() }.into());
+        let notice = &mut entry.notice;
+        (notice.kind, notice.source, notice.fate, notice.details) =
+            (NoticeKind::Request, Source::Operator, Fate::Unknown, details);
+        entry
+    });
+    // The new one goes first, so that the node is not restored in between.
+    new.into_iter().chain(old.into_iter().map(|entry| Entry { withdrawn: true, ..entry })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_takes_known_options_and_names_any_other() {
+        assert_eq!(options("true"), Ok(Some(Map::new())));
+        assert_eq!(options("False"), Ok(None));
+        let expected = [("parallel", "2"), ("terminate", "true")].map(|(name, value)| (name.into(), value.into()));
+        assert_eq!(options("terminate, parallel=2"), Ok(Some(expected.into())));
+        for wrong in ["terminate=false", "parallel=0", "timeout=soon", "termnate"] {
+            assert!(options(wrong).unwrap_err().contains(wrong));
+        }
+    }
+}

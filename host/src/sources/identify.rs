@@ -1,0 +1,63 @@
+//! Finds the instance of a Node that does not name one, by its private address, and remembers it on the Node.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_sdk::{Instance, InstanceState};
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{info, warn};
+
+use crate::cluster::api::Lane;
+use crate::cluster::nodes::{INSTANCE_ANNOTATION, MACHINE_ANNOTATION, Member};
+use crate::daemon::{Aws, Daemon};
+use crate::machine::Mark;
+use crate::record::NodeRef;
+
+/// How often Nodes that matched nothing are tried again. They may not be in EC2 at all.
+const RETRY: Duration = Duration::from_secs(30);
+/// Between passes, so that a burst of Node changes costs one.
+const REST: Duration = Duration::from_millis(200);
+
+pub async fn run(daemon: &Daemon, aws: &Aws) {
+    let mut changed = daemon.nodes_changed.subscribe();
+    let (mut tried, mut again) = (HashSet::new(), Instant::now() + RETRY);
+    loop {
+        let mut members = daemon.nodes.mirror.all();
+        members.retain(|it| it.unmatched_address.is_some() && tried.insert((it.node.uid.clone(), it.node.ready)));
+        let addresses: Vec<String> = members.iter().filter_map(|member| member.unmatched_address.clone()).collect();
+        match aws.instances.at_addresses(&addresses).await {
+            Ok(found) => {
+                for member in &members {
+                    remember(daemon, member, &found).await;
+                }
+            }
+            Err(error) => warn!(%error, "cannot match Nodes to instances by address"),
+        }
+        sleep(REST).await;
+        if timeout_at(again, changed.changed()).await.is_err() || Instant::now() >= again {
+            tried.clear();
+            again = Instant::now() + RETRY;
+        }
+    }
+}
+
+async fn remember(daemon: &Daemon, member: &Arc<Member>, found: &[Instance]) {
+    let node = &member.node;
+    let mut fitting = found.iter().filter(|instance| {
+        // Addresses are reused: a dead Node's may belong to an instance that came after it.
+        let alive_together = node.ready || instance.launched <= node.created;
+        member.unmatched_address.as_ref() == Some(&instance.private_ip)
+            && instance.state != InstanceState::Terminated
+            && instance.cluster_tag(&daemon.config.cluster).is_some()
+            && alive_together
+    });
+    let (Some(instance), None) = (fitting.next(), fitting.next()) else { return };
+    let pinned = NodeRef { name: node.name.clone(), uid: node.uid.clone(), ..NodeRef::default() };
+    let marks = [(INSTANCE_ANNOTATION, &instance.id), (MACHINE_ANNOTATION, &member.system_uuid)];
+    let marks = marks.map(|(key, value)| Mark::Annotation(key.into(), value.clone()));
+    match daemon.nodes.mark(&daemon.api, Lane::Control { urgent: false }, &pinned, &marks, &[]).await {
+        Ok(()) => info!(node = node.name, instance = instance.id, "matched a Node to its instance by address"),
+        Err(error) => warn!(node = node.name, %error, "cannot remember a Node's instance"),
+    }
+}
