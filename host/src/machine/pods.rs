@@ -29,12 +29,15 @@ static UNNAMED: PodPlan = PodPlan {
 pub struct Memory {
     /// The pods that have been asked to go and are still there, by UID.
     asked: BTreeMap<String, Pod>,
-    /// The pods that have been seen, once there has been a good read.
+    /// The pods that have been seen, once the watch is known to have caught up with the cordon: from then on, no pod
+    /// that was bound before it can still turn up.
     seen: Option<BTreeSet<String>>,
+    /// The pods that were asked to go after the cordon. A watch delivers in order, so one that shows them going has
+    /// caught up.
+    witnesses: BTreeSet<String>,
     /// Refused pods whose budgets were last seen to allow nothing.
     out_of_budget: BTreeSet<String>,
-    /// The watch is known to have caught up with the cordon, so no pod bound before it can still be unseen.
-    caught_up: bool,
+    
     /// Deployments that the daemon may not scale.
     unscalable: BTreeSet<String>,
 }
@@ -75,11 +78,21 @@ impl<'a> Step<'a> {
         self.pods()?.get(self.view.settings.own_pod.as_ref()?).filter(|pod| departure(plan, pod).is_some())
     }
 
+    /// Whether the node is as closed to new pods as the plan wants it.
+    fn is_closed(&self) -> bool {
+        let open = self.machine.status.plan.as_ref().is_some_and(|plan| !plan.marks.cordon);
+        open || self.node().is_some_and(|node| node.cordoned)
+    }
+
+    /// Counts the pods that have landed in spite of the cordon. One that only got in ahead of it is like any other.
     pub fn count_late_pods(&mut self) {
-        let Some(pods) = self.pods() else { return };
+        let closed = self.is_closed();
+        let (Some(pods), Some(seen)) = (self.pods(), &mut self.machine.memory.pods.seen) else { return };
+        let seen = std::mem::replace(seen, pods.keys().cloned().collect());
+        if !closed {
+            return self.machine.memory.pods.seen = None;
+        }
         let status = &mut self.machine.status;
-        let seen = self.machine.memory.pods.seen.replace(pods.keys().cloned().collect());
-        let Some(seen) = seen.filter(|_| status.times.started.is_some()) else { return };
         for workload in pods.values().filter(|pod| !seen.contains(&pod.uid)).filter_map(Pod::workload) {
             if status.late_pods.len() < MAX_WORKLOADS || status.late_pods.contains_key(&workload) {
                 *status.late_pods.entry(workload).or_default() += 1;
@@ -111,7 +124,7 @@ impl<'a> Step<'a> {
         self.unsurge(|name| !still_needed.contains(name));
 
         let started = self.machine.status.times.started.unwrap_or(self.now);
-        let cordoned = !plan.marks.cordon || self.node().is_some_and(|node| node.cordoned);
+        let cordoned = self.is_closed();
         let wave = leaving.first().map(|(_, how)| how.wave);
         let under_way = |pod: &Pod| self.machine.tasks.get(&Task::Evict(pod.uid.clone())).under_way;
         let busy = leaving.iter().filter(|(pod, _)| self.is_going(pod) || under_way(pod));
@@ -149,12 +162,13 @@ impl<'a> Step<'a> {
     }
 
     fn forget_departed(&mut self, pods: &BTreeMap<String, Pod>) {
-        let cordoned = self.node().is_some_and(|node| node.cordoned);
         let (memory, tasks) = (&mut self.machine.memory.pods, &mut self.machine.tasks);
         let answered =
             |uid: &str| !tasks.any_under_way(|task| matches!(task, Task::Evict(of) | Task::Delete(of) if of == uid));
-        // Our evictions came after the cordon, and a watch delivers in order.
-        memory.caught_up |= cordoned && memory.asked.keys().any(|uid| !pods.contains_key(uid));
+        let going = |uid: &String| pods.get(uid).is_none_or(|pod| pod.stops_by.is_some());
+        if memory.witnesses.extract_if(.., going).count() > 0 {
+            memory.seen.get_or_insert_with(|| pods.keys().cloned().collect());
+        }
         for (uid, pod) in memory.asked.extract_if(.., |uid, _| !pods.contains_key(uid) && answered(uid)) {
             memory.out_of_budget.remove(&uid);
             self.machine.status.setbacks.remove(&pod.key());
@@ -196,6 +210,8 @@ impl<'a> Step<'a> {
             }
         }
         if self.may_start(&task) {
+            let witness = self.is_closed().then(|| pod.uid.clone());
+            self.machine.memory.pods.witnesses.extend(witness);
             self.machine.memory.pods.asked.insert(pod.uid.clone(), pod.clone());
             self.start(task.clone(), Effect::Evict { pod: pod.into(), grace: how.grace });
         }
@@ -276,7 +292,7 @@ impl<'a> Step<'a> {
 
     /// The watch shows no pod to move. That counts once the watch is known to be up to date.
     fn confirm_empty(&mut self, cordoned: bool) -> Option<String> {
-        if self.machine.memory.pods.caught_up {
+        if self.machine.memory.pods.seen.is_some() {
             return None;
         }
         if let Some(node) = self.node().filter(|_| cordoned) {
@@ -286,8 +302,9 @@ impl<'a> Step<'a> {
     }
 
     pub fn pods_listed(&mut self, uids: &[String]) {
-        let caught_up = self.pods().is_some_and(|pods| uids.iter().all(|uid| pods.contains_key(uid)));
-        self.machine.memory.pods.caught_up |= caught_up;
+        if let Some(pods) = self.pods().filter(|pods| uids.iter().all(|uid| pods.contains_key(uid))) {
+            self.machine.memory.pods.seen.get_or_insert_with(|| pods.keys().cloned().collect());
+        }
         self.machine.tasks.end(&Task::ListPods, &Outcome::NotYet, self.now);
     }
 
