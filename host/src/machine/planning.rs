@@ -57,6 +57,8 @@ impl Step<'_> {
             if informed && self.may_start(&Task::Plan) {
                 self.ask(essentials);
             }
+        } else {
+            self.machine.memory.planning.awaiting_pods = None;
         }
         current
     }

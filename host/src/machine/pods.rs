@@ -75,7 +75,7 @@ impl<'a> Step<'a> {
 
     /// The pod that this machine runs in, if it is on the node and has to go.
     pub fn own_pod(&self, plan: &Plan) -> Option<&'a Pod> {
-        self.pods()?.get(self.view.settings.own_pod.as_ref()?).filter(|pod| departure(plan, pod).is_some())
+        self.pods()?.get(self.view.settings.own_pod.as_ref()?).filter(|pod| self.is_planned(pod) && departure(plan, pod).is_some())
     }
 
     /// Whether the node is as closed to new pods as the plan wants it.
@@ -149,6 +149,8 @@ impl<'a> Step<'a> {
             }
         }
         let wait = match hold {
+            // A DaemonSet's pod counts as staying until a plan says otherwise.
+            _ if leaving.is_empty() && !pods.values().all(|pod| self.is_planned(pod)) => Some("a plan for new pods".into()),
             _ if leaving.is_empty() => self.confirm_empty(cordoned || hold.is_none()),
             Some(hold) => Some(hold),
             None => Some(self.name_pods(&leaving)),
