@@ -45,6 +45,7 @@ impl Step<'_> {
         let same = status.node.as_ref().is_some_and(|pinned| pinned.uid == node.uid);
         if !same {
             status.marks = Marks::default();
+            self.machine.tasks.forget(|task| *task == Task::DeleteNode);
             status.conditions.retain(|condition| condition.r#type != "Cordoned");
         }
         if !same || status.times.started.is_none() {
