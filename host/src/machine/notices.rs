@@ -78,11 +78,11 @@ impl<'a> Step<'a> {
 
     fn why_over(&mut self, key: &str, entry: &Entry) -> Option<&'static str> {
         let notice = &entry.notice;
-        if self.has_returned(key, notice) {
-            return Some("the instance is back");
-        }
         if self.hook_state(key).is_some_and(is_open) {
             return None;
+        }
+        if self.has_returned(key, notice) {
+            return Some("the instance is back");
         }
         let status = &self.machine.status;
         let expires = status.plan.as_ref().and_then(|plan| plan.expire.get(key).copied()).unwrap_or(Time::MAX);
@@ -130,7 +130,7 @@ impl<'a> Step<'a> {
         // Somebody's own reboot ahead of a maintenance window does not do AWS's work for it.
         let due = status.times.started.is_some_and(|started| status.notices[key].seen <= started.max(self.ended()))
             && notice.deadline.is_none_or(|deadline| deadline <= self.now)
-            && !self.hook_state(key).is_some_and(is_open);
+            ;
         let rebooted = |(pinned, node): (&NodeRef, &Node)| node.ready && pinned.boot_id != node.boot_id;
         self.launched() > notice.time
             || notice.fate != Fate::Terminate && others.any(|later| later.time > notice.time && announces_return(later))
