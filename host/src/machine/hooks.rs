@@ -1,6 +1,6 @@
 //! Lifecycle hooks: following their keepers, and answering them.
 
-use ebbtide_sdk::{HookResult, HookState};
+use ebbtide_sdk::{HookResult, HookState, Time};
 
 use super::step::Step;
 use super::{Effect, Outcome, Reason, Task};
@@ -92,7 +92,9 @@ impl<'a> Step<'a> {
         !self.open_hooks().is_empty()
     }
 
-    pub fn has_open_hook_to_drain_for(&self) -> bool {
-        self.open_hooks().iter().any(|(_, entry)| !entry.ignored)
+    /// Whether a notice that is acted on, and was first seen at this time or later, has an open hook.
+    pub fn has_open_hook_since(&self, time: Time) -> bool {
+        let seen = |key: &String| self.machine.status.notices.get(key).map_or(self.now, |notice| notice.seen);
+        self.open_hooks().iter().any(|(key, entry)| !entry.ignored && seen(key) >= time)
     }
 }

@@ -1,6 +1,6 @@
 //! Rounds: opening one, taking it up again after it has ended, and undoing it.
 
-use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Stage};
+use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Stage, Time};
 
 use super::notices::{CANCELLED, WITHDRAWN};
 use super::step::Step;
@@ -39,7 +39,7 @@ impl Step<'_> {
     }
 
     fn has_open_termination_hook(&self) -> bool {
-        self.has_open_hook_to_drain_for() && self.live().any(|(_, notice)| notice.kind == NoticeKind::TerminationHook)
+        self.has_open_hook_since(Time::default()) && self.live().any(|(_, notice)| notice.kind == NoticeKind::TerminationHook)
     }
 
     /// Whatever is still to be undone stays on record.
@@ -69,13 +69,15 @@ impl Step<'_> {
         let due = plan.start_at.is_none_or(|start| start <= self.now);
         let begun = status.times.queued.is_some() || status.marks != Marks::default();
         let cause_is_over = status.notices.get(&previous.cause).is_none_or(|notice| notice.over.is_some());
-        let more_to_do = plan.cause != previous.cause && due || self.has_open_hook_to_drain_for();
+        // A notice can come while hooks are being answered, and what was enough for the others need not be for it.
+        let concluded = status.times.finished.and(Some(Time::default())).or(status.times.drained);
+        let more_to_do = plan.cause != previous.cause && due || concluded.is_some_and(|at| self.has_open_hook_since(at));
         if status.times.restoring.is_some() {
             return false;
         } else if begun && cause_is_over && !((due || plan.mark_early) && plan.evict) {
             self.machine.status.times.restoring = Some(self.now);
             return false;
-        } else if status.times.finished.is_some() && (more_to_do || cause_is_over) {
+        } else if concluded.is_some() && (more_to_do || cause_is_over) {
             if !previous.evict && plan.evict {
                 // A cordon that becomes a drain gets its own round, and so its own runs.
                 self.open_round();
