@@ -4,7 +4,7 @@ use ebbtide_sdk::{Duration, Fate, HookResult, InstanceState, NoticeKind, Target}
 
 use super::{Event, Hook, World};
 use crate::machine::Outcome;
-use crate::simulate::scenario::NoticeSpec;
+use crate::simulate::scenario::{NoticeSpec, applies};
 use crate::simulate::story::{Bar, Ending, Kind};
 
 /// From `stopping` or `shutting-down` to the final state.
@@ -81,13 +81,19 @@ impl World {
         }
         let boot_id = format!("boot-{}", self.number());
         let it = &mut self.servers[server];
-        if it.hooks.values().all(|hook| !hook.waiting) {
+        let relaunched = it.lifecycle == "Terminating:Proceed";
+        if relaunched {
             it.lifecycle = "InService";
         }
         it.node.iter_mut().for_each(|node| node.boot_id.clone_from(&boot_id));
         self.join(server);
         self.set_ready(server);
         self.restart_pods(server);
+        let name = &self.servers[server].story.name;
+        let launch = self.scenario.notice.iter().find(|it| it.kind == NoticeKind::LaunchHook && applies(&it.node, name));
+        if let Some(launch) = launch.filter(|_| relaunched).cloned() {
+            self.issue_as(server, &launch);
+        }
     }
 
     pub(super) fn open_hook(&mut self, server: usize, key: &str, spec: &NoticeSpec, fate: Fate) {
@@ -97,6 +103,8 @@ impl World {
         let hook = Hook { waiting: true, launching, lapses, limit, timeout, fate, back_after: spec.back_after };
         let it = &mut self.servers[server];
         it.lifecycle = if launching { "Pending:Wait" } else { "Terminating:Wait" };
+        // A launch that is overtaken goes where the termination goes.
+        it.hooks.values_mut().filter(|_| !launching).for_each(|other| other.fate.clone_from(&hook.fate));
         it.hooks.insert(key.into(), hook);
         let bar = Bar::new(Kind::Hook, spec.kind.as_str(), Some(self.now), Ending::Waiting);
         it.bars.insert((Kind::Hook, key.into()), bar);
@@ -146,7 +154,7 @@ impl World {
         }
         if it.hooks.values().all(|hook| !hook.waiting) {
             it.lifecycle = if fate == Fate::Unknown { "InService" } else { "Terminating:Proceed" };
-            self.after(AFTER_HOOK, Event::Down(server, fate, back_after));
+            self.after(AFTER_HOOK, Event::Down(server, self.now, fate, back_after));
         }
         if let Some(driver) = self.driver(server).map(|driver| driver.id) {
             self.after(heartbeat, Event::CheckHook(server, driver, key.into()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_sdk::{Duration, Fate, Pod};
+use ebbtide_sdk::{Duration, Fate, Pod, Time};
 
 use super::{Call, World};
 use crate::machine::{Outcome, Task};
@@ -18,8 +18,9 @@ pub enum Event {
     Deliver(usize, Box<Entry>),
     /// An operator sets `spec.cancel`.
     Cancel(usize),
-    /// The instance goes down, and is back this long after if it has only stopped.
-    Down(usize, Fate, Option<Duration>),
+    /// The instance goes down, unless it has been launched anew since this time. If it only stops, it is back this long
+    /// after.
+    Down(usize, Time, Fate, Option<Duration>),
     Off(usize),
     Up(usize),
     Join(usize),
@@ -61,7 +62,11 @@ impl Event {
     /// Whether it is a change in the world, rather than the daemon's own ticking.
     pub fn is_news(&self) -> bool {
         use Event::*;
-        !matches!(self, Step(..) | Land(_) | Reply(..) | Pods(..) | CheckHook(..) | Scan(..) | HookTimeout(..))
+        match self {
+            Land(call) => call.task != Task::Inspect,
+            Reply(_, _, task, _) => *task != Task::Inspect,
+            other => !matches!(other, Step(..) | Pods(..) | CheckHook(..) | Scan(..) | HookTimeout(..)),
+        }
     }
 }
 
@@ -72,7 +77,8 @@ impl World {
             Event::Issue(server, notice) => self.issue(server, notice),
             Event::Deliver(server, entry) => self.deliver(server, *entry),
             Event::Cancel(server) => self.cancel(server),
-            Event::Down(server, fate, back_after) => self.go_down(server, &fate, back_after),
+            Event::Down(server, since, ..) if since < self.servers[server].instance.launched => {}
+ Event::Down(server, _, fate, back_after) => self.go_down(server, &fate, back_after),
             Event::Off(server) => self.power_off(server),
             Event::Up(server) => self.come_back(server),
             Event::Join(server) => self.join(server),

@@ -31,10 +31,16 @@ impl World {
         self.issue_as(server, &spec);
     }
 
-    fn issue_as(&mut self, server: usize, spec: &NoticeSpec) {
+    pub(super) fn issue_as(&mut self, server: usize, spec: &NoticeSpec) {
         use NoticeKind::*;
-        let gone = [InstanceState::ShuttingDown, InstanceState::Terminated];
-        if gone.contains(&self.servers[server].instance.state) {
+        let it = &self.servers[server];
+        let possible = match spec.kind {
+            TerminationHook => self.is_running(server) && it.lifecycle != "Terminating:Proceed",
+            LaunchHook => self.is_running(server) && it.lifecycle == "InService",
+Spot | CapacityReclaim | Rebalance | Stopping => self.is_running(server),
+            _ => ![InstanceState::ShuttingDown, InstanceState::Terminated].contains(&it.instance.state),
+        };
+        if !possible {
             return;
         }
         let (usual_fate, usual_warning) = match spec.kind {
@@ -44,7 +50,10 @@ impl World {
             Stopping => (Fate::Stop, None),
             _ => (Fate::Unknown, None),
         };
-        let (fate, warning) = (spec.fate.clone().unwrap_or(usual_fate), spec.deadline.or(usual_warning));
+        // A second hook is one more stop on the same way.
+        let first = it.hooks.values().find(|hook| hook.waiting && !hook.launching && spec.kind == TerminationHook);
+        let fate = first.map(|hook| hook.fate.clone()).or(spec.fate.clone()).unwrap_or(usual_fate);
+        let warning = spec.deadline.or(usual_warning);
         let hook = matches!(spec.kind, TerminationHook | LaunchHook).then(|| Hook {
             name: if spec.kind == LaunchHook { "launch" } else { "drain" }.into(),
             group: self.scenario.node[server].group.clone(),
@@ -68,7 +77,7 @@ impl World {
         };
         let withdrawn = spec.withdrawn_at.map(|at| at - spec.at);
         if let Some(acts) = acts.filter(|acts| withdrawn.is_none_or(|withdrawn| withdrawn >= *acts)) {
-            self.after(acts, Event::Down(server, fate, spec.back_after));
+            self.after(acts, Event::Down(server, self.now, fate, spec.back_after));
         }
         if let Some(withdrawn) = withdrawn {
             self.send(server, withdrawn.max(spec.late), Entry { withdrawn: true, ..notice.clone().into() });

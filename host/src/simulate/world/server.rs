@@ -78,7 +78,7 @@ impl Server {
             status.phase.is_final()
                 && status.times.settled.is_none()
                 && !undoing
-                && !expiries.any(|(key, at)| *at > now && in_force(key))
+                && !expiries.any(|(key, at)| *at + super::QUIET > now && in_force(key))
         };
         self.status().is_none_or(rests) && self.hooks.values().all(|hook| !hook.waiting)
     }
