@@ -134,3 +134,38 @@ async fn the_agent_may_change_only_the_report_on_its_own_node() {
     // Nobody else is held to it.
     stack.cluster.patch("nodes/own", json!({"spec": {"unschedulable": true}})).await;
 }
+
+#[tokio::test]
+async fn with_agents_alone_nodes_are_drained_and_restored_without_any_call_to_aws() {
+    let stack = Stack::start().await;
+    let nodes = stack.nodes("node", 4).await;
+    let [spot, scaled_in, rebooting, bystander] = &nodes[..] else { unreachable!() };
+    install(&stack, spot).await;
+    stack.cluster.pods(nodes.iter().map(|node| Pod::new(&format!("web-{}", node.name)).on(node))).await;
+    let _daemon = stack.daemon().without("queue").start().await;
+    let mut agents = Vec::new();
+    for node in [spot, scaled_in, rebooting] {
+        let imds = Imds::start(node);
+        agents.push((start(&stack, node, &imds, &token(&stack, node).await), imds));
+    }
+
+    agents[0].1.spot_warning(secs(120));
+    agents[1].1.set("autoscaling/target-lifecycle-state", "Terminated");
+    agents[2].1.maintenance(secs(1_800), "active");
+
+    for (node, cause) in [(spot, "spot"), (scaled_in, "termination-hook"), (rebooting, "maintenance")] {
+        assert_eq!(stack.phase(&node.id, "Completed").await["status"]["cause"], cause);
+        stack.cluster.seen(&format!("web-{}", node.name), Change::Stopped).await;
+    }
+    agents[2].1.maintenance(secs(1_800), "completed");
+    eventually("the node is schedulable again", || async { !stack.cluster.is_cordoned(rebooting).await }).await;
+
+    // A report binds to the Node that it stands on, whichever instance it names.
+    let liar = stack.node("liar").await;
+    let mut report = reported(&stack, spot, &["spot"]).await;
+    report[0].notice.instance_id = bystander.id.clone();
+    stack.cluster.patch("nodes/liar", report_patch(json!(report).to_string().into())).await;
+    stack.phase(&liar.id, "Completed").await;
+    assert!(stack.drain(&bystander.id).await.is_none());
+    assert_eq!(stack.aws.calls("*").len(), 0);
+}
