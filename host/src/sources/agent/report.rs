@@ -68,7 +68,7 @@ impl Report {
         serde_json::to_string(&entries).ok().filter(|_| !entries.is_empty())
     }
 
-    /// Takes in a topic's document, or its absence. What it no longer shows is withdrawn; an error changes nothing.
+    /// Takes in a topic's document, or its absence. An error changes nothing.
     pub fn update(&mut self, topic: Topic, document: Option<&str>, now: Time) -> anyhow::Result<()> {
         let base = Notice {
             instance_id: self.instance_id.clone(),
@@ -88,6 +88,10 @@ impl Report {
             std::mem::take(&mut self.entries).into_iter().partition(|(_, entry)| entry.notice.kind == topic.kind());
         let mut entries: Vec<Entry> =
             shown.into_iter().map(|notice| settle(notice, &mut earlier, now).into()).collect();
+        // A withdrawal is final and would hit the queue's copy too, so these two are left to expire instead.
+        if matches!(topic, Topic::Spot | Topic::Rebalance) {
+            earlier.clear();
+        }
         let mut withdrawn: Vec<_> = earlier.into_values().map(|entry| withdraw(entry, now)).collect();
         withdrawn.sort_by_key(|entry| std::cmp::Reverse(entry.notice.time));
         entries.extend(withdrawn.into_iter().filter(|entry| now < entry.notice.time + KEEP_WITHDRAWN));
@@ -99,13 +103,20 @@ impl Report {
 
 /// The notice as it was first reported, if it has not changed since. Takes its earlier form out of `earlier`.
 fn settle(notice: Notice, earlier: &mut BTreeMap<String, Entry>, now: Time) -> Notice {
-    // A lifecycle state has neither an id nor a time, so its key is that of the first sighting.
-    let same_state = |old: &&Entry| !old.withdrawn && old.notice.details == notice.details;
-    let first = earlier.values().find(same_state).filter(|_| notice.kind == NoticeKind::TerminationHook);
-    let key = first.map_or(&notice.key, |old| &old.notice.key).clone();
-    let Some(old) = earlier.remove(&key) else { return notice };
-    let notice = Notice { key, time: old.notice.time, ..notice };
-    if old.withdrawn || old.notice != notice { Notice { time: later(notice.time, now), ..notice } } else { notice }
+    let same = |old: &&Entry| match notice.kind {
+        _ if old.withdrawn => false,
+        // A lifecycle state has neither an id nor a time, so its key is that of the first sighting.
+        NoticeKind::TerminationHook => old.notice.details == notice.details,
+        _ => old.notice.key.starts_with(&notice.key),
+    };
+    let key = earlier.values().find(same).map(|old| old.notice.key.clone());
+    let Some(Entry { notice: old, .. }) = key.and_then(|key| earlier.remove(&key)) else {
+        // Nothing revives a withdrawn key, so what comes back needs another.
+        let revived = earlier.contains_key(&notice.key);
+        return if revived { Notice { key: key::timed(&notice.key, now), ..notice } } else { notice };
+    };
+    let notice = Notice { key: old.key.clone(), time: old.time, ..notice };
+    if notice == old { notice } else { Notice { time: later(old.time, now), ..notice } }
 }
 
 fn withdraw(mut entry: Entry, now: Time) -> Entry {

@@ -74,6 +74,23 @@ fn maintenance_keeps_its_key_when_it_is_moved_and_when_it_ends_in_any_way() {
 }
 
 #[test]
+fn a_document_that_is_missing_for_one_poll_loses_no_notice() {
+    for (topic, document) in [
+        (Topic::Spot, sample!("imds-spot-instance-action")),
+        (Topic::Rebalance, sample!("imds-rebalance")),
+        (Topic::Maintenance, sample!("imds-maintenance-scheduled")),
+        (Topic::Lifecycle, "Terminated"),
+    ] {
+        let missing = next(&next(&[], topic, Some(document), at(0)), topic, None, at(1));
+        let back = next(&missing, topic, Some(document), at(2));
+        let live: Vec<_> = back.iter().filter(|entry| !entry.withdrawn).collect();
+        assert_eq!(live.len(), 1, "{topic:?}");
+        assert!(missing.iter().all(|withdrawn| withdrawn.notice.key != live[0].notice.key), "{topic:?}");
+        assert_eq!(next(&back, topic, Some(document), at(3)), back);
+    }
+}
+
+#[test]
 fn each_trip_to_the_warm_pool_is_a_notice_of_its_own() {
     let states = ["InService", "Warmed:Stopped", "InService", "Warmed:Stopped"];
     let trips = states
