@@ -7,7 +7,7 @@ use ebbtide_sdk::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
-use crate::config::LogFormat;
+use crate::config::{Log, LogFormat};
 use crate::sources::agent::Agent;
 
 /// The service shares a limit of packets a second with the node's DNS, so a typo must not make the agent spin.
@@ -40,11 +40,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false);
-    match args.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().init(),
-    }
+    super::run::start_logging(&Log { format: args.log_format, ..Log::default() });
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let client = kube::Client::try_default().await.context("cannot find the cluster")?;
     tokio::select! {
