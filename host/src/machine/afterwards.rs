@@ -5,6 +5,9 @@ use ebbtide_sdk::{DeleteNode, NoticeKind, Plan};
 use super::step::Step;
 use super::{Effect, Seen, Task};
 
+/// How often the eviction of our own pod may be refused: for about five minutes. Nothing waits for it by then.
+const OWN_POD_TRIES: u32 = 35;
+
 impl Step<'_> {
     pub fn afterwards(&mut self, plan: &Plan) {
         self.run_final_stage(plan);
@@ -22,7 +25,7 @@ impl Step<'_> {
         {
             self.out.needs.pods = true;
             let task = Task::Evict(pod.uid.clone());
-            if recorded && !running && !self.machine.tasks.get(&task).done {
+            if recorded && !running && !self.machine.tasks.get(&task).done && self.failures(&task) < OWN_POD_TRIES {
                 self.start(task, Effect::Evict { pod: pod.into(), grace: None });
             }
         }
