@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_sdk::{Drain, Duration, HookState, Notice, NoticeKind, Plan, Pod, Time};
 
 use super::step::Step;
-use super::{Effect, Reason, Task};
+use super::{Effect, Reason, Seen, Task};
 use crate::record::Decision;
 
 /// If pods cannot be read for this long, the plan is made without them, so that the cordon does not wait.
@@ -33,7 +33,6 @@ struct Basis {
 }
 
 /// While these differ from the plan's, the plan is not acted on.
-#[derive(PartialEq)]
 struct Essentials {
     notices: Vec<Notice>,
     node: Option<String>,
@@ -45,7 +44,12 @@ impl Step<'_> {
     pub fn has_current_plan(&mut self) -> bool {
         let essentials = self.essentials();
         let planned = self.machine.memory.planning.planned.as_ref();
-        let current = planned.is_some_and(|basis| basis.essentials == essentials) && !self.named_time_has_come();
+        // A Node that cannot be read is no news. Asked now, the policies would take it for gone.
+        let holds = |basis: &Essentials| {
+            (&basis.notices, &basis.results) == (&essentials.notices, &essentials.results)
+                && (basis.node == essentials.node || self.view.node == Seen::Unknown)
+        };
+        let current = planned.is_some_and(|basis| holds(&basis.essentials)) && !self.named_time_has_come();
         if !current {
             let status = &self.machine.status;
             self.uncordoned = status.times.finished.is_none() && self.node().is_some_and(|node| !node.cordoned);
