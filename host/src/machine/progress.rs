@@ -226,6 +226,12 @@ impl Step<'_> {
         {
             return Some(run);
         }
+        // Something may have registered a target again while those ran.
+        if !self.reached(limits.end())
+            && let Some(wait) = self.balancers_wait(plan)
+        {
+            return Some(wait);
+        }
         if self.machine.status.is("Drained") && self.machine.status.failure.is_none() && !self.terminate(plan) {
             return Some("Auto Scaling to terminate the instance".into());
         }
