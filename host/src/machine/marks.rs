@@ -22,7 +22,7 @@ pub enum Mark {
 }
 
 impl Mark {
-    fn all(marks: &Marks) -> Vec<Self> {
+    pub(super) fn all(marks: &Marks) -> Vec<Self> {
         let labels = marks.labels.iter().map(|(key, value)| Self::Label(key.clone(), value.clone()));
         let annotations = marks.annotations.iter().map(|(key, value)| Self::Annotation(key.clone(), value.clone()));
         let taints = marks.taints.iter().map(|(key, taint)| Self::Taint(key.clone(), taint.clone()));
@@ -108,10 +108,7 @@ impl Step<'_> {
         let stored = &self.machine.stored;
         let on_record = Mark::all(&stored.marks);
         let same_node = stored.node.as_ref().is_some_and(|stored| stored.uid == pinned.uid);
-        // A write under way may be one that drops a mark from the record.
-        let staying = self.machine.storing.as_ref().map(|storing| Mark::all(&storing.marks));
-        let safe = |mark: &Mark| on_record.contains(mark) && staying.as_ref().is_none_or(|marks| marks.contains(mark));
-        if self.is_stored(same_node && add.iter().all(safe)) && self.may_start(&Task::Mark) {
+        if self.is_stored(same_node && add.iter().all(|mark| on_record.contains(mark))) && self.may_start(&Task::Mark) {
             self.machine.memory.unmarking = remove.clone();
             self.start(Task::Mark, Effect::Mark { node: pinned, add, remove });
         }

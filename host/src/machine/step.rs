@@ -2,8 +2,8 @@
 
 use ebbtide_sdk::{Duration, Node, Plan, Time};
 
-use super::{Effect, Fleet, Machine, Outcome, Output, PodRef, Reason, Report, Task, View};
-use crate::record::{Condition, Moment, Phase};
+use super::{Effect, Fleet, Machine, Mark, Outcome, Output, PodRef, Reason, Report, Task, View};
+use crate::record::{Condition, Moment, Phase, Status};
 use crate::text::brief;
 
 /// Mere progress is written this often at most, to spare the API server in a storm.
@@ -14,6 +14,18 @@ const MAX_SETBACKS: usize = 128;
 const MAX_MESSAGE: usize = 600;
 /// A call that fails once or twice is routine. After this many it is reported, and what waits on it goes ahead.
 pub const LASTING_FAILURES: u32 = 3;
+
+/// A write may land without our hearing of it. Until we do, only what both statuses name is sure to be on record.
+fn allow_for(stored: &mut Status, sent: &Status) {
+    let kept = Mark::all(&sent.marks);
+    for mark in Mark::all(&stored.marks).into_iter().filter(|mark| !kept.contains(mark)) {
+        mark.set(&mut stored.marks, false);
+    }
+    stored.targets.retain(|target| sent.targets.contains(target));
+    stored.surges.retain(|name| sent.surges.contains(name));
+    // This keeps it apart from the machine's own status, which is then written again.
+    stored.revision = sent.revision;
+}
 
 pub struct Step<'a> {
     pub machine: &'a mut Machine,
@@ -137,6 +149,7 @@ impl<'a> Step<'a> {
         if (machine.store_soon || self.reached(due)) && self.may_start(&Task::Store) {
             let mut status = self.machine.status.clone();
             status.revision += 1;
+            allow_for(&mut self.machine.stored, &status);
             self.machine.storing = Some(status.clone());
             self.machine.store_soon = false;
             self.machine.last_store = self.now;
