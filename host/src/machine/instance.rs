@@ -48,7 +48,10 @@ impl Step<'_> {
             self.machine.tasks.forget(|task| *task == Task::DeleteNode);
             status.conditions.retain(|condition| condition.r#type != "Cordoned");
         }
-        if !same || status.times.started.is_none() {
+        // A reboot ahead of a maintenance window must not pass for AWS's own once the window opens.
+        let cause = status.plan.as_ref().and_then(|plan| self.view.spec.notices.get(&plan.cause));
+        let early = cause.and_then(|cause| cause.notice.deadline).is_some_and(|deadline| deadline > self.now);
+        if !same || status.times.started.is_none() || early {
             status.node =
                 Some(NodeRef { name: node.name.clone(), uid: node.uid.clone(), boot_id: node.boot_id.clone() });
         }
