@@ -56,7 +56,9 @@ pub async fn start(config: Config) -> anyhow::Result<ExitCode> {
 
 /// Logs to standard error. A bare level is ebbtide's own: the libraries' debug lines would show credentials and URLs.
 pub fn start_logging(log: &Log) {
-    let filter = if log.level.contains('=') { log.level.clone() } else { format!("error,ebbtide={}", log.level) };
+    // The Kubernetes client would log each failed try as an error, and without its cause.
+    let own = || format!("error,kube_client=off,ebbtide={}", log.level);
+    let filter = if log.level.contains('=') { log.level.clone() } else { own() };
     let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(std::io::stderr);
     let _ = match log.format {
         LogFormat::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init(),
