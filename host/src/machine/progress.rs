@@ -11,8 +11,9 @@ use crate::record::Phase;
 const PARTING: Duration = Duration::seconds(15);
 /// How long pods wait for a cordon that neither lands nor fails.
 const CORDON_PATIENCE: Duration = Duration::seconds(30);
-/// How long pods wait for other doomed nodes to be cordoned: with AWS's deadline near, and without.
-const FLEET_PATIENCE: (Duration, Duration) = (Duration::seconds(3), Duration::seconds(10));
+/// How long pods wait for other doomed nodes to be cordoned: with AWS's deadline near, and without. A drain with time
+/// to spare waits for those as long as for its own, since a busy API server is slow for all of them.
+const FLEET_PATIENCE: (Duration, Duration) = (Duration::seconds(3), CORDON_PATIENCE);
 /// How long past the drain's end its hooks are still tried. By then Auto Scaling has long gone ahead.
 const RELEASE_PATIENCE: Duration = Duration::hours(2);
 /// How often the call that terminates the instance may fail.
