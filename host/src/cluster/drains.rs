@@ -91,7 +91,7 @@ impl Drains {
         Ok(found.and_then(|raw| self.note(raw)))
     }
 
-    /// Merges a notice into its instance's Drain. Once this succeeds, the notice is safe.
+    /// Merges a notice into its instance's Drain. Once this succeeds, the notice is safe. A 422 will not pass.
     pub async fn record(&self, api: &Api, lane: Lane, entry: &Entry) -> Result<(), ApiError> {
         let instance = &entry.notice.instance_id;
         let mut known = self.mirror.get(instance);
@@ -109,7 +109,8 @@ impl Drains {
             known = self.refresh(api, lane, instance).await?;
         }
         let known = known.ok_or_else(|| ApiError::unanswered("the Drain was deleted meanwhile"))?;
-        let Some(spec) = merge::patch(&known.spec, &known.status, entry).map_err(ApiError::unanswered)? else {
+        let unprocessable = |message| ApiError { code: 422, message, throttled: false };
+        let Some(spec) = merge::patch(&known.spec, &known.status, entry).map_err(unprocessable)? else {
             return Ok(());
         };
         let patched = api.call(lane, Method::PATCH, &format!("{PATH}/{instance}"), &json!({"spec": spec})).await;

@@ -16,6 +16,8 @@ use crate::record::{Entry, TargetRef};
 
 /// How often the load balancer index is looked at again.
 const ROUND: Duration = Duration::from_secs(1);
+/// In a storm, recording may queue for a few seconds with nothing wrong. The label should then still go first.
+const EVACUATION_DELAY: Duration = Duration::from_secs(4);
 
 /// Looks after the Drains as they were last seen, for as long as this is polled.
 pub async fn run(daemon: &Arc<Daemon>) {
@@ -41,6 +43,7 @@ pub async fn hold_unrecorded(daemon: &Arc<Daemon>, entry: &Entry) {
     let notice = &entry.notice;
     let _kept = notice.hook.is_some().then(|| Kept::of(daemon, entry));
     if !entry.ignored && !entry.withdrawn {
+        tokio::time::sleep(EVACUATION_DELAY).await;
         let plan = daemon.policies.plan(daemon.preview(notice)).await.answer;
         loop {
             tokio::join!(evacuate(daemon, notice, &plan), tokio::time::sleep(ROUND));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{HookState, Marks, Plan, RunResult, Stage, Time};
+use ebbtide_sdk::{HookState, Marks, Node, Plan, RunResult, Stage, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Author, is_default};
@@ -114,6 +114,12 @@ pub struct NodeRef {
     pub name: String,
     pub uid: String,
     pub boot_id: String,
+}
+
+impl From<&Node> for NodeRef {
+    fn from(node: &Node) -> Self {
+        Self { name: node.name.clone(), uid: node.uid.clone(), boot_id: node.boot_id.clone() }
+    }
 }
 
 /// A Kubernetes condition.

@@ -11,11 +11,12 @@ use tracing::warn;
 
 use super::intake::{self, Verdict};
 use crate::clock;
+use crate::cluster::api::Lane;
 use crate::cluster::events::Subject;
 use crate::cluster::nodes::Member;
 use crate::daemon::Daemon;
-use crate::machine::Reason;
-use crate::record::{Entry, MAX_NOTICES};
+use crate::machine::{Mark, Reason};
+use crate::record::{Entry, MAX_NOTICES, NodeRef};
 use crate::text::brief;
 
 /// Asks for a drain. Removing it withdraws the request.
@@ -49,9 +50,37 @@ pub async fn run(daemon: &Arc<Daemon>) {
             }
         }
         taken.extend(join_all(fresh).await.into_iter().flatten());
+        join_all(
+            members.iter().filter(|member| taken.contains_key(&member.node.uid)).map(|member| tidy(daemon, member)),
+        )
+        .await;
         sleep(REST).await;
         let _ = timeout(RETRY, changed.changed()).await;
     }
+}
+
+/// Removes a request that was called off some other way. Left there, it would drain the node anew once its Drain is gone.
+async fn tidy(daemon: &Daemon, Member { node, instance_id, .. }: &Member) {
+    let drain = instance_id.as_ref().and_then(|id| daemon.drains.mirror.get(id));
+    let Some((value, drain)) = node.annotations.get(REQUEST).zip(drain) else { return };
+    let over = |entry: &Entry| drain.status.notices.get(&entry.notice.key).is_some_and(|seen| seen.over.is_some());
+    let unchanged =
+        daemon.nodes.mirror.get(&node.name).is_some_and(|now| now.node.annotations.get(REQUEST) == Some(value));
+    let requests: Vec<bool> = drain.spec.notices.values().filter(|entry| is_annotated(entry)).map(over).collect();
+    if unchanged && requests == [true] {
+        let pinned = NodeRef::from(node);
+        let request = [Mark::Annotation(REQUEST.into(), value.clone())];
+        if let Err(error) =
+            daemon.nodes.mark(&daemon.api, Lane::Control { urgent: false }, &pinned, &[], &request).await
+        {
+            warn!(node = node.name, %error, "cannot remove a request that was called off");
+        }
+    }
+}
+
+/// Requests that were written straight into the Drain have keys of their own, and are left alone.
+fn is_annotated(entry: &Entry) -> bool {
+    entry.notice.key.starts_with("annotated-") && !entry.withdrawn
 }
 
 /// Submits all that the Node's annotations say. False if that has to be tried again.
@@ -120,9 +149,8 @@ fn options(value: &str) -> Result<Option<Map>, String> {
 /// The entries that bring the Drain's requests into line with the annotation.
 fn requests(daemon: &Daemon, instance: &str, wanted: Option<Map>) -> Vec<Entry> {
     let drain = daemon.drains.mirror.get(instance);
-    // Requests that were written straight into the Drain have keys of their own, and are left alone.
-    let annotated = |entry: &&Entry| entry.notice.key.starts_with("annotated-") && !entry.withdrawn;
-    let standing = drain.iter().flat_map(|drain| drain.spec.notices.values()).filter(annotated).cloned();
+    let standing =
+        drain.iter().flat_map(|drain| drain.spec.notices.values()).filter(|entry| is_annotated(entry)).cloned();
     let (same, old): (Vec<Entry>, Vec<Entry>) =
         standing.partition(|entry| wanted.as_ref().is_some_and(|it| it.get("id") == entry.notice.details.get("id")));
     let new = wanted.map(|details| {

@@ -53,7 +53,7 @@ async fn remember(daemon: &Daemon, member: &Arc<Member>, found: &[Instance]) {
             && alive_together
     });
     let (Some(instance), None) = (fitting.next(), fitting.next()) else { return };
-    let pinned = NodeRef { name: node.name.clone(), uid: node.uid.clone(), ..NodeRef::default() };
+    let pinned = NodeRef::from(node);
     let marks = [(INSTANCE_ANNOTATION, &instance.id), (MACHINE_ANNOTATION, &member.system_uuid)];
     let marks = marks.map(|(key, value)| Mark::Annotation(key.into(), value.clone()));
     match daemon.nodes.mark(&daemon.api, Lane::Control { urgent: false }, &pinned, &marks, &[]).await {

@@ -42,10 +42,7 @@ pub enum Verdict {
 pub async fn submit(daemon: &Arc<Daemon>, entry: Entry) -> Verdict {
     let _expected = Expected::new(daemon, &entry.notice);
     match admit(daemon, entry).await {
-        Ok(entry) => {
-            record(daemon, &entry).await;
-            Verdict::Taken
-        }
+        Ok(entry) => record(daemon, &entry).await,
         Err(verdict) => verdict,
     }
 }
@@ -167,10 +164,11 @@ async fn find_instance(daemon: &Daemon, notice: &Notice, has_node: bool) -> (Opt
     (found.or(warm).map(|instance| (*instance).clone()), missing)
 }
 
-/// Stores an admitted notice, however long that takes.
-pub async fn record(daemon: &Arc<Daemon>, entry: &Entry) {
+/// Stores an admitted notice, however long that takes. One that its Drain refuses stays with its source.
+pub async fn record(daemon: &Arc<Daemon>, entry: &Entry) -> Verdict {
     if daemon.config.dry_run {
-        return Box::pin(rehearse(daemon, entry)).await;
+        Box::pin(rehearse(daemon, entry)).await;
+        return Verdict::Taken;
     }
     let instance = &entry.notice.instance_id;
     let urgent = entry.notice.deadline.is_some() && entry.notice.kind != NoticeKind::Maintenance;
@@ -182,20 +180,25 @@ pub async fn record(daemon: &Arc<Daemon>, entry: &Entry) {
                 warn!(instance, %error, "cannot record a notice yet");
                 last = error.message;
             }
+            if error.code == 422 {
+                return Verdict::CannotTell;
+            }
             pauses.wait().await;
         }
+        Verdict::Taken
     };
     let meanwhile = async {
         tokio::time::sleep(RECORD_PATIENCE).await;
         Box::pin(hold_unrecorded(daemon, entry)).await;
     };
-    tokio::select! {
-        () = Box::pin(store) => {}
-        () = meanwhile => {}
-    }
+    let verdict = tokio::select! {
+        verdict = Box::pin(store) => verdict,
+        () = meanwhile => Verdict::CannotTell,
+    };
     if let Some(term) = daemon.term() {
         term.attend(daemon, [instance.clone()]);
     }
+    verdict
 }
 
 /// Logs what would be done.
