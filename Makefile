@@ -15,7 +15,7 @@ lint:
 	tests/scripts/setup shellcheck
 	tests/scripts/bundle-policy --check
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --features ebbtide-fuzz/engine --locked -- -D warnings
 	PATH="$$PATH:$(EBBTIDE_CACHE)/shellcheck/bin" shellcheck $(SHELL_SCRIPTS)
 
 # After any change to sdk/ or policies/default/.
@@ -28,6 +28,11 @@ demo:
 	tests/scripts/setup cluster
 	cargo build --workspace --locked --bin ebbtide --bin demo
 	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/debug/demo"
+
+FUZZ_SECONDS ?= 60
+.PHONY: fuzz
+fuzz:
+	tests/scripts/fuzz $(FUZZ_SECONDS)
 
 .PHONY: setup
 setup:

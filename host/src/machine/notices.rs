@@ -129,8 +129,7 @@ impl<'a> Step<'a> {
         let mut others = self.view.spec.notices.values().map(|entry| &entry.notice);
         // Somebody's own reboot ahead of a maintenance window does not do AWS's work for it.
         let due = status.times.started.is_some_and(|started| status.notices[key].seen <= started.max(self.ended()))
-            && notice.deadline.is_none_or(|deadline| deadline <= self.now)
-            ;
+            && notice.deadline.is_none_or(|deadline| deadline <= self.now);
         let rebooted = |(pinned, node): (&NodeRef, &Node)| node.ready && pinned.boot_id != node.boot_id;
         self.launched() > notice.time
             || notice.fate != Fate::Terminate && others.any(|later| later.time > notice.time && announces_return(later))

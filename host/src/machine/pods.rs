@@ -37,7 +37,7 @@ pub struct Memory {
     witnesses: BTreeSet<String>,
     /// Refused pods whose budgets were last seen to allow nothing.
     out_of_budget: BTreeSet<String>,
-    
+
     /// Deployments that the daemon may not scale.
     unscalable: BTreeSet<String>,
 }
@@ -75,7 +75,9 @@ impl<'a> Step<'a> {
 
     /// The pod that this machine runs in, if it is on the node and has to go.
     pub fn own_pod(&self, plan: &Plan) -> Option<&'a Pod> {
-        self.pods()?.get(self.view.settings.own_pod.as_ref()?).filter(|pod| self.is_planned(pod) && departure(plan, pod).is_some())
+        self.pods()?
+            .get(self.view.settings.own_pod.as_ref()?)
+            .filter(|pod| self.is_planned(pod) && departure(plan, pod).is_some())
     }
 
     /// Whether the node is as closed to new pods as the plan wants it.
@@ -150,7 +152,9 @@ impl<'a> Step<'a> {
         }
         let wait = match hold {
             // A DaemonSet's pod counts as staying until a plan says otherwise.
-            _ if leaving.is_empty() && !pods.values().all(|pod| self.is_planned(pod)) => Some("a plan for new pods".into()),
+            _ if leaving.is_empty() && !pods.values().all(|pod| self.is_planned(pod)) => {
+                Some("a plan for new pods".into())
+            }
             _ if leaving.is_empty() => self.confirm_empty(cordoned || hold.is_none()),
             Some(hold) => Some(hold),
             None => Some(self.name_pods(&leaving)),

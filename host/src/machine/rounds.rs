@@ -39,7 +39,8 @@ impl Step<'_> {
     }
 
     fn has_open_termination_hook(&self) -> bool {
-        self.has_open_hook_since(Time::default()) && self.live().any(|(_, notice)| notice.kind == NoticeKind::TerminationHook)
+        self.has_open_hook_since(Time::default())
+            && self.live().any(|(_, notice)| notice.kind == NoticeKind::TerminationHook)
     }
 
     /// Whatever is still to be undone stays on record.
@@ -71,7 +72,8 @@ impl Step<'_> {
         let cause_is_over = status.notices.get(&previous.cause).is_none_or(|notice| notice.over.is_some());
         // A notice can come while hooks are being answered, and what was enough for the others need not be for it.
         let concluded = status.times.finished.and(Some(Time::default())).or(status.times.drained);
-        let more_to_do = plan.cause != previous.cause && due || concluded.is_some_and(|at| self.has_open_hook_since(at));
+        let more_to_do =
+            plan.cause != previous.cause && due || concluded.is_some_and(|at| self.has_open_hook_since(at));
         if status.times.restoring.is_some() {
             return false;
         } else if begun && cause_is_over && !((due || plan.mark_early) && plan.evict) {

@@ -28,3 +28,13 @@ pub use self::sandbox::Level;
 pub fn setup(config: &crate::config::Config) -> ebbtide_sdk::Setup {
     ebbtide_sdk::Setup { cluster: config.cluster.clone(), actions: Some(config.actions.keys().cloned().collect()) }
 }
+
+/// What the chain makes of these bytes as the first policy's reply to `plan`.
+pub fn read_plan(
+    drain: &ebbtide_sdk::Drain,
+    reply: &[u8],
+    setup: &ebbtide_sdk::Setup,
+) -> Result<ebbtide_sdk::Plan, String> {
+    let patch = link::parse_reply(reply).map_err(|failure| failure.to_string())?;
+    chain::apply(drain, &Default::default(), patch, setup).map(|(plan, _)| plan)
+}

@@ -10,5 +10,6 @@ mod messages;
 mod moto;
 mod operating_manual;
 mod operator;
+mod parsers;
 mod policy_authoring;
 mod policy_reloading;

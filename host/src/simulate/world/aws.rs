@@ -90,7 +90,8 @@ impl World {
         self.set_ready(server);
         self.restart_pods(server);
         let name = &self.servers[server].story.name;
-        let launch = self.scenario.notice.iter().find(|it| it.kind == NoticeKind::LaunchHook && applies(&it.node, name));
+        let launch =
+            self.scenario.notice.iter().find(|it| it.kind == NoticeKind::LaunchHook && applies(&it.node, name));
         if let Some(launch) = launch.filter(|_| relaunched).cloned() {
             self.issue_as(server, &launch);
         }

@@ -78,7 +78,7 @@ impl World {
             Event::Deliver(server, entry) => self.deliver(server, *entry),
             Event::Cancel(server) => self.cancel(server),
             Event::Down(server, since, ..) if since < self.servers[server].instance.launched => {}
- Event::Down(server, _, fate, back_after) => self.go_down(server, &fate, back_after),
+            Event::Down(server, _, fate, back_after) => self.go_down(server, &fate, back_after),
             Event::Off(server) => self.power_off(server),
             Event::Up(server) => self.come_back(server),
             Event::Join(server) => self.join(server),

@@ -37,7 +37,7 @@ impl World {
         let possible = match spec.kind {
             TerminationHook => self.is_running(server) && it.lifecycle != "Terminating:Proceed",
             LaunchHook => self.is_running(server) && it.lifecycle == "InService",
-Spot | CapacityReclaim | Rebalance | Stopping => self.is_running(server),
+            Spot | CapacityReclaim | Rebalance | Stopping => self.is_running(server),
             _ => ![InstanceState::ShuttingDown, InstanceState::Terminated].contains(&it.instance.state),
         };
         if !possible {
