@@ -104,10 +104,13 @@ async fn five_notices_in_every_order_and_some_twice_make_one_drain_with_one_star
         "state-shutting-down",
         "state-terminated",
     ];
-    nodes.iter().for_each(|node| stack.aws.scale_in_silently(&node.id));
 
-    for turn in 0..samples.len() {
-        for (number, node) in nodes.iter().enumerate() {
+    // Ten nodes at a time, as this is about order and not about load.
+    for (first, turn) in (0..nodes.len()).step_by(10).flat_map(|first| (0..5).map(move |turn| (first, turn))) {
+        for (number, node) in nodes.iter().enumerate().skip(first).take(10) {
+            if turn == 0 {
+                stack.aws.scale_in_silently(&node.id);
+            }
             let sample = permutation(samples.to_vec(), number)[turn];
             if sample == "state-terminated" {
                 stack.aws.set_state(&node.id, "terminated");
