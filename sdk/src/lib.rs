@@ -32,7 +32,8 @@
 //! # Settings
 //!
 //! `NAME.toml` beside `NAME.wasm` is read into [`Policy::Settings`]. A key that the type lacks is an error, except
-//! beside a `#[serde(flatten)]` field. If [`Policy::validate`] words its error as `KEY: REASON`, ebbtide adds the line.
+//! where serde buffers its input (`flatten`, `tag`, `untagged`).
+//! If [`Policy::validate`] words its error as `KEY: REASON`, ebbtide adds the line.
 //!
 //! ```
 //! use ebbtide_sdk::*;

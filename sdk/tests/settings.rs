@@ -47,6 +47,7 @@ fn a_mistake_at_any_depth_is_refused_with_its_key() {
     assert!(refusal(json!({"rules": ["skp"]})).starts_with("rules.0: unknown variant `skp`"));
     assert!(refusal(json!({"by_kind": {"spot": "soon"}})).starts_with("by_kind.spot: `soon` is not a duration"));
     assert_eq!(refusal(json!({"by_port": {"http": "skip"}})), "by_port.http: expected u16");
+    assert_eq!(refusal(json!({"share": "1"})), "share: expected f32, not text in quotes");
     assert_eq!(refusal(json!({"window": [9, 256]})), "window.1: expected u8");
     assert_eq!(refusal(json!({"window": [9, 12, 17]})), "window: expected fewer items");
 }

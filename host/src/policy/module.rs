@@ -49,7 +49,9 @@ impl Module {
             return Ok(module);
         }
         inspect(&wasm)?;
-        let module = Arc::new(Self::compile(&wasm, hash)?);
+        let compiled = Self::compile(&wasm, hash);
+        release_free_memory();
+        let module = Arc::new(compiled?);
         let mut in_use = IN_USE.lock();
         in_use.retain(|_, module| module.strong_count() > 0);
         in_use.insert(hash, Arc::downgrade(&module));
@@ -85,6 +87,19 @@ impl Module {
             return mismatch(format!("must export `memory` and at least one of {}", EXPORTS.join(", ")));
         }
         Ok(Self { hash, sandbox, code })
+    }
+}
+
+/// The compiler frees megabytes that glibc would otherwise keep for as long as the daemon runs.
+fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is glibc's signature, and it may be called at any time with any argument.
+        #[allow(unsafe_code)]
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }
 

@@ -70,7 +70,7 @@ fn check_finds_bad_settings_unknown_actions_and_policies_that_fail_only_when_ask
         ("good.wasm", &padded(0)),
         ("traps.wasm", &documented("(call $reply", "unreachable (call $reply")),
         ("other.cfg", b"\n= 1"),
-        ("default.toml", b"[run.quiet]\naction = 'mute'"),
+        ("default.toml", b"[run.quiet]\naction = 'mute'\nstage = 'done'"),
         ("config.cfg", b"cluster = 'prod'"),
     ]);
     assert!(desk.run("check good.wasm", true).0.ends_with("  good\n"));

@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, Visitor};
 use serde_json::Value;
 
@@ -53,12 +53,15 @@ impl Error for Rejection {
     }
 
     // Serde's own wording would bring 20 KB of float formatting into every policy.
-    fn invalid_type(_: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
-        mismatch(expected)
+    fn invalid_type(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        match found {
+            de::Unexpected::Str(_) => Self::custom(format_args!("expected {expected}, not text in quotes")),
+            _ => mismatch(expected),
+        }
     }
 
-    fn invalid_value(found: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
-        Self::invalid_type(found, expected)
+    fn invalid_value(_: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        mismatch(expected)
     }
 }
 
@@ -170,9 +173,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Rejection> {
         match self.0 {
             Value::String(word) => visitor.visit_enum(StrDeserializer::new(word)),
-            Value::Object(object) if object.len() == 1 => {
-                visitor.visit_enum(MapAccessDeserializer::new(self.fields(&"a table")?))
-            }
+            Value::Object(object) if object.len() == 1 => visitor.visit_enum(self.fields(&"a table")?),
             _ => Err(mismatch(&"a word in quotes")),
         }
     }
@@ -190,6 +191,13 @@ struct Fields<'a> {
     strict: bool,
 }
 
+impl Fields<'_> {
+    fn value<T>(&self, read: impl FnOnce(Reader<'_>) -> Result<T, Rejection>) -> Result<T, Rejection> {
+        let (key, value) = self.current.ok_or_else(|| mismatch(&"a key"))?;
+        read(Reader(value, self.strict)).map_err(|error| error.under(key))
+    }
+}
+
 impl<'de> de::MapAccess<'de> for Fields<'_> {
     type Error = Rejection;
 
@@ -200,8 +208,42 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Rejection> {
-        let Some((key, value)) = self.current else { return Err(mismatch(&"a key")) };
-        seed.deserialize(Reader(value, self.strict)).map_err(|error| error.under(key))
+        self.value(|value| seed.deserialize(value))
+    }
+}
+
+/// A variant with data is a table with one key.
+impl<'de> de::EnumAccess<'de> for Fields<'_> {
+    type Error = Rejection;
+    type Variant = Self;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(mut self, seed: S) -> Result<(S::Value, Self), Rejection> {
+        let variant = de::MapAccess::next_key_seed(&mut self, seed)?;
+        Ok((variant.ok_or_else(|| mismatch(&"a key"))?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Fields<'_> {
+    type Error = Rejection;
+
+    fn unit_variant(self) -> Result<(), Rejection> {
+        self.value(|value| value.only(&[]).map(drop))
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Rejection> {
+        self.value(|value| seed.deserialize(value))
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Rejection> {
+        self.value(|value| de::Deserializer::deserialize_seq(value, visitor))
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        names: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Rejection> {
+        self.value(|value| visitor.visit_map(value.only(names)?))
     }
 }
 

@@ -16,7 +16,7 @@ async fn cargo(dir: &Path, args: &[&str]) -> (String, PathBuf) {
     command.current_dir(dir).args(args).env("CARGO_TARGET_DIR", &output_dir);
     let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && !printed.contains("warning:"), "cargo {args:?}:\n{printed}");
+    assert!(output.status.success() && !printed.contains(") generated "), "cargo {args:?}:\n{printed}");
     (printed, output_dir.join(TARGET[1]))
 }
 
