@@ -83,7 +83,9 @@ async fn call_off(client: &Client, node: &Node, drain: Option<&DrainObject>, all
         return Ok(false);
     };
     let withdrawn = if requested { "the request is withdrawn, but " } else { "" };
-    let others: Vec<_> = in_force(drain).filter(|(_, entry)| entry.notice.kind != NoticeKind::Request).collect();
+    // Without the annotation, a request in force was written straight into the Drain.
+    let is_withdrawn = |kind: &NoticeKind| requested && *kind == NoticeKind::Request;
+    let others: Vec<_> = in_force(drain).filter(|(_, entry)| !is_withdrawn(&entry.notice.kind)).collect();
     for (key, entry) in &others {
         let state = drain.status.notices.get(*key).and_then(|status| status.hook.as_ref());
         if let (Some(hook), None | Some(HookState::Checking | HookState::Waiting)) = (&entry.notice.hook, state) {

@@ -109,7 +109,7 @@ async fn carry_out(
             request.follow(&board, width);
             if request.end.is_none() && request.taken_up.is_none() && waited >= args.pickup_timeout {
                 request.end = Some(Err(format!(
-                    "no daemon took the request up within {}, so it is withdrawn; {}, and that its policy covers this node",
+                    "no daemon took the request up within {}, so it is withdrawn; {}, and see the Node's Events",
                     args.pickup_timeout,
                     operator::NO_DAEMON
                 )));

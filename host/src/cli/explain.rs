@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use ebbtide_sdk::{Duration, Plan, PodPlan};
+use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 
 use super::operator::{self, Board, columns, safe, subject, time_of_day};
 use crate::record::{Author, DrainObject, Status};
@@ -39,7 +39,7 @@ fn explain(drain: &DrainObject) -> String {
         (if status.phase.is_final() { "Setbacks" } else { "Blocked by" }, setbacks),
         ("Notices", notices(drain)),
         ("Planned by", status.policies.iter().map(author).collect()),
-        ("Plan", status.plan.as_ref().map(plan).unwrap_or_default()),
+        ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
         ("Pods", status.plan.as_ref().map(pods).unwrap_or_default()),
         ("Actions", runs(status)),
         ("Timeline (UTC)", timeline(status)),
@@ -84,13 +84,14 @@ fn verdict(author: &Author) -> String {
     }
 }
 
-fn plan(plan: &Plan) -> Rows {
+fn plan(plan: &Plan, deadline: Option<Time>) -> Rows {
     let budgets = if plan.bypass_budgets { "bypassed when time runs short" } else { "never bypassed" };
     let groups = plan.groups.iter().map(|(name, group)| format!("{name} ({} at a time)", group.limit));
     let facts = [
         ("starts", plan.start_at.map(|time| time.to_string())),
         ("takes turns in", Some(groups.collect::<Vec<_>>().join(", ")).filter(|groups| !groups.is_empty())),
-        ("may take", Some(plan.timeout.to_string())),
+        ("ends by", deadline.map(|time| time.to_string())),
+        ("may take", deadline.is_none().then(|| operator::whole(plan.timeout).to_string())),
         ("budgets", Some(if plan.evict { budgets } else { "no pod is evicted" }.into())),
         ("Node deleted", Some(plan.delete_node.to_string())),
     ];
