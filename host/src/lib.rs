@@ -16,5 +16,6 @@ pub mod policy;
 pub mod record;
 pub mod retry;
 pub mod simulate;
+pub mod setup;
 pub mod sources;
 pub mod text;

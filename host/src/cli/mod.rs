@@ -9,6 +9,9 @@ mod policy;
 pub mod run;
 mod simulate;
 mod status;
+mod completions;
+mod enroll;
+mod iam_policy;
 
 use std::process::ExitCode;
 
@@ -44,6 +47,12 @@ enum Command {
     /// Write, check and ship policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Set up the AWS side: a queue, EventBridge rules and lifecycle hooks
+    Enroll(enroll::Args),
+    /// Print the least IAM policy that a config needs
+    IamPolicy(iam_policy::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -57,6 +66,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Policy(command) => policy::run(command),
         Command::Simulate(args) => simulate::run(args).await,
         Command::Crd => print(crate::record::CRD),
+        Command::Enroll(args) => enroll::run(args).await,
+        Command::IamPolicy(args) => iam_policy::run(args),
+        Command::Completions(args) => completions::run(args),
     }
 }
 

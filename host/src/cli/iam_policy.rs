@@ -1,0 +1,45 @@
+//! `ebbtide iam-policy`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use url::Url;
+
+use crate::config::{Config, Queue};
+use crate::setup::iam;
+
+const EXAMPLES: &str = "\
+Examples:
+  ebbtide iam-policy --queue-url https://sqs.us-east-1.amazonaws.com/123456789012/ebbtide-prod
+  ebbtide iam-policy --config ebbtide.toml --group 'prod-*' > policy.json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The daemon's config
+    #[arg(long, value_name = "FILE", required_unless_present = "queue_url")]
+    config: Option<PathBuf>,
+    /// A queue that the daemon reads, besides those in the config
+    #[arg(long, value_name = "URL")]
+    queue_url: Vec<Url>,
+    /// The Auto Scaling groups that the daemon may act on, with * for anything
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "*")]
+    group: Vec<String>,
+    /// Add the reads with which `ebbtide doctor` can make every check from the daemon's pod
+    #[arg(long)]
+    doctor: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut config = match args.config {
+        Some(path) => Config::load(&path)?,
+        // The policy does not depend on the cluster's name.
+        None => Config { cluster: "any".into(), ..Config::default() },
+    };
+    config.queues.extend(args.queue_url.into_iter().map(|url| Queue { url, shared: false }));
+    config.check().map_err(|(_, reason)| anyhow::anyhow!("--queue-url {reason}"))?;
+    let mut grants = iam::grants(&config, &args.group);
+    anyhow::ensure!(!grants.is_empty(), "this config makes no AWS calls, so the daemon needs no IAM role");
+    grants.extend(args.doctor.then(iam::doctor_grant));
+    super::print(&format!("{:#}\n", iam::policy(&grants)))
+}

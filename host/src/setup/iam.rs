@@ -1,0 +1,136 @@
+//! The least IAM policy that a config needs.
+
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::config::Config;
+
+/// Actions that are needed on some resources.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    /// What they are for.
+    pub purpose: &'static str,
+    pub actions: Vec<&'static str>,
+    pub resources: Vec<String>,
+}
+
+/// The ARN of the queue at `…/ACCOUNT/NAME`. Where the host does not name a region, it is `region`.
+pub fn queue_arn(url: &Url, region: &str) -> String {
+    let labels: Vec<_> = url.host_str().unwrap_or_default().split('.').collect();
+    // `sqs.REGION.…`, also behind a VPC endpoint's name, or the older `REGION.queue.…`.
+    let named = labels.windows(2).find_map(|pair| match pair {
+        ["sqs" | "sqs-fips", region] | [region, "queue"] => Some(*region),
+        _ => None,
+    });
+    let region = named.unwrap_or(region);
+    let mut path = url.path().trim_matches('/').rsplit('/');
+    let (name, account) = (path.next().unwrap_or_default(), path.next().unwrap_or("*"));
+    format!("arn:{}:sqs:{region}:{account}:{name}", partition(region))
+}
+
+fn partition(region: &str) -> &'static str {
+    let special = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
+    special.into_iter().find(|(prefix, _)| region.starts_with(prefix)).map_or("aws", |(_, partition)| partition)
+}
+
+/// What the daemon needs under this config. `groups` are the names, with `*` for anything, of the groups it may act on.
+pub fn grants(config: &Config, groups: &[String]) -> Vec<Grant> {
+    if !config.uses_aws() {
+        return Vec::new();
+    }
+    let region = config.aws.region.as_deref().unwrap_or("*");
+    let queues: Vec<_> = config.queues.iter().map(|queue| queue_arn(&queue.url, region)).collect();
+    // A queue may be in another region or account than the instances, but not in another partition.
+    let partition = queues.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or(partition(region));
+    let account = config.aws.account.as_deref().unwrap_or("*");
+    let arn = |service: &str, resource: &str| format!("arn:{partition}:{service}:{region}:{account}:{resource}");
+    let groups: Vec<_> = groups
+        .iter()
+        .map(|name| arn("autoscaling", &format!("autoScalingGroup:*:autoScalingGroupName/{name}")))
+        .collect();
+    // Describe calls cannot be narrowed to resources.
+    let any = || vec!["*".to_owned()];
+    let documents = ssm_documents(config, partition, region);
+
+    let mut grants = Vec::new();
+    let mut grant = |wanted: bool, purpose, actions: &[&'static str], resources: Vec<String>| {
+        if wanted {
+            grants.push(Grant { purpose, actions: actions.into(), resources });
+        }
+    };
+    // These also cover the batch forms of the calls.
+    let read = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"];
+    grant(!queues.is_empty(), "ReadNotices", &read, queues.clone());
+    let find =
+        ["ec2:DescribeInstances", "autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks"];
+    grant(true, "FindInstances", &find, any());
+    let answer = ["autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:CompleteLifecycleAction"];
+    grant(true, "AnswerHooks", &answer, groups.clone());
+    grant(config.allow.terminate, "Terminate", &["autoscaling:TerminateInstanceInAutoScalingGroup"], groups);
+
+    let balancers = &config.load_balancers;
+    let find = [
+        "elasticloadbalancing:DescribeTargetGroups",
+        "elasticloadbalancing:DescribeTargetGroupAttributes",
+        "elasticloadbalancing:DescribeTargetHealth",
+    ];
+    grant(balancers.target_groups, "FindTargets", &find, any());
+    // Registering is how a drain that is called off is undone.
+    let change = ["elasticloadbalancing:DeregisterTargets", "elasticloadbalancing:RegisterTargets"];
+    grant(balancers.target_groups, "MoveTargets", &change, vec![arn("elasticloadbalancing", "targetgroup/*")]);
+    let find = [
+        "elasticloadbalancing:DescribeLoadBalancers",
+        "elasticloadbalancing:DescribeLoadBalancerAttributes",
+        "elasticloadbalancing:DescribeInstanceHealth",
+    ];
+    grant(balancers.classic, "FindClassicMembers", &find, any());
+    let change = [
+        "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
+        "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
+    ];
+    grant(balancers.classic, "MoveClassicMembers", &change, vec![arn("elasticloadbalancing", "loadbalancer/*")]);
+
+    let runs_commands = !documents.is_empty();
+    grant(runs_commands, "RunDocuments", &["ssm:SendCommand"], [documents, vec![arn("ec2", "instance/*")]].concat());
+    grant(runs_commands, "FollowCommands", &["ssm:GetCommandInvocation"], any());
+    grants
+}
+
+fn ssm_documents(config: &Config, partition: &str, region: &str) -> Vec<String> {
+    let names = config.actions.values().filter_map(|action| action.get("document")?.as_str());
+    // Any account, because AWS's own documents have none.
+    let arn = |name: &str| format!("arn:{partition}:ssm:{region}:*:document/{name}");
+    let arns = names.map(|name| if name.starts_with("arn:") { name.into() } else { arn(name) });
+    arns.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+/// What `ebbtide doctor` reads, beyond the daemon's needs.
+pub fn doctor_grant() -> Grant {
+    let actions =
+        vec!["sqs:GetQueueAttributes", "autoscaling:DescribeAutoScalingGroups", "iam:SimulatePrincipalPolicy"];
+    Grant { purpose: "Doctor", actions, resources: vec!["*".into()] }
+}
+
+/// The policy document.
+pub fn policy(grants: &[Grant]) -> Value {
+    let statement = |grant: &Grant| json!({"Sid": grant.purpose, "Effect": "Allow", "Action": grant.actions, "Resource": grant.resources});
+    json!({"Version": "2012-10-17", "Statement": grants.iter().map(statement).collect::<Vec<_>>()})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_queue_url_gives_its_arn() {
+        for (url, arn) in [
+            ("https://sqs.eu-west-1.amazonaws.com/1/q", "arn:aws:sqs:eu-west-1:1:q"),
+            ("https://sqs.cn-north-1.amazonaws.com.cn/1/q/", "arn:aws-cn:sqs:cn-north-1:1:q"),
+            ("https://us-gov-west-1.queue.amazonaws.com/1/q", "arn:aws-us-gov:sqs:us-gov-west-1:1:q"),
+            ("https://vpce-1.sqs.eu-west-2.vpce.amazonaws.com/1/q.fifo", "arn:aws:sqs:eu-west-2:1:q.fifo"),
+            ("http://127.0.0.1:4566/1/q", "arn:aws:sqs:us-east-2:1:q"),
+        ] {
+            assert_eq!(queue_arn(&url.parse().unwrap(), "us-east-2"), arn);
+        }
+    }
+}

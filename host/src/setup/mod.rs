@@ -1,0 +1,18 @@
+//! Setting ebbtide up: the AWS side, the permissions that a config needs, and a check of the whole.
+
+pub mod enroll;
+mod groups;
+pub mod iam;
+
+use aws_config::SdkConfig;
+use aws_config::retry::RetryConfig;
+
+pub use self::groups::Selection;
+use crate::config::Config;
+
+/// The daemon's AWS configuration, but with the SDK's retries: these commands have no rate limiter of their own.
+pub async fn connect(config: &Config) -> anyhow::Result<SdkConfig> {
+    // Enough to walk a few hundred groups through Auto Scaling's throttle.
+    let retries = RetryConfig::standard().with_max_attempts(5);
+    Ok(crate::aws::connect(config).await?.into_builder().retry_config(retries).build())
+}
