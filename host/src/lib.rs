@@ -12,6 +12,7 @@ pub mod config;
 pub mod daemon;
 pub mod machine;
 pub mod metrics;
+pub mod migrate;
 pub mod policy;
 pub mod record;
 pub mod retry;

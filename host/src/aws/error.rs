@@ -14,6 +14,11 @@ pub struct AwsError {
 }
 
 impl AwsError {
+    /// Whether IAM forbids the call.
+    pub fn is_denial(&self) -> bool {
+        self.code.starts_with("AccessDenied") || self.code == "UnauthorizedOperation"
+    }
+
     /// Whether AWS asked us to slow down.
     pub fn is_throttle(&self) -> bool {
         self.code.contains("Throttl") || self.code == "RequestLimitExceeded"

@@ -24,7 +24,7 @@ const HOOKS_FRESH: Duration = Duration::from_secs(10);
 /// Group names come from messages, so their number needs a bound.
 const MAX_GROUPS: usize = 1_000;
 /// The hooks that EKS puts on managed node groups, and answers itself.
-const EKS_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
+pub const EKS_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
 
 /// A lifecycle hook of a group.
 #[derive(Clone, Debug, Default)]

@@ -7,11 +7,14 @@ mod explain;
 mod operator;
 mod policy;
 pub mod run;
+mod serve;
 mod simulate;
 mod status;
 mod completions;
+mod doctor;
 mod enroll;
 mod iam_policy;
+mod migrate;
 
 use std::process::ExitCode;
 
@@ -51,6 +54,12 @@ enum Command {
     Enroll(enroll::Args),
     /// Print the least IAM policy that a config needs
     IamPolicy(iam_policy::Args),
+    /// Check that the config, the cluster and AWS fit together
+    Doctor(doctor::Args),
+    /// Translate the set-up of aws-node-termination-handler or lifecycle-manager
+    Migrate(migrate::Args),
+    /// Run the daemon with lifecycle-manager's flags
+    Serve(Box<serve::Args>),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -68,6 +77,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Crd => print(crate::record::CRD),
         Command::Enroll(args) => enroll::run(args).await,
         Command::IamPolicy(args) => iam_policy::run(args),
+        Command::Doctor(args) => doctor::run(args).await,
+        Command::Migrate(args) => migrate::run(args).await,
+        Command::Serve(args) => serve::run(*args).await,
         Command::Completions(args) => completions::run(args),
     }
 }

@@ -1,9 +1,11 @@
 //! Calls of the API server: bounded in number and time, and paused when it asks for that.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, Request, header};
+use kube::config::Kubeconfig;
 use kube::core::Status;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -78,10 +80,13 @@ struct Shared {
 }
 
 /// A client with the standard credentials, and without retries of its own: a 429 may be a budget's answer.
-pub async fn connect() -> anyhow::Result<kube::Client> {
-    let mut config = kube::Config::infer().await.map_err(|error| {
-        anyhow::anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
-    })?;
+pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
+    let mut config = match kubeconfig {
+        Some(path) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &Default::default()).await?,
+        None => kube::Config::infer().await.map_err(|error| {
+            anyhow::anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
+        })?,
+    };
     config.default_retry = false;
     Ok(kube::Client::try_from(config)?)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ebbtide_sdk::{Node, Taint, TaintEffect};
+use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect};
 use http::Method;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::mirror::{Change, Mirror, Scope};
 use super::object::{Condition, Object, is_ready, presentable};
-use crate::clock::from_timestamp;
+use crate::clock::{self, from_timestamp};
 use crate::machine::{Mark, Seen};
 use crate::record::NodeRef;
 use crate::sources::message::is_instance_id;
@@ -113,6 +113,14 @@ impl Member {
             boot_id,
         };
         Self { node, instance_id, unmatched_address, system_uuid, notices }
+    }
+
+    /// A termination that has not happened, with which to ask the policies whether they cover this Node.
+    pub fn trial_arrival(&self, cluster: &str, instance: Option<Instance>) -> Option<Arrival> {
+        let (instance_id, now, kind) = (self.instance_id.clone()?, clock::now(), NoticeKind::TerminationHook);
+        let notice = Notice { instance_id, kind, source: Source::Queue, time: now, ..Notice::default() };
+        let node = Some(self.node.clone());
+        Some(Arrival { now, cluster: cluster.into(), notice, node, instance, instance_missing: false })
     }
 }
 

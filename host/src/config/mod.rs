@@ -42,6 +42,9 @@ pub struct Config {
     pub log: Log,
     pub policy: Policy,
     pub actions: BTreeMap<String, Action>,
+    /// A kubeconfig in place of the standard credentials, for `ebbtide serve`.
+    #[serde(skip)]
+    pub kubeconfig: Option<PathBuf>,
 }
 
 /// An SQS queue to read.
@@ -134,6 +137,9 @@ pub struct Policy {
     pub configmap: Option<String>,
     /// A file that decisions and their inputs are appended to.
     pub decision_log: Option<PathBuf>,
+    /// The text of `default.toml` where there is neither source, for `ebbtide serve`.
+    #[serde(skip)]
+    pub settings: Option<String>,
 }
 
 impl Default for Config {
@@ -155,6 +161,7 @@ impl Default for Config {
             log: Log::default(),
             policy: Policy::default(),
             actions: BTreeMap::new(),
+            kubeconfig: None,
         }
     }
 }

@@ -123,7 +123,7 @@ impl Daemon {
 
     /// Returns the daemon, its namespace and the node that it runs on.
     async fn new(config: Config) -> anyhow::Result<(Self, String, Option<String>)> {
-        let client = api::connect().await?;
+        let client = api::connect(config.kubeconfig.as_deref()).await?;
         let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         let (entitlement, role) = (Entitlement::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
         let leads = entitlement.clone();

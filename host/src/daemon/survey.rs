@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_sdk::{Arrival, Notice, NoticeKind, Owner, Source};
+use ebbtide_sdk::Owner;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::{Aws, Daemon};
+use crate::aws;
 use crate::cluster::nodes::Member;
 use crate::metrics::METRICS;
 use crate::retry::Pauses;
-use crate::{aws, clock};
 
 /// How old a node's tags may get.
 const REFRESH: Duration = Duration::from_mins(10);
@@ -131,16 +131,7 @@ async fn warm(daemon: Arc<Daemon>, member: Arc<Member>) -> (String, Surveyed) {
 
 /// Whether a termination of this node would be ours.
 fn is_covered(daemon: &Daemon, member: &Member) -> bool {
-    let Some(instance_id) = member.instance_id.clone() else { return false };
-    let instance = daemon.aws.as_ref().and_then(|aws| aws.instances.warm(&instance_id));
-    let (now, kind) = (clock::now(), NoticeKind::TerminationHook);
-    let arrival = Arrival {
-        now,
-        cluster: daemon.config.cluster.clone(),
-        notice: Notice { instance_id, kind, source: Source::Queue, time: now, ..Notice::default() },
-        node: Some(member.node.clone()),
-        instance: instance.map(|instance| (*instance).clone()),
-        instance_missing: false,
-    };
-    daemon.policies.chain().admit(&arrival).answer.owner == Owner::Ours
+    let instance = daemon.aws.as_ref().zip(member.instance_id.as_ref()).and_then(|(aws, id)| aws.instances.warm(id));
+    let arrival = member.trial_arrival(&daemon.config.cluster, instance.map(|instance| (*instance).clone()));
+    arrival.is_some_and(|arrival| daemon.policies.chain().admit(&arrival).answer.owner == Owner::Ours)
 }

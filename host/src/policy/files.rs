@@ -92,6 +92,12 @@ pub fn read_dir(dir: &Path) -> Result<Files, LoadError> {
     Ok(files)
 }
 
+/// The files that a ConfigMap holds.
+pub fn of_configmap(configmap: k8s_openapi::api::core::v1::ConfigMap) -> Files {
+    let text = configmap.data.into_iter().flatten().map(|(file, text)| (file, text.into_bytes()));
+    text.chain(configmap.binary_data.into_iter().flatten().map(|(file, bytes)| (file, bytes.0))).collect()
+}
+
 /// Reads a file, or enough of it to tell that it is too large.
 pub fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     // Opening a named pipe would wait for ever.

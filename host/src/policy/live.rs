@@ -145,7 +145,10 @@ fn follow(config: &Config, client: kube::Client) -> watch::Receiver<Reading> {
             match (policy.dir, policy.configmap) {
                 (Some(dir), _) => source::follow_dir(dir, &sender).await,
                 (_, Some(configmap)) => source::follow_configmap(client, configmap, &sender).await,
-                _ => drop(sender.send(Some(Ok(Arc::default())))),
+                _ => {
+                    let files = policy.settings.map(|text| ("default.toml".into(), text.into_bytes()));
+                    drop(sender.send(Some(Ok(Arc::new(files.into_iter().collect())))));
+                }
             }
         };
         tokio::select! {

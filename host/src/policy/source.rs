@@ -122,11 +122,6 @@ pub async fn follow_configmap(client: kube::Client, path: String, readings: &wat
         if configmap.is_none() {
             tracing::warn!(configmap = path, "the ConfigMap does not exist, so only the bundled policy runs");
         }
-        let ConfigMap { data, binary_data, .. } = configmap.unwrap_or_default();
-        let text = data.into_iter().flatten().map(|(file, text)| (file, text.into_bytes()));
-        offer(
-            readings,
-            Ok(text.chain(binary_data.into_iter().flatten().map(|(file, bytes)| (file, bytes.0))).collect()),
-        );
+        offer(readings, Ok(files::of_configmap(configmap.unwrap_or_default())));
     }
 }

@@ -6,8 +6,6 @@ use aws_sdk_autoscaling::types::{AutoScalingGroup, LifecycleHook};
 use crate::aws::{AwsError, call};
 
 pub(super) const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
-/// The hook with which EKS drains its managed node groups.
-pub(super) const EKS_HOOK: &str = "Terminate-LC-Hook";
 
 /// What is known of a group.
 pub(super) struct Group(AutoScalingGroup);
@@ -15,6 +13,10 @@ pub(super) struct Group(AutoScalingGroup);
 impl Group {
     pub fn name(&self) -> &str {
         self.0.auto_scaling_group_name().unwrap_or_default()
+    }
+
+    pub fn arn(&self) -> &str {
+        self.0.auto_scaling_group_arn().unwrap_or_default()
     }
 
     fn tag(&self, key: &str) -> Option<&str> {

@@ -92,12 +92,13 @@ pub fn grants(config: &Config, groups: &[String]) -> Vec<Grant> {
 
     let runs_commands = !documents.is_empty();
     grant(runs_commands, "RunDocuments", &["ssm:SendCommand"], [documents, vec![arn("ec2", "instance/*")]].concat());
-    grant(runs_commands, "FollowCommands", &["ssm:GetCommandInvocation"], any());
+    let follow = ["ssm:GetCommandInvocation", "ssm:ListCommandInvocations", "ssm:CancelCommand"];
+    grant(runs_commands, "FollowCommands", &follow, any());
     grants
 }
 
 fn ssm_documents(config: &Config, partition: &str, region: &str) -> Vec<String> {
-    let names = config.actions.values().filter_map(|action| action.get("document")?.as_str());
+    let names = config.actions.values().filter_map(|action| action.document.as_deref());
     // Any account, because AWS's own documents have none.
     let arn = |name: &str| format!("arn:{partition}:ssm:{region}:*:document/{name}");
     let arns = names.map(|name| if name.starts_with("arn:") { name.into() } else { arn(name) });
@@ -106,8 +107,12 @@ fn ssm_documents(config: &Config, partition: &str, region: &str) -> Vec<String> 
 
 /// What `ebbtide doctor` reads, beyond the daemon's needs.
 pub fn doctor_grant() -> Grant {
-    let actions =
-        vec!["sqs:GetQueueAttributes", "autoscaling:DescribeAutoScalingGroups", "iam:SimulatePrincipalPolicy"];
+    let actions = vec![
+        "sqs:GetQueueAttributes",
+        "events:ListRuleNamesByTarget",
+        "autoscaling:DescribeAutoScalingGroups",
+        "iam:SimulatePrincipalPolicy",
+    ];
     Grant { purpose: "Doctor", actions, resources: vec!["*".into()] }
 }
 

@@ -1,5 +1,6 @@
 //! Setting ebbtide up: the AWS side, the permissions that a config needs, and a check of the whole.
 
+pub mod doctor;
 pub mod enroll;
 mod groups;
 pub mod iam;

@@ -11,6 +11,7 @@ use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::aws::groups::EKS_HOOKS;
 use crate::aws::{AwsError, call};
 
 /// IAM takes some seconds to make a new role usable; a minute is ample.
@@ -233,7 +234,7 @@ impl Applier<'_> {
 
         let others = hooks.iter().filter(|hook| hook.notification_target_arn().is_none());
         for other in others.filter_map(|hook| hook.lifecycle_hook_name()) {
-            if other != name && other != groups::EKS_HOOK {
+            if other != name && !EKS_HOOKS.contains(&other) {
                 let note = format!("{group} also has the hook {other}: if nothing else answers it, delete it");
                 (self.report)(&format!("{:12} {}", "note", brief(&note, 600)));
             }

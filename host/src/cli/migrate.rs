@@ -1,0 +1,79 @@
+//! `ebbtide migrate`.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use url::Url;
+
+/// Room for a whole namespace's manifests.
+const MAX_INPUT: u64 = 16 << 20;
+
+const EXAMPLES: &str = "\
+Examples:
+  helm -n kube-system get values aws-node-termination-handler -o yaml | ebbtide migrate - --cluster prod > values.yaml
+  ebbtide migrate lifecycle-manager.yaml --cluster prod --out ebbtide/
+
+Whatever could not be carried over is listed by name on standard error.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// aws-node-termination-handler's Helm values, or a manifest of it or of lifecycle-manager; - for standard input
+    file: PathBuf,
+    /// The cluster's name, as in its instances' tags
+    #[arg(long, value_name = "NAME")]
+    cluster: String,
+    /// The queue, in place of the input's. Without it, lifecycle-manager's queue is looked up in AWS by its name
+    #[arg(long, value_name = "URL")]
+    queue_url: Option<Url>,
+    /// Write ebbtide.toml, policies/default.toml and values.yaml here, instead of printing values.yaml
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace files that are there already
+    #[arg(long, requires = "out")]
+    force: bool,
+}
+
+fn read(file: &Path) -> anyhow::Result<String> {
+    let source: Box<dyn Read> = if file == "-" { Box::new(std::io::stdin()) } else { Box::new(fs::File::open(file)?) };
+    let text = std::io::read_to_string(source.take(MAX_INPUT + 1))?;
+    anyhow::ensure!(text.len() as u64 <= MAX_INPUT, "is larger than the limit of {MAX_INPUT} bytes");
+    Ok(text)
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let name = if args.file == Path::new("-") { "standard input".into() } else { args.file.display().to_string() };
+    let mut translation = read(&args.file).and_then(|text| crate::migrate::read(&text)).context(name)?;
+    translation.config["cluster"] = args.cluster.into();
+    translation.locate_queue(args.queue_url.as_ref()).await?;
+    translation.check()?;
+
+    let values = translation.values_yaml()?;
+    if let Some(dir) = &args.out {
+        // The chart brings its own source of policies; a daemon run from these files needs to be told.
+        let policies = std::path::absolute(dir.join("policies"))?;
+        translation.config["policy"]["dir"] = policies.to_string_lossy().into();
+        let files = [
+            (dir.join("ebbtide.toml"), translation.config_toml()?),
+            (dir.join("policies/default.toml"), translation.settings_toml()?),
+            (dir.join("values.yaml"), values),
+        ];
+        if let Some((path, _)) = files.iter().find(|(path, _)| !args.force && path.exists()) {
+            anyhow::bail!("{} is there already: pass --force to replace it", path.display());
+        }
+        fs::create_dir_all(&policies).with_context(|| format!("cannot create {}", policies.display()))?;
+        for (path, text) in files {
+            fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+            eprintln!("Wrote {}", path.display());
+        }
+    } else {
+        super::print(&values)?;
+    }
+    if !translation.notes.is_empty() {
+        eprintln!("To review:\n  {}", translation.notes.join("\n  "));
+    }
+    Ok(ExitCode::SUCCESS)
+}

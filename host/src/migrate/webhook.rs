@@ -1,0 +1,133 @@
+//! aws-node-termination-handler's webhook, as an action.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Translation;
+use super::input::Options;
+use crate::actions::config::Action;
+
+const ACTION: &str = "notify";
+
+/// For a webhook without a template that can be used: chat services want a `text`.
+const FALLBACK: &str =
+    r#"{"text": "{{ .Kind }}: node {{ .NodeName }} ({{ .InstanceID }}) at {{ .StartTime }}, event {{ .EventID }}"}"#;
+
+/// The handler's fields, and the expressions that give the same.
+const FIELDS: &[(&str, &str)] = &[
+    ("AccountId", "notice.account"),
+    ("AutoScalingGroupName", "instance.group"),
+    ("AvailabilityZone", "instance.zone"),
+    ("Description", "notice.kind ~ ' notice for ' ~ instance.id"),
+    ("EndTime", "notice.windowEnd"),
+    ("EventID", "notice.key"),
+    ("InstanceID", "instance.id"),
+    ("InstanceType", "instance.type"),
+    // Receivers match on these words.
+    (
+        "Kind",
+        "{'spot': 'SPOT_ITN', 'maintenance': 'SCHEDULED_EVENT', 'rebalance': 'REBALANCE_RECOMMENDATION', \
+         'termination-hook': 'ASG_LIFECYCLE', 'stopping': 'STATE_CHANGE', 'terminated': 'STATE_CHANGE'}[notice.kind] \
+         or notice.kind",
+    ),
+    ("LocalHostname", "instance.privateDns"),
+    ("LocalIP", "instance.privateIp"),
+    ("NodeName", "node.name"),
+    ("Pods", "pods | map(attribute='name') | join(' ')"),
+    ("ProviderID", "'aws:///' ~ (instance.zone or '') ~ '/' ~ instance.id"),
+    ("Region", "notice.region"),
+    ("StartTime", "notice.deadline or notice.time"),
+    ("State", "notice.details.state"),
+];
+
+/// A Go template of plain `{{ .Field }}` references, as ours. The error is the first tag that is anything else.
+fn template(source: &str) -> Result<String, String> {
+    // These open a tag here, and are plain text in Go.
+    let literal = |text: &str| text.replace("{%", "{{ '{%' }}").replace("{#", "{{ '{#' }}");
+    let mut parts = source.split("{{");
+    let mut out = literal(parts.next().unwrap_or_default());
+    for part in parts {
+        let (tag, rest) = part.split_once("}}").ok_or("a tag that is not closed")?;
+        let name = tag.trim_matches('-').trim().strip_prefix('.');
+        let (_, ours) =
+            FIELDS.iter().find(|(field, _)| Some(*field) == name).ok_or_else(|| format!("{{{{{tag}}}}}"))?;
+        let trim = |wanted: bool| if wanted { "-" } else { "" };
+        out += &format!("{{{{{} {ours} {}}}}}{}", trim(tag.starts_with('-')), trim(tag.ends_with('-')), literal(rest));
+    }
+    Ok(out)
+}
+
+/// A value as it stands, or from the Secret that held it, by way of a variable.
+fn secret(variable: &str, value: Value, from: Option<Value>, out: &mut Translation) -> Value {
+    let Some(from) = from else { return value };
+    out.add_env(json!({"name": variable, "valueFrom": from}));
+    out.note(variable, "the object that holds it has to be in ebbtide's namespace");
+    json!({"env": variable})
+}
+
+pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<()> {
+    let in_secret = options.text("webhookURLSecretName")?;
+    let in_secret =
+        in_secret.map(|name| (Value::Null, Some(json!({"secretKeyRef": {"name": name, "key": "webhookurl"}}))));
+    let Some((url, from)) = options.take("webhook-url").map(|given| (given.value, given.from)).or(in_secret) else {
+        return Ok(());
+    };
+    let mut action = json!({"type": "webhook", "url": secret("WEBHOOK_URL", url, from, out)});
+    if let Some(proxy) = options.take("webhook-proxy") {
+        action["proxy"] = secret("WEBHOOK_PROXY", proxy.value, proxy.from, out);
+    }
+    if let Some(given) = options.take("webhook-headers") {
+        match serde_json::from_str::<Value>(&given.text()) {
+            Ok(headers) if headers.is_object() => action["headers"] = headers,
+            _ => out.note(&given.name, "not carried over, because it is not a JSON object in the input"),
+        }
+    }
+
+    let stand_in = "so a plain text message takes its place";
+    for name in ["webhook-template-file", "webhookTemplateConfigMapName", "webhookTemplateConfigMapKey"] {
+        if let Some(given) = options.take(name) {
+            out.note(&given.name, "the template is not in the input; put it in webhookTemplate and migrate again");
+        }
+    }
+    action["body"] = json!(template(FALLBACK).map_err(anyhow::Error::msg)?);
+    if let Some(given) = options.take("webhook-template") {
+        let mut own = action.clone();
+        let tried = given.value.as_str().ok_or_else(|| "is not text in the input".to_owned()).and_then(|source| {
+            own["body"] = json!(template(source).map_err(|tag| format!("has {tag}, which cannot be translated"))?);
+            let parsed: Action = serde_json::from_value(own.clone()).map_err(|error| error.to_string())?;
+            // A flaw in any other key is reported with the whole config.
+            parsed.check().or_else(|(key, reason)| if key == "body" { Err(reason) } else { Ok(()) })
+        });
+        match tried {
+            Ok(()) => action = own,
+            Err(reason) => out.note(&given.name, &format!("{reason}, {stand_in}")),
+        }
+    }
+    out.config["actions"][ACTION] = action;
+    // The handler posts after each drain, whether or not it worked.
+    out.settings["run"][ACTION] = json!({"stage": "post-drain", "action": ACTION});
+    out.settings["run"]["notify-failure"] = json!({"stage": "failed", "action": ACTION});
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_becomes_an_expression_that_the_daemon_accepts() {
+        for (field, _) in FIELDS {
+            let body = template(&format!(r#"{{"text": "{{% {{# {{{{.{field}}}}}"}}"#)).unwrap();
+            let action = json!({"type": "webhook", "url": "https://example.com/", "body": body});
+            assert_eq!(serde_json::from_value::<Action>(action).unwrap().check(), Ok(()), "{field}");
+        }
+    }
+
+    #[test]
+    fn trimming_is_kept_and_logic_is_refused_by_name() {
+        assert_eq!(template("a {{- .NodeName -}} b").unwrap(), "a {{- node.name -}} b");
+        assert_eq!(template("{{ .NodeName | upper }}").unwrap_err(), "{{ .NodeName | upper }}");
+        assert_eq!(template("{{ .PublicIP }}").unwrap_err(), "{{ .PublicIP }}");
+        assert!(template("{{ .NodeName").is_err());
+    }
+}

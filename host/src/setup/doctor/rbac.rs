@@ -1,0 +1,112 @@
+//! Asks the API server whether the daemon may do all that its config needs.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::PostParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::report::some_of;
+use super::{Report, Subject};
+use crate::actions::config::Kind;
+use crate::config::Config;
+use crate::text::causes;
+
+/// Each verb on each resource that the daemon uses under this config.
+fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
+    let mut needs = Vec::new();
+    let mut need = |group: &str, resource: &str, verbs: &str, namespace: Option<&str>, name: Option<&str>| {
+        let (resource, subresource) = resource.split_once('/').map_or((resource, None), |(it, sub)| (it, Some(sub)));
+        needs.extend(verbs.split(' ').map(|verb| ResourceAttributes {
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            subresource: subresource.map(String::from),
+            verb: Some(verb.into()),
+            namespace: namespace.map(String::from),
+            name: name.map(String::from),
+            ..ResourceAttributes::default()
+        }));
+    };
+    need("ebbtide.dev", "drains", "get list watch create patch delete", None, None);
+    need("ebbtide.dev", "drains/status", "patch", None, None);
+    need("", "nodes", "get list watch patch delete", None, None);
+    need("", "pods", "get list watch delete", None, None);
+    need("", "pods/eviction", "create", None, None);
+    need("", "persistentvolumeclaims", "list watch", None, None);
+    need("", "events", "create", None, None);
+    need("policy", "poddisruptionbudgets", "list watch", None, None);
+    need("storage.k8s.io", "volumeattachments", "list watch", None, None);
+    need("coordination.k8s.io", "leases", "create", Some(namespace), None);
+    need("coordination.k8s.io", "leases", "get list watch patch", Some(namespace), Some("ebbtide"));
+    if config.allow.scale_deployments {
+        need("apps", "deployments", "get patch", None, None);
+    }
+    if config.actions.values().any(|action| action.kind == Kind::Job) {
+        need("batch", "jobs", "get create delete", Some(namespace), None);
+    }
+    if let Some((namespace, name)) = config.policy.configmap.as_ref().and_then(|path| path.split_once('/')) {
+        need("", "configmaps", "list watch", Some(namespace), Some(name));
+    }
+    needs
+}
+
+fn describe(need: &ResourceAttributes) -> String {
+    let path: Vec<_> = [&need.resource, &need.subresource].into_iter().flatten().map(String::as_str).collect();
+    let place = need.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+    format!("{} {}{place}", need.verb.as_deref().unwrap_or_default(), path.join("/"))
+}
+
+/// Whether the ServiceAccount, or without one the caller, may do this.
+async fn may(client: Client, account: Option<(&str, &str)>, need: &ResourceAttributes) -> kube::Result<bool> {
+    let (resource_attributes, post) = (Some(need.clone()), PostParams::default());
+    let status = if let Some((namespace, name)) = account {
+        let all = "system:serviceaccounts";
+        let spec = SubjectAccessReviewSpec {
+            user: Some(format!("system:serviceaccount:{namespace}:{name}")),
+            groups: Some(vec!["system:authenticated".into(), all.into(), format!("{all}:{namespace}")]),
+            resource_attributes,
+            ..Default::default()
+        };
+        Api::all(client).create(&post, &SubjectAccessReview { spec, ..Default::default() }).await?.status
+    } else {
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+        Api::all(client).create(&post, &SelfSubjectAccessReview { spec, ..Default::default() }).await?.status
+    };
+    Ok(status.is_some_and(|status| status.allowed))
+}
+
+/// Checks the subject's rights, and fills in its role if its ServiceAccount names one.
+pub async fn check(client: &Client, config: &Config, namespace: &str, subject: &mut Subject, report: &mut Report) {
+    let name = subject.service_account.as_deref().unwrap_or("ebbtide");
+    // In the daemon's pod this is forbidden, and the caller is the right one to check.
+    let found = Api::<ServiceAccount>::namespaced(client.clone(), namespace).get(name).await;
+    let account = match found {
+        Ok(account) => {
+            let role = account.annotations().get("eks.amazonaws.com/role-arn").cloned();
+            subject.role_arn = subject.role_arn.take().or(role);
+            Some((namespace, name))
+        }
+        Err(error) if subject.service_account.is_some() => {
+            return report.fail("rbac", causes(&error), format!("name a ServiceAccount in {namespace}"));
+        }
+        Err(_) => None,
+    };
+    let who = account.map_or("the caller".into(), |_| format!("the ServiceAccount {namespace}/{name}"));
+    let needs = needs(config, namespace);
+    match try_join_all(needs.iter().map(|need| may(client.clone(), account, need))).await {
+        Ok(answers) => {
+            let refused = needs.iter().zip(answers).filter(|(_, allowed)| !allowed);
+            let refused: Vec<_> = refused.map(|(need, _)| describe(need)).collect();
+            if refused.is_empty() {
+                report.ok("rbac", format!("{who} has all {} permissions", needs.len()));
+            } else {
+                let fix = "upgrade the chart with this config in its values, or add the rules by hand";
+                report.fail("rbac", format!("{who} may not {}", some_of(&refused)), fix);
+            }
+        }
+        Err(error) => report.warn("rbac", format!("cannot check {who}: {}", causes(&error)), "run this in its pod"),
+    }
+}

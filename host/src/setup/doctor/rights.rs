@@ -1,0 +1,94 @@
+//! Checks the daemon's IAM rights, without using any that change something.
+
+use std::collections::BTreeSet;
+
+use aws_config::SdkConfig;
+use aws_sdk_iam::types::PolicyEvaluationDecisionType as Decision;
+
+use super::Report;
+use super::report::some_of;
+use crate::aws::{AwsError, call};
+use crate::config::Config;
+use crate::setup::iam::grants;
+
+const FIX: &str = "attach what `ebbtide iam-policy --config FILE` prints";
+
+/// The role behind an assumed-role session; any other ARN as it is.
+fn principal(caller: &str) -> String {
+    let session = caller.split_once(":assumed-role/").and_then(|(head, rest)| Some((head, rest.split('/').next()?)));
+    session.map_or(caller.into(), |(head, role)| format!("{}:role/{role}", head.replacen(":sts:", ":iam:", 1)))
+}
+
+/// Asks IAM's simulator about `role`, or else the caller. `groups` are the ARNs of the cluster's groups.
+pub async fn check(
+    sdk: &SdkConfig,
+    config: &Config,
+    caller: &str,
+    role: Option<String>,
+    groups: &[String],
+    report: &mut Report,
+) {
+    let is_caller = role.is_none();
+    let who = role.unwrap_or_else(|| principal(caller));
+    // The simulator takes resources literally, so the wildcards of the printed policy are filled in.
+    let mut config = config.clone();
+    config.aws.region = sdk.region().map(ToString::to_string);
+    config.aws.account = config.aws.account.or_else(|| who.split(':').nth(4).map(String::from));
+    match simulate(sdk, &config, &who, groups).await {
+        Ok(denied) if denied.is_empty() => report.ok("iam", format!("{who} may make every call")),
+        Ok(denied) => report.fail("iam", format!("{who} may not call {}", some_of(&denied)), FIX),
+        Err(error) => {
+            let denied = if is_caller { try_reads(sdk, &config).await } else { Vec::new() };
+            if !denied.is_empty() {
+                report.fail("iam", format!("{who} may not call {}", some_of(&denied)), FIX);
+            }
+            report.unchecked("iam", if is_caller { "the calls that change something" } else { &who }, error);
+        }
+    }
+}
+
+async fn simulate(sdk: &SdkConfig, config: &Config, who: &str, groups: &[String]) -> Result<Vec<String>, AwsError> {
+    let (iam, mut denied) = (aws_sdk_iam::Client::new(sdk), BTreeSet::new());
+    for grant in grants(config, &["*".into()]) {
+        let on_groups = grant.actions[0].starts_with("autoscaling:") && grant.resources != ["*"] && !groups.is_empty();
+        let resources = if on_groups { groups.to_vec() } else { grant.resources };
+        let request = iam.simulate_principal_policy().policy_source_arn(who).set_resource_arns(Some(resources));
+        let request = request.set_action_names(Some(grant.actions.into_iter().map(String::from).collect()));
+        let results = call("iam", request.into_paginator().items().send().try_collect()).await?;
+        let refused = results.into_iter().filter(|result| result.eval_decision != Decision::Allowed);
+        denied.extend(refused.map(|result| result.eval_action_name));
+    }
+    Ok(denied.into_iter().collect())
+}
+
+/// Makes one read of each service, and returns those that were denied.
+async fn try_reads(sdk: &SdkConfig, config: &Config) -> Vec<String> {
+    let mut denied = Vec::new();
+    let mut note = |action: &str, error: Option<AwsError>| {
+        denied.extend(error.filter(AwsError::is_denial).map(|_| action.to_owned()));
+    };
+    let read = aws_sdk_ec2::Client::new(sdk).describe_instances().max_results(5).send();
+    note("ec2:DescribeInstances", call("ec2", read).await.err());
+    let read = aws_sdk_autoscaling::Client::new(sdk).describe_auto_scaling_instances().max_records(1).send();
+    note("autoscaling:DescribeAutoScalingInstances", call("autoscaling", read).await.err());
+    if config.load_balancers.target_groups {
+        let read = aws_sdk_elasticloadbalancingv2::Client::new(sdk).describe_target_groups().page_size(1).send();
+        note("elasticloadbalancing:DescribeTargetGroups", call("elbv2", read).await.err());
+    }
+    if config.load_balancers.classic {
+        let read = aws_sdk_elasticloadbalancing::Client::new(sdk).describe_load_balancers().page_size(1).send();
+        note("elasticloadbalancing:DescribeLoadBalancers", call("elb", read).await.err());
+    }
+    denied
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_is_checked_as_its_role() {
+        assert_eq!(principal("arn:aws:sts::1:assumed-role/drain/pod-7"), "arn:aws:iam::1:role/drain");
+        assert_eq!(principal("arn:aws:iam::1:user/ci"), "arn:aws:iam::1:user/ci");
+    }
+}
