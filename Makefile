@@ -37,3 +37,16 @@ fuzz:
 .PHONY: setup
 setup:
 	tests/scripts/setup cluster wasm moto prometheus
+
+# The files of config/ that are made from the code and the chart. A test fails while they are stale.
+.PHONY: generate
+generate:
+	tests/scripts/setup cluster
+	cargo build --workspace --locked --bin ebbtide
+	tests/scripts/generate "$${CARGO_TARGET_DIR:-target}/debug/ebbtide" config
+
+# An archive for this machine's platform, in target/dist.
+.PHONY: dist
+dist:
+	cargo build --release --workspace --locked --bin ebbtide
+	tests/scripts/dist "$${CARGO_TARGET_DIR:-target}"

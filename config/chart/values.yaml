@@ -19,8 +19,11 @@ settings: {}
 policies:
   # The ConfigMap that holds default.toml and your own policies. By default, NAME-policies.
   configMap: ""
-  # Whether the chart makes that ConfigMap. If not, `settings` must be empty.
+  # Whether the chart makes that ConfigMap. If not, `settings` and the next two must be empty.
   create: true
+  # Your own policies, as `ebbtide policy configmap` prints them: settings in data, and modules in binaryData.
+  data: {}
+  binaryData: {}
 
 image:
   # No image is published: build the Dockerfile, push it, and name it here.

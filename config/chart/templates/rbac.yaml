@@ -57,7 +57,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
   {{- if $jobs }}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,339 @@
+# Rendered from the chart by 'make generate'. Replace CLUSTER_NAME, QUEUE_URL, ROLE_ARN and IMAGE, and apply it.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: ebbtide
+---
+# Source: ebbtide/crds/drains.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: drains.ebbtide.dev
+spec:
+  group: ebbtide.dev
+  scope: Cluster
+  names:
+    kind: Drain
+    listKind: DrainList
+    plural: drains
+    singular: drain
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: .status.node.name}
+        - {name: Cause, type: string, jsonPath: .status.cause}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Pods left, type: integer, jsonPath: .status.podsLeft}
+        - {name: Deadline, type: string, jsonPath: .status.deadline}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+      schema:
+        # Unknown fields are kept, so a newer daemon loses nothing under an older copy of this definition.
+        openAPIV3Schema:
+          description: The departure of one EC2 instance from the cluster, named by instance id.
+          type: object
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                cancel:
+                  description: Calls off every notice that has no hook waiting. A new notice clears it.
+                  type: boolean
+                notices:
+                  description: What AWS and operators have said about the instance, by key.
+                  type: object
+                  maxProperties: 64
+                  additionalProperties:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    required: [kind, time]
+                    properties:
+                      kind: {type: string}
+                      time: {type: string, format: date-time}
+                      deadline: {type: string, format: date-time}
+                      fate: {type: string}
+                      withdrawn: {type: boolean}
+            status:
+              description: The plan, the progress, and every change that may have to be undone. The leader writes it.
+              type: object
+              default: {}
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                revision: {type: integer, default: 0}
+                phase:
+                  description: Ends as Completed, Failed or Cancelled.
+                  type: string
+                message:
+                  description: What the drain waits for, or how it ended.
+                  type: string
+---
+# Source: ebbtide/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A replica that is not ready protects nothing, and must not hold up its node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ebbtide
+      app.kubernetes.io/instance: "ebbtide"
+      app.kubernetes.io/component: daemon
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    eks.amazonaws.com/role-arn: ROLE_ARN
+---
+# Source: ebbtide/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  ebbtide.toml: |
+    cluster = "CLUSTER_NAME"
+    namespace = "ebbtide"
+    policy = {configmap = "ebbtide/ebbtide-policies"}
+    queue = [{url = "QUEUE_URL"}]
+---
+# Source: ebbtide/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: ebbtide-policies
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  default.toml: |
+    # Settings of the bundled policy.
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [ebbtide.dev], resources: [drains], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [ebbtide.dev], resources: [drains/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ebbtide}
+subjects:
+  - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # A create has no name yet for a rule to match.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ebbtide-policies
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: ["ebbtide-policies"], verbs: [list, watch]}
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebbtide}
+subjects:
+  - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
+---
+# Source: ebbtide/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ebbtide-policies
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebbtide-policies}
+subjects:
+  - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
+---
+# Source: ebbtide/templates/monitoring.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/component: daemon
+spec:
+  clusterIP: None
+  # The metrics of a replica that is not ready are the ones most wanted.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/component: daemon
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+# Source: ebbtide/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ebbtide
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ebbtide
+      app.kubernetes.io/instance: "ebbtide"
+      app.kubernetes.io/component: daemon
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ebbtide
+        app.kubernetes.io/instance: "ebbtide"
+        app.kubernetes.io/component: daemon
+      annotations:
+        # The config is read once, so a change has to replace the pods.
+        ebbtide.dev/config-digest: "b30fd516987e49e2"
+    spec:
+      serviceAccountName: ebbtide
+      priorityClassName: "system-cluster-critical"
+      securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - key: CriticalAddonsOnly
+          operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: ebbtide
+              app.kubernetes.io/instance: "ebbtide"
+              app.kubernetes.io/component: daemon
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: ebbtide
+              app.kubernetes.io/instance: "ebbtide"
+              app.kubernetes.io/component: daemon
+      containers:
+        - name: ebbtide
+          image: "IMAGE"
+          imagePullPolicy: IfNotPresent
+          args: [run, --config, /etc/ebbtide/config/ebbtide.toml]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          ports:
+            - name: http
+              containerPort: 8080
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: config, mountPath: /etc/ebbtide/config, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: ebbtide}}
