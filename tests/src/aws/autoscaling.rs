@@ -22,7 +22,7 @@ fn describe_hook(group: &str, hook: &Hook) -> Value {
     json!({
         "LifecycleHookName": hook.name, "AutoScalingGroupName": group, "LifecycleTransition": hook.transition(),
         "HeartbeatTimeout": hook.heartbeat.as_secs(), "GlobalTimeout": hook.global_timeout().as_secs(),
-        "DefaultResult": hook.default_result, "NotificationTargetARN": target,
+        "DefaultResult": hook.default_result, "NotificationTargetARN": target, "RoleARN": hook.role,
     })
 }
 
@@ -50,6 +50,7 @@ impl State {
                 let hooks = hooks.iter().filter(|hook| wanted(&names, &hook.name));
                 Ok(json!({"LifecycleHooks": hooks.map(|hook| describe_hook(group, hook)).collect::<Vec<_>>()}))
             }
+            "PutLifecycleHook" => self.put_termination_hook(request),
             "DescribeAutoScalingInstances" => {
                 let ids = request.texts("InstanceIds");
                 if ids.len() > 50 {
@@ -89,6 +90,21 @@ impl State {
             "TerminateInstanceInAutoScalingGroup" => self.terminate_member(request),
             _ => request.unsupported(),
         }
+    }
+
+    /// Only the kind that `ebbtide enroll` makes: one that writes to a queue.
+    fn put_termination_hook(&mut self, request: &Request) -> Reply {
+        let (name, queue) = (request.text("LifecycleHookName"), request.text("NotificationTargetARN"));
+        let mut hook = Hook::terminate(name).heartbeat(request.number("HeartbeatTimeout").unwrap_or(3600));
+        hook = hook.route(Route::Direct(queue.rsplit(':').next().unwrap_or_default().into()));
+        hook.role = Some(request.text("RoleARN").into());
+        let hooks = self.groups.get_mut(request.text("AutoScalingGroupName"));
+        let Some(hooks) = hooks.filter(|_| request.text("LifecycleTransition") == hook.transition()) else {
+            return refuse("ValidationError", "no such group, or not a termination hook");
+        };
+        hooks.retain(|other| other.name != name);
+        hooks.push(if request.text("DefaultResult") == "CONTINUE" { hook.continues() } else { hook });
+        Ok(json!({}))
     }
 
     fn find_action(&self, request: &Request) -> Result<usize, Refusal> {

@@ -26,13 +26,14 @@ pub struct Hook {
     pub(super) heartbeat: Duration,
     pub(super) default_result: &'static str,
     pub(super) route: Route,
+    pub(super) role: Option<String>,
 }
 
 impl Hook {
     /// A termination hook that targets the usual queue, and is abandoned after 300 s without a heartbeat.
     pub fn terminate(name: &str) -> Self {
         let route = Route::Direct(QUEUE.into());
-        Self { name: name.into(), launch: false, heartbeat: secs(300), default_result: "ABANDON", route }
+        Self { name: name.into(), launch: false, heartbeat: secs(300), default_result: "ABANDON", route, role: None }
     }
 
     /// A launch hook, otherwise the same.

@@ -7,6 +7,7 @@ mod balancers;
 mod ec2;
 mod elb;
 mod hooks;
+mod iam;
 mod imds;
 mod notices;
 mod sqs;
@@ -91,6 +92,7 @@ struct State {
     balancers: BTreeMap<String, Balancer>,
     ssm: ssm::Ssm,
     buckets: Vec<Bucket>,
+    policy: Option<Value>,
 }
 
 #[derive(Default)]
@@ -261,6 +263,7 @@ async fn serve(shared: &Shared, request: &Request, name: &str, fail_first_entry:
         ("elb", _) => shared.state().elb(request),
         ("elbv2", _) => shared.state().elbv2(request),
         ("ssm", _) => shared.state().ssm(request),
+        ("iam", "SimulatePrincipalPolicy") => shared.state().simulate_policy(request),
         ("sts", "GetCallerIdentity") => Ok(
             json!({"Account": ACCOUNT, "UserId": "AIDATESTING", "Arn": format!("arn:aws:iam::{ACCOUNT}:user/testing")}),
         ),

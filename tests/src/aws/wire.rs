@@ -48,6 +48,7 @@ impl Request {
                 ("Version", "2016-11-15") => service = "ec2",
                 ("Version", "2012-06-01") => service = "elb",
                 ("Version", "2015-12-01") => service = "elbv2",
+                ("Version", "2010-05-08") => service = "iam",
                 ("Version", "2011-06-15") => service = "sts",
                 _ => *key.split('.').filter(|part| *part != "member").fold(&mut params, descend) = value.into(),
             }

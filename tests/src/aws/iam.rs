@@ -1,0 +1,59 @@
+//! As much of IAM as it takes to hold a policy of `Allow` statements against calls.
+
+use serde_json::{Value, json};
+
+use super::wire::{Reply, Request, refuse, text};
+use super::{ACCOUNT, Aws, Call, REGION, State, autoscaling, sqs};
+use crate::support::fault::matches;
+
+fn allows(policy: &Value, action: &str, resource: &str) -> bool {
+    let lists = |patterns: &Value, name| patterns.as_array().into_iter().flatten().any(|it| matches(text(it), name));
+    let mut statements = policy["Statement"].as_array().into_iter().flatten();
+    statements.any(|it| it["Effect"] == "Allow" && lists(&it["Action"], action) && lists(&it["Resource"], resource))
+}
+
+impl Call {
+    /// The IAM action that it needs.
+    pub fn action(&self) -> String {
+        let name = self.name.trim_end_matches("Batch");
+        name.replace("elbv2:", "elb:").replace("elb:", "elasticloadbalancing:")
+    }
+
+    /// Whether a policy lets it be made, on the resources that it names.
+    pub fn is_allowed_by(&self, policy: &Value) -> bool {
+        let param = |key: &str| text(&self.params[key]);
+        let arn = |service: &str, resource: String| format!("arn:aws:{service}:{REGION}:{ACCOUNT}:{resource}");
+        let resources = match self.name.split_once(':').unwrap_or_default() {
+            ("sts", "GetCallerIdentity") => Vec::new(),
+            ("sqs", _) => vec![sqs::arn(param("QueueUrl").rsplit('/').next().unwrap_or_default())],
+            ("ssm", "SendCommand") => vec![
+                format!("arn:aws:ssm:{REGION}::document/{}", param("DocumentName")),
+                arn("ec2", format!("instance/{}", text(&self.params["InstanceIds"][0]))),
+            ],
+            (_, action) if action.starts_with("Describe") => vec!["*".into()],
+            ("autoscaling", _) => vec![autoscaling::group_arn(param("AutoScalingGroupName"))],
+            ("elbv2", _) => vec![param("TargetGroupArn").into()],
+            ("elb", _) => vec![arn("elasticloadbalancing", format!("loadbalancer/{}", param("LoadBalancerName")))],
+            _ => vec!["*".into()],
+        };
+        resources.iter().all(|resource| allows(policy, &self.action(), resource))
+    }
+}
+
+impl State {
+    pub(super) fn simulate_policy(&self, request: &Request) -> Reply {
+        let Some(policy) = &self.policy else { return refuse("AccessDenied", "not authorized to simulate policies") };
+        let results = request.texts("ActionNames").into_iter().map(|action| {
+            let allowed = request.texts("ResourceArns").iter().all(|resource| allows(policy, action, resource));
+            json!({"EvalActionName": action, "EvalDecision": if allowed { "allowed" } else { "implicitDeny" }})
+        });
+        Ok(json!({"EvaluationResults": results.collect::<Vec<_>>(), "IsTruncated": false}))
+    }
+}
+
+impl Aws {
+    /// Sets the policy by which `SimulatePrincipalPolicy` answers. It stops no call.
+    pub fn attach_policy(&self, policy: Value) {
+        self.state().policy = Some(policy);
+    }
+}

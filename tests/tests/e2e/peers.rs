@@ -1,0 +1,127 @@
+//! Coming from lifecycle-manager or aws-node-termination-handler, with AWS left as it is.
+
+use ebbtide_tests::*;
+
+use crate::packaging::{documents, ebbtide, read, render};
+
+fn input(name: &str) -> String {
+    root().join(format!("tests/fixtures/peers/{name}.yaml")).display().to_string()
+}
+
+#[tokio::test]
+async fn the_handlers_values_become_a_daemon_that_keeps_its_tag_taints_and_webhook() {
+    let (stack, chat) = (Stack::start().await, Receiver::start());
+    // The handler's usual set-up: a hook with no target, whose events a rule forwards, on a queue that forgets soon.
+    stack.aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::EventBridge(QUEUE.into())).continues());
+    stack.aws.set_queue_attribute(QUEUE, "MessageRetentionPeriod", "300");
+    let tagged = |name| Node::on(name, Instance::new().tag("example.com/drain", ""));
+    let (hooked, spot, other) = (stack.node(tagged("a")).await, stack.node(tagged("b")).await, stack.node("c").await);
+    stack.cluster.pod(Pod::new("web").on(&hooked)).await;
+
+    let (file, url) = (input("handler-values"), stack.aws.queue_url(QUEUE));
+    let line = ["migrate", &file, "--cluster", CLUSTER, "--queue-url", &url, "--out", "."];
+    let notes = stack.cli(&line).await.stderr;
+    assert!(
+        notes.contains("not carried over: kubernetesEventsExtraAnnotations\n") && notes.contains("workers:"),
+        "{notes}"
+    );
+    assert!(stack.cli(&line).await.failed().contains("pass --force"));
+    let written = |name: &str| std::fs::read_to_string(stack.dir().join(name)).unwrap();
+    let installed = render(&documents(&written("values.yaml"))[0]).await.ok();
+    for carried in ["role/drain", "key: webhookurl", "pool: system", "NO_PROXY", "drain_timeout = \"10m\""] {
+        assert!(installed.contains(carried), "{carried} is not in {installed}");
+    }
+    let _daemon = stack.daemon().config(&written("ebbtide.toml")).env("WEBHOOK_URL", chat.url()).start().await;
+
+    stack.aws.spot_warning(&other.id);
+    stack.aws.scale_in(&hooked.id);
+    stack.aws.released(&hooked.id).await;
+    let text = format!("ASG_LIFECYCLE on a ({}) in {GROUP}: web", hooked.id);
+    assert_eq!(chat.received(1).await[0].json(), json!({"text": text}));
+
+    stack.aws.spot_warning(&spot.id);
+    let taint = json!({"key": "aws-node-termination-handler/spot-itn", "effect": "PreferNoSchedule"});
+    let has_taint = |node: &Value| {
+        let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+        taints.any(|it| it["key"] == taint["key"] && it["effect"] == taint["effect"])
+    };
+    stack.cluster.until("nodes/b", has_taint).await;
+    stack.aws.queue_emptied().await;
+    assert!(!stack.cluster.is_cordoned(&other).await, "a node without the managed tag was drained");
+}
+
+#[tokio::test]
+async fn lifecycle_managers_command_line_drains_from_its_queue_and_hook() {
+    let stack = Stack::start().await;
+    stack.install_crd().await;
+    stack.aws.remove_hook(GROUP, HOOK);
+    stack.aws.put_hook(GROUP, Hook::terminate("lifecycle-manager"));
+    stack.aws.put_hook(GROUP, Hook::terminate("backup").route(Route::Nowhere));
+    let node = stack.node("a").await;
+    stack.cluster.pod(Pod::new("web").on(&node)).await;
+    stack.aws.add_balancer(Balancer::target_group("front").target(&node.id));
+    stack.aws.add_balancer(Balancer::classic("old").target(&node.id));
+
+    let (port, kubeconfig) = (Port::free(), stack.cluster.kubeconfig());
+    let mut serve = stack.command(binary());
+    serve.env_remove("KUBECONFIG").args(["serve", "--region", REGION, "--queue-name", QUEUE, "--local-mode"]);
+    serve.arg(kubeconfig).args(["--kubectl-path=/none", "--log-level=warning", "--with-deregister=true"]);
+    serve.args(["--deregister-target-types=target-group", "--refresh-expired-credentials"]);
+    serve.arg(format!("--listen=127.0.0.1:{}", port.number));
+    let _daemon = Process::start("ebbtide", serve, stack.dir());
+    stack.aws.scale_in(&node.id);
+
+    assert_eq!(stack.aws.hook_ended(&node.id, "lifecycle-manager").await.ending, Some(Ending::Continue));
+    assert!(stack.aws.is_held(&node.id), "somebody else's hook was answered");
+    assert_eq!(stack.cluster.pods_on(&node).await, [Value::Null; 0]);
+    assert_eq!(stack.aws.registrations(&node.id), [("old".into(), 80)]);
+    let labels = &stack.cluster.node(&node).await["metadata"]["labels"];
+    assert_eq!(labels["alpha.service-controller.kubernetes.io/exclude-balancer"], "true");
+
+    // Its manifest names the queue the same way.
+    let migrated = stack.cli(&["migrate", &input("manager-deployment"), "--cluster", CLUSTER]).await;
+    assert!(migrated.stderr.contains("--newer-flag") && migrated.stderr.contains("--drain-interval"), "{migrated:?}");
+    let values = documents(&migrated.ok()).remove(0);
+    assert_eq!(values["config"]["queue"][0]["url"], stack.aws.queue_url(QUEUE));
+    assert_eq!(values["config"]["load_balancers"], json!({"classic": false, "target_groups": true}));
+    let hook = &values["settings"]["notice"]["termination-hook"];
+    assert_eq!((&hook["drain_timeout"], &hook["bypass_budgets"]), (&json!("5m"), &json!(false)));
+}
+
+#[tokio::test]
+async fn the_handlers_daemon_set_becomes_agents_and_names_what_is_lost() {
+    let migrated = ebbtide(&["migrate", &input("handler-daemonset"), "--cluster", "prod"]).await;
+
+    assert!(migrated.stderr.contains("WEBHOOK_TEMPLATE: has {{ .NodeName | upper }}"), "{migrated:?}");
+    assert!(migrated.stderr.contains("not carried over: METADATA_TRIES\n"), "{migrated:?}");
+    let values = documents(&migrated.ok()).remove(0);
+    let notices = json!({
+        "all": {"pod_grace": "45s"},
+        "maintenance": {"action": "ignore"},
+        "rebalance": {"action": "cordon"},
+        "termination-hook": {"action": "ignore"},
+    });
+    assert_eq!(values["settings"]["notice"], notices);
+    assert!(render(&values).await.ok().contains("kind: DaemonSet"));
+}
+
+#[tokio::test]
+async fn input_that_cannot_be_translated_is_refused_with_its_cause() {
+    let manager = read("tests/fixtures/peers/manager-deployment.yaml");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (text, cause) in [
+        ("", "neither Helm values nor a manifest"),
+        ("a: [", "is not YAML"),
+        ("kind: Service", "holds no Deployment or DaemonSet"),
+        ("taintNode: maybe", "`maybe` is neither true nor false"),
+        ("taintNode: true\nextraEnv: [{name: TAINT_EFFECT, value: Never}]", "taints"),
+        ("extraEnv: [{name: MANAGED_TAG, valueFrom: {secretKeyRef: {}}}]", "MANAGED_TAG comes from valueFrom"),
+        (&manager.replace("=100", "=soon"), "--drain-timeout"),
+        (&manager.replace("name: REGION", "name: OTHER"), "needs a shell or a variable"),
+        (&format!("{manager}---\n{manager}"), "holds 2 workloads"),
+    ] {
+        std::fs::write(&file, text).unwrap();
+        let refusal = ebbtide(&["migrate", file.path().to_str().unwrap(), "--cluster", "prod"]).await.failed();
+        assert!(refusal.contains(cause), "{text}: {refusal}");
+    }
+}
