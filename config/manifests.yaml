@@ -271,9 +271,6 @@ spec:
         app.kubernetes.io/name: ebbtide
         app.kubernetes.io/instance: "ebbtide"
         app.kubernetes.io/component: daemon
-      annotations:
-        # The config is read once, so a change has to replace the pods.
-        ebbtide.dev/config-digest: "b30fd516987e49e2"
     spec:
       serviceAccountName: ebbtide
       priorityClassName: "system-cluster-critical"
@@ -313,6 +310,8 @@ spec:
           args: [run, --config, /etc/ebbtide/config/ebbtide.toml]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            # The config is read once, so a change has to replace the pods.
+            - {name: CONFIG_DIGEST, value: "b30fd516987e49e2"}
           ports:
             - name: http
               containerPort: 8080

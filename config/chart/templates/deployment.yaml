@@ -18,10 +18,9 @@ spec:
       labels:
         {{- $selector | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      annotations:
-        # The config is read once, so a change has to replace the pods.
-        ebbtide.dev/config-digest: {{ sha256sum $config | trunc 16 | quote }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "ebbtide.serviceAccountName" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -49,6 +48,8 @@ spec:
           args: [run, --config, /etc/ebbtide/config/ebbtide.toml]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            # The config is read once, so a change has to replace the pods.
+            - {name: CONFIG_DIGEST, value: {{ sha256sum $config | trunc 16 | quote }}}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - name: http

@@ -48,7 +48,7 @@ enum Command {
     #[command(after_help = "Example:\n  ebbtide crd | kubectl apply --server-side -f -")]
     Crd,
     /// Write, check and ship policies
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  ebbtide policy new databases-last")]
     Policy(policy::Command),
     /// Set up the AWS side: a queue, EventBridge rules and lifecycle hooks
     Enroll(enroll::Args),

@@ -103,6 +103,9 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<
             Err(reason) => out.note(&given.name, &format!("{reason}, {stand_in}")),
         }
     }
+    if action["body"].as_str().is_some_and(|body| body.contains("{ pods |") || body.contains("- pods |")) {
+        out.note("{{ .Pods }}", "lists the pods that are left; to list them all, run the webhook at pre-drain");
+    }
     out.config["actions"][ACTION] = action;
     // The handler posts after each drain, whether or not it worked.
     out.settings["run"][ACTION] = json!({"stage": "post-drain", "action": ACTION});

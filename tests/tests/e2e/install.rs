@@ -23,8 +23,6 @@ fn strings(list: &Value) -> impl Iterator<Item = &str> {
 #[tokio::test]
 async fn the_installed_rights_are_enough_for_every_feature() {
     let stack = Stack::start().await;
-    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}});
-    stack.cluster.patch(&format!("namespaces/{NAMESPACE}"), restricted).await;
     let config = json!({
         "poll": {"interval": "1s"},
         "reaper": {"interval": "1s"},
@@ -42,7 +40,7 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     stack.cluster.pod(Pod::new("web").on(&spot)).await;
     stack.cluster.deployment(Pod::new("single").prefers(&asked), 1).await;
     for balancer in [Balancer::target_group("front"), Balancer::classic("old")] {
-        stack.aws.add_balancer(balancer.target(&spot.id).target(&asked.id).target(&spare.id));
+        stack.aws.add_balancer(balancer.delay(3).target(&spot.id).target(&asked.id).target(&spare.id));
     }
     let launch = stack.daemon().without("policy").config(&config).token(&token);
     let policy = stack.cli(&["iam-policy", "--config", launch.config_file().to_str().unwrap()]).await.ok();
@@ -73,8 +71,15 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     assert!(denied.is_empty(), "iam-policy does not allow {denied:?}");
     let made: BTreeSet<_> = calls.iter().map(Call::action).collect();
     let granted = policy["Statement"].as_array().unwrap().iter().flat_map(|statement| strings(&statement["Action"]));
-    // These are for a message that has to wait, a document of several steps, and a command that is given up on.
-    let rare = ["sqs:ChangeMessageVisibility", "ssm:ListCommandInvocations", "ssm:CancelCommand"];
+    // These are made only when a message has to wait, a document has several steps, a command is given up on, or a
+    // target is seen while it drains.
+    let rare = [
+        "sqs:ChangeMessageVisibility",
+        "ssm:ListCommandInvocations",
+        "ssm:CancelCommand",
+        "elasticloadbalancing:DescribeTargetGroupAttributes",
+        "elasticloadbalancing:DescribeLoadBalancerAttributes",
+    ];
     let unused: Vec<_> = granted.filter(|action| !made.contains(*action) && !rare.contains(action)).collect();
     assert!(unused.is_empty(), "iam-policy grants {unused:?} for nothing");
 

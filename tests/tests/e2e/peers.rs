@@ -36,7 +36,7 @@ async fn the_handlers_values_become_a_daemon_that_keeps_its_tag_taints_and_webho
     stack.aws.spot_warning(&other.id);
     stack.aws.scale_in(&hooked.id);
     stack.aws.released(&hooked.id).await;
-    let text = format!("ASG_LIFECYCLE on a ({}) in {GROUP}: web", hooked.id);
+    let text = format!("ASG_LIFECYCLE on a ({}) in {GROUP}", hooked.id);
     assert_eq!(chat.received(1).await[0].json(), json!({"text": text}));
 
     stack.aws.spot_warning(&spot.id);
@@ -72,7 +72,7 @@ async fn lifecycle_managers_command_line_drains_from_its_queue_and_hook() {
     stack.aws.scale_in(&node.id);
 
     assert_eq!(stack.aws.hook_ended(&node.id, "lifecycle-manager").await.ending, Some(Ending::Continue));
-    assert!(stack.aws.is_held(&node.id), "somebody else's hook was answered");
+    assert_eq!(stack.aws.action(&node.id, "backup").ending, None, "somebody else's hook was answered");
     assert_eq!(stack.cluster.pods_on(&node).await, [Value::Null; 0]);
     assert_eq!(stack.aws.registrations(&node.id), [("old".into(), 80)]);
     let labels = &stack.cluster.node(&node).await["metadata"]["labels"];
