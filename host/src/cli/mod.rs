@@ -7,14 +7,14 @@ mod explain;
 mod operator;
 mod policy;
 pub mod run;
-mod serve;
-mod simulate;
-mod status;
 mod completions;
 mod doctor;
 mod enroll;
 mod iam_policy;
 mod migrate;
+mod serve;
+mod simulate;
+mod status;
 
 use std::process::ExitCode;
 
