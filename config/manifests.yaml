@@ -310,6 +310,8 @@ spec:
           args: [run, --config, /etc/ebbtide/config/ebbtide.toml]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # The config is read once, so a change has to replace the pods.
             - {name: CONFIG_DIGEST, value: "b30fd516987e49e2"}
           ports:

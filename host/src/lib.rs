@@ -16,7 +16,7 @@ pub mod migrate;
 pub mod policy;
 pub mod record;
 pub mod retry;
-pub mod simulate;
 pub mod setup;
+pub mod simulate;
 pub mod sources;
 pub mod text;

@@ -48,6 +48,8 @@ spec:
           args: [run, --config, /etc/ebbtide/config/ebbtide.toml]
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # The config is read once, so a change has to replace the pods.
             - {name: CONFIG_DIGEST, value: {{ sha256sum $config | trunc 16 | quote }}}
             {{- with .Values.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}

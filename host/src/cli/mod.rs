@@ -2,16 +2,16 @@
 
 mod agent;
 mod cancel;
+mod completions;
+mod doctor;
 mod drain;
+mod enroll;
 mod explain;
+mod iam_policy;
+mod migrate;
 mod operator;
 mod policy;
 pub mod run;
-mod completions;
-mod doctor;
-mod enroll;
-mod iam_policy;
-mod migrate;
 mod serve;
 mod simulate;
 mod status;

@@ -11,7 +11,7 @@ use tracing::{debug, warn};
 use super::Daemon;
 use super::keeper::Kept;
 use crate::clock;
-use crate::machine::open_hooks;
+use crate::machine::{LATEST_DEREGISTRATION, open_hooks};
 use crate::record::{Entry, TargetRef};
 
 /// How often the load balancer index is looked at again.
@@ -55,9 +55,10 @@ pub async fn hold_unrecorded(daemon: &Arc<Daemon>, entry: &Entry) {
 /// Only for an instance that will not come back, because there is no record to undo this from.
 async fn evacuate(daemon: &Daemon, notice: &Notice, plan: &Plan) {
     let doomed = notice.fate == Fate::Terminate && notice.kind != NoticeKind::Maintenance;
-    // A hook can wait for the API server, so what the plan puts first stays first. AWS's deadline cannot.
+    // What the plan puts first stays first, for as long as AWS's deadline allows.
     let gated = plan.runs.values().any(|run| run.blocking && matches!(run.stage, Stage::Received | Stage::PreDrain));
-    let held = notice.deadline.is_none() && (gated || plan.load_balancers.after_pods || !plan.groups.is_empty());
+    let pressed = notice.deadline.is_some_and(|deadline| clock::now() + LATEST_DEREGISTRATION >= deadline);
+    let held = !pressed && (gated || plan.load_balancers.after_pods || !plan.groups.is_empty());
     let due = plan.start_at.is_none_or(|start| start <= clock::now());
     let Some(aws) = daemon.aws.as_ref().filter(|_| doomed && due && !held && plan.load_balancers.deregister) else {
         return;

@@ -89,7 +89,7 @@ impl Kept {
         if aws.groups.complete(self.action.reference(), result).await? {
             return Ok(Outcome::Done);
         }
-        Ok(match self.action.is_lost(aws, Duration::ZERO).await? {
+        Ok(match self.action.is_lost(aws, Duration::ZERO).await {
             Some(_) => Outcome::Refused("Auto Scaling no longer has the action".into()),
             None => Outcome::Failed("Auto Scaling denies the action, although the instance is waiting".into()),
         })
@@ -157,14 +157,19 @@ impl Lifecycle {
         if clock::now() - self.entry.notice.time < FRESH { HookState::Unrecognised } else { HookState::Gone }
     }
 
+    /// The time between heartbeats, and when they stop helping.
+    fn timing(&self, definition: Option<&Definition>) -> (Duration, Option<Time>) {
+        // Two heartbeats in a row may fail, or a leader die, before the hook runs out.
+        let period = definition.map_or(SHORTEST_TIMEOUT, |hook| hook.heartbeat_timeout) / 3;
+        (period, definition.map(|hook| self.entry.notice.time + hook.global_timeout.into()))
+    }
+
     /// Sends heartbeats until the action is lost, and says how.
     async fn beat(&self, daemon: &Daemon, aws: &Aws, definition: Option<Definition>) -> HookState {
         METRICS.hooks_waiting.inc();
         let _counted = Counted;
         let notice = &self.entry.notice;
-        // Two heartbeats in a row may fail, or a leader die, before the hook runs out.
-        let period = definition.as_ref().map_or(SHORTEST_TIMEOUT, |hook| hook.heartbeat_timeout) / 3;
-        let expires = definition.map(|hook| notice.time + hook.global_timeout.into());
+        let (mut period, mut expires) = self.timing(definition.as_ref());
         let mut confirmed = matches!(aws.groups.enrolment(&notice.instance_id).await, Ok(Some(it)) if it.is_waiting());
         if confirmed {
             self.publish(daemon, HookState::Waiting, expires);
@@ -180,13 +185,19 @@ impl Lifecycle {
                     (confirmed, *self.denied.lock()) = (true, None);
                     self.publish(daemon, HookState::Waiting, expires);
                     pauses.reset();
+                    // The hook may have been given another timeout, or not have been readable before.
+                    if let Ok(Ok(all)) = tokio::time::timeout(period, aws.groups.hooks(&self.hook.group)).await
+                        && let Some(definition) = all.iter().find(|hook| hook.name == self.hook.name)
+                    {
+                        (period, expires) = self.timing(Some(definition));
+                    }
                     tokio::time::sleep_until(sent + period).await;
                     continue;
                 }
                 Ok(false) => match self.is_lost(aws, if confirmed { Duration::ZERO } else { DOUBT }).await {
-                    Ok(Some(false)) if !confirmed => return self.never_was(),
-                    Ok(Some(_)) => return HookState::Gone,
-                    Ok(None) | Err(_) => {}
+                    Some(false) if !confirmed => return self.never_was(),
+                    Some(_) => return HookState::Gone,
+                    None => {}
                 },
                 Err(error) => {
                     warn!(%error, "a heartbeat failed");
@@ -199,17 +210,16 @@ impl Lifecycle {
     }
 
     /// After a denial: `None` while it is in doubt. Otherwise whether the instance is on its way out of the group.
-    async fn is_lost(&self, aws: &Aws, doubt: Duration) -> Result<Option<bool>, AwsError> {
+    async fn is_lost(&self, aws: &Aws, doubt: Duration) -> Option<bool> {
         let denied_for = self.denied.lock().get_or_insert_with(Instant::now).elapsed();
-        let enrolment = match aws.groups.enrolment(&self.entry.notice.instance_id).await {
-            Err(_) if denied_for >= DOUBT_WHILE_WAITING => return Ok(Some(true)),
-            other => other?,
-        };
-        let waiting = enrolment.as_ref().is_some_and(groups::Enrolment::is_waiting);
+        let enrolment = aws.groups.enrolment(&self.entry.notice.instance_id).await;
+        // An instance that cannot be looked up may well be waiting.
+        let waiting = enrolment.as_ref().map_or(true, |it| it.as_ref().is_some_and(groups::Enrolment::is_waiting));
         if waiting {
             let _ = self.token_is_bad.set(());
         }
-        let leaving = enrolment.is_some_and(|it| waiting || it.state.ends_with(":Proceed") || it.state == "Terminated");
-        Ok((denied_for >= if waiting { DOUBT_WHILE_WAITING } else { doubt }).then_some(leaving))
+        let gone = |it: groups::Enrolment| it.state.ends_with(":Proceed") || it.state == "Terminated";
+        let leaving = waiting || enrolment.is_ok_and(|it| it.is_some_and(gone));
+        (denied_for >= if waiting { DOUBT_WHILE_WAITING } else { doubt }).then_some(leaving)
     }
 }

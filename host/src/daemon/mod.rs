@@ -134,8 +134,15 @@ impl Daemon {
 
         let (for_problems, subject) = (events.clone(), Subject::daemon(&namespace));
         let on_problem = move |problem| for_problems.emit(subject.clone(), Reason::PoliciesRejected, problem);
-        let pod_name = std::env::var("POD_NAME").ok().filter(|name| !name.is_empty());
-        let own_pod = async { own_pod(&api, [client.default_namespace(), &namespace], pod_name.as_deref()?).await };
+        let pod_name = variable("POD_NAME");
+        let own_pod = async {
+            // These need no API server, which may be down just now.
+            if let Some(given) = variable("POD_UID").zip(variable("NODE_NAME")) {
+                return Some(given);
+            }
+            let pod = own_pod(&api, [client.default_namespace(), &namespace], pod_name.as_deref()?).await?;
+            Some((pod.metadata.uid, pod.spec.node_name))
+        };
         let (policies, own_pod) = tokio::join!(Policies::start(&config, client.clone(), on_problem), own_pod);
 
         let aws = sdk.map(|sdk| {
@@ -165,7 +172,7 @@ impl Daemon {
                 cluster: config.cluster.clone(),
                 aws: aws.is_some(),
                 keep_drains: config.keep_drains,
-                own_pod: own_pod.as_ref().map(|pod| pod.metadata.uid.clone()),
+                own_pod: own_pod.as_ref().map(|(uid, _)| uid.clone()),
             },
             // A restarted container finds its own name on the Lease, and carries on at once.
             identity: pod_name.unwrap_or_else(|| format!("ebbtide-{}-{:08x}", std::process::id(), fastrand::u32(..))),
@@ -183,8 +190,12 @@ impl Daemon {
             entitlement,
             role,
         };
-        Ok((daemon, namespace, own_pod.map(|pod| pod.spec.node_name)))
+        Ok((daemon, namespace, own_pod.map(|(_, node)| node)))
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 async fn own_pod(api: &Api, namespaces: [&str; 2], name: &str) -> Option<PodObject> {

@@ -10,7 +10,7 @@ use crate::record::TargetRef;
 /// The label goes first, or a controller registers the node again. But traffic must not wait long on Kubernetes.
 const LABEL_PATIENCE: Duration = Duration::seconds(2);
 /// A node that waits for its pods before leaving its load balancers still leaves them this long before its end.
-const LATEST: Duration = Duration::seconds(20);
+pub const LATEST_DEREGISTRATION: Duration = Duration::seconds(20);
 /// Between two deregistrations of one target, should something keep registering it.
 const REST: Duration = Duration::seconds(1);
 
@@ -24,7 +24,7 @@ impl Step<'_> {
         let balancers = &plan.load_balancers;
         let in_order = gate_open && (!balancers.after_pods || self.machine.status.times.emptied.is_some());
         if (balancers.exclude || balancers.deregister)
-            && (in_order || self.is_doomed() && self.reached(limits.last_call(LATEST).min(limits.end())))
+            && (in_order || self.is_doomed() && self.reached(limits.last_call(LATEST_DEREGISTRATION).min(limits.end())))
         {
             self.machine.memory.excluding.get_or_insert(self.now);
         }

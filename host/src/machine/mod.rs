@@ -23,6 +23,7 @@ mod view;
 
 use ebbtide_sdk::Time;
 
+pub use self::balancers::LATEST_DEREGISTRATION;
 pub use self::effect::*;
 pub use self::fleet::Fleet;
 pub use self::hooks::open_hooks;

@@ -102,7 +102,7 @@ async fn take(daemon: &Arc<Daemon>, member: &Member) -> bool {
         }
     };
     match member.notices.as_deref().map(serde_json::from_str::<Vec<Entry>>) {
-        Some(Ok(reported)) => entries.extend(reported.into_iter().take(MAX_NOTICES / 2).map(as_reported)),
+        Some(Ok(reported)) => entries.extend(reported.into_iter().take(MAX_NOTICES / 2).filter_map(as_reported)),
         Some(Err(error)) => refuse(format!("the agent's report is malformed: {}", brief(&error.to_string(), 200))),
         None => {}
     }
@@ -116,11 +116,13 @@ async fn take(daemon: &Arc<Daemon>, member: &Member) -> bool {
 }
 
 /// The agent may tell of its instance's fate. It may not answer hooks, or ask for what an operator can.
-fn as_reported(Entry { notice, withdrawn, .. }: Entry) -> Entry {
+fn as_reported(Entry { notice, withdrawn, .. }: Entry) -> Option<Entry> {
+    use NoticeKind::{Maintenance, Rebalance, Spot, TerminationHook};
+    let reportable = matches!(notice.kind, Spot | TerminationHook | Rebalance | Maintenance);
     let mut details = notice.details;
     details.retain(|name, value| matches!(name.as_str(), "code" | "action" | "state") && value.len() <= 200);
     let notice = Notice { key: brief(&notice.key, 100), source: Source::Agent, hook: None, details, ..notice };
-    Entry { withdrawn, ..notice.into() }
+    reportable.then(|| Entry { withdrawn, ..notice.into() })
 }
 
 /// The options of a request, or `None` if the value asks for no drain.

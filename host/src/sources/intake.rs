@@ -41,9 +41,17 @@ pub enum Verdict {
 /// Admits and records a notice. This waits for as long as the API server is down.
 pub async fn submit(daemon: &Arc<Daemon>, entry: Entry) -> Verdict {
     let _expected = Expected::new(daemon, &entry.notice);
-    match admit(daemon, entry).await {
-        Ok(entry) => record(daemon, &entry).await,
-        Err(verdict) => verdict,
+    loop {
+        let blind = daemon.nodes.of(&entry.notice.instance_id) == Seen::Unknown && !daemon.config.dry_run;
+        match admit(daemon, entry.clone()).await {
+            // The policies judged by the tags alone. That is enough to keep a hook alive, but the Node has the last word.
+            Ok(admitted) if blind => tokio::select! {
+                () = daemon.synced() => {}
+                () = Box::pin(hold_unrecorded(daemon, &admitted)) => {}
+            },
+            Ok(admitted) => return record(daemon, &admitted).await,
+            Err(verdict) => return verdict,
+        }
     }
 }
 
@@ -110,7 +118,7 @@ pub async fn admit(daemon: &Daemon, mut entry: Entry) -> Result<Entry, Verdict> 
     entry.ignored = match decision.answer.owner {
         Owner::Ours => !decision.answer.act,
         // Its Node has gone since we took the instance on, and the tags may have too. Its hook is still ours to answer.
-        _ if member.is_none() && drain.is_some() => notice.hook.is_none(),
+        _ if node == Seen::Absent && drain.is_some() => notice.hook.is_none(),
         Owner::Another if node != Seen::Unknown => return end(Verdict::Another, "another", reason),
         _ => return end(Verdict::CannotTell, "cannot-tell", reason),
     };

@@ -233,8 +233,9 @@ impl Reader {
 fn release_delay(receives: u64) -> i32 {
     match receives {
         0..=2 => 0,
-        3..=8 => 1,
-        9..=30 => 5,
+        3..=4 => 1,
+        5..=7 => 5,
+        8..=12 => 15,
         _ => 60,
     }
 }
