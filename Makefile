@@ -29,6 +29,13 @@ demo:
 	cargo build --workspace --locked --bin ebbtide --bin demo
 	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/debug/demo"
 
+# PEERS names a file of other handlers, and BENCH_FLAGS can narrow the run: see docs/performance.md.
+.PHONY: bench
+bench:
+	tests/scripts/setup cluster
+	cargo build --release --workspace --locked --bin ebbtide --bin bench
+	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/release/bench" $(if $(PEERS),--peers "$(PEERS)") $(BENCH_FLAGS)
+
 FUZZ_SECONDS ?= 60
 .PHONY: fuzz
 fuzz:

@@ -1,7 +1,6 @@
 //! The real `ebbtide` binary, run against a stack.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
 
@@ -172,17 +171,6 @@ impl Daemon {
             if seen >= Some(value) { Ok(()) } else { Err(seen) }
         })
         .await;
-    }
-
-    /// Its resident memory now and at its peak, in bytes. Linux only.
-    pub fn memory(&self) -> (u64, u64) {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process's status");
-        let bytes = |key| {
-            let kilobytes =
-                status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
-            kilobytes.expect("a memory figure") * 1024
-        };
-        (bytes("VmRSS:"), bytes("VmHWM:"))
     }
 }
 

@@ -39,7 +39,9 @@ pub use self::aws::{
     ACCOUNT, Aws, Balancer, CLUSTER, Call, Ending, GROUP, HOOK, Hook, Imds, Instance, LifecycleAction, Message, QUEUE,
     REGION, Route, Script, SsmCommand, fixture, fixture_at,
 };
-pub use self::cluster::{Api, Change, Cluster, Happening, KubeRequest, Node, Play, Pod, Proxy, has_condition, merge};
+pub use self::cluster::{
+    Api, Change, Cluster, Happening, KubeRequest, Lines, Node, Play, Pod, Proxy, has_condition, merge,
+};
 pub use self::daemon::{Daemon, Launch};
 pub use self::moto::Moto;
 pub use self::receiver::{Received, Receiver, Reply};

@@ -75,7 +75,8 @@ impl Balancer {
         self
     }
 
-    pub(super) fn arn(&self) -> String {
+    /// A target group's ARN.
+    pub fn arn(&self) -> String {
         format!("arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:targetgroup/{}/0123456789abcdef", self.name)
     }
 

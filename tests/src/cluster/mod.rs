@@ -19,7 +19,7 @@ pub use self::history::{Change, Happening};
 use self::kubelet::Kubelet;
 pub use self::kubelet::Play;
 pub use self::node::Node;
-pub use self::proxy::{KubeRequest, Proxy};
+pub use self::proxy::{KubeRequest, Lines, Proxy};
 use self::servers::{KEYS, Servers};
 pub use self::workload::Pod;
 use crate::support::process::command;

@@ -210,16 +210,18 @@ async fn forward(
 }
 
 /// The whole lines of a streamed response, so that a watch is only ever ended between events.
-pub(super) struct Lines {
+pub struct Lines {
     response: reqwest::Response,
     buffer: Vec<u8>,
 }
 
 impl Lines {
+    /// Reads this response.
     pub fn new(response: reqwest::Response) -> Self {
         Self { response, buffer: Vec::new() }
     }
 
+    /// The next line, or `None` once the response has ended or broken.
     pub async fn next(&mut self) -> Option<Vec<u8>> {
         loop {
             if let Some(end) = self.buffer.iter().position(|&byte| byte == b'\n') {

@@ -99,6 +99,17 @@ impl Process {
         self.child.lock().id()
     }
 
+    /// Its resident memory now and at its peak, in bytes. Linux only.
+    pub fn memory(&self) -> (u64, u64) {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process's status");
+        let bytes = |key| {
+            let kilobytes =
+                status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
+            kilobytes.expect("a memory figure") * 1024
+        };
+        (bytes("VmRSS:"), bytes("VmHWM:"))
+    }
+
     /// Whether it has not exited.
     pub fn is_running(&self) -> bool {
         self.exit_status().is_none()

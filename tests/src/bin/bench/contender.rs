@@ -1,0 +1,105 @@
+//! Who is measured, and how each is started.
+
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::Context;
+use ebbtide_tests::*;
+use serde::Deserialize;
+
+use crate::rig::Rig;
+use crate::{Scenario, floor};
+
+pub const EBBTIDE: &str = "ebbtide";
+pub const FLOOR: &str = "floor";
+
+/// A handler. All but the two built in are `[[peer]]` tables of the peers file.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Contender {
+    pub name: String,
+    /// A line for `sh -c`.
+    command: String,
+    /// It does not understand spot warnings.
+    #[serde(default)]
+    pub hooks_only: bool,
+    #[serde(default)]
+    skip: Vec<Scenario>,
+}
+
+/// A contender that is at work. It derefs to its process.
+pub enum Running {
+    Ebbtide(Daemon),
+    Other(Process),
+}
+
+impl Contender {
+    pub fn all(peers: Option<&Path>) -> anyhow::Result<Vec<Self>> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct File {
+            peer: Vec<Contender>,
+        }
+        let named = |name: &str, skip| Self { name: name.into(), skip, ..Self::default() };
+        let mut all = vec![named(EBBTIDE, vec![]), named(FLOOR, vec![Scenario::Footprint, Scenario::Idle])];
+        if let Some(path) = peers {
+            let read = || anyhow::Ok(toml::from_str::<File>(&std::fs::read_to_string(path)?)?);
+            for peer in read().with_context(|| format!("cannot read {}", path.display()))?.peer {
+                anyhow::ensure!(all.iter().all(|other| other.name != peer.name), "the name {} is taken", peer.name);
+                all.push(peer);
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn is_ebbtide(&self) -> bool {
+        self.name == EBBTIDE
+    }
+
+    pub fn is_floor(&self) -> bool {
+        self.name == FLOOR
+    }
+
+    pub fn enters(&self, scenario: Scenario) -> bool {
+        !self.skip.contains(&scenario) && (scenario != Scenario::Plan || self.is_ebbtide())
+    }
+
+    /// Starts it, and waits until it is ready: ebbtide by `/readyz`, and any other by its first read of the queue.
+    pub async fn start(&self, rig: &Rig) -> Running {
+        if self.is_ebbtide() {
+            return Running::Ebbtide(rig.daemon().direct().token(&rig.token).start().await);
+        }
+        let mut command;
+        if self.is_floor() {
+            command = rig.command(std::env::current_exe().expect("this program's path"));
+            command.arg("--floor").arg(rig.write("briefing.json", json!(floor::Briefing::of(rig)).to_string()));
+        } else {
+            command = rig.command("sh");
+            command.arg("-c").arg(format!("exec {}", self.command)).envs(rig.environment());
+        }
+        let reads = || rig.aws.calls("sqs:ReceiveMessage").len();
+        let (before, process) = (reads(), Process::start("handler", command, rig.dir()));
+        eventually(&format!("{} reads the queue", self.name), || async {
+            assert!(process.is_running(), "{} exited while starting", self.name);
+            reads() > before
+        })
+        .await;
+        Running::Other(process)
+    }
+
+    /// Takes a node away as abruptly as this contender can handle.
+    pub fn interrupt(&self, rig: &Rig, node: &Node) {
+        if self.hooks_only { rig.aws.scale_in(&node.id) } else { drop(rig.aws.spot_warning(&node.id)) }
+    }
+}
+
+impl Deref for Running {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        match self {
+            Self::Ebbtide(daemon) => daemon,
+            Self::Other(process) => process,
+        }
+    }
+}
