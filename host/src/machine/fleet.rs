@@ -8,7 +8,7 @@ use ebbtide_sdk::Time;
 use crate::record::Status;
 
 /// Shared by all machines of one leader. It can be rebuilt from their statuses.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Fleet {
     members: BTreeMap<String, Standing>,
     /// Whose turn has come, though their statuses do not show it yet.
@@ -19,7 +19,7 @@ pub struct Fleet {
     wakeups: BTreeSet<String>,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 struct Standing {
     /// The limits of the groups that it has or wants a place in.
     groups: BTreeMap<String, u32>,

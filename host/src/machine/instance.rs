@@ -17,7 +17,7 @@ const AFTERWARDS: (Duration, Duration) = (Duration::seconds(1), Duration::minute
 /// How far Auto Scaling's answers may lag behind the answer to a hook.
 const LIFECYCLE_LAG: Duration = Duration::seconds(2);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Memory {
     /// From this machine's own look, never from an older cache.
     found: Option<Box<Instance>>,

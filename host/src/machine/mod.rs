@@ -33,6 +33,7 @@ pub use self::view::*;
 use crate::record::Status;
 
 /// One instance's drain.
+#[derive(Debug)]
 pub struct Machine {
     instance_id: String,
     status: Status,
@@ -49,7 +50,7 @@ pub struct Machine {
 }
 
 /// What a round can lose in a crash at no cost but a repeated call.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Memory {
     planning: planning::Memory,
     pods: pods::Memory,

@@ -15,7 +15,7 @@ const LEAST_INTERVAL: Duration = Duration::seconds(1);
 /// The most pods that a plan is made for, several times what a kubelet runs. Further ones leave in the normal wave.
 pub const MAX_PODS: usize = 1_000;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Memory {
     /// What the current plan was made from.
     planned: Option<Basis>,
@@ -24,6 +24,7 @@ pub struct Memory {
     awaiting_pods: Option<Time>,
 }
 
+#[derive(Debug)]
 struct Basis {
     at: Time,
     essentials: Essentials,
@@ -33,6 +34,7 @@ struct Basis {
 }
 
 /// While these differ from the plan's, the plan is not acted on.
+#[derive(Debug)]
 struct Essentials {
     notices: Vec<Notice>,
     node: Option<String>,
@@ -195,10 +197,12 @@ impl Step<'_> {
             (plan.evict, plan.marks.cordon, plan.terminate) = (false, false, None);
             (plan.load_balancers.exclude, plan.load_balancers.deregister) = (false, false);
         }
-        let cause = notices.iter().find(|notice| notice.key == plan.cause).map(|notice| notice.kind.to_string());
+        let cause = notices.iter().find(|notice| notice.key == plan.cause);
         if self.round_takes(&plan) {
             let status = &mut self.machine.status;
-            (status.plan, status.policies, status.cause) = (Some(plan), authors, cause.unwrap_or_default());
+            status.cause = cause.map(|notice| notice.kind.to_string()).unwrap_or_default();
+            status.cause_deadline = cause.and_then(|notice| notice.deadline);
+            (status.plan, status.policies) = (Some(plan), authors);
             status.times.planned.get_or_insert(self.now);
             self.machine.memory.planning.planned = Some(basis);
         }

@@ -25,7 +25,7 @@ static UNNAMED: PodPlan = PodPlan {
     reason: String::new(),
 };
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Memory {
     /// The pods that have been asked to go and are still there, by UID.
     asked: BTreeMap<String, Pod>,

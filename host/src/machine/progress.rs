@@ -1,6 +1,6 @@
 //! The course of a round, from its first plan to its final phase.
 
-use ebbtide_sdk::{Duration, HookState, NoticeKind, OnTimeout, Plan, Stage, Time};
+use ebbtide_sdk::{Duration, HookState, InstanceState, NoticeKind, OnTimeout, Plan, Stage, Time};
 
 use super::limits::Limits;
 use super::step::{LASTING_FAILURES, Step};
@@ -246,8 +246,12 @@ impl Step<'_> {
         let under_way = self.live().any(|(key, notice)| {
             notice.kind == NoticeKind::TerminationHook && self.hook_state(key) != Some(&HookState::Unrecognised)
         });
-        let open = self.machine.status.times.terminated.is_none() && !under_way && !self.is_down();
-        let Some(terminate) = plan.terminate.as_ref().filter(|_| open) else { return true };
+        let ends = self.is_gone() || self.state() == Some(&InstanceState::ShuttingDown);
+        let open = self.machine.status.times.terminated.is_none() && !under_way && !ends;
+        // An instance that has merely stopped is too late for an early call, but one that was asked for is still due.
+        let Some(terminate) = plan.terminate.as_ref().filter(|how| open && !(how.early && self.is_down())) else {
+            return true;
+        };
         self.start(Task::Terminate, Effect::Terminate(terminate.clone()));
         terminate.early
     }

@@ -9,6 +9,8 @@ use crate::record::{Phase, Status, Times};
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
 const RESTORE_PATIENCE: Duration = Duration::minutes(1);
+/// A node whose drain is put off by less than this stays out of service: pods would only land on it to be moved again.
+const WORTH_RESTORING: Duration = Duration::minutes(15);
 
 impl Step<'_> {
     /// Opens and closes rounds. True if one is open and wants a plan.
@@ -74,9 +76,11 @@ impl Step<'_> {
         let concluded = status.times.finished.and(Some(Time::default())).or(status.times.drained);
         let more_to_do =
             plan.cause != previous.cause && due || concluded.is_some_and(|at| self.has_open_hook_since(at));
+        let terminates_anew = (&plan.cause, &plan.terminate) != (&previous.cause, &previous.terminate);
         if status.times.restoring.is_some() {
             return false;
-        } else if begun && cause_is_over && !((due || plan.mark_early) && plan.evict) {
+        } else if begun && cause_is_over && !((due || plan.mark_early) && plan.evict) || self.is_put_off(previous, plan)
+        {
             self.machine.status.times.restoring = Some(self.now);
             return false;
         } else if concluded.is_some() && (more_to_do || cause_is_over) {
@@ -87,7 +91,21 @@ impl Step<'_> {
             }
             self.reopen();
         }
+        // A termination that could not be had for one notice is no answer to the next.
+        if terminates_anew && plan.terminate.is_some() && !self.machine.tasks.get(&Task::Terminate).done {
+            self.machine.status.times.terminated = None;
+            self.machine.tasks.forget(|task| *task == Task::Terminate);
+        }
         true
+    }
+
+    /// Whether AWS has moved the deadline of a drain that has started, and the new plan starts much later.
+    fn is_put_off(&self, previous: &Plan, plan: &Plan) -> bool {
+        let status = &self.machine.status;
+        let deadline = self.view.spec.notices.get(&previous.cause).and_then(|entry| entry.notice.deadline);
+        status.times.started.is_some()
+            && status.cause_deadline.is_some_and(|planned_for| deadline > Some(planned_for))
+            && plan.start_at.is_some_and(|start| start >= self.now + WORTH_RESTORING && !plan.mark_early)
     }
 
     /// A further notice for a node that is still out of service: look again, and repeat no run.
@@ -106,7 +124,8 @@ impl Step<'_> {
     fn restore(&mut self) -> bool {
         let status = &self.machine.status;
         let cause = status.plan.as_ref().and_then(|plan| status.notices.get(&plan.cause));
-        let why = cause.and_then(|notice| notice.over.clone()).unwrap_or_else(|| "no notice is in force".into());
+        let why =
+            cause.map_or("no notice is in force", |notice| notice.over.as_deref().unwrap_or("put off")).to_owned();
         let called_off = why == CANCELLED || why == WITHDRAWN && status.cause == NoticeKind::Request.as_str();
         let only_hooks =
             status.plan.is_none() && status.notices.values().any(|seen| seen.hook == Some(HookState::Answered));

@@ -13,10 +13,10 @@ const LONGEST_PAUSE: Duration = Duration::seconds(10);
 /// Between polls of something that is not ready yet.
 const POLL: Duration = Duration::seconds(1);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Tasks(BTreeMap<Task, State>);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct State {
     pub under_way: bool,
     /// In a row.

@@ -21,6 +21,9 @@ pub struct Status {
     pub phase: Phase,
     /// The kind of the notice that the plan answers.
     pub cause: String,
+    /// That notice's deadline when the plan was made, which tells whether AWS has moved it since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause_deadline: Option<Time>,
     /// What the drain waits for, or how it ended.
     pub message: String,
     #[serde(skip_serializing_if = "is_default")]

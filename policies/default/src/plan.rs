@@ -1,5 +1,7 @@
 //! The plan for a node: which notice leads, and what follows from it.
 
+use std::cmp::Reverse;
+
 use ebbtide_sdk::{Drain, Duration, Fate, HookState, Notice, NoticeKind, Plan, Replacement, Terminate, Time};
 
 use crate::pods;
@@ -53,7 +55,9 @@ impl<'a> Reading<'a> {
         let gravity = gravest_first.iter().position(|kind| *kind == self.kind).unwrap_or(gravest_first.len());
         let answered =
             self.notice.hook.as_ref().is_some_and(|hook| matches!(hook.state, HookState::Answered | HookState::Gone));
-        (self.later, self.rules.action == Some(Action::Cordon), gravity, answered, self.deadline)
+        // An operator's latest word counts.
+        let asked = Reverse((self.kind == Request).then_some(self.notice.time));
+        (self.later, self.rules.action == Some(Action::Cordon), gravity, answered, self.deadline, asked)
     }
 
     fn expiry(&self) -> Option<Time> {
