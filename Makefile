@@ -41,6 +41,20 @@ FUZZ_SECONDS ?= 60
 fuzz:
 	tests/scripts/fuzz $(FUZZ_SECONDS)
 
+# To run one seed again: make soak FIRST_SEED=17 SEEDS=1
+SEEDS ?= 1000000
+FIRST_SEED ?= 0
+TERMINATIONS ?= 100000
+.PHONY: soak
+soak:
+	cargo build --release --workspace --locked --bin soak
+	"$${CARGO_TARGET_DIR:-target}/release/soak" seeds --count $(SEEDS) --first $(FIRST_SEED)
+
+.PHONY: soak-growth
+soak-growth:
+	cargo build --release --workspace --locked --bin soak
+	"$${CARGO_TARGET_DIR:-target}/release/soak" growth --terminations $(TERMINATIONS)
+
 .PHONY: setup
 setup:
 	tests/scripts/setup cluster wasm moto prometheus

@@ -29,6 +29,7 @@ mod cluster;
 mod daemon;
 mod moto;
 mod receiver;
+pub mod soak;
 mod stack;
 mod support;
 

@@ -88,6 +88,8 @@ table! {
         fate: Option<Fate> = None,
         back_after: Option<Duration> = None,
         withdrawn_at: Option<Duration> = None,
+        moved_at: Option<Duration> = None,
+        moved_by: Duration = Duration::hours(24),
         heartbeat_timeout: Duration = Duration::minutes(5),
         disguised: bool = false,
         details: Map = Map::new(),
@@ -209,6 +211,9 @@ impl Scenario {
             let hook = notice.kind == NoticeKind::TerminationHook;
             require(hook || !notice.disguised, &key("disguised"), "is only for a termination-hook")?;
             require(notice.withdrawn_at.is_none_or(|at| at >= notice.at), &key("withdrawn_at"), "is before `at`")?;
+            let movable = notice.kind == NoticeKind::Maintenance;
+            require(movable || notice.moved_at.is_none(), &key("moved_at"), "is only for maintenance")?;
+            require(notice.moved_at.is_none_or(|at| at >= notice.at), &key("moved_at"), "is before `at`")?;
         }
         for (index, pod) in self.pod.iter().enumerate() {
             known(format!("pod.{index}.node"), &pod.node)?;

@@ -19,3 +19,4 @@ mod peers;
 mod policy_authoring;
 mod policy_reloading;
 mod reference;
+mod seeded;

@@ -49,6 +49,8 @@ pub struct Passage {
 /// An effect on its way.
 #[derive(Clone, Debug)]
 pub struct Call {
+    /// Rises with each call.
+    pub number: u64,
     pub server: usize,
     pub driver: u64,
     pub task: Task,
@@ -60,11 +62,14 @@ pub struct Call {
 
 impl World {
     pub(super) fn call(&mut self, server: usize, driver: u64, task: Task, effect: Effect) {
-        let passage = self.network.passage(&task);
-        self.after(
-            passage.there,
-            Event::Land(Box::new(Call { server, driver, task, effect, passage, sent: self.now })),
-        );
+        let (number, passage) = (self.number(), self.network.passage(&task));
+        let call = Call { number, server, driver, task, effect, passage, sent: self.now };
+        self.after(passage.there, Event::Land(Box::new(call)));
+    }
+
+    /// The calls that are on their way out.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.agenda.values().filter_map(|event| if let Event::Land(call) = event { Some(&**call) } else { None })
     }
 
     /// Whether a call takes effect if it lands now. One that was already on the wire outlives its sender.
@@ -81,6 +86,7 @@ impl World {
         let Call { server, driver, task, effect, passage, .. } = call;
         let (outcome, takes) = match effect {
             Effect::Run(order) => self.run_action(server, &order, lands && passage.answered),
+            Effect::Store(status) if lands => (self.store(server, driver, *status), Duration::ZERO),
             effect if lands => (self.perform(server, effect), Duration::ZERO),
             _ => (Outcome::Failed("no connection".into()), Duration::ZERO),
         };
@@ -92,7 +98,6 @@ impl World {
     fn perform(&mut self, server: usize, effect: Effect) -> Outcome {
         let it = &mut self.servers[server];
         match effect {
-            Effect::Store(status) => return self.store(server, *status),
             Effect::Plan(drain) => {
                 let decision = self.policies.plan(&drain);
                 self.note_plan(server, &decision.answer);
@@ -123,7 +128,7 @@ impl World {
             Effect::DeleteNode(node) if it.node.as_ref().is_some_and(|it| it.uid == node.uid) => {
                 self.remove_node(server)
             }
-            Effect::DeleteNode(_) | Effect::Run(_) => {}
+            Effect::DeleteNode(_) | Effect::Run(_) | Effect::Store(_) => {}
             Effect::Forget => {
                 let seen =
                     |(spec, status): &mut (crate::record::Spec, Status)| spec.notices.keys().eq(status.notices.keys());
@@ -137,12 +142,15 @@ impl World {
         Outcome::Done
     }
 
-    /// [`Outcome::Refused`] if the write does not follow the stored revision.
-    fn store(&mut self, server: usize, status: Status) -> Outcome {
+    /// [`Outcome::Refused`] if the write follows neither the stored revision nor one of its own whose reply was lost.
+    fn store(&mut self, server: usize, driver: u64, mut status: Status) -> Outcome {
         let it = &mut self.servers[server];
-        if it.status().is_none_or(|stored| stored.revision + 1 != status.revision) {
+        status.leader = format!("driver-{driver}");
+        let follows = |stored: &&Status| stored.revision + 1 == status.revision || stored.leader == status.leader;
+        let Some(stored) = it.status().filter(follows) else {
             return Outcome::Refused("another write came first".into());
-        }
+        };
+        status.revision = stored.revision + 1;
         it.note(&status);
         if let Some((_, stored)) = &mut it.drain {
             *stored = status;

@@ -41,6 +41,9 @@ pub enum Event {
     /// Something other than ebbtide registers the instance with the balancer of this name.
     Reregister(usize, String),
 
+    /// Does nothing. Whoever drives the world can set one to do something at that time.
+    Cue(usize),
+
     /// The leader dies, and another takes over this long after.
     Crash(Duration),
     Elect,
@@ -91,6 +94,7 @@ impl World {
             Event::Detach(server, claim) => self.detach(server, &claim),
             Event::TargetDrained(server, balancer) => self.target_drained(server, &balancer),
             Event::Reregister(server, balancer) => self.register(server, &balancer),
+            Event::Cue(_) => {}
             Event::Crash(gap) => self.crash(gap),
             Event::Elect => self.elect(),
             Event::Blind(blind) => self.set_blind(blind),

@@ -4,7 +4,7 @@ use ebbtide_sdk::{Arrival, Duration, Fate, Hook, InstanceState, Notice, NoticeKi
 
 use super::{Event, World};
 use crate::machine::{Outcome, Reason};
-use crate::record::{Entry, MAX_NOTICES};
+use crate::record::{Entry, merge};
 use crate::simulate::scenario::{NoticeSpec, applies};
 
 const SPOT_WARNING: Duration = Duration::minutes(2);
@@ -55,7 +55,11 @@ impl World {
         let fate = first.map(|hook| hook.fate.clone()).or(spec.fate.clone()).unwrap_or(usual_fate);
         let warning = spec.deadline.or(usual_warning);
         let hook = matches!(spec.kind, TerminationHook | LaunchHook).then(|| Hook {
-            name: if spec.kind == LaunchHook { "launch" } else { "drain" }.into(),
+            name: match (&spec.kind, it.hooks.values().filter(|hook| !hook.launching).count()) {
+                (LaunchHook, _) => "launch".into(),
+                (_, 0) => "drain".into(),
+                (_, earlier) => format!("drain-{}", earlier + 1),
+            },
             group: self.scenario.node[server].group.clone(),
             destination: (fate == Fate::Stop).then(|| "WarmPool".into()),
             ..Hook::default()
@@ -66,7 +70,7 @@ impl World {
             details: spec.details.clone(),
             ..self.notice(server, spec.kind.clone(), fate.clone())
         };
-        let acts = match spec.kind {
+        let mut acts = match spec.kind {
             TerminationHook if spec.disguised => Some(SPOT_WARNING),
             TerminationHook | LaunchHook => {
                 self.open_hook(server, &notice.key, spec, fate.clone());
@@ -75,6 +79,11 @@ impl World {
             Stopping | Terminated => Some(Duration::ZERO),
             _ => warning,
         };
+        if let Some(moved) = spec.moved_at.map(|at| at - spec.at).filter(|moved| Some(*moved) < acts) {
+            acts = acts.map(|acts| acts + spec.moved_by);
+            let (time, deadline) = (self.now + moved, acts.map(|acts| self.now + acts));
+            self.send(server, moved, Notice { time, deadline, ..notice.clone() }.into());
+        }
         let withdrawn = spec.withdrawn_at.map(|at| at - spec.at);
         if let Some(acts) = acts.filter(|acts| withdrawn.is_none_or(|withdrawn| withdrawn >= *acts)) {
             self.after(acts, Event::Down(server, self.now, fate, spec.back_after));
@@ -115,7 +124,9 @@ impl World {
 
     /// `TerminateInstanceInAutoScalingGroup`, in a group that has a termination hook.
     pub(super) fn terminate(&mut self, server: usize) -> Outcome {
-        if self.servers[server].lifecycle == "InService" {
+        if !self.is_running(server) {
+            self.go_down(server, &Fate::Terminate, None);
+        } else if !self.servers[server].lifecycle.starts_with("Terminating") {
             self.issue_as(server, &NoticeSpec { kind: NoticeKind::TerminationHook, ..NoticeSpec::default() });
         }
         Outcome::Done
@@ -123,7 +134,9 @@ impl World {
 
     pub(super) fn deliver(&mut self, server: usize, mut entry: Entry) {
         let (it, key) = (&self.servers[server], entry.notice.key.clone());
-        if entry.notice.time < it.instance.launched {
+        let ages = !matches!(entry.notice.kind, NoticeKind::Request | NoticeKind::LaunchHook);
+        let duplicate = it.drain.as_ref().is_some_and(|(spec, status)| merge::is_duplicate(spec, status, &entry));
+        if duplicate || ages && entry.notice.time < it.instance.launched {
             return;
         }
         if self.blind {
@@ -149,24 +162,22 @@ impl World {
             let message = format!("{} notice: {}", entry.notice.kind, admission.reason);
             self.log(Some(server), &Reason::NoticeIgnored.to_string(), message);
         }
+        let tells_of_return = entry.notice.kind == NoticeKind::Running && known.is_some();
         if !ours {
             self.keep_hook(server, &key, false);
-        } else if known.is_some() || !entry.ignored || entry.notice.hook.is_some() {
+        } else if known == Some(true) || tells_of_return || !entry.ignored || entry.notice.hook.is_some() {
             self.merge(server, entry);
         }
     }
 
     fn merge(&mut self, server: usize, entry: Entry) {
-        let (spec, _) = self.servers[server].drain.get_or_insert_default();
-        if let Some(known) = spec.notices.get_mut(&entry.notice.key) {
-            if !entry.withdrawn || std::mem::replace(&mut known.withdrawn, true) {
-                return;
-            }
-        } else if spec.notices.len() < MAX_NOTICES {
-            spec.cancel &= entry.ignored;
-            spec.notices.insert(entry.notice.key.clone(), entry.clone());
-            self.keep_hook(server, &entry.notice.key, true);
-        }
+        let (spec, status) = self.servers[server].drain.get_or_insert_default();
+        let Ok(Some(patch)) = merge::patch(spec, status, &entry) else { return };
+        let mut merged = serde_json::json!(spec);
+        json_patch::merge(&mut merged, &patch);
+        let Ok(merged) = serde_json::from_value(merged) else { return };
+        *spec = merged;
+        self.keep_hook(server, &entry.notice.key, true);
         self.take_up(server);
         self.stir(server);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, HookState, Pod, Time};
 
 use super::{Event, World};
-use crate::machine::{Fleet, HookView, Machine, Membership, Needs, Outcome, Seen, Task, View};
+use crate::machine::{Fleet, HookView, Machine, Membership, Needs, Outcome, Seen, Task, View, open_hooks};
 
 /// The first look at a hook: two calls.
 const HOOK_CHECK: Duration = Duration::millis(60);
@@ -58,6 +58,12 @@ impl World {
             self.leader = Some(Leader::default());
             (0..self.servers.len()).for_each(|server| self.take_up(server));
         } else if self.leader.is_none() {
+            // With no Lease to be had, every replica keeps the hooks that it last saw.
+            for server in 0..self.servers.len() {
+                let open = self.servers[server].drain.iter().flat_map(|(spec, status)| open_hooks(spec, status));
+                let keys: Vec<String> = open.map(|(key, _)| key.clone()).collect();
+                keys.iter().for_each(|key| self.keep_hook(server, key, true));
+            }
             self.after(Duration::seconds(1), Event::Elect);
         }
     }

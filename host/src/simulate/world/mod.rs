@@ -98,7 +98,7 @@ impl World {
             lines: Vec::new(),
         };
         world.launch_servers();
-        world.place_pods();
+        world.place_pods(0..scenario.node.len());
         world.after(Duration::ZERO, Event::Elect);
         world.plan_notices();
         world
@@ -154,11 +154,26 @@ impl World {
         (0..self.servers.len()).for_each(|server| self.stir(server));
     }
 
+    /// Launches a new instance in the place of one that has gone with its Drain, and drops the story so far.
+    pub fn replace(&mut self, server: usize) {
+        self.servers[server] = Server::new(&self.scenario, server);
+        self.servers[server].instance.id = format!("i-1{:016x}", self.number());
+        self.join(server);
+        self.set_ready(server);
+        self.place_pods(server..server + 1);
+        (self.handled, self.lines) = (0, Vec::new());
+    }
+
     /// Adds a line to the story.
     pub fn log(&mut self, server: Option<usize>, reason: &str, message: String) -> &mut Line {
         let node = server.map(|server| self.servers[server].story.name.clone()).unwrap_or_default();
         self.news.1 = self.now;
         self.lines.push_mut(Line { time: self.now, node, reason: reason.into(), message, warning: false })
+    }
+
+    /// The story's lines so far.
+    pub fn lines(&self) -> &[Line] {
+        &self.lines
     }
 
     /// What has happened so far, with the scenario's expectations judged.

@@ -44,9 +44,9 @@ impl Workloads {
 }
 
 impl World {
-    pub(super) fn place_pods(&mut self) {
+    pub(super) fn place_pods(&mut self, servers: std::ops::Range<usize>) {
         for (table, spec) in self.scenario.pod.clone().iter().enumerate() {
-            for server in 0..self.servers.len() {
+            for server in servers.clone() {
                 if self.servers[server].node.as_ref().is_some_and(|node| applies(&spec.node, &node.name)) {
                     (0..spec.replicas).for_each(|_| drop(self.create_pod(table, Some(server), None)));
                 }

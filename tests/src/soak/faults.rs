@@ -1,0 +1,193 @@
+//! What goes wrong in a seed: with calls, with the daemon, and at the hands of others.
+
+use std::cell::RefCell;
+use std::mem::{Discriminant, discriminant};
+
+use ebbtide::machine::Task;
+use ebbtide::policy::{Chain, Files};
+use ebbtide::record::{Author, Decision, Entry};
+use ebbtide::simulate::World;
+use ebbtide::simulate::world::{Event, Network, Passage, Policies};
+use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan};
+
+use super::cast;
+use super::dice::Dice;
+
+/// A sound call takes no longer than this each way.
+pub const HOP: Duration = Duration::millis(40);
+/// The adapters give up on a call after this long.
+const HANG: Duration = Duration::seconds(10);
+/// The limits of the spans after which things happen, in seconds.
+const WHEN: &[u64] = &[2, 30, 200, 1_000];
+
+/// Calls that fail, hang or lose their replies, watches that lag, and notices that come twice or late.
+struct Weather {
+    dice: Dice,
+    /// In percent.
+    failing: u32,
+    lag: Duration,
+    /// The calls of one kind fail this many times in a row, after that many have passed.
+    outage: Option<(Discriminant<Task>, usize, usize)>,
+}
+
+impl Network for Weather {
+    fn passage(&mut self, task: &Task) -> Passage {
+        let dice = &mut self.dice;
+        let sound = Passage { there: dice.up_to(HOP), back: dice.up_to(HOP), lands: true, answered: true };
+        match &mut self.outage {
+            // Policies run in the daemon's own process.
+            _ if *task == Task::Plan => return sound,
+            Some((kind, _, before @ 1..)) if *kind == discriminant(task) => *before -= 1,
+            Some((kind, left @ 1.., _)) if *kind == discriminant(task) => {
+                *left -= 1;
+                return Passage { lands: false, ..sound };
+            }
+            _ => {}
+        }
+        match dice.maybe(self.failing, |dice| dice.below(6)) {
+            None => sound,
+            Some(0) => Passage { lands: false, ..sound },
+            Some(1) => Passage { lands: false, back: HANG, ..sound },
+            Some(2) => Passage { answered: false, ..sound },
+            Some(3) => Passage { answered: false, back: HANG, ..sound },
+            Some(4) => Passage { there: dice.up_to(HANG), ..sound },
+            Some(_) => Passage { back: dice.up_to(HANG), ..sound },
+        }
+    }
+
+    fn lag(&mut self) -> Duration {
+        self.dice.up_to(self.lag)
+    }
+
+    fn deliveries(&mut self, _: &Entry) -> Vec<Duration> {
+        (0..self.dice.pick(&[1, 1, 2, 3])).map(|copy| self.dice.span(&[0, 1, 5, 5 + copy * 100])).collect()
+    }
+}
+
+/// The bundled policy, followed by one that traps in some of its plans.
+struct Trapping(Chain, RefCell<Dice>);
+
+impl Policies for Trapping {
+    fn admit(&self, arrival: &Arrival) -> Decision<Admission> {
+        self.0.admit(arrival)
+    }
+
+    fn plan(&self, drain: &Drain) -> Decision<Plan> {
+        let mut decision = self.0.plan(drain);
+        let trapped =
+            |_: &mut Dice| Author { name: "theirs".into(), error: Some("trapped".into()), ..Author::default() };
+        decision.authors.extend(self.1.borrow_mut().maybe(50, trapped));
+        decision
+    }
+}
+
+/// What happens on a [cue](Event::Cue).
+#[derive(Clone, Copy, Debug)]
+enum Cue {
+    Reload,
+    /// An operator lifts this server's cordon.
+    Uncordon(usize),
+}
+
+/// The faults that are not the network's.
+pub struct Faults {
+    dice: Dice,
+    /// The chance in percent that the leader dies after a call has left or landed, and how often it still may.
+    crashing: (u32, usize),
+    cues: Vec<Cue>,
+}
+
+impl Faults {
+    /// Sets a world up to go wrong. One seed in four has sound calls and no crash, so that times can be checked closely.
+    pub fn new(mut dice: Dice, world: &mut World) -> Self {
+        let rough = dice.percent(75);
+        let name = String::new;
+        let kinds = [
+            Task::Store,
+            Task::Mark,
+            Task::Evict(name()),
+            Task::Deregister(Default::default()),
+            Task::Register(Default::default()),
+            Task::Answer(name()),
+            Task::Inspect,
+            Task::Terminate,
+            Task::Terminate,
+        ];
+        let outage =
+            dice.maybe(30, |dice| (discriminant(&dice.pick(&kinds)), 3 + dice.below(8), dice.pick(&[0, 0, 1, 3])));
+        world.network = Box::new(Weather {
+            failing: if rough { dice.pick(&[0, 5, 20, 40]) } else { 0 },
+            lag: Duration::millis(dice.pick(&[10, 10, 300, 1_500])),
+            outage: outage.filter(|_| rough),
+            dice: dice.fork(),
+        });
+        world.state_changes = dice.percent(50);
+        world.settings.keep_drains = Duration::minutes(6);
+        let own = world.servers[0].pods.values().find(|pod| pod.name == cast::OWN_POD);
+        world.settings.own_pod = own.map(|pod| pod.uid.clone());
+
+        let mut cues = Vec::new();
+        for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 3]) {
+            let (at, server) = (dice.span(WHEN), dice.below(world.servers.len()));
+            let event = match dice.below(10) {
+                0 | 1 => Event::Cancel(server),
+                2 if !world.scenario.balancer.is_empty() => Event::Reregister(server, "front-0".into()),
+                3 => Event::RemoveNode(server),
+                4 | 5 if rough => {
+                    world.after(at + HOP + dice.span(&[5, 40, 200]), Event::Blind(false));
+                    Event::Blind(true)
+                }
+                choice => {
+                    cues.push(if choice == 6 { Cue::Uncordon(server) } else { Cue::Reload });
+                    Event::Cue(cues.len() - 1)
+                }
+            };
+            if matches!(event, Event::RemoveNode(_)) && dice.percent(50) {
+                let back = at + dice.span(&[5, 100]);
+                [Event::Join(server), Event::Ready(server)].into_iter().for_each(|event| world.after(back, event));
+            }
+            world.after(at, event);
+        }
+        let crashing = if rough { (dice.pick(&[0, 1, 4, 15]), 1 + dice.below(4)) } else { (0, 0) };
+        Self { dice, crashing, cues }
+    }
+
+    /// A call has just left or landed, which may be the last thing that this leader does.
+    pub fn between_effects(&mut self, world: &mut World) {
+        let (chance, left) = &mut self.crashing;
+        if *left > 0 && self.dice.percent(*chance) {
+            *left -= 1;
+            world.after(Duration::ZERO, Event::Crash(self.dice.span(&[0, 1, 15])));
+        }
+    }
+
+    /// Acts on a cue, and says what it did.
+    pub fn cue(&mut self, world: &mut World, index: usize) -> Option<String> {
+        match *self.cues.get(index)? {
+            Cue::Reload => {
+                let mut scenario = world.scenario.clone();
+                let settings = cast::settings(&mut self.dice);
+                let told = format!("reload with {}", toml::Value::from(settings.clone()));
+                scenario.settings.insert("default".into(), settings);
+                let chain = scenario.chain(Files::new()).expect("the settings are valid");
+                match self.dice.maybe(30, Dice::fork) {
+                    Some(dice) => world.reload(Box::new(Trapping(chain, dice.into()))),
+                    None => world.reload(Box::new(chain)),
+                }
+                Some(told)
+            }
+            Cue::Uncordon(server) if world.blind || world.scenario.node[server].cordoned => None,
+            Cue::Uncordon(server) => {
+                world.servers[server].node.as_mut()?.cordoned = false;
+                world.stir(server);
+                Some(format!("node-{server} is uncordoned by hand"))
+            }
+        }
+    }
+
+    /// From now on, nothing goes wrong.
+    pub fn cease(&mut self, world: &mut World) {
+        self.crashing = (0, 0);
+        world.network = Box::new(ebbtide::simulate::world::Calm);
+    }
+}
