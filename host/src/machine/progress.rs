@@ -4,7 +4,7 @@ use ebbtide_sdk::{Duration, HookState, InstanceState, NoticeKind, OnTimeout, Pla
 
 use super::limits::Limits;
 use super::step::{LASTING_FAILURES, Step};
-use super::{Effect, Outcome, Reason, Seen, Task};
+use super::{Effect, Mark, Outcome, Reason, Seen, Task};
 use crate::record::Phase;
 
 /// Once time is up, how long the last tries of evictions may still take.
@@ -134,7 +134,8 @@ impl Step<'_> {
     fn is_marking(&self) -> bool {
         let status = &self.machine.status;
         let mark = self.machine.tasks.get(&Task::Mark);
-        let unrecorded = status.marks != self.machine.stored.marks;
+        let on_record = Mark::all(&self.machine.stored.marks);
+        let unrecorded = Mark::all(&status.marks).iter().any(|mark| !on_record.contains(mark));
         self.node().is_some() && (mark.under_way || unrecorded || (1..LASTING_FAILURES).contains(&mark.failures))
     }
 

@@ -113,11 +113,12 @@ impl Step<'_> {
         let status = &mut self.machine.status;
         let Times { planned, excluded, terminated, .. } = status.times;
         status.times = Times { planned, excluded, terminated, ..Times::default() };
-        status.failure = None;
+        (status.failure, status.deadline) = (None, None);
         self.machine.memory.overdue = None;
         self.machine.memory.pods = Default::default();
         self.machine.tasks.forget(|task| matches!(task, Task::Evict(_) | Task::Delete(_) | Task::ListPods));
         self.set_condition("Drained", false, "Draining");
+        self.set_phase(Phase::Pending, "looking at the node again");
     }
 
     /// Undoes the round. True once that is done.

@@ -116,7 +116,10 @@ impl<'a> Step<'a> {
     pub fn set_back(&mut self, subject: &str, cause: &str) -> bool {
         let setbacks = &mut self.machine.status.setbacks;
         let fits = setbacks.len() < MAX_SETBACKS || setbacks.contains_key(subject);
-        fits && setbacks.insert(subject.to_owned(), brief(cause, MAX_MESSAGE)).is_none()
+        let new = fits && setbacks.insert(subject.to_owned(), brief(cause, MAX_MESSAGE)).is_none();
+        // The policies are asked about it, and this step may be past that point.
+        self.out.wake = new.then_some(self.now).or(self.out.wake);
+        new
     }
 
     fn carry_out(&mut self, plan: &Plan) {
