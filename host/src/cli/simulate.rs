@@ -3,15 +3,31 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::PossibleValuesParser;
+use ebbtide_sdk::NoticeKind;
+
+use super::operator;
 use crate::config::toml_file::TomlFile;
 use crate::policy::{Files, LoadError, files};
-use crate::simulate::Scenario;
+use crate::simulate::{Scenario, live};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  ebbtide simulate scenario.toml --policies policies/")]
+#[command(after_help = "Examples:
+  ebbtide simulate scenario.toml --policies policies/
+  ebbtide simulate --node worker-7 --notice spot")]
 pub struct Args {
     /// A scenario file
-    scenario: PathBuf,
+    #[arg(required_unless_present = "node", conflicts_with_all = ["node", "notice", "print_scenario"])]
+    scenario: Option<PathBuf>,
+    /// Take the scenario from this Node of the live cluster, by name or instance id; nothing is changed
+    #[arg(long, value_name = "NAME", requires = "notice")]
+    node: Option<String>,
+    /// The notice that the Node gets
+    #[arg(long, value_name = "KIND", value_parser = kinds())]
+    notice: Option<String>,
+    /// Print the Node's scenario instead of running it
+    #[arg(long, conflicts_with_all = ["json", "policies"])]
+    print_scenario: bool,
     /// A directory of policies and their settings, to run after the bundled policy
     #[arg(long, value_name = "DIR")]
     policies: Option<PathBuf>,
@@ -20,8 +36,24 @@ pub struct Args {
     json: bool,
 }
 
+fn kinds() -> PossibleValuesParser {
+    PossibleValuesParser::new(NoticeKind::WORDS.iter().filter(|kind| **kind != NoticeKind::Running.as_str()))
+}
+
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let file = TomlFile::read(&args.scenario)?;
+    let file = match &args.scenario {
+        Some(path) => TomlFile::read(path)?,
+        None => {
+            let (node, kind) = (args.node.unwrap_or_default(), args.notice.unwrap_or_default());
+            let text =
+                toml::to_string(&live::scenario(operator::connect().await?, &node, kind.as_str().into()).await?)?;
+            if args.print_scenario {
+                return super::print(&text);
+            }
+            // By way of its text, so that what is run is what would be printed.
+            TomlFile::from_bytes("the node's scenario", text.as_bytes())?
+        }
+    };
     let scenario = Scenario::from_file(&file)?;
     let files = args.policies.as_deref().map_or(Ok(Files::new()), files::read_dir)?;
     let chain = scenario.chain(files).map_err(|LoadError { problem, .. }| {

@@ -1,6 +1,7 @@
 //! Drains in virtual time: the real machine and real policies, in a [`World`] that a [`Scenario`] describes.
 
 mod expect;
+pub mod live;
 pub mod scenario;
 pub mod story;
 mod timeline;

@@ -92,6 +92,7 @@ table! {
         moved_by: Duration = Duration::hours(24),
         heartbeat_timeout: Duration = Duration::minutes(5),
         disguised: bool = false,
+        foreign: bool = false,
         details: Map = Map::new(),
     }
 }
@@ -113,6 +114,7 @@ table! {
         starts_in: Duration = Duration::seconds(10),
         finishes_at: Option<Duration> = None,
         budget: Option<u16> = None,
+        budget_name: Option<String> = None,
         detaches_in: Option<Duration> = None,
         stuck: bool = false,
         tolerates: bool = false,
@@ -151,6 +153,11 @@ impl PodSpec {
     /// Its controller's name.
     pub fn owner(&self) -> &str {
         self.owner.as_deref().unwrap_or(&self.name)
+    }
+
+    /// The namespace and name of its budget, which all pods that have the same ones share.
+    pub fn budget_key(&self) -> (String, String) {
+        (self.namespace.clone(), self.budget_name.as_deref().unwrap_or(self.owner()).into())
     }
 }
 
@@ -210,6 +217,7 @@ impl Scenario {
             known(key("node"), &notice.node)?;
             let hook = notice.kind == NoticeKind::TerminationHook;
             require(hook || !notice.disguised, &key("disguised"), "is only for a termination-hook")?;
+            require(hook || !notice.foreign, &key("foreign"), "is only for a termination-hook")?;
             require(notice.withdrawn_at.is_none_or(|at| at >= notice.at), &key("withdrawn_at"), "is before `at`")?;
             let movable = notice.kind == NoticeKind::Maintenance;
             require(movable || notice.moved_at.is_none(), &key("moved_at"), "is only for maintenance")?;

@@ -34,8 +34,17 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
     });
     let balancer = balancer.collect();
     let action = ActionSpec { takes: dice.span(&[1, 10, 100]), fails: dice.percent(25), body: String::new() };
+    let mut notice: Vec<NoticeSpec> = (0..dice.pick(&[1, 1, 2, 2, 2, 3, 4])).map(|_| notice(dice, &node)).collect();
+    // The same again, as when an operator tries once more.
+    let again = |dice: &mut Dice| NoticeSpec {
+        at: notice[0].at + dice.span(&[10, 600]),
+        withdrawn_at: None,
+        moved_at: None,
+        ..notice[0].clone()
+    };
+    notice.extend(dice.maybe(20, again));
     Scenario {
-        notice: (0..dice.pick(&[1, 1, 2, 2, 2, 3, 4])).map(|_| notice(dice, &node)).collect(),
+        notice,
         action: [("call".into(), action)].into(),
         other_nodes: dice.pick(&[0, 10]),
         settings: [("default".into(), settings(dice))].into(),
@@ -112,7 +121,7 @@ fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
     match spec.kind {
         Spot => spec.fate = dice.maybe(20, |_| Fate::Stop),
         TerminationHook if dice.percent(10) => spec.disguised = true,
-        TerminationHook => spec.fate = dice.maybe(20, |_| Fate::Stop),
+        TerminationHook => (spec.fate, spec.foreign) = (dice.maybe(20, |_| Fate::Stop), dice.percent(10)),
         Maintenance => {
             let warning = dice.seconds(&[100, 600, 1_200]);
             (spec.deadline, spec.fate) = (Some(warning), Some(dice.pick(&[Fate::Reboot, Fate::Stop, Fate::Terminate])));

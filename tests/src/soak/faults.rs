@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::mem::{Discriminant, discriminant};
 
-use ebbtide::machine::Task;
+use ebbtide::machine::{Effect, Mark, Task};
 use ebbtide::policy::{Chain, Files};
 use ebbtide::record::{Author, Decision, Entry};
 use ebbtide::simulate::World;
-use ebbtide::simulate::world::{Event, Network, Passage, Policies};
+use ebbtide::simulate::world::{Call, Calm, Event, Network, Passage, Policies};
 use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan};
 
 use super::cast;
@@ -19,6 +19,7 @@ pub const HOP: Duration = Duration::millis(40);
 const HANG: Duration = Duration::seconds(10);
 /// The limits of the spans after which things happen, in seconds.
 const WHEN: &[u64] = &[2, 30, 200, 1_000];
+const MOST_CUES: usize = 30;
 
 /// Calls that fail, hang or lose their replies, watches that lag, and notices that come twice or late.
 struct Weather {
@@ -26,6 +27,8 @@ struct Weather {
     /// In percent.
     failing: u32,
     lag: Duration,
+    /// How often EC2 may still deny an instance that it has. Three times in a row would count as proof.
+    denials: u32,
     /// The calls of one kind fail this many times in a row, after that many have passed.
     outage: Option<(Discriminant<Task>, usize, usize)>,
 }
@@ -53,6 +56,12 @@ impl Network for Weather {
             Some(4) => Passage { there: dice.up_to(HANG), ..sound },
             Some(_) => Passage { back: dice.up_to(HANG), ..sound },
         }
+    }
+
+    fn denies_instance(&mut self) -> bool {
+        let denies = self.denials > 0 && self.dice.percent(self.failing);
+        self.denials -= u32::from(denies);
+        denies
     }
 
     fn lag(&mut self) -> Duration {
@@ -87,6 +96,7 @@ enum Cue {
     Reload,
     /// An operator lifts this server's cordon.
     Uncordon(usize),
+    Probe(usize),
 }
 
 /// The faults that are not the network's.
@@ -94,6 +104,8 @@ pub struct Faults {
     dice: Dice,
     /// The chance in percent that the leader dies after a call has left or landed, and how often it still may.
     crashing: (u32, usize),
+    /// Whether an operator is still to cancel a drain in the middle of its calls.
+    cancelling: bool,
     cues: Vec<Cue>,
 }
 
@@ -111,13 +123,16 @@ impl Faults {
             Task::Answer(name()),
             Task::Inspect,
             Task::Terminate,
-            Task::Terminate,
         ];
-        let outage =
-            dice.maybe(30, |dice| (discriminant(&dice.pick(&kinds)), 3 + dice.below(8), dice.pick(&[0, 0, 1, 3])));
+        // Few seeds terminate anything, so those that do are likely to fail at it.
+        let terminates = world.scenario.notice.iter().any(|notice| notice.details.contains_key("terminate"));
+        let kind =
+            dice.maybe(30, |dice| dice.pick(&kinds)).or((terminates && dice.percent(50)).then_some(Task::Terminate));
+        let outage = kind.map(|kind| (discriminant(&kind), dice.pick(&[3, 5, 8, 10]), dice.pick(&[0, 0, 0, 1, 3])));
         world.network = Box::new(Weather {
             failing: if rough { dice.pick(&[0, 5, 20, 40]) } else { 0 },
             lag: Duration::millis(dice.pick(&[10, 10, 300, 1_500])),
+            denials: 2,
             outage: outage.filter(|_| rough),
             dice: dice.fork(),
         });
@@ -149,11 +164,25 @@ impl Faults {
             world.after(at, event);
         }
         let crashing = if rough { (dice.pick(&[0, 1, 4, 15]), 1 + dice.below(4)) } else { (0, 0) };
-        Self { dice, crashing, cues }
+        Self { cancelling: dice.percent(15), dice, crashing, cues }
     }
 
-    /// A call has just left or landed, which may be the last thing that this leader does.
-    pub fn between_effects(&mut self, world: &mut World) {
+    /// A call is about to land. If it is a cordon, a pod may just get in ahead of it.
+    pub fn ahead_of(&mut self, world: &mut World, call: &Call) {
+        let cordons = matches!(&call.effect, Effect::Mark { add, .. } if add.contains(&Mark::Cordon));
+        let open = world.servers[call.server].node.as_ref().is_some_and(|node| node.ready && !node.cordoned);
+        if cordons && open && self.dice.percent(20) {
+            let table = world.scenario.pod.iter().position(|pod| pod.kind == "Deployment" && pod.name != cast::OWN_POD);
+            table.into_iter().for_each(|table| world.bind_pod(table, call.server));
+        }
+    }
+
+    /// A call has just left or landed, which may be the last thing that this leader does, or cross with a cancel.
+    pub fn between_effects(&mut self, world: &mut World, server: usize) {
+        if self.cancelling && self.dice.percent(12) {
+            self.cancelling = false;
+            world.after(Duration::ZERO, Event::Cancel(server));
+        }
         let (chance, left) = &mut self.crashing;
         if *left > 0 && self.dice.percent(*chance) {
             *left -= 1;
@@ -161,9 +190,23 @@ impl Faults {
         }
     }
 
+    /// Perhaps picks a moment soon at which to step a machine that has not asked for it.
+    pub fn probe_later(&mut self, world: &mut World, server: usize) {
+        if self.cues.len() < MOST_CUES && self.dice.percent(15) {
+            self.cues.push(Cue::Probe(server));
+            world.after(Duration::millis(1) + self.dice.span(&[0, 1, 20]), Event::Cue(self.cues.len() - 1));
+        }
+    }
+
+    /// The server whose machine this cue probes, if it is such a cue.
+    pub fn probed(&self, index: usize) -> Option<usize> {
+        if let Cue::Probe(server) = self.cues.get(index)? { Some(*server) } else { None }
+    }
+
     /// Acts on a cue, and says what it did.
     pub fn cue(&mut self, world: &mut World, index: usize) -> Option<String> {
         match *self.cues.get(index)? {
+            Cue::Probe(_) => None,
             Cue::Reload => {
                 let mut scenario = world.scenario.clone();
                 let settings = cast::settings(&mut self.dice);
@@ -187,7 +230,7 @@ impl Faults {
 
     /// From now on, nothing goes wrong.
     pub fn cease(&mut self, world: &mut World) {
-        self.crashing = (0, 0);
-        world.network = Box::new(ebbtide::simulate::world::Calm);
+        (self.crashing, self.cancelling) = ((0, 0), false);
+        world.network = Box::new(Calm);
     }
 }

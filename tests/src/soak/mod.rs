@@ -77,24 +77,52 @@ impl Run {
         while let Some(event) = self.world.advance() {
             self.events += 1;
             self.trace.iter_mut().for_each(|trace| trace.event(&self.world, &event));
+            if let Event::Cue(index) = event
+                && let Some(server) = self.faults.probed(index)
+            {
+                self.probe(server)?;
+                continue;
+            }
             self.referee.before(&self.world, &event)?;
             match event {
                 Event::Cue(index) => {
                     let told = self.faults.cue(&mut self.world, index);
                     self.trace.iter_mut().zip(told).for_each(|(trace, told)| trace.note(&self.world, told));
                 }
-                Event::Step(server, _) => {
-                    self.world.handle(event);
-                    self.stepped(server)?;
+                Event::Step(server, id) => {
+                    // The agenda keeps steps that an earlier one has made needless.
+                    let now = Some(self.world.now);
+                    if self.world.driver(server).is_some_and(|driver| (driver.id, driver.due) == (id, now)) {
+                        self.world.handle(event);
+                        self.stepped(server)?;
+                    }
                 }
-                Event::Land(_) => {
+                Event::Land(ref call) => {
+                    let server = call.server;
+                    self.faults.ahead_of(&mut self.world, call);
                     self.world.handle(event);
-                    self.faults.between_effects(&mut self.world);
+                    self.faults.between_effects(&mut self.world, server);
                 }
                 _ => self.world.handle(event),
             }
         }
         self.referee.ended(&self.world)
+    }
+
+    /// A machine that sleeps has nothing to do. If it does when stepped now, it has forgotten to ask for a wake-up.
+    fn probe(&mut self, server: usize) -> Checked {
+        let world = &mut self.world;
+        let Some(driver) = world.driver(server).filter(|driver| driver.due != Some(world.now)) else { return Ok(()) };
+        let (id, before, seen) = (driver.id, driver.machine.status().clone(), self.seen);
+        world.stir(server);
+        world.handle(Event::Step(server, id));
+        let call = world.calls().find(|call| call.number > seen).map(|call| format!("{:?}", call.task));
+        let status = world.driver(server).map(|driver| driver.machine.status());
+        let moved = status.filter(|it| (it.phase, &it.times) != (before.phase, &before.times));
+        let overslept = call.or(moved.map(|status| format!("{} with {:?}", status.phase, status.times)));
+        self.stepped(server)?;
+        let detail = overslept.map(|what| format!("node-{server} sleeps although {what} is due"));
+        detail.map_or(Ok(()), |detail| Err(Violation { invariant: "wakes-in-time", detail }))
     }
 
     fn stepped(&mut self, server: usize) -> Checked {
@@ -106,7 +134,8 @@ impl Run {
             self.referee.sent(&self.world, call)?;
         }
         if self.seen > before {
-            self.faults.between_effects(&mut self.world);
+            self.faults.probe_later(&mut self.world, server);
+            self.faults.between_effects(&mut self.world, server);
         }
         self.referee.stepped(&self.world, server)
     }

@@ -19,4 +19,7 @@ mod peers;
 mod policy_authoring;
 mod policy_reloading;
 mod reference;
+mod rounds;
 mod seeded;
+mod simulating;
+mod stored_drains;

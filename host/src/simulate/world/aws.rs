@@ -101,7 +101,8 @@ impl World {
         let (timeout, launching) = (spec.heartbeat_timeout, spec.kind == NoticeKind::LaunchHook);
         let limit = self.now + Duration::millis(timeout.as_millis().saturating_mul(HEARTBEATS)).min(LONGEST_HOOK);
         let lapses = Some(self.now + timeout);
-        let hook = Hook { waiting: true, launching, lapses, limit, timeout, fate, back_after: spec.back_after };
+        let (foreign, back_after) = (spec.foreign, spec.back_after);
+        let hook = Hook { waiting: true, launching, foreign, lapses, limit, timeout, fate, back_after };
         let it = &mut self.servers[server];
         it.lifecycle = if launching { "Pending:Wait" } else { "Terminating:Wait" };
         // A launch that is overtaken goes where the termination goes.
@@ -115,7 +116,7 @@ impl World {
 
     /// Begins or ends the heartbeats of a hook.
     pub(super) fn keep_hook(&mut self, server: usize, key: &str, kept: bool) {
-        let Some(hook) = self.servers[server].hooks.get_mut(key) else { return };
+        let Some(hook) = self.servers[server].hooks.get_mut(key).filter(|hook| !hook.foreign) else { return };
         if kept {
             hook.lapses = None;
         } else if hook.lapses.is_none() {

@@ -24,6 +24,11 @@ pub trait Network {
         HOP
     }
 
+    /// Whether EC2, being eventually consistent, denies an instance this time.
+    fn denies_instance(&mut self) -> bool {
+        false
+    }
+
     /// When the copies of a notice arrive.
     fn deliveries(&mut self, _entry: &Entry) -> Vec<Duration> {
         vec![Duration::ZERO]
@@ -122,7 +127,8 @@ impl World {
             Effect::Answer { key, result } => return self.answer_hook(server, &key, &result),
             Effect::Inspect { lifecycle } => {
                 let lifecycle = lifecycle.then(|| it.lifecycle.into());
-                return Outcome::Inspected { instance: Some(Box::new(it.instance.clone())), lifecycle };
+                let instance = (!self.network.denies_instance()).then(|| Box::new(it.instance.clone()));
+                return Outcome::Inspected { instance, lifecycle };
             }
             Effect::Terminate(_) => return self.terminate(server),
             Effect::DeleteNode(node) if it.node.as_ref().is_some_and(|it| it.uid == node.uid) => {

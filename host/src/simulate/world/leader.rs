@@ -26,7 +26,7 @@ pub struct Driver {
     pub machine: Machine,
     pub needs: Needs,
     /// When its next step is.
-    due: Option<Time>,
+    pub due: Option<Time>,
     /// The number of its pod watch, and when that delivers last.
     watch: Option<(u64, Time)>,
     pods: Option<BTreeMap<String, Pod>>,
@@ -219,6 +219,7 @@ impl World {
 
     pub(super) fn check_hook(&mut self, server: usize, id: u64, key: String) {
         let view = match self.servers[server].hooks.get(&key) {
+            Some(hook) if hook.foreign => HookView { state: HookState::Foreign, expires: None },
             Some(hook) if hook.waiting => HookView { state: HookState::Waiting, expires: Some(hook.limit) },
             Some(_) => HookView { state: HookState::Gone, expires: None },
             None => HookView { state: HookState::Unrecognised, expires: None },

@@ -19,7 +19,7 @@ pub struct Workloads {
     tables: BTreeMap<String, usize>,
     /// For each table, how many pods it has had.
     made: BTreeMap<usize, u32>,
-    /// By namespace and owner: how many pods are not Ready that should be.
+    /// By budget: how many pods are not Ready that should be.
     unavailable: BTreeMap<(String, String), i32>,
     /// The successors that are not Ready yet, by UID.
     starting: BTreeSet<String>,
@@ -31,15 +31,16 @@ fn claim(pod: &Pod) -> Option<String> {
 
 impl Workloads {
     fn count(&mut self, spec: &PodSpec, change: i32) {
-        *self.unavailable.entry((spec.namespace.clone(), spec.owner().into())).or_default() += change;
+        *self.unavailable.entry(spec.budget_key()).or_default() += change;
     }
 
     /// The name of the pod's budget, and how many disruptions it allows now.
     fn budget(&self, scenario: &Scenario, uid: &str) -> Option<(String, i32)> {
         let spec = &scenario.pod[*self.tables.get(uid)?];
         let limit = i32::from(spec.budget?);
-        let unavailable = self.unavailable.get(&(spec.namespace.clone(), spec.owner().into())).unwrap_or(&0);
-        Some((spec.owner().into(), (limit - unavailable).max(0)))
+        let key = spec.budget_key();
+        let unavailable = self.unavailable.get(&key).unwrap_or(&0);
+        Some((key.1, (limit - unavailable).max(0)))
     }
 }
 
@@ -52,6 +53,11 @@ impl World {
                 }
             }
         }
+    }
+
+    /// The scheduler binds one more pod of the scenario's table of this index to the server.
+    pub fn bind_pod(&mut self, table: usize, server: usize) {
+        self.create_pod(table, Some(server), None);
     }
 
     /// Gives the new pod's UID. One that follows another has yet to become Ready.
@@ -68,7 +74,7 @@ impl World {
         let alone = spec.replicas == 1 && (spec.node.is_some() || self.servers.len() == 1);
         let name = match follows {
             Some(earlier) if spec.kind == "StatefulSet" => earlier.name.clone(),
-            None if alone => spec.name.clone(),
+            None if alone && *made == 0 => spec.name.clone(),
             _ => format!("{}-{made}", spec.name),
         };
         let controlled = !matches!(spec.kind.as_str(), "Pod" | "Static");

@@ -38,6 +38,8 @@ pub struct Server {
 pub struct Hook {
     pub waiting: bool,
     pub launching: bool,
+    /// It is somebody else's, who lets it run out.
+    pub foreign: bool,
     /// When it expires without a heartbeat. `None` while it is being kept.
     pub lapses: Option<Time>,
     /// When it expires in any case.

@@ -147,7 +147,7 @@ impl Referee {
 
 fn may_answer(world: &World, server: usize, key: &str, result: &HookResult, drain: (&Spec, &Status)) -> Checked {
     let (spec, status) = drain;
-    let entry = spec.notices.get(key).filter(|_| world.servers[server].hooks.contains_key(key));
+    let entry = spec.notices.get(key).filter(|_| world.servers[server].hooks.get(key).is_some_and(|it| !it.foreign));
     ensure!(entry.is_some(), "own-hooks-only", "node-{server} answers {key}");
     if entry.is_some_and(|entry| entry.ignored) {
         ensure!(*result == HookResult::Continue, "drained-first", "the ignored {key} is abandoned");

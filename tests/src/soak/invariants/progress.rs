@@ -18,11 +18,10 @@ impl Referee {
     /// Looks at a machine that has just stepped.
     pub fn stepped(&mut self, world: &World, server: usize) -> Checked {
         let (Some((spec, status)), Some(driver)) = (drain(world, server), world.driver(server)) else { return Ok(()) };
-        // A step that was called off has not seen the latest notice.
         let taken_up = |key: &&String| status.notices.contains_key(*key) && !self.0[server].answered.contains(*key);
-        let waiting = world.servers[server].hooks.iter().filter(|(_, hook)| hook.waiting).map(|(key, _)| key);
-        let stepped = driver.needs != Default::default() || status.revision > 0 && self.calm(world, server) > REACTION;
-        for key in waiting.filter(taken_up).filter(|_| stepped) {
+        let waiting =
+            world.servers[server].hooks.iter().filter(|(_, hook)| hook.waiting && !hook.foreign).map(|(key, _)| key);
+        for key in waiting.filter(taken_up) {
             ensure!(driver.needs.hooks.contains(key), "hooks-kept-alive", "nobody keeps {key} of node-{server}");
         }
         let Some(plan) = &status.plan else { return Ok(()) };
@@ -38,6 +37,10 @@ impl Referee {
         let idle = far_off && status.marks.cordon && !status.setbacks.contains_key("policy");
         let since = &mut self.0[server].idle;
         *since = idle.then(|| since.unwrap_or(world.now));
+        if times.finished.is_some() && times.restoring.is_none() && self.calm(world, server) > REACTION {
+            let left = driver.needs.hooks.first();
+            ensure!(left.is_none(), "hooks-answered", "{left:?} waits although node-{server}'s drain has ended");
+        }
         if self.calm(world, server) > WINDING_UP {
             let overdue = status.deadline.is_some_and(|end| world.now > end + WINDING_UP) && times.finished.is_none();
             let last = plan.pods.keys().any(|key| key.ends_with(super::OWN_POD));
@@ -94,7 +97,7 @@ impl Referee {
     pub(super) fn hook_timeout(&self, world: &World, server: usize, key: &str) -> Checked {
         let it = &world.servers[server];
         let received = it.drain.as_ref().is_some_and(|(spec, _)| spec.notices.contains_key(key));
-        if received && world.expires_now(server, key) {
+        if received && world.expires_now(server, key) && !it.hooks[key].foreign {
             // Heartbeats stop helping at some point, and the answer may have been failing until then.
             let excused = it.hooks[key].limit <= world.now && self.calm(world, server) < WINDING_UP;
             ensure!(excused, "hooks-answered", "{key} of node-{server} expires");

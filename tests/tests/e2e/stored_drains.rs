@@ -1,0 +1,156 @@
+//! The Drains in `tests/fixtures/drains`, which every version has to open whole and carry to their end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide::machine::Task;
+use ebbtide::policy::Files;
+use ebbtide::record::{DrainObject, Phase};
+use ebbtide::simulate::scenario::{BalancerSpec, NoticeSpec, PodSpec};
+use ebbtide::simulate::world::Event;
+use ebbtide::simulate::{Scenario, World};
+use ebbtide_sdk::{Duration, Fate, HookState, NoticeKind};
+use ebbtide_tests::{Value, json, root};
+
+/// Each file's name, its JSON, and what is read from that.
+fn fixtures() -> Vec<(String, Value, DrainObject)> {
+    let paths = std::fs::read_dir(root().join("tests/fixtures/drains")).unwrap().map(|entry| entry.unwrap().path());
+    let read = paths.filter(|path| path.extension().is_some_and(|it| it == "json")).map(|path| {
+        let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        (path.file_stem().unwrap().display().to_string(), stored.clone(), serde_json::from_value(stored).unwrap())
+    });
+    read.collect()
+}
+
+fn assert_keeps(written: &Value, stored: &Value, path: &str) {
+    match stored {
+        Value::Object(fields) => fields.iter().for_each(|(k, v)| assert_keeps(&written[k], v, &format!("{path}.{k}"))),
+        _ => assert_eq!(written, stored, "{path}"),
+    }
+}
+
+#[test]
+fn writing_a_stored_drain_back_loses_nothing() {
+    let mut phases = BTreeSet::new();
+    for (name, stored, drain) in fixtures() {
+        assert_keeps(&json!(drain.spec), &stored["spec"], &name);
+        assert_keeps(&json!(drain.status), &stored["status"], &name);
+        phases.insert(drain.status.phase);
+    }
+    assert_eq!(phases.len(), Phase::Cancelled as usize + 1, "{phases:?}");
+}
+
+#[test]
+fn every_field_has_a_value_in_some_fixture() {
+    // Debug output names every field, even those that JSON leaves out, under the type that it belongs to.
+    let mut populated: BTreeMap<String, bool> = BTreeMap::new();
+    for (_, _, drain) in fixtures() {
+        let text = format!("{:#?}", (drain.spec, drain.status));
+        let mut open: Vec<&str> = Vec::new();
+        for line in text.lines() {
+            open.truncate((line.len() - line.trim_start().len()) / 4);
+            if let Some((field, value)) = line.trim().split_once(": ").filter(|(field, _)| !field.starts_with('"')) {
+                let empty = ["None,", "{},", "[],", "\"\",", "false,", "0,", "0s,"].contains(&value);
+                *populated.entry(format!("{}.{field}", open.last().unwrap())).or_default() |= !empty;
+            }
+            open.push(line.split_whitespace().rev().nth(1).unwrap_or_default());
+        }
+    }
+    let empty: Vec<&String> = populated.iter().filter(|(_, populated)| !**populated).map(|(field, _)| field).collect();
+    assert!(populated.len() > 100 && empty.is_empty(), "of {} fields, these have none: {empty:?}", populated.len());
+}
+
+/// A world as the Drain describes it, run from there to its end. Also gives the tasks that were carried out.
+fn resume(drain: DrainObject) -> (World, Vec<Task>) {
+    let (id, DrainObject { spec, status, .. }) = (drain.instance_id().to_owned(), drain);
+    let answered = |key: &String| status.notices.get(key).is_some_and(|seen| seen.hook == Some(HookState::Answered));
+    let hook = spec.notices.iter().find(|(_, entry)| entry.notice.hook.is_some()).map(|(key, _)| key.clone());
+    let pod = |name: &str| PodSpec { name: name.into(), ..PodSpec::default() };
+    let balancer = |name: &String| BalancerSpec { name: name.clone(), ..BalancerSpec::default() };
+    let mut scenario = Scenario {
+        notice: vec![NoticeSpec { kind: NoticeKind::TerminationHook, ..NoticeSpec::default() }],
+        pod: if status.is("Drained") { Vec::new() } else { vec![pod("web"), pod("db")] },
+        balancer: status.targets.iter().map(|target| balancer(&target.balancer)).collect(),
+        ..Scenario::default()
+    };
+    scenario.notice.retain(|_| hook.as_ref().is_some_and(|key| !answered(key)));
+    scenario.settings.insert("default".into(), "run.mute = { stage = 'pre-drain', action = 'mute' }".parse().unwrap());
+    let mut world = World::new(&scenario, Box::new(scenario.chain(Files::new()).unwrap()));
+
+    let now = world.now;
+    for entry in spec.notices.values().filter(|entry| !entry.withdrawn) {
+        if let Some(deadline) = entry.notice.deadline {
+            world.after(deadline - now, Event::Down(0, now, entry.notice.fate.clone(), None));
+        }
+    }
+    if hook.as_ref().is_some_and(answered) {
+        world.after(Duration::ZERO, Event::Down(0, now, Fate::Terminate, None));
+    }
+    world.surges.extend(status.surges.iter().map(|name| (name.clone(), (0, now))));
+    let server = &mut world.servers[0];
+    let (node, marks) = (server.node.as_mut().unwrap(), status.marks.clone());
+    if let Some(pinned) = &status.node {
+        (node.uid, node.boot_id) = (pinned.uid.clone(), pinned.boot_id.clone());
+    }
+    (node.cordoned, node.labels, node.annotations, node.taints) =
+        (marks.cordon, marks.labels, marks.annotations, marks.taints);
+    server.targets.clear();
+    (server.instance.id, server.drain) = (id, Some((spec, status)));
+
+    let mut tasks = Vec::new();
+    while let Some(event) = world.advance() {
+        match event {
+            // The hook that the world has just opened is the one that the Drain knows.
+            Event::Deliver(_, entry) => {
+                let hooks = &mut world.servers[0].hooks;
+                let opened = hooks.remove(&entry.notice.key).unwrap();
+                hooks.insert(hook.clone().unwrap(), opened);
+                continue;
+            }
+            Event::Land(ref call) => tasks.push(call.task.clone()),
+            _ => {}
+        }
+        world.handle(event);
+    }
+    (world, tasks)
+}
+
+#[test]
+fn the_machine_carries_each_stored_drain_to_its_end() {
+    use Phase::*;
+    // The final phase; then how many evictions, runs and answers are still due; and what becomes of the Node.
+    let endings = BTreeMap::from([
+        ("pending", (Completed, [2, 1, 1], "deleted")),
+        ("scheduled", (Completed, [2, 1, 0], "in service")),
+        ("queued", (Completed, [2, 1, 0], "cordoned")),
+        ("draining", (Completed, [2, 1, 1], "deleted")),
+        ("releasing", (Completed, [0, 0, 1], "deleted")),
+        ("restoring", (Cancelled, [0, 0, 0], "in service")),
+        ("completed", (Completed, [0, 0, 0], "deleted")),
+        ("failed", (Failed, [0, 0, 0], "cordoned")),
+        ("cancelled", (Cancelled, [0, 0, 0], "in service")),
+    ]);
+    for (name, _, drain) in fixtures() {
+        let (stored, targets) = (drain.status.clone(), drain.status.targets.len());
+
+        let (world, tasks) = resume(drain);
+
+        let (server, story) = (&world.servers[0], world.story());
+        let count = |which: fn(&Task) -> bool| tasks.iter().filter(|task| which(task)).count();
+        let calls = [
+            count(|task| matches!(task, Task::Evict(_))),
+            count(|task| matches!(task, Task::Run(_))),
+            count(|task| matches!(task, Task::Answer(_))),
+        ];
+        let node = match &server.node {
+            None => "deleted",
+            Some(node) if !node.cordoned && node.labels.is_empty() && server.targets.len() == targets => "in service",
+            Some(node) if node.cordoned => "cordoned",
+            Some(_) => "half restored",
+        };
+        let phase = story.nodes[0].phase.unwrap_or(stored.phase);
+        assert_eq!((phase, calls, node), endings[name.as_str()], "{name}:\n{story}");
+        assert!(story.ended && world.surges.is_empty(), "{name}:\n{story}");
+        assert_eq!(server.drain.is_some(), node == "cordoned", "{name}:\n{story}");
+        assert!(stored.times.started.is_none_or(|at| story.nodes[0].started == Some(at)), "{name} starts anew");
+    }
+}
