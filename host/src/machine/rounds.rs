@@ -91,12 +91,18 @@ impl Step<'_> {
             }
             self.reopen();
         }
-        // A termination that could not be had for one notice is no answer to the next.
-        if terminates_anew && plan.terminate.is_some() && !self.machine.tasks.get(&Task::Terminate).done {
+        if terminates_anew {
+            self.forget_failed_termination();
+        }
+        true
+    }
+
+    /// A call that failed for one notice is no answer to the next. A new leader cannot tell, and repeats it harmlessly.
+    fn forget_failed_termination(&mut self) {
+        if !self.machine.tasks.get(&Task::Terminate).done {
             self.machine.status.times.terminated = None;
             self.machine.tasks.forget(|task| *task == Task::Terminate);
         }
-        true
     }
 
     /// Whether AWS has moved the deadline of a drain that has started, and the new plan starts much later.
@@ -114,6 +120,7 @@ impl Step<'_> {
         let Times { planned, excluded, terminated, .. } = status.times;
         status.times = Times { planned, excluded, terminated, ..Times::default() };
         (status.failure, status.deadline) = (None, None);
+        self.forget_failed_termination();
         self.machine.memory.overdue = None;
         self.machine.memory.pods = Default::default();
         self.machine.tasks.forget(|task| matches!(task, Task::Evict(_) | Task::Delete(_) | Task::ListPods));

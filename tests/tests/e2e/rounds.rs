@@ -53,6 +53,16 @@ fn a_request_to_terminate_works_after_one_that_could_not_be_met() {
 }
 
 #[test]
+fn a_termination_that_failed_does_not_pass_for_done_when_a_further_notice_comes() {
+    let scenario = "notice = [{ kind = 'request', details.terminate = 'true' }, { kind = 'launch-hook', at = '5m' }]
+        settings.default.delete_node = 'after-drain'";
+
+    let story = run(scenario, Unwilling(u32::MAX));
+
+    assert_eq!((story.nodes[0].phase, minutes(&story, "NodeDeleted")), (Some(Phase::Failed), vec![]), "{story}");
+}
+
+#[test]
 fn a_request_terminates_an_instance_that_has_stopped() {
     let scenario = "notice = [{ kind = 'stopping' }, { kind = 'request', at = '2m', details.terminate = 'true' }]";
 
