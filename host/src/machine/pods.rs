@@ -10,6 +10,8 @@ use super::{Effect, Outcome, Reason, Seen, Task};
 
 /// How long even a hastened pod waits for the cordon, lest its successor land on the same node.
 const CORDON_PATIENCE: Duration = Duration::seconds(2);
+/// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
+const FAILING_CORDON: Duration = Duration::seconds(20);
 /// Bounds the Drain's size.
 const MAX_WORKLOADS: usize = 256;
 /// How many pods a message names.
@@ -150,11 +152,14 @@ impl<'a> Step<'a> {
                 turns.extend(how.serial.as_deref());
             }
         }
+        let gives_up = (started + FAILING_CORDON).min(limits.last_call(Duration::ZERO));
         let wait = match hold {
             // A DaemonSet's pod counts as staying until a plan says otherwise.
             _ if leaving.is_empty() && !pods.values().all(|pod| self.is_planned(pod)) => {
                 Some("a plan for new pods".into())
             }
+            // Pods can still land on an empty node whose cordon is failing, so it is given a while to succeed.
+            None if leaving.is_empty() && !cordoned && !self.reached(gives_up) => Some("the cordon".into()),
             _ if leaving.is_empty() => self.confirm_empty(cordoned || hold.is_none()),
             Some(hold) => Some(hold),
             None => Some(self.name_pods(&leaving)),

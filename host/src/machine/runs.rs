@@ -45,8 +45,11 @@ impl Step<'_> {
             Some(begun) if begun.outcome().is_none() => begun,
             Some(begun) if run.repeat <= begun.repeat => {
                 let Some(failed) = begun.outcome().filter(|result| !result.ok && run.blocking) else { return false };
-                if run.on_failure == OnFailure::Fail && self.machine.status.times.finished.is_none() {
-                    self.machine.status.failure.get_or_insert_with(|| format!("run {name} failed: {}", failed.error));
+                let status = &mut self.machine.status;
+                if run.on_failure == OnFailure::Fail && status.times.finished.is_none() && status.failure.is_none() {
+                    status.failure = Some(format!("run {name} failed: {}", failed.error));
+                    // Another run may hold this step, and must not hold a drain that has failed.
+                    self.out.wake = Some(self.now);
                 }
                 return run.on_failure == OnFailure::Hold && !self.reached(begun.started + run.timeout);
             }

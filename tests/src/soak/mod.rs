@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use ebbtide::machine::Task;
 use ebbtide::policy::Files;
 use ebbtide::simulate::World;
 use ebbtide::simulate::world::Event;
@@ -116,7 +117,11 @@ impl Run {
         let (id, before, seen) = (driver.id, driver.machine.status().clone(), self.seen);
         world.stir(server);
         world.handle(Event::Step(server, id));
-        let call = world.calls().find(|call| call.number > seen).map(|call| format!("{:?}", call.task));
+        // A write that holds only a new message is no work.
+        let call = world
+            .calls()
+            .find(|call| call.number > seen && call.task != Task::Store)
+            .map(|call| format!("{:?}", call.task));
         let status = world.driver(server).map(|driver| driver.machine.status());
         let moved = status.filter(|it| (it.phase, &it.times) != (before.phase, &before.times));
         let overslept = call.or(moved.map(|status| format!("{} with {:?}", status.phase, status.times)));

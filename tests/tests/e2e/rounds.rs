@@ -1,4 +1,4 @@
-//! Further notices for a drain that has begun or ended, in virtual time.
+//! How a round ends, and what further notices do to it, in virtual time.
 
 use ebbtide::config::toml_file::TomlFile;
 use ebbtide::machine::Task;
@@ -8,13 +8,13 @@ use ebbtide::simulate::story::{Ending, Kind};
 use ebbtide::simulate::world::{Calm, Network, Passage};
 use ebbtide::simulate::{Scenario, Story, World};
 
-/// Auto Scaling fails this many calls to terminate.
-struct Unwilling(u32);
+/// This many calls of this task fail.
+struct Unwilling(Task, u32);
 
 impl Network for Unwilling {
     fn passage(&mut self, task: &Task) -> Passage {
-        let fails = *task == Task::Terminate && self.0 > 0;
-        self.0 -= u32::from(fails);
+        let fails = *task == self.0 && self.1 > 0;
+        self.1 -= u32::from(fails);
         Passage { lands: !fails, ..Calm.passage(task) }
     }
 }
@@ -35,6 +35,17 @@ fn minutes(story: &Story, reason: &str) -> Vec<u64> {
 }
 
 #[test]
+fn an_empty_node_is_not_drained_until_its_cordon_lands_or_has_failed_for_long() {
+    for (failures, second) in [(5, 6), (u32::MAX, 20)] {
+        let scenario = "notice = [{ kind = 'termination-hook' }]\nsettings.default.notice.all.deregister = false";
+
+        let story = run(scenario, Unwilling(Task::Mark, failures));
+
+        assert_eq!(story.nodes[0].finished.map(|end| story.clock(end).as_seconds()), Some(second), "{story}");
+    }
+}
+
+#[test]
 fn a_request_to_terminate_works_after_one_that_could_not_be_met() {
     // The command replaces its earlier request. One that is written into the Drain stands beside it.
     for earlier in ["withdrawn_at = '5m'", ""] {
@@ -44,7 +55,7 @@ fn a_request_to_terminate_works_after_one_that_could_not_be_met() {
             [[pod]]\nname = 'web'"
         );
 
-        let story = run(&scenario, Unwilling(8));
+        let story = run(&scenario, Unwilling(Task::Terminate, 8));
 
         assert_eq!(minutes(&story, "DrainFailed"), [0], "{story}");
         assert_eq!(minutes(&story, "TerminationRequested"), [5], "{story}");
@@ -57,7 +68,7 @@ fn a_termination_that_failed_does_not_pass_for_done_when_a_further_notice_comes(
     let scenario = "notice = [{ kind = 'request', details.terminate = 'true' }, { kind = 'launch-hook', at = '5m' }]
         settings.default.delete_node = 'after-drain'";
 
-    let story = run(scenario, Unwilling(u32::MAX));
+    let story = run(scenario, Unwilling(Task::Terminate, u32::MAX));
 
     assert_eq!((story.nodes[0].phase, minutes(&story, "NodeDeleted")), (Some(Phase::Failed), vec![]), "{story}");
 }

@@ -64,7 +64,7 @@ struct History {
     checked: (Option<Time>, Option<Time>),
     /// Since when it has had our cordon although no drain is near.
     idle: Option<Time>,
-    /// Somebody else has had a hand in its cordon, its Node or its targets.
+    /// Its cordon, its Node or its targets have been out of the machine's hands.
     meddled: bool,
 }
 

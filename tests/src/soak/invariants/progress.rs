@@ -74,7 +74,7 @@ impl Referee {
     }
 
     /// The machine has stopped waiting: because nothing is left, or because time is up.
-    fn drained(&self, world: &World, server: usize, plan: &Plan, (spec, status): (&Spec, &Status)) -> Checked {
+    fn drained(&mut self, world: &World, server: usize, plan: &Plan, (spec, status): (&Spec, &Status)) -> Checked {
         let (it, time_is_up) = (&world.servers[server], world.now >= self.earliest_end(world, server, spec));
         if !status.is("Drained") {
             let ready = it.node.as_ref().is_some_and(|node| node.ready);
@@ -84,8 +84,13 @@ impl Referee {
             return Ok(());
         }
         ensure!(!world.blind, "gone-means-gone", "node-{server} counts as drained while nothing can be read");
-        // Pods can go on landing on a node that cannot be cordoned.
-        if it.node.as_ref().is_some_and(|node| node.cordoned) && !self.0[server].meddled {
+        if it.node.as_ref().is_some_and(|node| !node.cordoned) {
+            // Pods can go on landing on a node that cannot be cordoned.
+            let waited = status.times.started.is_some_and(|at| world.now >= at + REACTION);
+            let hurried = world.now + MARGIN >= self.earliest_end(world, server, spec);
+            ensure!(waited || hurried, "drained-means-empty", "node-{server} is open to new pods");
+            self.0[server].meddled = true;
+        } else if it.node.is_some() && !self.0[server].meddled {
             let left = must_leave(world, server).find(|pod| pod.stops_by.is_none_or(|at| world.now < at));
             ensure!(left.is_none(), "drained-means-empty", "node-{server} still has {:?}", left.map(|pod| &pod.name));
         }
