@@ -64,10 +64,11 @@ impl Fleet {
             }
             standing.queued = times.queued.filter(|_| times.started.is_none()).map(|at| (Reverse(plan.priority), at));
         }
-        if standing.queued.is_none() {
+        let member = self.members.entry(instance.to_owned()).or_default();
+        // A turn holds only for the groups that it was given in.
+        if standing.queued.is_none() || standing.groups != member.groups {
             self.called.remove(instance);
         }
-        let member = self.members.entry(instance.to_owned()).or_default();
         let frees_a_place = member.groups.keys().any(|name| !standing.groups.contains_key(name));
         if member.holds_hook && !standing.holds_hook {
             self.wakeups.append(&mut self.awaiting_hooks);

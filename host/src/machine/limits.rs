@@ -1,6 +1,6 @@
 //! When a drain must end, and when haste begins.
 
-use ebbtide_sdk::{Duration, HookState, Plan, Time};
+use ebbtide_sdk::{Duration, HookState, Notice, NoticeKind, Plan, Time};
 
 use super::step::Step;
 
@@ -51,10 +51,17 @@ impl Step<'_> {
     /// The earliest of AWS's deadlines and the hooks' ends.
     pub fn deadline(&self) -> Time {
         let waiting = self.has_open_hook();
+        // A launch that has gone ahead ends the wait for it, but takes no time from a drain for something else.
+        let sets_off = |key: &String, notice: &Notice| {
+            notice.kind != NoticeKind::LaunchHook
+                || self.machine.status.plan.as_ref().is_some_and(|it| it.cause == *key)
+        };
         let ends = self.live().flat_map(|(key, notice)| {
             let hook_end = match self.hook_state(key) {
                 Some(HookState::Waiting) => self.view.hooks.get(key).and_then(|hook| Some(hook.expires? - HOOK_MARGIN)),
-                Some(HookState::Gone) if !waiting => self.machine.status.notices[key].hook_closed,
+                Some(HookState::Gone) if !waiting && sets_off(key, notice) => {
+                    self.machine.status.notices[key].hook_closed
+                }
                 _ => None,
             };
             [notice.deadline, hook_end]

@@ -159,7 +159,7 @@ impl<'a> Step<'a> {
                 Some("a plan for new pods".into())
             }
             // Pods can still land on an empty node whose cordon is failing, so it is given a while to succeed.
-            None if leaving.is_empty() && !cordoned && !self.reached(gives_up) => Some("the cordon".into()),
+            _ if leaving.is_empty() && !cordoned && !self.reached(gives_up) => Some("the cordon".into()),
             _ if leaving.is_empty() => self.confirm_empty(cordoned || hold.is_none()),
             Some(hold) => Some(hold),
             None => Some(self.name_pods(&leaving)),

@@ -186,7 +186,8 @@ impl Faults {
         let (chance, left) = &mut self.crashing;
         if *left > 0 && self.dice.percent(*chance) {
             *left -= 1;
-            world.after(Duration::ZERO, Event::Crash(self.dice.span(&[0, 1, 15])));
+            // Taking the Lease over needs a call too, so what was on the wire has landed by then.
+            world.after(Duration::ZERO, Event::Crash(HOP + self.dice.span(&[0, 1, 15])));
         }
     }
 

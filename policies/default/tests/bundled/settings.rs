@@ -122,8 +122,7 @@ fn runs_are_planned_for_the_kinds_and_nodes_that_they_name() {
 
 #[test]
 fn a_wrong_value_is_refused_under_its_key() {
-    let mut setup = Setup::default();
-    setup.actions = Some(vec!["mute".into()]);
+    let setup: Setup = toml::from_str("actions = ['mute']").unwrap();
     for (text, complaint) in [
         ("delete_node = 'soon'", "delete_node: unknown variant `soon`"),
         ("notice.spot.on_timeout = 'x'", "notice.spot.on_timeout: unknown variant"),

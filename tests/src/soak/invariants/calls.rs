@@ -19,8 +19,6 @@ impl Referee {
         let (Some((spec, status)), Some(stored)) = (drain(world, server), it.status()) else { return Ok(()) };
         let terminates = live((spec, status)).any(|notice| notice.fate == Fate::Terminate);
         let ending = terminates || self.0[server].terminated.is_some();
-        // A dead leader's last write has landed since this machine was made. Its own next one will be refused.
-        let overtaken = stored.revision > status.revision && stored.leader != format!("driver-{}", call.driver);
         match &call.effect {
             Effect::Evict { pod, .. } => {
                 self.may_stop(world, server, pod, (spec, status))?;
@@ -53,8 +51,9 @@ impl Referee {
                 );
             }
             Effect::Deregister(target) => {
-                let recorded = stored.targets.contains(target) || ending;
-                ensure!(recorded, "recorded-first", "node-{server} leaves {target:?} without a record");
+                let recorded = stored.targets.contains(target);
+                self.0[server].unrecorded |= !recorded;
+                ensure!(recorded || ending, "recorded-first", "node-{server} leaves {target:?} without a record");
             }
             Effect::Surge { deployment, .. } => {
                 ensure!(
@@ -69,12 +68,7 @@ impl Referee {
             }
             Effect::Run(order) => {
                 let done = stored.runs.get(&order.name).is_some_and(|run| run.outcome().is_some());
-                ensure!(
-                    !done || overtaken || stored.round != status.round,
-                    "runs-once",
-                    "node-{server} repeats {}",
-                    order.key
-                );
+                ensure!(!done || stored.round != status.round, "runs-once", "node-{server} repeats {}", order.key);
             }
             Effect::Terminate(how) => {
                 ensure!(how.early || status.is("Drained"), "drained-first", "node-{server} is terminated undrained");
@@ -86,7 +80,7 @@ impl Referee {
                 ensure!(gone, "gone-means-gone", "node-{server} is deleted while {}", it.instance.state);
             }
             Effect::Store(new) => {
-                let lone = spec.notices.len() == 1 && new.round == stored.round && !overtaken;
+                let lone = spec.notices.len() == 1 && new.round == stored.round;
                 let kept = stored.times.started.is_none_or(|at| new.times.started == Some(at));
                 ensure!(kept || !lone, "timers-stand", "node-{server} starts anew at {:?}", new.times.started);
             }

@@ -58,6 +58,7 @@ impl Referee {
         let as_it_was = node.cordoned == before.cordoned && labels == before.labels && node.taints.is_empty();
         ensure!(as_it_was, "undone", "node-{server} is left as {node:?}");
         let out = world.scenario.balancer.iter().find(|balancer| it.targets.get(&balancer.name) != Some(&None));
+        let out = out.filter(|_| !self.0[server].unrecorded);
         ensure!(out.is_none(), "undone", "node-{server} is left out of {:?}", out.map(|balancer| &balancer.name));
         Ok(())
     }

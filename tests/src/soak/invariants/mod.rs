@@ -62,6 +62,8 @@ struct History {
     terminated: Option<Time>,
     /// The `started` and `drained` times that have been checked.
     checked: (Option<Time>, Option<Time>),
+    /// It was sure to terminate, and so left a balancer without a record. That cannot be undone after a crash.
+    unrecorded: bool,
     /// Since when it has had our cordon although no drain is near.
     idle: Option<Time>,
     /// Its cordon, its Node or its targets have been out of the machine's hands.
@@ -99,11 +101,13 @@ impl Referee {
             }
             Event::Deliver(server, _) | Event::Cancel(server) => self.disturb(Some(*server), world.now),
             Event::HookTimeout(server, key) => self.hook_timeout(world, *server, key)?,
-            Event::Down(server, since, fate, _) if *since >= world.servers[*server].instance.launched => {
-                if *fate != Fate::Unknown && self.0[*server].down.is_none() {
-                    self.going_down(world, *server)?;
-                    self.0[*server].down = Some(world.now);
-                }
+            Event::Down(server, since, fate, _)
+                if *since >= world.servers[*server].instance.launched
+                    && *fate != Fate::Unknown
+                    && self.0[*server].down.is_none() =>
+            {
+                self.going_down(world, *server)?;
+                self.0[*server].down = Some(world.now);
             }
             _ => {}
         }
@@ -112,11 +116,12 @@ impl Referee {
 
     /// No drain of this server has to end before this time, by its notices and the seed's shortest timeout.
     fn earliest_end(&self, world: &World, server: usize, spec: &Spec) -> Time {
+        let evicts = drain(world, server).and_then(|(_, status)| status.plan.as_ref()).is_some_and(|plan| plan.evict);
         let ends = spec.notices.iter().filter(|(_, entry)| !entry.ignored).map(|(key, entry)| {
             let notice = &entry.notice;
             match (&notice.kind, world.servers[server].hooks.get(key)) {
                 (NoticeKind::Stopping | NoticeKind::Terminated, _) => notice.time,
-                (_, Some(hook)) if !hook.waiting => notice.time,
+                (_, Some(hook)) if !hook.waiting && !(hook.launching && evicts) => notice.time,
                 // A spot warning in disguise.
                 (NoticeKind::TerminationHook, None) => notice.time + Duration::minutes(2),
                 _ => notice.deadline.unwrap_or(notice.time + SHORTEST_TIMEOUT),
