@@ -153,11 +153,11 @@ pub fn settings(dice: &mut Dice) -> toml::Table {
     table(dice, "", 20, &["delete_node = 'after-drain'|delete_node = 'never'", "out_of_service = true"]);
     let all = [
         "max_per_zone = 1",
-        "settle = '5s'",
+        "settle = '5s'|settle = '100s'",
         "labels = { team = 'ours' }",
         "taints = ['leaving:NoSchedule']",
         "replace_first = true",
-        "await_replacement = '40s'",
+        "await_replacement = '40s'|await_replacement = '150s'",
         "wait_for_pod_addresses = true",
     ];
     table(dice, "[notice.all]", 10, &all);

@@ -92,10 +92,11 @@ impl Policies for Trapping {
 
 /// What happens on a [cue](Event::Cue).
 #[derive(Clone, Copy, Debug)]
-enum Cue {
+pub enum Cue {
     Reload,
     /// An operator lifts this server's cordon.
     Uncordon(usize),
+    /// This server's machine is stepped unasked.
     Probe(usize),
 }
 
@@ -199,34 +200,21 @@ impl Faults {
         }
     }
 
-    /// The server whose machine this cue probes, if it is such a cue.
-    pub fn probed(&self, index: usize) -> Option<usize> {
-        if let Cue::Probe(server) = self.cues.get(index)? { Some(*server) } else { None }
+    /// What the cue of this number stands for.
+    pub fn cue(&self, index: usize) -> Option<Cue> {
+        self.cues.get(index).copied()
     }
 
-    /// Acts on a cue, and says what it did.
-    pub fn cue(&mut self, world: &mut World, index: usize) -> Option<String> {
-        match *self.cues.get(index)? {
-            Cue::Probe(_) => None,
-            Cue::Reload => {
-                let mut scenario = world.scenario.clone();
-                let settings = cast::settings(&mut self.dice);
-                let told = format!("reload with {}", toml::Value::from(settings.clone()));
-                scenario.settings.insert("default".into(), settings);
-                let chain = scenario.chain(Files::new()).expect("the settings are valid");
-                match self.dice.maybe(30, Dice::fork) {
-                    Some(dice) => world.reload(Box::new(Trapping(chain, dice.into()))),
-                    None => world.reload(Box::new(chain)),
-                }
-                Some(told)
-            }
-            Cue::Uncordon(server) if world.blind || world.scenario.node[server].cordoned => None,
-            Cue::Uncordon(server) => {
-                world.servers[server].node.as_mut()?.cordoned = false;
-                world.stir(server);
-                Some(format!("node-{server} is uncordoned by hand"))
-            }
+    /// Loads other settings, perhaps with a policy that traps, and gives the settings.
+    pub fn reload(&mut self, world: &mut World) -> toml::Table {
+        let (mut scenario, settings) = (world.scenario.clone(), cast::settings(&mut self.dice));
+        scenario.settings.insert("default".into(), settings.clone());
+        let chain = scenario.chain(Files::new()).expect("the settings are valid");
+        match self.dice.maybe(30, Dice::fork) {
+            Some(dice) => world.reload(Box::new(Trapping(chain, dice.into()))),
+            None => world.reload(Box::new(chain)),
         }
+        settings
     }
 
     /// From now on, nothing goes wrong.

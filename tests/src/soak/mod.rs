@@ -20,7 +20,7 @@ use ebbtide::simulate::world::Event;
 use ebbtide_sdk::Duration;
 
 use self::dice::Dice;
-use self::faults::Faults;
+use self::faults::{Cue, Faults};
 pub use self::invariants::Violation;
 use self::invariants::{Checked, Referee};
 use self::trace::Trace;
@@ -78,18 +78,14 @@ impl Run {
         while let Some(event) = self.world.advance() {
             self.events += 1;
             self.trace.iter_mut().for_each(|trace| trace.event(&self.world, &event));
-            if let Event::Cue(index) = event
-                && let Some(server) = self.faults.probed(index)
-            {
-                self.probe(server)?;
-                continue;
-            }
             self.referee.before(&self.world, &event)?;
             match event {
-                Event::Cue(index) => {
-                    let told = self.faults.cue(&mut self.world, index);
-                    self.trace.iter_mut().zip(told).for_each(|(trace, told)| trace.note(&self.world, told));
-                }
+                Event::Cue(index) => match self.faults.cue(index) {
+                    Some(Cue::Reload) => self.reload(),
+                    Some(Cue::Uncordon(server)) => self.uncordon(server),
+                    Some(Cue::Probe(server)) => self.probe(server)?,
+                    None => {}
+                },
                 Event::Step(server, id) => {
                     // The agenda keeps steps that an earlier one has made needless.
                     let now = Some(self.world.now);
@@ -108,6 +104,22 @@ impl Run {
             }
         }
         self.referee.ended(&self.world)
+    }
+
+    fn reload(&mut self) {
+        let settings = toml::Value::from(self.faults.reload(&mut self.world));
+        self.referee.reloaded(&self.world);
+        self.trace.iter_mut().for_each(|trace| trace.note(&self.world, format!("reload with {settings}")));
+    }
+
+    fn uncordon(&mut self, server: usize) {
+        let world = &mut self.world;
+        let ours = !world.blind && !world.scenario.node[server].cordoned;
+        let Some(node) = world.servers[server].node.as_mut().filter(|_| ours) else { return };
+        node.cordoned = false;
+        world.stir(server);
+        self.referee.uncordoned(world, server);
+        self.trace.iter_mut().for_each(|trace| trace.note(world, format!("node-{server} is uncordoned by hand")));
     }
 
     /// A machine that sleeps has nothing to do. If it does when stepped now, it has forgotten to ask for a wake-up.

@@ -64,6 +64,7 @@ struct History {
     checked: (Option<Time>, Option<Time>),
     /// It was sure to terminate, and so left a balancer without a record. That cannot be undone after a crash.
     unrecorded: bool,
+    policy_failed: bool,
     /// Since when it has had our cordon although no drain is near.
     idle: Option<Time>,
     /// Its cordon, its Node or its targets have been out of the machine's hands.
@@ -87,14 +88,20 @@ impl Referee {
         if world.blind || world.leader.is_none() { Duration::ZERO } else { world.now - self.0[server].disturbed }
     }
 
+    /// An operator lifts this server's cordon.
+    pub fn uncordoned(&mut self, world: &World, server: usize) {
+        self.disturb(Some(server), world.now + RECOVERY);
+        self.0[server].meddled = true;
+    }
+
+    pub fn reloaded(&mut self, world: &World) {
+        self.disturb(None, world.now);
+    }
+
     /// Looks at an event that is about to happen.
     pub fn before(&mut self, world: &World, event: &Event) -> Checked {
         match event {
             Event::Crash(_) | Event::Elect | Event::Blind(_) => self.disturb(None, world.now + RECOVERY),
-            Event::Cue(_) => {
-                self.disturb(None, world.now + RECOVERY);
-                self.0.iter_mut().for_each(|history| history.meddled = true);
-            }
             Event::RemoveNode(server) | Event::Reregister(server, _) | Event::Join(server) => {
                 self.disturb(Some(*server), world.now + RECOVERY);
                 self.0[*server].meddled = true;

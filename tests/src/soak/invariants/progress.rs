@@ -25,6 +25,9 @@ impl Referee {
             ensure!(driver.needs.hooks.contains(key), "hooks-kept-alive", "nobody keeps {key} of node-{server}");
         }
         let Some(plan) = &status.plan else { return Ok(()) };
+        if status.setbacks.contains_key("policy") {
+            self.0[server].policy_failed = true;
+        }
         let times = &status.times;
         let (started, drained) = std::mem::replace(&mut self.0[server].checked, (times.started, times.drained));
         if times.started != started && times.started == Some(world.now) {
@@ -34,7 +37,7 @@ impl Referee {
             self.drained(world, server, plan, (spec, status))?;
         }
         let far_off = live((spec, status)).all(|notice| notice.deadline.is_some_and(|at| at > world.now + FAR_OFF));
-        let idle = far_off && status.marks.cordon && !status.setbacks.contains_key("policy");
+        let idle = far_off && status.marks.cordon && !self.0[server].policy_failed;
         let since = &mut self.0[server].idle;
         *since = idle.then(|| since.unwrap_or(world.now));
         if times.finished.is_some() && times.restoring.is_none() && self.calm(world, server) > REACTION {
@@ -117,7 +120,7 @@ impl Referee {
             matches!(notice.kind, NoticeKind::Spot | NoticeKind::CapacityReclaim) && notice.deadline == Some(world.now)
         });
         // A failing policy takes the bypass away.
-        if !reclaimed || drain.1.setbacks.contains_key("policy") || self.0[server].meddled {
+        if !reclaimed || self.0[server].policy_failed || self.0[server].meddled {
             return Ok(());
         }
         for pod in must_leave(world, server) {
