@@ -93,7 +93,9 @@ impl Elector {
                     // Somebody else has written it; the next look shows who.
                     Err(error) if error.code == 409 => RETRY / 10,
                     Err(error) => {
-                        if !self.entitlement.holds() {
+                        // A failed look is no outage while the last renewal that we saw still stands.
+                        let led = *self.role.borrow() == Role::Follower && seen.1.elapsed() < DURATION;
+                        if !self.entitlement.holds() && !led {
                             self.assume(Role::Unsure(error.message));
                         }
                         RETRY

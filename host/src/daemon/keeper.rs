@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use ebbtide_sdk::{Hook, HookResult, HookState, NoticeKind, Time};
+use ebbtide_sdk::{Hook, HookResult, HookState, InstanceState, NoticeKind, Time};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -157,6 +157,14 @@ impl Lifecycle {
         if clock::now() - self.entry.notice.time < FRESH { HookState::Unrecognised } else { HookState::Gone }
     }
 
+    /// An instance whose hook has been answered soon leaves its group, or stops in the warm pool. Only EC2 can then
+    /// tell that hook from one that never was.
+    async fn has_gone_down(&self, aws: &Aws) -> bool {
+        use InstanceState::{ShuttingDown, Stopped, Stopping, Terminated};
+        let found = aws.instances.look_up(&self.entry.notice.instance_id).await;
+        matches!(found, Ok(Some(it)) if [Stopping, Stopped, ShuttingDown, Terminated].contains(&it.state))
+    }
+
     /// The time between heartbeats, and when they stop helping.
     fn timing(&self, definition: Option<&Definition>) -> (Duration, Option<Time>) {
         // Two heartbeats in a row may fail, or a leader die, before the hook runs out.
@@ -195,7 +203,7 @@ impl Lifecycle {
                     continue;
                 }
                 Ok(false) => match self.is_lost(aws, if confirmed { Duration::ZERO } else { DOUBT }).await {
-                    Some(false) if !confirmed => return self.never_was(),
+                    Some(false) if !confirmed && !self.has_gone_down(aws).await => return self.never_was(),
                     Some(_) => return HookState::Gone,
                     None => {}
                 },

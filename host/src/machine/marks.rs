@@ -100,6 +100,11 @@ impl Step<'_> {
         // Removals go first and alone, so that a key is never on record with a value other than the Node's.
         let add: Vec<Mark> = wanted.into_iter().filter(|mark| remove.is_empty() && mark.on(node).is_none()).collect();
         if add.is_empty() && remove.is_empty() {
+            // A patch that seemed to fail may have landed, and no further one would clear its failure.
+            if self.failures(&Task::Mark) > 0 {
+                self.machine.tasks.forget(|task| *task == Task::Mark);
+                self.machine.status.setbacks.remove("mark");
+            }
             return true;
         }
         for mark in &add {

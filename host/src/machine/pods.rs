@@ -49,7 +49,7 @@ pub struct Memory {
 pub struct Left {
     /// What they hold up, if anything.
     pub wait: Option<String>,
-    /// A hastened pod has yet to have its one try.
+    /// A hastened pod has yet to have its one try, or it is not known yet whether there is one.
     pub untried: bool,
 }
 
@@ -164,7 +164,7 @@ impl<'a> Step<'a> {
             Some(hold) => Some(hold),
             None => Some(self.name_pods(&leaving)),
         };
-        Left { wait, untried }
+        Left { untried: untried || leaving.is_empty() && wait.is_some(), wait }
     }
 
     fn is_going(&self, pod: &Pod) -> bool {
