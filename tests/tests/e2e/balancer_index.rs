@@ -276,37 +276,3 @@ async fn ip_groups_are_read_only_for_addresses_and_never_written() {
     drain.until(|view| view.addresses == Some([].into())).await;
     assert!(!aws.calls("*").iter().any(|call| call.mentions(&id)));
 }
-
-#[tokio::test]
-async fn fifty_drains_share_one_scan_of_500_groups_and_polls_go_ahead_of_it() {
-    let aws = Aws::start();
-    // Twenty times AWS's rate, and half of it for us as usual, to keep the test short.
-    aws.throttles(false);
-    aws.limit("elbv2:*", 40, 200);
-    let ids: Vec<_> = (0..50).map(|_| instance(&aws)).collect();
-    for number in 0..500 {
-        let group = Balancer::target_group(&format!("group-{number:03}"));
-        let members = if [0, 1, 499].contains(&number) { &ids[..] } else { &[] };
-        aws.add_balancer(members.iter().fold(group, |group, id| group.target(id)));
-    }
-    let index = start_with(&aws, config::LoadBalancers { reads_per_second: 100, ..Default::default() }).await;
-    let scout = Drain::new(&index, &ids[0]);
-    assert_eq!(scout.scan().await.targets.len(), 3);
-    let before = aws.calls("elbv2:*").len();
-
-    let drains = ids.iter().zip(0..).map(async |(id, number)| {
-        let (aws, drain) = (&aws, Drain::new(&index, id));
-        // Each wants a scan that begins later than the last one's.
-        eventually("the scan moves on", || async move { aws.calls("elbv2:*").len() >= before + number * 2 }).await;
-        let left = async {
-            drain.deregister().await;
-            drain.gone().await;
-            aws.calls("elbv2:*").len()
-        };
-        tokio::join!(left, drain.scan()).0
-    });
-    let first_gone = join_all(drains).await[0];
-
-    assert!(first_gone - before < 400, "the first drain's polls waited for {} calls", first_gone - before);
-    assert!(aws.calls("elbv2:*").len() - before <= 2 * 502, "{}", aws.calls("elbv2:*").len() - before);
-}

@@ -68,7 +68,7 @@ async fn a_scaffolded_policy_goes_live_during_a_drain_and_changes_the_next_ones_
     policy.apply().await;
     daemon.logged("tier-last@").await;
     assert_eq!(stack.drain(&first.id).await.unwrap()["status"]["phase"], "Draining");
-    stack.cluster.remove_pod("first-web").await;
+    stack.cluster.remove_pod("pods/first-web").await;
     stack.phase(&first.id, "Completed").await;
 
     let second = interrupt(&stack, "second", |web| web.stops_after(secs(1))).await;

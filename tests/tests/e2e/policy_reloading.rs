@@ -108,7 +108,7 @@ async fn a_configmap_that_cannot_be_read_at_first_is_loaded_later_and_followed_a
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p", "namespace": NAMESPACE}});
     merge(&mut configmap, settings(1));
     stack.cluster.create(configmap).await;
-    let outage = stack.cluster.proxy.fail("* configmaps", Fault::status(503));
+    let outage = stack.cluster.proxy.fail("* */configmaps", Fault::status(503));
     let daemon = stack.daemon().without("policy").config("policy.configmap = 'ebbtide/p'").start().await;
     daemon.logged("ConfigMap ebbtide/p: cannot be read").await;
 

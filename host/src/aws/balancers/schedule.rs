@@ -232,3 +232,73 @@ fn want_end_of<'a>(member: &Member, name: &'a str, balancer: &Balancer, wants: &
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::api::{Direction, Listed, Page};
+    use super::*;
+    use crate::machine::Interest;
+
+    const GROUPS: usize = 500;
+
+    /// An index whose reads are made one at a time, five a second, and find every group empty.
+    struct Reader(Index, Time);
+
+    fn group(number: usize) -> String {
+        format!("arn:{number:03}")
+    }
+
+    impl Reader {
+        fn warm() -> Self {
+            let config = crate::config::LoadBalancers { classic: false, ..Default::default() };
+            let mut reader = Self(Index::new(&config), Time::default() + Duration::hours(1));
+            assert_eq!(std::iter::from_fn(|| reader.read()).count(), GROUPS + 1);
+            reader
+        }
+
+        fn read(&mut self) -> Option<(Job, Reason)> {
+            let Self(index, now) = self;
+            *now = *now + Duration::millis(200);
+            let (job, reason) = index.next(Kind::TargetGroup, *now).ok()?;
+            index.sides[0].begin(&job, reason);
+            if let Job::Members(name) = &job {
+                index.take_members(name, Vec::new(), *now);
+            } else {
+                let balancers = (0..GROUPS).map(|number| (group(number), Listed::InstanceGroup)).collect();
+                index.take_page(Kind::TargetGroup, Page { balancers, next: None }, *now);
+            }
+            index.sides[0].attempts(&job).unwrap().end(None, *now);
+            Some((job, reason))
+        }
+
+        fn start_drain(&mut self, instance: &str) {
+            let id = self.0.watch(instance, Default::default());
+            let since = self.1 + Duration::millis(1);
+            self.0.set(instance, id, Interest { scan_since: Some(since), ..Interest::default() }, self.1);
+        }
+    }
+
+    #[test]
+    fn drains_that_start_one_after_another_share_one_rolling_scan() {
+        let mut reader = Reader::warm();
+        for number in 0..50 {
+            reader.read();
+            reader.start_drain(&format!("i-{number}"));
+        }
+        let last_start = reader.1;
+        assert_eq!(std::iter::from_fn(|| reader.read()).count(), GROUPS + 1);
+        assert!(reader.0.view("i-49").scanned > Some(last_start));
+    }
+
+    #[test]
+    fn polls_go_ahead_of_the_scan_but_leave_it_every_fifth_read() {
+        let mut reader = Reader::warm();
+        reader.start_drain("i-0");
+        for number in GROUPS - 8..GROUPS {
+            reader.0.take_write(Direction::Out, &group(number), &[("i-0", Some(80))], reader.1);
+        }
+        let reasons: Vec<_> = std::iter::from_fn(|| reader.read()).map(|(_, reason)| reason).take(11).collect();
+        let turn = [Reason::Release, Reason::Release, Reason::Release, Reason::Release, Reason::Scan];
+        assert_eq!(reasons, [&turn[..], &turn, &[Reason::Scan]].concat());
+    }
+}

@@ -25,7 +25,7 @@ impl<'a> Fields<'a> {
 
     /// A string that is safe to store and print.
     pub fn text(self, name: &str) -> Option<String> {
-        self.raw(name).map(|text| brief(text, MAX_TEXT))
+        self.raw(name).map(|text| brief(text, MAX_TEXT)).filter(|text| !text.is_empty())
     }
 
     /// A name that goes back to AWS, and so is kept whole or refused.

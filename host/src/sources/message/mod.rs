@@ -54,7 +54,9 @@ fn unwrap_sns(body: &str, received: Time) -> Parsed {
             let inner = object(outer.raw("Message").unwrap_or_default()).map_err(|why| format!("from SNS, {why}"))?;
             payload(Fields(&inner), outer.time("Timestamp").unwrap_or(received), false)
         }
-        Some("SubscriptionConfirmation") => Ok(Message::Unconfirmed(outer.text("TopicArn").unwrap_or_default())),
+        Some("SubscriptionConfirmation") => {
+            Ok(Message::Unconfirmed(outer.text("TopicArn").ok_or("a subscription to no topic")?))
+        }
         Some("UnsubscribeConfirmation") => Ok(Message::Other("SNS unsubscription".into())),
         _ => payload(outer, received, true),
     }
