@@ -37,6 +37,8 @@ pub struct Memory {
     /// The pods that were asked to go after the cordon. A watch delivers in order, so one that shows them going has
     /// caught up.
     witnesses: BTreeSet<String>,
+    /// Whether the node was open to new pods at the last step.
+    was_open: bool,
     /// Refused pods whose budgets were last seen to allow nothing.
     out_of_budget: BTreeSet<String>,
 
@@ -113,6 +115,12 @@ impl<'a> Step<'a> {
         let Some(pods) = self.pods() else {
             return Left { wait: Some("a good read of the node's pods".into()), untried: true };
         };
+        let cordoned = self.is_closed();
+        let memory = &mut self.machine.memory.pods;
+        // A read from before the cordon says nothing of the pods that got in since.
+        if std::mem::replace(&mut memory.was_open, !cordoned) && cordoned {
+            (memory.seen, memory.witnesses) = (None, BTreeSet::new());
+        }
         self.forget_departed(pods);
         let mut leaving = Vec::new();
         for (pod, how) in pods.values().filter_map(|pod| Some((pod, departure(plan, pod)?))) {
@@ -128,7 +136,6 @@ impl<'a> Step<'a> {
         self.unsurge(|name| !still_needed.contains(name));
 
         let started = self.machine.status.times.started.unwrap_or(self.now);
-        let cordoned = self.is_closed();
         let wave = leaving.first().map(|(_, how)| how.wave);
         let under_way = |pod: &Pod| self.machine.tasks.get(&Task::Evict(pod.uid.clone())).under_way;
         let busy = leaving.iter().filter(|(pod, _)| self.is_going(pod) || under_way(pod));

@@ -19,8 +19,8 @@ fn every_guarantee_holds_in_a_fixed_set_of_random_worlds() {
 
 #[test]
 fn every_guarantee_holds_in_seeds_with_rare_races() {
-    // A failed termination, a cancel that crosses a deregistration, a pod ahead of the cordon, and a failing cordon.
-    for seed in [1_005, 1_319, 1_557, 1_674] {
+    // A failed termination, a cancel that crosses a deregistration, a pod ahead of the cordon, and failing cordons.
+    for seed in [1_005, 1_319, 1_557, 1_674, 20_843] {
         assert!(soak::run(seed..seed + 1, 1).violations.is_empty(), "{}", soak::explain(seed));
     }
 }

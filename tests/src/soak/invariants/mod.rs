@@ -128,7 +128,7 @@ impl Referee {
             let notice = &entry.notice;
             match (&notice.kind, world.servers[server].hooks.get(key)) {
                 (NoticeKind::Stopping | NoticeKind::Terminated, _) => notice.time,
-                (_, Some(hook)) if !hook.waiting && !(hook.launching && evicts) => notice.time,
+                (_, Some(hook)) if !(hook.waiting || hook.launching && evicts) => notice.time,
                 // A spot warning in disguise.
                 (NoticeKind::TerminationHook, None) => notice.time + Duration::minutes(2),
                 _ => notice.deadline.unwrap_or(notice.time + SHORTEST_TIMEOUT),
