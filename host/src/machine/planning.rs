@@ -216,7 +216,8 @@ impl Step<'_> {
         match status.plan.clone().filter(|previous| previous.cause == rest.cause && !overtaken) {
             Some(mut previous) => {
                 rest.pods.append(&mut previous.pods);
-                Plan { pods: rest.pods, ..previous }
+                rest.expire.append(&mut previous.expire);
+                Plan { pods: rest.pods, expire: rest.expire, ..previous }
             }
             None => Plan { bypass_budgets: false, ..rest },
         }

@@ -72,6 +72,8 @@ impl Step<'_> {
         let times = &mut self.machine.status.times;
         times.queued.get_or_insert(self.now);
         times.started = Some(self.now);
+        // From now on, pods that the plan does not know call for a new one.
+        self.out.wake = Some(self.now);
         self.set_phase(Phase::Draining, "started");
         self.set_condition("Drained", false, "Draining");
         self.report_once(Reason::DrainStarted, plan.reason.clone());

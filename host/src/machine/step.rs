@@ -75,7 +75,10 @@ impl<'a> Step<'a> {
             (task @ (Task::Evict(_) | Task::Delete(_)), outcome) => self.pod_answered(&task, outcome),
             (Task::ListPods, Outcome::Listed(uids)) => self.pods_listed(&uids),
             (task @ Task::Deregister(_), Outcome::Done) => self.deregistered(task),
-            (Task::Register(target), Outcome::Done) => drop(self.machine.status.targets.remove(&target)),
+            // A reply that comes in the next round must not strike out what that has deregistered since.
+            (Task::Register(target), Outcome::Done) if self.machine.status.times.restoring.is_some() => {
+                self.machine.status.targets.remove(&target);
+            }
             (Task::Unsurge(deployment), Outcome::Done) => drop(self.machine.status.surges.remove(&deployment)),
             (Task::Surge(deployment), Outcome::Refused(_)) => self.surge_refused(deployment),
             (Task::Answer(key), outcome) => self.hook_answered(&key, outcome),
