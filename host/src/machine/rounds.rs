@@ -91,6 +91,12 @@ impl Step<'_> {
             }
             self.reopen();
         }
+        // An instance can outlive a termination in a warm pool, so a request that came after one is due all the same.
+        let status = &self.machine.status;
+        let seen = status.notices.get(&plan.cause).map(|notice| notice.seen);
+        if terminates_anew && plan.terminate.as_ref().is_some_and(|how| !how.early) && seen > status.times.terminated {
+            self.machine.tasks.forget(|task| *task == Task::Terminate);
+        }
         if terminates_anew {
             self.forget_failed_termination();
         }
