@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod config;
 pub mod daemon;
 pub mod machine;
+pub mod memory;
 pub mod metrics;
 pub mod migrate;
 pub mod policy;

@@ -94,6 +94,7 @@ fn print(text: &str) -> anyhow::Result<ExitCode> {
 
 /// Runs the command that the arguments name.
 pub fn main() -> ExitCode {
+    crate::memory::configure();
     let cli = Cli::parse();
     // The work is waiting on sockets, and every further thread costs memory, so this does not grow with the node.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -1,11 +1,9 @@
 //! Calls of the API server: bounded in number and time, and paused when it asks for that.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, Request, header};
-use kube::config::Kubeconfig;
 use kube::core::Status;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -79,18 +77,6 @@ struct Shared {
     leads: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
-/// A client with the standard credentials, and without retries of its own: a 429 may be a budget's answer.
-pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
-    let mut config = match kubeconfig {
-        Some(path) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &Default::default()).await?,
-        None => kube::Config::infer().await.map_err(|error| {
-            anyhow::anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
-        })?,
-    };
-    config.default_retry = false;
-    Ok(kube::Client::try_from(config)?)
-}
-
 impl Api {
     /// `leads` is asked just before each of the leader's calls, so that one who has lost the Lease does no more.
     pub fn new(client: kube::Client, leads: impl Fn() -> bool + Send + Sync + 'static) -> Self {
@@ -112,12 +98,23 @@ impl Api {
     }
 
     /// A `PATCH` is a JSON patch if the body is an array, and a merge patch otherwise.
-    pub async fn call<T: DeserializeOwned>(
+    pub fn call<'a, T: DeserializeOwned>(
+        &'a self,
+        lane: Lane,
+        method: Method,
+        path: &'a str,
+        body: &Value,
+    ) -> impl Future<Output = Result<T, ApiError>> + use<'a, T> {
+        // As text it is a tenth of the size, and in a storm thousands of calls wait for their turn.
+        self.take_turn(lane, method, path, if body.is_null() { String::new() } else { body.to_string() })
+    }
+
+    async fn take_turn<T: DeserializeOwned>(
         &self,
         lane: Lane,
         method: Method,
         path: &str,
-        body: &Value,
+        body: String,
     ) -> Result<T, ApiError> {
         let _turn = self.0.lanes[lane.index()].acquire().await;
         let paused_until = *self.0.paused_until.lock();
@@ -133,17 +130,16 @@ impl Api {
         result
     }
 
-    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, ApiError> {
+    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: String) -> Result<T, ApiError> {
         let unanswered = |error: &dyn std::error::Error| ApiError::unanswered(causes(error));
         let content_type = match method {
-            Method::PATCH if body.is_array() => "application/json-patch+json",
+            Method::PATCH if body.starts_with('[') => "application/json-patch+json",
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
-        let bytes = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
         let request = request.header(header::USER_AGENT, concat!("ebbtide/", env!("CARGO_PKG_VERSION")));
-        let request = request.body(bytes.into()).map_err(|error| unanswered(&error))?;
+        let request = request.body(body.into_bytes().into()).map_err(|error| unanswered(&error))?;
         let (head, body) = self.0.client.send(request).await.map_err(|error| unanswered(&error))?.into_parts();
         let body = body.collect_bytes().await.map_err(|error| unanswered(&error))?;
         if head.status.is_success() {

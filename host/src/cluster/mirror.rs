@@ -17,7 +17,7 @@ use crate::retry::Pauses;
 use crate::text::causes;
 
 /// Keeps the memory that a list takes small.
-const PAGE: usize = 200;
+const PAGE: usize = 100;
 /// A watch is renewed this often, which bounds how long a silently dead connection goes unnoticed.
 const WATCH_SECONDS: u64 = 60;
 /// How long past that the server's closing is waited for.

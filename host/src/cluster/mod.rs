@@ -10,3 +10,4 @@ pub mod nodes;
 pub mod object;
 pub mod pods;
 pub mod surroundings;
+pub mod transport;

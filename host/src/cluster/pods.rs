@@ -92,7 +92,8 @@ pub fn convert(object: PodObject) -> Pod {
 pub struct PodWatch {
     pub node_uid: String,
     by_uid: Arc<Mutex<BTreeMap<String, Pod>>>,
-    mirror: Arc<Mirror<Pod>>,
+    /// Holds only the UID and version of each, so that no pod is in memory twice.
+    mirror: Arc<Mirror<(String, String)>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -100,18 +101,23 @@ impl PodWatch {
     pub fn start(api: &Api, lane: Lane, node: &ebbtide_sdk::Node, wake: Arc<Notify>) -> Self {
         let by_uid: Arc<Mutex<BTreeMap<String, Pod>>> = Arc::default();
         let pods = by_uid.clone();
-        let mirror = Arc::new(Mirror::new(move |change: Change<Pod>| {
-            if let Change::Item { old, new } = change {
-                let mut pods = pods.lock();
-                old.and_then(|pod| pods.remove(&pod.uid));
-                pods.extend(new.map(|pod| (pod.uid.clone(), pod.clone())));
+        let mirror = Arc::new(Mirror::new(move |change: Change<(String, String)>| {
+            if let Change::Item { old: Some((old, _)), new } = change
+                && new.is_none_or(|(new, _)| new != old)
+            {
+                pods.lock().remove(old);
             }
             wake.notify_one();
         }));
         let field_selector = format!("spec.nodeName={}", node.name);
         let scope = Scope { path: "/api/v1/pods".into(), field_selector, cached: true, lane };
-        let (api, followed) = (api.clone(), mirror.clone());
-        let task = tokio::spawn(async move { followed.follow(&api, scope, convert).await });
+        let (api, followed, pods) = (api.clone(), mirror.clone(), by_uid.clone());
+        let keep = move |object: PodObject| {
+            let (uid, version) = (object.metadata.uid.clone(), object.metadata.resource_version.clone());
+            pods.lock().insert(uid.clone(), convert(object));
+            (uid, version)
+        };
+        let task = tokio::spawn(async move { followed.follow(&api, scope, keep).await });
         Self { node_uid: node.uid.clone(), by_uid, mirror, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -140,14 +146,17 @@ fn options(pod: &PodRef, grace: Option<Duration>) -> Value {
 
 /// Evicts this very pod. One that has gone, or given its name to another, counts as evicted.
 pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"namespace": pod.namespace, "name": pod.name},
-        "deleteOptions": options(pod, grace),
-    });
+    let eviction = || {
+        json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": options(pod, grace),
+        })
+    };
     let path = path(&pod.namespace, &pod.name) + "/eviction";
-    unless_gone(api.call(lane, Method::POST, &path, &eviction).await)
+    let call = api.call(lane, Method::POST, &path, &eviction());
+    unless_gone(call.await)
 }
 
 /// Deletes this very pod, gracefully.

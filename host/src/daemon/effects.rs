@@ -5,10 +5,12 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use ebbtide_sdk::Terminate;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::debug;
 
@@ -22,6 +24,9 @@ use crate::cluster::drains::Stored;
 use crate::cluster::{nodes, pods};
 use crate::machine::{Effect, Outcome, RunOrder, Task};
 use crate::record::Status;
+
+/// The longest that an eviction waits for the answers to earlier ones.
+const SLOW_START: Duration = Duration::from_millis(100);
 
 /// What a driver hears back.
 pub enum Answer {
@@ -41,6 +46,9 @@ struct Shared {
     /// The stored revision. It runs ahead of the machine's count after a write whose reply was lost.
     revision: AtomicU64,
     answers: UnboundedSender<Answer>,
+    /// Evictions start slowly: one, and then two more for each answer. Sent all at once, they would race each other for
+    /// their budgets and for the API server's time, and the first pod would wait for the last.
+    evictions: Semaphore,
 }
 
 fn done<T, E: Display>(result: Result<T, E>) -> Outcome {
@@ -58,7 +66,14 @@ fn pod_outcome(result: Result<(), ApiError>) -> Outcome {
 impl Performer {
     pub fn new(daemon: Arc<Daemon>, term: &Term, drain: &Stored, answers: UnboundedSender<Answer>) -> Self {
         let (instance, revision) = (drain.instance_id.clone(), drain.status.revision.into());
-        Self(Arc::new(Shared { daemon, instance, term: term.name.clone(), revision, answers }))
+        Self(Arc::new(Shared {
+            daemon,
+            instance,
+            term: term.name.clone(),
+            revision,
+            answers,
+            evictions: Semaphore::new(1),
+        }))
     }
 
     /// The future that performs the effect and answers it.
@@ -99,9 +114,13 @@ impl Performer {
             Effect::Mark { node, add, remove } => {
                 async move { done(daemon.nodes.mark(&daemon.api, lane, &node, &add, &remove).await) }.boxed()
             }
-            Effect::Evict { pod, grace } => {
-                async move { pod_outcome(pods::evict(&daemon.api, pod_lane, &pod, grace).await) }.boxed()
+            Effect::Evict { pod, grace } => async move {
+                let _turn = tokio::time::timeout(SLOW_START, it.evictions.acquire()).await;
+                let outcome = pod_outcome(pods::evict(&daemon.api, pod_lane, &pod, grace).await);
+                it.evictions.add_permits(1);
+                outcome
             }
+            .boxed(),
             Effect::Delete { pod, grace } => {
                 async move { pod_outcome(pods::delete(&daemon.api, pod_lane, &pod, grace).await) }.boxed()
             }
@@ -192,7 +211,7 @@ impl Shared {
     async fn run(&self, order: RunOrder, stored: &Stored) -> Outcome {
         while !self.daemon.leads() {
             // Either the Lease is renewed in a moment, or the term ends and this with it.
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         let RunOrder { key, name, run, until, resume, drain, cause, phase, message } = order;
         let task = Task::Run(name.clone());

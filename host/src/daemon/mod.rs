@@ -35,6 +35,7 @@ use crate::cluster::lease::{Elector, Entitlement, Role};
 use crate::cluster::nodes::Nodes;
 use crate::cluster::pods::{self, PodObject};
 use crate::cluster::surroundings::Surroundings;
+use crate::cluster::transport;
 use crate::config::Config;
 use crate::machine::{Reason, Settings};
 use crate::policy::Policies;
@@ -123,7 +124,7 @@ impl Daemon {
 
     /// Returns the daemon, its namespace and the node that it runs on.
     async fn new(config: Config) -> anyhow::Result<(Self, String, Option<String>)> {
-        let client = api::connect(config.kubeconfig.as_deref()).await?;
+        let client = transport::connect(config.kubeconfig.as_deref()).await?;
         let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         let (entitlement, role) = (Entitlement::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
         let leads = entitlement.clone();
@@ -250,6 +251,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     spawn(|daemon| Box::pin(async move { daemon.drains.follow(&daemon.api).await }));
     spawn(|daemon| Box::pin(async move { daemon.surroundings.follow(&daemon.api).await }));
     spawn(|daemon| Box::pin(survey::run(daemon)));
+    spawn(|_| Box::pin(crate::memory::keep_trim()));
     spawn(|daemon| Box::pin(term::follow_role(daemon)));
     spawn(|daemon| {
         Box::pin(async move {

@@ -59,7 +59,7 @@ struct Surveyed {
 async fn survey(daemon: &Arc<Daemon>) {
     let (mut nodes, mut policies) = (daemon.nodes_changed.subscribe(), daemon.policies.changes());
     let mut known: HashMap<String, Surveyed> = HashMap::new();
-    let mut warned = false;
+    let (mut warned, mut first) = (false, true);
     daemon.synced().await;
     loop {
         let members = daemon.nodes.mirror.all();
@@ -98,6 +98,9 @@ async fn survey(daemon: &Arc<Daemon>) {
             sleep(REST / 10).await;
         }
         let covered = known.values().filter(|surveyed| surveyed.covered == Some(true)).count();
+        if std::mem::take(&mut first) {
+            crate::memory::shed_start_up();
+        }
         METRICS.nodes.set(members.len() as i64);
         METRICS.covered_nodes.set(covered as i64);
         let none = covered == 0 && !members.is_empty();

@@ -122,6 +122,13 @@ pub struct PodRef {
     pub uid: String,
 }
 
+impl PodRef {
+    /// As [`Pod::key`].
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
 impl From<&Pod> for PodRef {
     fn from(pod: &Pod) -> Self {
         Self { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: pod.uid.clone() }

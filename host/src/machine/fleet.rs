@@ -14,6 +14,7 @@ pub struct Fleet {
     /// Whose turn has come, though their statuses do not show it yet.
     called: BTreeSet<String>,
     uncordoned: BTreeSet<String>,
+    draining: BTreeSet<String>,
     awaiting_cordons: BTreeSet<String>,
     awaiting_hooks: BTreeSet<String>,
     wakeups: BTreeSet<String>,
@@ -55,6 +56,11 @@ impl Fleet {
 
     pub(super) fn publish(&mut self, instance: &str, status: &Status, holds_hook: bool) {
         let times = &status.times;
+        if times.started.is_some() && times.finished.is_none() {
+            self.draining.insert(instance.to_owned());
+        } else {
+            self.draining.remove(instance);
+        }
         let mut standing = Standing { replacement: status.replacement.clone(), holds_hook, ..Standing::default() };
         if let Some(plan) = status.plan.as_ref().filter(|_| times.restored.is_none() && times.settled.is_none()) {
             let busy = times.finished.is_none();
@@ -77,6 +83,11 @@ impl Fleet {
         if frees_a_place {
             self.call_next();
         }
+    }
+
+    /// How many drains have started and not finished.
+    pub(super) fn draining(&self) -> usize {
+        self.draining.len()
     }
 
     pub(super) fn has_turn(&mut self, instance: &str) -> bool {

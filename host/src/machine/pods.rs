@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
 
 use super::limits::Limits;
 use super::step::{LASTING_FAILURES, Step};
-use super::{Effect, Outcome, Reason, Seen, Task};
+use super::{Effect, Outcome, PodRef, Reason, Seen, Task};
 
 /// How long even a hastened pod waits for the cordon, lest its successor land on the same node.
 const CORDON_PATIENCE: Duration = Duration::seconds(2);
@@ -30,7 +30,7 @@ static UNNAMED: PodPlan = PodPlan {
 #[derive(Debug, Default)]
 pub struct Memory {
     /// The pods that have been asked to go and are still there, by UID.
-    asked: BTreeMap<String, Pod>,
+    asked: BTreeMap<String, PodRef>,
     /// The pods that have been seen, once the watch is known to have caught up with the cordon: from then on, no pod
     /// that was bound before it can still turn up.
     seen: Option<BTreeSet<String>>,
@@ -230,7 +230,7 @@ impl<'a> Step<'a> {
         if self.may_start(&task) {
             let witness = self.is_closed().then(|| pod.uid.clone());
             self.machine.memory.pods.witnesses.extend(witness);
-            self.machine.memory.pods.asked.insert(pod.uid.clone(), pod.clone());
+            self.machine.memory.pods.asked.insert(pod.uid.clone(), pod.into());
             self.start(task.clone(), Effect::Evict { pod: pod.into(), grace: how.grace });
         }
         self.machine.tasks.get(&task).under_way
@@ -252,7 +252,7 @@ impl<'a> Step<'a> {
     pub fn pod_answered(&mut self, task: &Task, outcome: Outcome) {
         let (Task::Evict(uid) | Task::Delete(uid)) = task else { return };
         let Some(pod) = self.machine.memory.pods.asked.get(uid).cloned() else { return };
-        let (key, on) = (pod.key(), Some((&pod).into()));
+        let (key, on) = (pod.key(), Some(pod));
         let cause = match outcome {
             Outcome::Done => {
                 let refusal = self.machine.status.setbacks.remove(&key).unwrap_or_else(|| "eviction failed".into());

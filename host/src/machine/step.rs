@@ -6,8 +6,10 @@ use super::{Effect, Fleet, Machine, Mark, Outcome, Output, PodRef, Reason, Repor
 use crate::record::{Condition, Moment, Phase, Status};
 use crate::text::brief;
 
-/// Mere progress is written this often at most, to spare the API server in a storm.
-const PROGRESS_INTERVAL: Duration = Duration::seconds(2);
+/// The least and the most time between writes of mere progress.
+const PROGRESS_INTERVAL: (Duration, Duration) = (Duration::seconds(2), Duration::seconds(30));
+/// Within those, all drains together write it once in this many milliseconds: each write costs as much as an eviction.
+const PROGRESS_SPACING: u64 = 150;
 /// These three keep a Drain far below the size that Kubernetes allows an object.
 const MAX_TIMELINE: usize = 64;
 const MAX_SETBACKS: usize = 128;
@@ -151,7 +153,8 @@ impl<'a> Step<'a> {
             machine.store_soon = false;
             return;
         }
-        let due = machine.last_store + PROGRESS_INTERVAL;
+        let interval = Duration::millis(PROGRESS_SPACING * self.fleet.draining() as u64);
+        let due = machine.last_store + interval.clamp(PROGRESS_INTERVAL.0, PROGRESS_INTERVAL.1);
         if (machine.store_soon || self.reached(due)) && self.may_start(&Task::Store) {
             let mut status = self.machine.status.clone();
             status.revision += 1;

@@ -50,7 +50,7 @@ impl Module {
         }
         inspect(&wasm)?;
         let compiled = Self::compile(&wasm, hash);
-        release_free_memory();
+        crate::memory::trim_heap();
         let module = Arc::new(compiled?);
         let mut in_use = IN_USE.lock();
         in_use.retain(|_, module| module.strong_count() > 0);
@@ -87,19 +87,6 @@ impl Module {
             return mismatch(format!("must export `memory` and at least one of {}", EXPORTS.join(", ")));
         }
         Ok(Self { hash, sandbox, code })
-    }
-}
-
-/// The compiler frees megabytes that glibc would otherwise keep for as long as the daemon runs.
-fn release_free_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        // SAFETY: this is glibc's signature, and it may be called at any time with any argument.
-        #[allow(unsafe_code)]
-        unsafe extern "C" {
-            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
     }
 }
 

@@ -93,6 +93,31 @@ impl Contender {
     }
 }
 
+impl Running {
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.pid())).expect("a running process")
+    }
+
+    /// A figure of `/proc/PID/status`, such as `VmRSS`.
+    pub fn megabytes(&self, key: &str) -> f64 {
+        let status = self.read("status");
+        let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.strip_suffix("kB"));
+        line.and_then(|it| it.trim().parse::<f64>().ok()).expect("a memory figure") * 1024.0 / 1e6
+    }
+
+    /// Makes `VmHWM` count from now.
+    pub fn forget_peak(&self) {
+        std::fs::write(format!("/proc/{}/clear_refs", self.pid()), "5").expect("a running process");
+    }
+
+    /// Its own and its children's, in user and kernel mode.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = self.read("stat");
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        fields.skip(11).take(4).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
+    }
+}
+
 impl Deref for Running {
     type Target = Process;
 

@@ -109,7 +109,7 @@ impl Floor {
         let cordon = self.request(Method::PATCH, &format!("/api/v1/nodes/{node}"));
         let cordon = cordon.header("content-type", "application/merge-patch+json");
         insist(&self.cordons, cordon.body(r#"{"spec": {"unschedulable": true}}"#)).await?;
-        let evictions = pods.iter().map(|pod| {
+        let mut evictions = pods.iter().map(|pod| {
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
             insist(&self.evictions, self.request(Method::POST, &format!("{PODS}/{pod}/eviction")).json(&eviction))
         });
@@ -119,7 +119,13 @@ impl Floor {
             sleep(*delay).await;
             anyhow::Ok(())
         });
-        let (evicted, deregistered) = tokio::join!(join_all(evictions), join_all(deregistrations));
+        // The first goes alone, so that it does not share the API server with the rest.
+        let evictions = async {
+            let mut all = join_all(evictions.next()).await;
+            all.extend(join_all(evictions).await);
+            all
+        };
+        let (evicted, deregistered) = tokio::join!(evictions, join_all(deregistrations));
         evicted.into_iter().chain(deregistered).collect::<anyhow::Result<()>>()?;
         self.left[node].subscribe().wait_for(|left| *left == 0).await?;
         if let Some((hook, group)) = text("LifecycleHookName").zip(text("AutoScalingGroupName")) {

@@ -7,8 +7,8 @@ use tokio::time::sleep;
 
 use crate::Scenario;
 use crate::balancers::PROCESSOR;
-use crate::contender::Contender;
-use crate::results::{Measure, Results, megabytes};
+use crate::contender::{Contender, Running};
+use crate::results::{Measure, Results};
 use crate::rig::{Rig, SETTLE};
 
 pub const SIZES: [usize; 3] = [500, 1_000, 5_000];
@@ -28,11 +28,12 @@ pub async fn run(contenders: &[&Contender], results: &Results, rounds: usize) {
             let began = Instant::now();
             let running = contender.start(&rig).await;
             results.add(&contender.name, Measure::Ready(size), began.elapsed().as_secs_f64());
-            if let crate::contender::Running::Ebbtide(daemon) = &running {
+            if let Running::Ebbtide(daemon) = &running {
                 daemon.metric_reaches("ebbtide_covered_nodes", size as f64).await;
             }
             sleep(SETTLE).await;
-            results.add(&contender.name, Measure::IdleMemory(size), megabytes(running.memory().0));
+            results.add(&contender.name, Measure::IdleMemory(size), running.megabytes("VmRSS"));
+            results.add(&contender.name, Measure::IdleHeap(size), running.megabytes("RssAnon"));
             running.terminate().await;
         }
     }

@@ -17,6 +17,7 @@ pub enum Measure {
     Requests(usize),
     NodeLists(usize),
     StormMemory(usize),
+    StormProcessor(usize),
     SpotCordoned,
     HooksExpired,
     FirstDeregistration,
@@ -26,6 +27,7 @@ pub enum Measure {
     PlanTail,
     Ready(usize),
     IdleMemory(usize),
+    IdleHeap(usize),
     IdleCalls,
     IdleReceives,
 }
@@ -41,6 +43,7 @@ impl Measure {
             Self::Requests(nodes) => storm(nodes, "Kubernetes requests per node"),
             Self::NodeLists(nodes) => storm(nodes, "listings of Nodes"),
             Self::StormMemory(nodes) => storm(nodes, "peak memory, MB"),
+            Self::StormProcessor(nodes) => storm(nodes, "the handler's own CPU time, s"),
             Self::SpotCordoned => "50 spot warnings behind 600 hooks: all cordoned, s".into(),
             Self::HooksExpired => "50 spot warnings behind 600 hooks: hooks expired".into(),
             Self::FirstDeregistration => "In 3 of 500 target groups: first deregistration, s".into(),
@@ -51,6 +54,7 @@ impl Measure {
             Self::PlanTail => "`plan` for 110 pods: p99, ms".into(),
             Self::Ready(nodes) => format!("Start → ready with {nodes} nodes, s"),
             Self::IdleMemory(nodes) => format!("Idle memory with {nodes} nodes, MB"),
+            Self::IdleHeap(nodes) => format!("Idle memory with {nodes} nodes: the part that is not mapped files, MB"),
             Self::IdleCalls => "Idle AWS calls a minute, other than to SQS".into(),
             Self::IdleReceives => "Idle SQS calls a minute".into(),
         }
@@ -66,10 +70,6 @@ pub struct Results {
 /// The seconds from one instant to another, which may come first or never.
 pub fn seconds(from: Instant, to: Option<Instant>) -> f64 {
     to.map_or(f64::INFINITY, |to| (to - from).as_secs_f64() - (from - to).as_secs_f64())
-}
-
-pub fn megabytes(bytes: u64) -> f64 {
-    bytes as f64 / 1e6
 }
 
 /// About three significant digits.

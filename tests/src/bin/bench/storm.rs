@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::Scenario;
 use crate::contender::Contender;
-use crate::results::{Measure, Results, megabytes, seconds};
+use crate::results::{Measure, Results, seconds};
 use crate::rig::{Rig, SETTLE};
 
 pub const SMALL: usize = 20;
@@ -23,6 +23,8 @@ pub async fn run(contender: &Contender, results: &Results, size: usize) {
     let running = contender.start(&rig).await;
     sleep(SETTLE).await;
 
+    running.forget_peak();
+    let idle = running.cpu_seconds();
     let (sent, since) = (Instant::now(), jiff::Timestamp::now());
     rig.nodes.iter().for_each(|node| contender.interrupt(&rig, node));
     let add = |measure: fn(usize) -> Measure, value| results.add(&contender.name, measure(size), value);
@@ -30,6 +32,7 @@ pub async fn run(contender: &Contender, results: &Results, size: usize) {
     let drained = rig.all_changed(Change::Gone, size * PODS, |_| true, sent + LIMIT).await;
     add(Measure::Drained, seconds(sent, drained));
     if drained.is_some() {
+        add(Measure::StormProcessor, running.cpu_seconds() - idle);
         // A handler's last writes come after the last pod.
         sleep(SETTLE).await;
         let requests = rig.requests(since);
@@ -40,5 +43,5 @@ pub async fn run(contender: &Contender, results: &Results, size: usize) {
             requests.iter().filter(|it| it.verb == "list" && it.resource == "nodes").count() as f64,
         );
     }
-    add(Measure::StormMemory, megabytes(running.memory().1));
+    add(Measure::StormMemory, running.megabytes("VmHWM"));
 }

@@ -1,0 +1,109 @@
+//! Connections to the API server. kube's own client speaks HTTP/1.1, which costs a connection and a TLS handshake for
+//! every watch and concurrent call, and a storm has hundreds. This one shares a few, by HTTP/2.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use http_body_util::BodyExt;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use kube::config::Kubeconfig;
+use parking_lot::Mutex;
+use tower::{BoxError, ServiceBuilder};
+
+use crate::text::causes;
+
+/// Requests on one connection. An API server takes 100, and makes any more wait: behind watches, for ever.
+const STREAMS: usize = 80;
+/// A quiet connection is pinged this often, and given up if the answer takes twice as long.
+const PING: Duration = Duration::from_secs(5);
+/// How long requests wait for a new connection's first answer, rather than each opening one of its own.
+const OPENING: Duration = Duration::from_millis(500);
+
+/// A client with the standard credentials, and without retries of its own: a 429 may be a budget's answer.
+pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
+    let mut config = match kubeconfig {
+        Some(path) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &Default::default()).await?,
+        None => kube::Config::infer().await.map_err(|error| {
+            anyhow::anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
+        })?,
+    };
+    config.default_retry = false;
+    if config.proxy_url.is_some() {
+        return Ok(kube::Client::try_from(config)?);
+    }
+    let pool = Pool { connector: connector(&config)?, lines: Mutex::default() };
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .service_fn({
+            let pool = Arc::new(pool);
+            move |request| send(pool.free_line(), request)
+        });
+    Ok(kube::Client::new(service, config.default_namespace))
+}
+
+fn connector(config: &kube::Config) -> anyhow::Result<HttpsConnector<HttpConnector>> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(config.connect_timeout);
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+    }
+    Ok(tls.enable_all_versions().wrap_connector(tcp))
+}
+
+struct Pool {
+    connector: HttpsConnector<HttpConnector>,
+    lines: Mutex<Vec<Arc<Line>>>,
+}
+
+/// One connection, or as many as it takes to a server that speaks only HTTP/1.1. Each request holds a reference to it.
+struct Line {
+    client: Client<HttpsConnector<HttpConnector>, Body>,
+    answered: tokio::sync::Mutex<bool>,
+}
+
+impl Pool {
+    fn free_line(&self) -> Arc<Line> {
+        let mut lines = self.lines.lock();
+        if let Some(line) = lines.iter().find(|line| Arc::strong_count(line) <= STREAMS) {
+            return line.clone();
+        }
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
+        builder.http2_keep_alive_interval(PING).http2_keep_alive_timeout(2 * PING);
+        let line = Arc::new(Line { client: builder.build(self.connector.clone()), answered: false.into() });
+        lines.push(line.clone());
+        line
+    }
+}
+
+async fn send(
+    line: Arc<Line>,
+    request: Request<Body>,
+) -> Result<http::Response<impl BodyExt<Data = axum::body::Bytes, Error: Into<BoxError>>>, BoxError> {
+    let response = {
+        let first = tokio::time::timeout(OPENING, line.answered.lock()).await.ok().filter(|answered| !**answered);
+        let response = line.client.request(request).await;
+        if let Some(mut answered) = first {
+            *answered = true;
+        }
+        response?
+    };
+    // The stream is in use until its body is dropped.
+    Ok(response.map(|body| {
+        body.map_frame(move |frame| {
+            let _held = &line;
+            frame
+        })
+    }))
+}
