@@ -28,13 +28,15 @@ pub async fn run(daemon: &Arc<Daemon>) {
         // The new ones are taken before the old ones are dropped, so no keeper restarts.
         let current: Vec<Arc<Kept>> = hooks.map(|(_, entry)| Kept::of(daemon, entry)).collect();
         drop(std::mem::replace(&mut kept, current));
+        // First, so that a replica that is merely starting has read the Lease before it would act.
+        tokio::time::sleep(ROUND).await;
         let underway =
             drains.iter().filter(|drain| drain.status.times.started.is_some() && !drain.status.phase.is_final());
         let evacuations = underway.filter_map(|drain| {
             let plan = drain.status.plan.as_ref()?;
             Some(evacuate(daemon, &drain.spec.notices.get(&plan.cause)?.notice, plan))
         });
-        tokio::join!(join_all(evacuations), tokio::time::sleep(ROUND));
+        join_all(evacuations).await;
     }
 }
 

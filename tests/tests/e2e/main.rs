@@ -6,6 +6,7 @@ mod action_webhooks;
 mod afterwards;
 mod agent;
 mod balancer_index;
+mod connections;
 mod doctor;
 mod enroll;
 mod failover;

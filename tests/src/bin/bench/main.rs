@@ -24,8 +24,8 @@ use futures::future::join_all;
 use self::contender::Contender;
 use self::results::Results;
 
-/// A contender whose rounds of one scenario have taken this long gets no further ones.
-const ENOUGH: Duration = Duration::from_secs(150);
+/// A peer whose rounds of one scenario have taken this long gets no further ones.
+const ENOUGH: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -108,7 +108,7 @@ async fn take_turns(contenders: Vec<&Contender>, rounds: usize, run: impl AsyncF
     let mut spent = vec![Duration::ZERO; contenders.len()];
     for _ in 0..rounds {
         for (contender, spent) in contenders.iter().zip(&mut spent) {
-            if *spent < ENOUGH || contender.is_ebbtide() {
+            if *spent < ENOUGH || contender.is_ebbtide() || contender.is_floor() {
                 let began = Instant::now();
                 run(contender).await;
                 *spent += began.elapsed();

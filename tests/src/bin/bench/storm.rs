@@ -13,8 +13,8 @@ use crate::rig::{Rig, SETTLE};
 pub const SMALL: usize = 20;
 pub const LARGE: usize = 200;
 pub const PODS: usize = 20;
-/// A spot warning's time, and half as much again.
-const LIMIT: Duration = secs(180);
+/// A spot warning's time.
+const LIMIT: Duration = secs(120);
 
 pub async fn run(contender: &Contender, results: &Results, size: usize) {
     let mut rig = Rig::start(Scenario::Storm).await;
