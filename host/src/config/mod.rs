@@ -233,6 +233,18 @@ impl Config {
             "cluster",
             "is required: the cluster's name, as in its instances' tags",
         )?;
+        // A slip in any of these would make every notice another's.
+        let bare = self.cluster.trim() == self.cluster && !self.cluster.starts_with("arn:");
+        require(bare, "cluster", "must be the name alone, as in its instances' tags: no ARN, and no space around it")?;
+        let is_account = |text: &String| text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit());
+        require(self.aws.account.as_ref().is_none_or(is_account), "aws.account", "must be 12 digits, without dashes")?;
+        let is_name = |text: &String| {
+            !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        let is_region = |text: &String| is_name(text) && text.ends_with(|last: char| last.is_ascii_digit());
+        require(self.aws.region.as_ref().is_none_or(is_region), "aws.region", "must be a region, such as us-east-1")?;
+        let namespace = self.namespace.as_ref().is_none_or(is_name);
+        require(namespace, "namespace", "must be made of lower-case letters, digits and dashes")?;
         for (index, queue) in self.queues.iter().enumerate() {
             let key = format!("queue.{index}.url");
             let usable = matches!(queue.url.scheme(), "http" | "https") && queue.url.path().len() > 1;
@@ -259,5 +271,25 @@ impl Config {
         let known = level.parse::<tracing::Level>().is_ok()
             || level.contains('=') && tracing_subscriber::EnvFilter::try_new(level).is_ok();
         require(known, "log.level", "must be error, warn, info, debug, trace, or a filter such as ebbtide=debug")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_would_match_no_notice_are_refused() {
+        let parse = |text: &str| Config::parse(&TomlFile::from_bytes("config.toml", text.as_bytes()).unwrap());
+        assert!(parse("cluster = 'prod'\naws = { account = '123456789012', region = 'us-gov-west-1' }").is_ok());
+        for (text, key) in [
+            ("cluster = 'prod '", "cluster"),
+            ("cluster = 'arn:aws:eks:us-east-1:123456789012:cluster/prod'", "cluster"),
+            ("cluster = 'prod'\naws.account = '1234-5678-9012'", "aws.account"),
+            ("cluster = 'prod'\naws.region = 'us-east-1a'", "aws.region"),
+            ("cluster = 'prod'\nnamespace = 'Kube System'", "namespace"),
+        ] {
+            assert!(parse(text).unwrap_err().to_string().contains(&format!("{key}: must")), "{text}");
+        }
     }
 }

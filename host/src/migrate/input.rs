@@ -126,6 +126,8 @@ pub fn read(text: &str) -> Result<Translation> {
     match documents.as_slice() {
         _ if !objects.is_empty() => manifests(&objects, &mut options, &mut out)?,
         [Value::Object(values)] => helm_values(values, &mut options, &mut out)?,
+        // What `helm get values` prints for a release with none of its own.
+        [] | [Value::Null] if text.trim() == "null" => helm_values(&Default::default(), &mut options, &mut out)?,
         _ => bail!("holds neither Helm values nor a manifest"),
     }
     options.finish(&mut out);

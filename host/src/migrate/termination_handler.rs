@@ -56,7 +56,9 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<
 }
 
 fn source(queue_mode: bool, options: &mut Options, out: &mut Translation) -> Result<()> {
-    let (url, region) = (options.text("queue-url")?, options.text("aws-region")?);
+    // One that comes from `valueFrom` counts as missing, so that --queue-url can supply it.
+    let url = options.take("queue-url").filter(|given| given.from.is_none()).map(|given| given.text());
+    let region = options.text("aws-region")?;
     let checks = [options.flag("check-tag-before-draining")?, options.flag("check-asg-tag-before-draining")?];
     let tags = [options.text("managed-asg-tag")?, options.text("managed-tag")?];
     if !queue_mode {

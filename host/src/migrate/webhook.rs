@@ -109,6 +109,13 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<
     out.config["actions"][ACTION] = action;
     // The handler posts after each drain, whether or not it worked.
     out.settings["run"][ACTION] = json!({"stage": "post-drain", "action": ACTION});
+    // It also posts after a mere cordon, which has no such stage.
+    let kinds = out.settings.get("notice").and_then(|notice| notice.as_object()).into_iter().flatten();
+    let cordoned: Vec<_> =
+        kinds.filter(|(_, rules)| rules["action"] == "cordon").map(|(kind, _)| kind.clone()).collect();
+    if !cordoned.is_empty() {
+        out.settings["run"]["notify-cordon"] = json!({"stage": "done", "action": ACTION, "notices": cordoned});
+    }
     out.settings["run"]["notify-failure"] = json!({"stage": "failed", "action": ACTION});
     Ok(())
 }

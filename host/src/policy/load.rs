@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ebbtide_sdk::Setup;
+use ebbtide_sdk::{Drain, NoticeKind, Setup};
 
 use super::chain::Chain;
 use super::files::{self, Cause, Files, LoadError, MAX_FILES, Role};
@@ -107,10 +107,27 @@ fn link(name: &str, pair: Pair<'_>, known: &[&str], setup: &Setup) -> Result<Lin
         Some((file, bytes)) => (file, Module::load(bytes)),
         None if name == DEFAULT => ("the bundled policy", Module::bundled()),
         None => {
-            let meant = nearest(name, known.iter().copied()).map(|meant| format!("; did you mean {meant}.toml?"));
+            let meant = nearest(name, known.iter().copied()).map(|meant| {
+                // Known under this very name, its only module is a shadow.
+                format!("; did you mean {meant}{}.toml?", if meant == name { ".shadow" } else { "" })
+            });
             return misnamed(settings_file, &format!("there is no {name}.wasm{}", meant.unwrap_or_default()));
         }
     };
     let module = module.map_err(|(cause, reason)| LoadError::new(file, cause, reason))?;
-    Link::new(name, (file, module), &TomlFile::from_bytes(settings_file, settings)?, setup)
+    let settings = TomlFile::from_bytes(settings_file, settings)?;
+    let link = Link::new(name, (file, module), &settings, setup)?;
+    if name == DEFAULT && pair.settings.is_some() {
+        // Some settings pass straight into plans, and only the host knows what a plan may hold.
+        let mut alone = Chain::empty(setup);
+        alone.put(link.clone());
+        for kind in NoticeKind::WORDS {
+            let decision = alone.plan(&Drain::caused_by((*kind).into()));
+            if let Some(error) = decision.failure().and_then(|author| author.error.as_ref()) {
+                let reason = format!("with these settings, the policy {error}");
+                return Err(settings.problem(&format!("notice.{kind}"), &reason).into());
+            }
+        }
+    }
+    Ok(link)
 }

@@ -79,6 +79,7 @@ impl Story {
         writeln!(f, "{name}: {phase}{at}: {}", brief(&node.message, TEXT_BYTES))?;
         for author in node.policies.iter().filter(|author| author.changed || author.error.is_some()) {
             let remark = author.error.as_ref().unwrap_or(&author.reason);
+            let remark = if remark.is_empty() { "changed the plan, and gave no reason" } else { remark };
             writeln!(f, "  policy {}: {}", author.name, brief(remark, TEXT_BYTES))?;
         }
         let labels: Vec<String> =

@@ -186,6 +186,9 @@ impl Settings {
     /// Checks what the types cannot. An error starts with the path of its key.
     pub fn validate(&self, setup: &Setup) -> Result<(), String> {
         let at = |key: &str, result: Result<(), String>| result.map_err(|reason| format!("{key}: {reason}"));
+        if self.required_tag.as_ref().is_some_and(|tag| tag.trim().is_empty()) {
+            at("required_tag", Err("is empty, which no instance would match".into()))?;
+        }
         at("delete_node", known(self.delete_node.as_str(), DeleteNode::WORDS))?;
         let kinds = NoticeKind::WORDS.iter().filter_map(|kind| Some((*kind, self.notice.of(&(*kind).into())?)));
         for (kind, tuning) in kinds.chain([("all", &self.notice.all)]) {

@@ -37,7 +37,8 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     let (config, token) = install(&stack, json!({"config": config, "settings": settings})).await;
     let [spot, asked, spare] = [stack.node("spot").await, stack.node("asked").await, stack.node("spare").await];
     stack.cluster.play_image("chore", Play::exits(millis(100), 0));
-    stack.cluster.pod(Pod::new("web").on(&spot)).await;
+    stack.cluster.pod(Pod::new("web").on(&spot).lingers()).await;
+    stack.aws.put_hook(GROUP, Hook::terminate(HOOK).heartbeat(30));
     stack.cluster.deployment(Pod::new("single").prefers(&asked), 1).await;
     for balancer in [Balancer::target_group("front"), Balancer::classic("old")] {
         stack.aws.add_balancer(balancer.delay(3).target(&spot.id).target(&asked.id).target(&spare.id));
@@ -51,6 +52,8 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     stack.aws.spot_warning(&spot.id);
     let request = |value: Value| json!({"metadata": {"annotations": {"ebbtide.dev/drain": value}}});
     stack.cluster.patch("nodes/asked", request(json!("true"))).await;
+    stack.aws.called("autoscaling:RecordLifecycleActionHeartbeat", &spot.id).await;
+    stack.cluster.remove_pod("pods/web").await;
     stack.aws.released(&spot.id).await;
     let runs = &stack.phase(&spot.id, "Completed").await["status"]["runs"];
     assert_eq!(runs.to_string().matches(r#""ok":true"#).count(), 2, "{runs}");

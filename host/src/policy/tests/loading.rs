@@ -89,3 +89,12 @@ fn a_directory_that_cannot_be_read_whole_is_refused() {
     std::fs::create_dir(dir.path().join("a.wasm")).unwrap();
     says(Chain::from_dir(dir.path(), &setup()).unwrap_err(), "a.wasm: cannot be read: not a regular file");
 }
+
+#[test]
+fn settings_that_would_fail_every_drain_or_match_no_node_are_refused_at_their_line() {
+    let refusal = |text: &str| Chain::from_files(set(&[("default.toml", text.as_bytes())]), &setup()).unwrap_err();
+    let error = refusal("\n[notice.spot]\nlabels = { team = 'data platform' }");
+    assert_eq!(error.problem.line, Some(2));
+    says(error, "`data platform` is not a valid value");
+    says(refusal("required_tag = ''"), "required_tag: is empty");
+}

@@ -144,6 +144,10 @@ async fn aws(config: &Config, report: &mut Report) -> Option<(SdkConfig, String)
     match connect.await {
         Ok((sdk, caller)) => {
             report.ok("aws", format!("{caller} in {}", sdk.region().map(ToString::to_string).unwrap_or_default()));
+            if let Some(account) = config.aws.account.as_ref().filter(|ours| caller.split(':').nth(4) != Some(ours)) {
+                let text = format!("aws.account is {account}, so notices of the credentials' account are not acted on");
+                report.warn("aws", text, "correct aws.account, or remove it");
+            }
             Some((sdk, caller))
         }
         Err(error) => {
