@@ -236,15 +236,22 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     );
 
     let nodes = daemon.clone();
-    let elector = Elector {
-        api: daemon.api.clone(),
+    // The election has a thread and a connection of its own. A leader that is short of processor time would otherwise
+    // lose the Lease, take every drain up afresh, and be shorter of it still.
+    let apart =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("lease").enable_all().build()?;
+    let apart: &'static tokio::runtime::Runtime = Box::leak(Box::new(apart));
+    let kubeconfig = daemon.config.kubeconfig.clone();
+    let client = apart.spawn(async move { transport::connect(kubeconfig.as_deref()).await }).await??;
+    let elector = Arc::new(Elector {
+        api: Api::new(client, || false),
         namespace,
         identity: daemon.identity.clone(),
         node,
         is_cordoned: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.node.cordoned)),
         entitlement: daemon.entitlement.clone(),
         role: daemon.role.clone(),
-    };
+    });
     let mut spawn =
         |work: fn(Arc<Daemon>) -> futures::future::BoxFuture<'static, ()>| tasks.spawn(work(daemon.clone()));
     spawn(|daemon| Box::pin(async move { daemon.nodes.follow(&daemon.api).await }));
@@ -262,18 +269,18 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         })
     });
 
-    let campaign = async {
-        if daemon.config.dry_run {
-            return std::future::pending().await;
-        }
-        // A replica that cannot see the cluster must not take the Lease from one that can.
-        daemon.synced().await;
-        elector.run().await;
-    };
+    if !daemon.config.dry_run {
+        let (daemon, elector) = (daemon.clone(), elector.clone());
+        let campaign = async move {
+            // A replica that cannot see the cluster must not take the Lease from one that can.
+            daemon.synced().await;
+            elector.run().await;
+        };
+        tasks.spawn_on(campaign, apart.handle());
+    }
     let outcome = tokio::select! {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
-        () = campaign => Ok(()),
         // None of them ever ends. If one does, a restart is safer than carrying on without it.
         ended = tasks.join_next() => Err(anyhow::anyhow!("a part of the daemon stopped: {ended:?}")),
     };
