@@ -99,15 +99,11 @@ impl Process {
         self.child.lock().id()
     }
 
-    /// Its resident memory now and at its peak, in bytes. Linux only.
-    pub fn memory(&self) -> (u64, u64) {
+    /// A figure of `/proc/PID/status`, such as `VmRSS`, in bytes. Linux only.
+    pub fn memory(&self, key: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the process's status");
-        let bytes = |key| {
-            let kilobytes =
-                status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok());
-            kilobytes.expect("a memory figure") * 1024
-        };
-        (bytes("VmRSS:"), bytes("VmHWM:"))
+        let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.strip_suffix("kB"));
+        line.and_then(|kilobytes| kilobytes.trim().parse::<u64>().ok()).expect("a memory figure") * 1024
     }
 
     /// Whether it has not exited.

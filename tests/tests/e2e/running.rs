@@ -99,7 +99,7 @@ async fn tasks_metric_series_and_drains_return_to_their_base_after_many_terminat
             released_after(&stack, node, &node.name).await;
         }
         eventually("no Drain is left", || async { stack.drains().await.is_empty() }).await;
-        println!("after {} terminations: {} MiB resident", round * NODES, daemon.memory().0 >> 20);
+        println!("after {} terminations: {} MiB resident", round * NODES, daemon.memory("VmRSS") >> 20);
     }
 
     assert_eq!(stack.cluster.list("nodes").await.len(), 0);

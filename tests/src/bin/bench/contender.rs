@@ -94,15 +94,9 @@ impl Contender {
 }
 
 impl Running {
-    fn read(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.pid())).expect("a running process")
-    }
-
-    /// A figure of `/proc/PID/status`, such as `VmRSS`.
+    /// [`Process::memory`] in MB.
     pub fn megabytes(&self, key: &str) -> f64 {
-        let status = self.read("status");
-        let line = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':')?.strip_suffix("kB"));
-        line.and_then(|it| it.trim().parse::<f64>().ok()).expect("a memory figure") * 1024.0 / 1e6
+        self.memory(key) as f64 / 1e6
     }
 
     /// Makes `VmHWM` count from now.
@@ -112,7 +106,7 @@ impl Running {
 
     /// Its own and its children's, in user and kernel mode.
     pub fn cpu_seconds(&self) -> f64 {
-        let stat = self.read("stat");
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).expect("a running process");
         let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
         fields.skip(11).take(4).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
     }
