@@ -47,12 +47,12 @@ FIRST_SEED ?= 0
 TERMINATIONS ?= 100000
 .PHONY: soak
 soak:
-	cargo build --release --workspace --locked --bin soak
+	cargo build --release --locked --package ebbtide-soak
 	"$${CARGO_TARGET_DIR:-target}/release/soak" seeds --count $(SEEDS) --first $(FIRST_SEED)
 
 .PHONY: soak-growth
 soak-growth:
-	cargo build --release --workspace --locked --bin soak
+	cargo build --release --locked --package ebbtide-soak
 	"$${CARGO_TARGET_DIR:-target}/release/soak" growth --terminations $(TERMINATIONS)
 
 .PHONY: setup

@@ -8,9 +8,9 @@ pub mod aws;
 pub mod cli;
 pub mod clock;
 pub mod cluster;
+mod compat;
 pub mod config;
 pub mod daemon;
-pub mod machine;
 pub mod memory;
 pub mod metrics;
 pub mod migrate;
@@ -20,4 +20,5 @@ pub mod retry;
 pub mod setup;
 pub mod simulate;
 pub mod sources;
-pub mod text;
+
+pub use self::compat::{machine, text};

@@ -29,7 +29,6 @@ mod cluster;
 mod daemon;
 mod moto;
 mod receiver;
-pub mod soak;
 mod stack;
 mod support;
 

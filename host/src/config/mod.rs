@@ -1,7 +1,5 @@
 //! The daemon's config: what it may reach. What it does there is up to the policies.
 
-pub mod toml_file;
-
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -9,6 +7,8 @@ use std::path::{Path, PathBuf};
 use ebbtide_sdk::Duration;
 use serde::Deserialize;
 use url::Url;
+
+pub use ebbtide_text::toml_file;
 
 use self::toml_file::{Problem, TomlFile};
 use crate::actions::config::{Action, Kind};

@@ -9,16 +9,12 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 use tracing::{debug, error, info, warn};
 
-use super::chain::{Chain, Line};
-use super::files::{Cause, LoadError};
-use super::load;
 use super::observer::Observer;
-use super::question::Question;
-use super::sandbox::Level;
 use super::source::{self, Reading};
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::record::{Author, Decision};
+use ebbtide_sandbox::{Cause, Chain, Level, Line, LoadError, Question, load};
 
 /// Decisions at once. They are bound by the processor, and each may fill its memory limit.
 const CONCURRENCY: usize = 2;
@@ -116,11 +112,11 @@ impl Policies {
 
     fn swap(&self, chain: Chain) {
         for call in [Arrival::CALL, Drain::CALL] {
-            for link in &chain.links {
-                METRICS.policy_failures.with(&[&link.name, call]);
+            for (name, _) in chain.policies() {
+                METRICS.policy_failures.with(&[name, call]);
             }
-            for link in &chain.shadows {
-                METRICS.policy_shadow_differences.with(&[&link.name, call]);
+            for name in chain.shadow_names() {
+                METRICS.policy_shadow_differences.with(&[name, call]);
             }
         }
         *self.0.chain.write() = Arc::new(chain);
@@ -183,6 +179,8 @@ impl Loader {
         let Ok((chain, errors)) = loaded.await.inspect_err(|error| error!(%error, "cannot load policies")) else {
             return;
         };
+        // The compiler has just freed its scratch space.
+        crate::memory::trim_heap();
         let names = format!("{chain:?}");
         if errors.is_empty() || !self.had_good_set {
             policies.swap(chain);

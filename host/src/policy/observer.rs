@@ -6,12 +6,11 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use tracing::{info, warn};
 
-use super::chain::Chain;
 use super::journal::{self, Record};
-use super::question::{Question, differences};
 use crate::metrics::METRICS;
 use crate::record::Decision;
 use crate::text::brief;
+use ebbtide_sandbox::{Chain, Question, differences};
 
 /// Decisions that may wait, each with its input in memory. Enough for a burst of notices for a few hundred nodes.
 const BACKLOG: usize = 512;
@@ -32,7 +31,7 @@ impl Observer {
     }
 
     pub fn observe<Q: Question>(&self, chain: Arc<Chain>, question: Q, decision: &Decision<Q::Answer>) {
-        if self.log.is_none() && chain.shadows.is_empty() {
+        if self.log.is_none() && chain.shadow_names().next().is_none() {
             return;
         }
         let (log, Decision { answer, authors }) = (self.log.clone(), decision.clone());

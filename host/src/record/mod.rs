@@ -1,16 +1,11 @@
-//! The Drain object: the only state that ebbtide has. Fields may be added here, never changed or removed.
-
-pub mod merge;
-mod spec;
-mod status;
+//! The Drain as a Kubernetes object. Its spec and status are the core's.
 
 use std::borrow::Cow;
 
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-pub use self::spec::*;
-pub use self::status::*;
+pub use ebbtide_core::record::*;
 
 /// The CustomResourceDefinition, as `ebbtide crd` prints it.
 pub const CRD: &str = include_str!("crd.yaml");
@@ -53,8 +48,4 @@ impl DrainObject {
     pub fn instance_id(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

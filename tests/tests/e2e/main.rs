@@ -32,7 +32,6 @@ mod reference;
 mod replacement;
 mod rounds;
 mod running;
-mod seeded;
 mod simulating;
 mod steps;
 mod stored_drains;

@@ -1,0 +1,87 @@
+//! The two questions that policies answer, and how two answers differ.
+
+use std::collections::BTreeSet;
+
+use ebbtide_sdk::{Admission, Arrival, Drain, HookState, Plan, Setup};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use ebbtide_core::check;
+use ebbtide_text::brief;
+
+/// The input of a decision.
+pub trait Question: Serialize + DeserializeOwned + Send + 'static {
+    /// The chain starts from its default.
+    type Answer: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + 'static;
+    /// The call's name in the ABI, in metrics and in the decision log.
+    const CALL: &'static str;
+
+    /// The instance that it is about.
+    fn instance_id(&self) -> &str;
+
+    /// What is wrong with an answer, if anything.
+    fn check(&self, answer: &Self::Answer, setup: &Setup) -> Result<(), String>;
+
+    /// Corrects the answer of the others when this policy has failed.
+    fn fail_safe(&self, _answer: &mut Self::Answer, _policy: &str) {}
+}
+
+impl Question for Arrival {
+    type Answer = Admission;
+    const CALL: &'static str = "admit";
+
+    fn instance_id(&self) -> &str {
+        &self.notice.instance_id
+    }
+
+    fn check(&self, admission: &Admission, _: &Setup) -> Result<(), String> {
+        check::admission(admission)
+    }
+
+    fn fail_safe(&self, admission: &mut Admission, policy: &str) {
+        let closed = [HookState::Gone, HookState::Answered];
+        let hook_waits = self.notice.hook.as_ref().is_some_and(|hook| !closed.contains(&hook.state));
+        if self.node.is_some() && (self.notice.deadline.is_some() || hook_waits) {
+            admission.accept(format!("policy {policy} failed, and AWS will not wait for this Node"));
+        } else {
+            admission.cannot_tell(format!("policy {policy} failed"));
+        }
+    }
+}
+
+impl Question for Drain {
+    type Answer = Plan;
+    const CALL: &'static str = "plan";
+
+    fn instance_id(&self) -> &str {
+        &self.instance_id
+    }
+
+    fn check(&self, plan: &Plan, setup: &Setup) -> Result<(), String> {
+        check::plan(plan, self, setup)
+    }
+}
+
+/// Each field that differs, as `PATH: OLD -> NEW`. Reasons are left out, since nothing follows from them.
+pub fn differences<A: Serialize>(old: &A, new: &A) -> Vec<String> {
+    let mut found = Vec::new();
+    compare(&mut Vec::new(), &json!(old), &json!(new), &mut found);
+    found
+}
+
+fn compare<'a>(path: &mut Vec<&'a str>, old: &'a Value, new: &'a Value, found: &mut Vec<String>) {
+    if old == new || matches!(path[..], ["reason"] | ["pods", _, "reason"]) {
+        return;
+    }
+    let keys: BTreeSet<_> = [old, new].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+    if keys.is_empty() {
+        let show = |value: &Value| if value.is_null() { "unset".into() } else { value.to_string() };
+        found.push(brief(&format!("{}: {} -> {}", path.join("."), show(old), show(new)), 400));
+    }
+    for key in keys {
+        path.push(key);
+        compare(path, &old[key], &new[key], found);
+        path.pop();
+    }
+}

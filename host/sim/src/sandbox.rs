@@ -1,0 +1,26 @@
+//! Compiled policies in the modelled world.
+
+use ebbtide_core::record::Decision;
+use ebbtide_sandbox::{Chain, Files, LoadError};
+use ebbtide_sdk::{Admission, Arrival, Drain, Plan, Setup};
+
+use crate::Scenario;
+use crate::world::Policies;
+
+impl Scenario {
+    /// Loads policies, with the scenario's settings in place of their own.
+    pub fn chain(&self, mut files: Files) -> Result<Chain, LoadError> {
+        files.extend(self.settings.iter().map(|(name, table)| (format!("{name}.toml"), table.to_string().into())));
+        Chain::from_files(files, &Setup { cluster: self.cluster.clone(), actions: None })
+    }
+}
+
+impl Policies for Chain {
+    fn admit(&self, arrival: &Arrival) -> Decision<Admission> {
+        Self::admit(self, arrival)
+    }
+
+    fn plan(&self, drain: &Drain) -> Decision<Plan> {
+        Self::plan(self, drain)
+    }
+}

@@ -1,0 +1,243 @@
+//! The scenario file: the nodes, what runs on them, and what AWS is about to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Duration, Fate, Map, NoticeKind, Time};
+use serde::{Deserialize, Serialize};
+
+use super::expect::Expect;
+use ebbtide_text::toml_file::{Problem, TomlFile};
+
+/// These keep a run within seconds. A scenario is meant to show a few nodes.
+const MAX_NODES: usize = 100;
+const MAX_PODS: u64 = 2_000;
+const MAX_NOTICES: usize = 1_000;
+/// 2026-03-10T14:00:00Z: a Tuesday afternoon, so that a policy with office hours lets a plain scenario through.
+const START: Time = Time::from_unix_millis(1_773_151_200_000);
+
+/// Declares a table in which every key has a default, and is written out only if it differs from that.
+macro_rules! table {
+    ($(#[$meta:meta])* $name:ident { $($(#[$key_meta:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$key_meta])* pub $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                let (usual, mut map) = (Self::default(), serializer.serialize_map(None)?);
+                $(if self.$key != usual.$key {
+                    map.serialize_entry(stringify!($key), &self.$key)?;
+                })*
+                map.end()
+            }
+        }
+    };
+}
+pub(super) use table;
+
+table! {
+    /// A whole file. `docs/simulate.md` explains every key.
+    Scenario {
+        #[serde(deserialize_with = "time")]
+        start: Time = START,
+        cluster: String = "simulated".into(),
+        other_nodes: u32 = 10,
+        node: Vec<NodeSpec> = vec![NodeSpec { name: "node-1".into(), ..NodeSpec::default() }],
+        notice: Vec<NoticeSpec> = Vec::new(),
+        pod: Vec<PodSpec> = Vec::new(),
+        balancer: Vec<BalancerSpec> = Vec::new(),
+        action: BTreeMap<String, ActionSpec> = BTreeMap::new(),
+        settings: BTreeMap<String, toml::Table> = BTreeMap::new(),
+        expect: Expect = Expect::default(),
+    }
+}
+
+table! {
+    /// `[[node]]`.
+    NodeSpec {
+        name: String = String::new(),
+        zone: String = "us-east-1a".into(),
+        group: String = "workers".into(),
+        labels: Map = Map::new(),
+        annotations: Map = Map::new(),
+        tags: Map = Map::new(),
+        cordoned: bool = false,
+        joins_at: Option<Duration> = None,
+        ready_at: Option<Duration> = None,
+    }
+}
+
+table! {
+    /// `[[notice]]`.
+    NoticeSpec {
+        kind: NoticeKind = NoticeKind::from(""),
+        node: Option<String> = None,
+        at: Duration = Duration::ZERO,
+        late: Duration = Duration::ZERO,
+        deadline: Option<Duration> = None,
+        fate: Option<Fate> = None,
+        back_after: Option<Duration> = None,
+        withdrawn_at: Option<Duration> = None,
+        moved_at: Option<Duration> = None,
+        moved_by: Duration = Duration::hours(24),
+        heartbeat_timeout: Duration = Duration::minutes(5),
+        disguised: bool = false,
+        foreign: bool = false,
+        details: Map = Map::new(),
+    }
+}
+
+table! {
+    /// `[[pod]]`.
+    PodSpec {
+        name: String = String::new(),
+        namespace: String = "default".into(),
+        kind: String = "Deployment".into(),
+        owner: Option<String> = None,
+        node: Option<String> = None,
+        replicas: u32 = 1,
+        labels: Map = Map::new(),
+        annotations: Map = Map::new(),
+        priority: i32 = 0,
+        grace: Duration = Duration::seconds(30),
+        stops_in: Duration = Duration::seconds(5),
+        starts_in: Duration = Duration::seconds(10),
+        finishes_at: Option<Duration> = None,
+        budget: Option<u16> = None,
+        budget_name: Option<String> = None,
+        detaches_in: Option<Duration> = None,
+        stuck: bool = false,
+        tolerates: bool = false,
+    }
+}
+
+table! {
+    /// `[[balancer]]`.
+    BalancerSpec {
+        name: String = String::new(),
+        delay: Duration = Duration::seconds(30),
+        other_targets: u16 = 2,
+    }
+}
+
+table! {
+    /// `[action.NAME]`.
+    ActionSpec {
+        takes: Duration = Duration::seconds(1),
+        fails: bool = false,
+        body: String = String::new(),
+    }
+}
+
+/// A time, with or without quotes.
+fn time<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    let with_offset =
+        text.parse().map(|time: jiff::Timestamp| Time::from_unix_millis(time.as_millisecond().try_into().unwrap_or(0)));
+    with_offset.or_else(|_| text.parse()).map_err(serde::de::Error::custom)
+}
+
+impl PodSpec {
+    /// Its controller's name.
+    pub fn owner(&self) -> &str {
+        self.owner.as_deref().unwrap_or(&self.name)
+    }
+
+    /// The namespace and name of its budget, which all pods that have the same ones share.
+    pub fn budget_key(&self) -> (String, String) {
+        (self.namespace.clone(), self.budget_name.as_deref().unwrap_or(self.owner()).into())
+    }
+}
+
+/// Whether a table's `node` key means this node.
+pub fn applies(wanted: &Option<String>, node: &str) -> bool {
+    wanted.as_ref().is_none_or(|wanted| wanted == node)
+}
+
+/// The path of a key, and what is wrong with it.
+pub(super) type Flaw = (String, String);
+
+/// Worded as serde words it, so that the nearest name is suggested.
+pub(super) fn one_of(key: String, word: &str, words: &[&str]) -> Result<(), Flaw> {
+    match words.contains(&word) {
+        true => Ok(()),
+        false if words.is_empty() => Err((key, format!("the scenario has no `{word}`"))),
+        false => Err((key, format!("unknown variant `{word}`, expected one of `{}`", words.join("`, `")))),
+    }
+}
+
+fn require(holds: bool, key: &str, reason: &str) -> Result<(), Flaw> {
+    if holds { Ok(()) } else { Err((key.into(), reason.into())) }
+}
+
+fn unique<'a>(table: &str, names: impl Iterator<Item = (&'a str, &'a String)>) -> Result<(), Flaw> {
+    let mut seen = BTreeSet::new();
+    for (index, (scope, name)) in names.enumerate() {
+        let key = format!("{table}.{index}.name");
+        require(!name.is_empty(), &key, "is missing")?;
+        require(seen.insert((scope, name)), &key, "is the name of an earlier table")?;
+    }
+    Ok(())
+}
+
+impl Scenario {
+    /// Parses and checks a file.
+    pub fn from_file(file: &TomlFile) -> Result<Self, Problem> {
+        let mut scenario: Self = file.parse()?;
+        for pod in &mut scenario.pod {
+            // Any kind is allowed, so one in kubectl's lower case would otherwise pass for some other controller.
+            let usual = ["Deployment", "StatefulSet", "DaemonSet", "Job", "Static", "Pod"];
+            if let Some(kind) = usual.into_iter().find(|kind| kind.eq_ignore_ascii_case(&pod.kind)) {
+                pod.kind = kind.into();
+            }
+        }
+        scenario.check().map_err(|(key, reason)| file.problem(&key, &reason))?;
+        Ok(scenario)
+    }
+
+    fn check(&self) -> Result<(), Flaw> {
+        require(!self.notice.is_empty(), "notice", "a scenario needs a [[notice]], such as kind = \"spot\"")?;
+        require((1..=MAX_NODES).contains(&self.node.len()), "node", &format!("takes 1 to {MAX_NODES} tables"))?;
+        unique("node", self.node.iter().map(|node| ("", &node.name)))?;
+        unique("balancer", self.balancer.iter().map(|balancer| ("", &balancer.name)))?;
+        unique("pod", self.pod.iter().map(|pod| (pod.namespace.as_str(), &pod.name)))?;
+        let nodes: Vec<&str> = self.node.iter().map(|node| node.name.as_str()).collect();
+        let known = |key: String, node: &Option<String>| node.as_ref().map_or(Ok(()), |it| one_of(key, it, &nodes));
+        let spread = |node: &Option<String>| if node.is_some() { 1 } else { nodes.len() };
+        for (index, notice) in self.notice.iter().enumerate() {
+            let key = |name: &str| format!("notice.{index}.{name}");
+            require(!notice.kind.as_str().is_empty(), &key("kind"), "is missing")?;
+            one_of(key("kind"), notice.kind.as_str(), NoticeKind::WORDS)?;
+            one_of(key("fate"), notice.fate.clone().unwrap_or_default().as_str(), Fate::WORDS)?;
+            known(key("node"), &notice.node)?;
+            let hook = notice.kind == NoticeKind::TerminationHook;
+            require(hook || !notice.disguised, &key("disguised"), "is only for a termination-hook")?;
+            require(hook || !notice.foreign, &key("foreign"), "is only for a termination-hook")?;
+            require(notice.withdrawn_at.is_none_or(|at| at >= notice.at), &key("withdrawn_at"), "is before `at`")?;
+            let movable = notice.kind == NoticeKind::Maintenance;
+            require(movable || notice.moved_at.is_none(), &key("moved_at"), "is only for maintenance")?;
+            require(notice.moved_at.is_none_or(|at| at >= notice.at), &key("moved_at"), "is before `at`")?;
+        }
+        for (index, pod) in self.pod.iter().enumerate() {
+            known(format!("pod.{index}.node"), &pod.node)?;
+        }
+        let pods: u64 = self.pod.iter().map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64).sum();
+        require(pods <= MAX_PODS, "pod", &format!("makes {pods} pods, and the limit is {MAX_PODS}"))?;
+        let notices: usize = self.notice.iter().map(|notice| spread(&notice.node)).sum();
+        require(notices <= MAX_NOTICES, "notice", &format!("makes {notices} notices, and the limit is {MAX_NOTICES}"))?;
+        self.expect.check(self)
+    }
+}

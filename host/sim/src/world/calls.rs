@@ -1,0 +1,196 @@
+//! Effects: their way to the outside, what they do there, and their reply's way back.
+
+use ebbtide_sdk::{Duration, Marks, RunResult};
+
+use super::{Event, World};
+use crate::story::{Bar, Ending, Kind};
+use ebbtide_core::drain::{Effect, Mark, Outcome, RunOrder, Task};
+use ebbtide_core::record::{Entry, NodeRef, Status};
+
+/// Each way, to an API server or to AWS in the same region.
+const HOP: Duration = Duration::millis(10);
+/// How long the second pod of a Deployment that the scenario does not describe takes to be available.
+const SURGE: Duration = Duration::seconds(10);
+
+/// What lies between the daemon and the rest of the world. By default, nothing goes wrong there.
+pub trait Network {
+    /// How a call fares.
+    fn passage(&mut self, _task: &Task) -> Passage {
+        Passage { there: HOP, back: HOP, lands: true, answered: true }
+    }
+
+    /// How far behind a pod watch is.
+    fn lag(&mut self) -> Duration {
+        HOP
+    }
+
+    /// Whether EC2, being eventually consistent, denies an instance this time.
+    fn denies_instance(&mut self) -> bool {
+        false
+    }
+
+    /// When the copies of a notice arrive.
+    fn deliveries(&mut self, _entry: &Entry) -> Vec<Duration> {
+        vec![Duration::ZERO]
+    }
+}
+
+/// The network of `ebbtide simulate`.
+pub struct Calm;
+
+impl Network for Calm {}
+
+/// How one call fares.
+#[derive(Clone, Copy, Debug)]
+pub struct Passage {
+    pub there: Duration,
+    pub back: Duration,
+    /// Whether it takes effect.
+    pub lands: bool,
+    /// Whether the caller learns of that. If not, it sees a failure.
+    pub answered: bool,
+}
+
+/// An effect on its way.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// Rises with each call.
+    pub number: u64,
+    pub server: usize,
+    pub driver: u64,
+    pub task: Task,
+    pub effect: Effect,
+    pub passage: Passage,
+    /// When the machine asked for it.
+    pub sent: ebbtide_sdk::Time,
+}
+
+impl World {
+    pub(super) fn call(&mut self, server: usize, driver: u64, task: Task, effect: Effect) {
+        let (number, passage) = (self.number(), self.network.passage(&task));
+        let call = Call { number, server, driver, task, effect, passage, sent: self.now };
+        self.after(passage.there, Event::Land(Box::new(call)));
+    }
+
+    /// The calls that are on their way out.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.agenda.values().filter_map(|event| if let Event::Land(call) = event { Some(&**call) } else { None })
+    }
+
+    /// Whether a call takes effect if it lands now. One that was already on the wire outlives its sender.
+    pub fn takes_effect(&self, call: &Call) -> bool {
+        use Task::*;
+        let outside =
+            matches!(call.task, Plan | Deregister(_) | Register(_) | Answer(_) | Run(_) | Inspect | Terminate);
+        let awaited = self.driver(call.server).is_some_and(|driver| driver.id == call.driver);
+        call.passage.lands && (outside || !self.blind) && (awaited || self.now <= call.sent + HOP + HOP)
+    }
+
+    pub(super) fn land(&mut self, call: Call) {
+        let lands = self.takes_effect(&call);
+        let Call { server, driver, task, effect, passage, .. } = call;
+        let (outcome, takes) = match effect {
+            Effect::Run(order) => self.run_action(server, &order, lands && passage.answered),
+            Effect::Store(status) if lands => (self.store(server, driver, *status), Duration::ZERO),
+            effect if lands => (self.perform(server, effect), Duration::ZERO),
+            _ => (Outcome::Failed("no connection".into()), Duration::ZERO),
+        };
+        let lost = lands && !passage.answered && !matches!(task, Task::Run(_));
+        let outcome = if lost { Outcome::Failed("timed out".into()) } else { outcome };
+        self.after(takes + passage.back, Event::Reply(server, driver, task, outcome));
+    }
+
+    fn perform(&mut self, server: usize, effect: Effect) -> Outcome {
+        let it = &mut self.servers[server];
+        match effect {
+            Effect::Plan(drain) => {
+                let decision = self.policies.plan(&drain);
+                self.note_plan(server, &decision.answer);
+                return Outcome::Planned(Box::new(decision));
+            }
+            Effect::Mark { node, add, remove } => self.patch(server, &node, add, remove),
+            Effect::Evict { pod, grace } => return self.stop_pod(server, &pod.uid, grace, false),
+            Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
+            Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),
+            Effect::Deregister(target) => self.deregister(server, &target.balancer),
+            Effect::Register(target) => self.register(server, &target.balancer),
+            Effect::Surge { deployment, pod } => {
+                let owned = |owner: &str| pod.controller.as_ref().is_some_and(|controller| controller.name == owner);
+                let spec = self.scenario.pod.iter().find(|spec| spec.namespace == pod.namespace && owned(spec.owner()));
+                let available = self.now + spec.map_or(SURGE, |spec| spec.starts_in);
+                let single = spec.is_none_or(|spec| spec.replicas == 1);
+                if single && self.surges.entry(deployment).or_insert((server, available)).1 > self.now {
+                    return Outcome::NotYet;
+                }
+            }
+            Effect::Unsurge { deployment } => self.surges.retain(|name, (by, _)| *name != deployment || *by != server),
+            Effect::Answer { key, result } => return self.answer_hook(server, &key, &result),
+            Effect::Inspect { lifecycle } => {
+                let lifecycle = lifecycle.then(|| it.lifecycle.into());
+                let instance = (!self.network.denies_instance()).then(|| Box::new(it.instance.clone()));
+                return Outcome::Inspected { instance, lifecycle };
+            }
+            Effect::Terminate(_) => return self.terminate(server),
+            Effect::DeleteNode(node) if it.node.as_ref().is_some_and(|it| it.uid == node.uid) => {
+                self.remove_node(server)
+            }
+            Effect::DeleteNode(_) | Effect::Run(_) | Effect::Store(_) => {}
+            Effect::Forget => {
+                let unchanged = |(spec, status): &mut (ebbtide_core::record::Spec, Status)| {
+                    spec.notices.keys().eq(status.notices.keys()) && status.times.settled.is_some()
+                };
+                if it.drain.take_if(unchanged).is_none() && it.drain.is_some() {
+                    return Outcome::Failed("the Drain has changed".into());
+                }
+                // The watch on Drains tells the leader, whatever becomes of the reply.
+                self.drop_driver(server);
+            }
+        }
+        Outcome::Done
+    }
+
+    /// [`Outcome::Refused`] if the write follows neither the stored revision nor one of its own whose reply was lost.
+    fn store(&mut self, server: usize, driver: u64, mut status: Status) -> Outcome {
+        let it = &mut self.servers[server];
+        status.leader = format!("driver-{driver}");
+        let follows = |stored: &&Status| stored.revision + 1 == status.revision || stored.leader == status.leader;
+        let Some(stored) = it.status().filter(follows) else {
+            return Outcome::Refused("another write came first".into());
+        };
+        status.revision = stored.revision + 1;
+        it.note(&status);
+        if let Some((_, stored)) = &mut it.drain {
+            *stored = status;
+        }
+        Outcome::Done
+    }
+
+    fn patch(&mut self, server: usize, pinned: &NodeRef, add: Vec<Mark>, remove: Vec<Mark>) {
+        let Some(node) = self.servers[server].node.as_mut().filter(|node| node.uid == pinned.uid) else { return };
+        let (labels, annotations, taints) = (node.labels.clone(), node.annotations.clone(), node.taints.clone());
+        let mut marks = Marks { cordon: node.cordoned, labels, annotations, taints };
+        remove.into_iter().for_each(|mark| mark.set(&mut marks, false));
+        add.into_iter().for_each(|mark| mark.set(&mut marks, true));
+        Marks { cordon: node.cordoned, labels: node.labels, annotations: node.annotations, taints: node.taints } =
+            marks;
+        self.node_changed(server);
+    }
+
+    /// The result, and how long it takes to come. A run that a successor picks up ends when it would have.
+    fn run_action(&mut self, server: usize, order: &RunOrder, reached: bool) -> (Outcome, Duration) {
+        let spec = self.scenario.action.get(&order.run.action).cloned().unwrap_or_default();
+        let begun = || Bar::new(Kind::Action, &order.name, Some(self.now), Ending::Waiting);
+        let bar = self.servers[server].bars.entry((Kind::Action, order.key.clone())).or_insert_with(begun);
+        let natural = bar.start.unwrap_or(self.now) + spec.takes;
+        let error = match (natural > order.until, spec.fails || !reached) {
+            (true, _) => "timed out",
+            (false, true) => "the action failed",
+            (false, false) => "",
+        };
+        let (ok, end) = (error.is_empty(), natural.min(order.until).max(self.now));
+        (bar.end, bar.outcome) = (Some(end), if ok { Ending::Succeeded } else { Ending::Failed });
+        bar.reason = format!("{}{}", order.run.stage, if order.run.blocking { ", blocking" } else { "" });
+        let result = RunResult { ok, body: spec.body, error: error.into(), attempts: 1, ..RunResult::default() };
+        (Outcome::Ran(result), end - self.now)
+    }
+}

@@ -1,0 +1,266 @@
+//! The daemon's side: a machine for each Drain, what it is shown, and when it is stepped.
+
+use std::collections::BTreeMap;
+
+use ebbtide_sdk::{Duration, HookState, Time};
+
+use super::{Event, World};
+use ebbtide_core::drain::{
+    Fleet, HookView, Machine, Membership, Needs, Outcome, Resident, Seen, Task, View, open_hooks,
+};
+
+/// The first look at a hook: two calls.
+const HOOK_CHECK: Duration = Duration::millis(60);
+/// A scan of a small account's load balancers, and the pause between reads of one that a drain waits for.
+const SCAN: Duration = Duration::millis(300);
+
+/// All that dies with the leading process.
+#[derive(Default)]
+pub struct Leader {
+    pub fleet: Fleet,
+    /// By server.
+    pub drivers: BTreeMap<usize, Driver>,
+}
+
+/// One machine, and its view.
+pub struct Driver {
+    pub id: u64,
+    pub machine: Machine,
+    pub needs: Needs,
+    /// When its next step is.
+    pub due: Option<Time>,
+    /// The number of its pod watch, and when that delivers last.
+    watch: Option<(u64, Time)>,
+    pods: Option<BTreeMap<String, Resident>>,
+    hooks: BTreeMap<String, HookView>,
+    membership: Membership,
+}
+
+impl World {
+    /// The machine of this server's Drain.
+    pub fn driver(&self, server: usize) -> Option<&Driver> {
+        self.leader.as_ref()?.drivers.get(&server)
+    }
+
+    fn driver_mut(&mut self, server: usize, id: Option<u64>) -> Option<&mut Driver> {
+        self.leader.as_mut()?.drivers.get_mut(&server).filter(|driver| id.is_none_or(|id| id == driver.id))
+    }
+
+    pub(super) fn crash(&mut self, gap: Duration) {
+        let Some(leader) = self.leader.take() else { return };
+        self.log(None, "Leader", "dies".into());
+        for (server, driver) in leader.drivers {
+            driver.needs.hooks.iter().for_each(|key| self.keep_hook(server, key, false));
+        }
+        self.after(gap, Event::Elect);
+    }
+
+    pub(super) fn elect(&mut self) {
+        if self.leader.is_none() && !self.blind {
+            self.leader = Some(Leader::default());
+            (0..self.servers.len()).for_each(|server| self.take_up(server));
+        } else if self.leader.is_none() {
+            // With no Lease to be had, every replica keeps the hooks that it last saw.
+            for server in 0..self.servers.len() {
+                let open = self.servers[server].drain.iter().flat_map(|(spec, status)| open_hooks(spec, status));
+                let keys: Vec<String> = open.map(|(key, _)| key.clone()).collect();
+                keys.iter().for_each(|key| self.keep_hook(server, key, true));
+            }
+            self.after(Duration::seconds(1), Event::Elect);
+        }
+    }
+
+    /// Makes a machine for a Drain that has none.
+    pub(super) fn take_up(&mut self, server: usize) {
+        let (id, targets) = (self.number(), self.targets(server));
+        let it = &self.servers[server];
+        let Some((leader, status)) = self.leader.as_mut().zip(it.status()) else { return };
+        leader.drivers.entry(server).or_insert_with(|| Driver {
+            id,
+            machine: Machine::new(&it.instance.id, status.clone(), &mut leader.fleet),
+            needs: Needs::default(),
+            due: None,
+            watch: None,
+            pods: None,
+            hooks: BTreeMap::new(),
+            membership: Membership { targets, scanned: Some(self.now - SCAN), ..Membership::default() },
+        });
+        self.stir(server);
+    }
+
+    /// Drops a machine, and makes a new one if the Drain is still there.
+    pub(super) fn drop_driver(&mut self, server: usize) {
+        let Some(leader) = &mut self.leader else { return };
+        leader.drivers.remove(&server);
+        if self.servers[server].drain.is_none() {
+            leader.fleet.remove(&self.servers[server].instance.id);
+        }
+        self.take_up(server);
+        self.wake_fleet();
+    }
+
+    /// Has the machine step now.
+    pub fn stir(&mut self, server: usize) {
+        self.wake_at(server, self.now);
+    }
+
+    fn wake_at(&mut self, server: usize, time: Time) {
+        let time = time.max(self.now);
+        let Some(driver) = self.driver_mut(server, None).filter(|it| it.due.is_none_or(|due| time < due)) else {
+            return;
+        };
+        driver.due = Some(time);
+        let id = driver.id;
+        self.at(time, Event::Step(server, id));
+    }
+
+    fn wake_fleet(&mut self) {
+        for instance in self.leader.as_mut().map(|leader| leader.fleet.take_wakeups()).unwrap_or_default() {
+            if let Some(server) = self.servers.iter().position(|server| server.instance.id == instance) {
+                self.stir(server);
+            }
+        }
+    }
+
+    pub(super) fn surroundings_changed(&mut self) {
+        for server in 0..self.servers.len() {
+            if self.driver(server).is_some_and(|driver| driver.needs.surroundings) {
+                self.stir(server);
+            }
+        }
+    }
+
+    pub(super) fn step(&mut self, server: usize, id: u64) {
+        let now = self.now;
+        if self.driver_mut(server, Some(id)).and_then(|driver| driver.due.take_if(|due| *due == now)).is_none() {
+            return;
+        }
+        // Taken out for the moment, since the view borrows the rest of the world.
+        let Some(mut leader) = self.leader.take() else { return };
+        let it = &self.servers[server];
+        let stepped = leader.drivers.get_mut(&server).zip(it.drain.as_ref()).map(|(driver, (spec, _))| {
+            let view = View {
+                now,
+                settings: &self.settings,
+                spec,
+                node: if self.blind { Seen::Unknown } else { it.node.as_ref().map_or(Seen::Absent, Seen::Present) },
+                pods: driver.pods.as_ref(),
+                instance: None,
+                membership: &driver.membership,
+                hooks: &driver.hooks,
+                policies: self.reloads,
+                surroundings: self,
+            };
+            driver.machine.step(&view, &mut leader.fleet)
+        });
+        self.leader = Some(leader);
+        let Some(output) = stepped else { return };
+        for report in output.reports {
+            self.log(Some(server), &report.reason.to_string(), report.message).warning = report.reason.is_warning();
+        }
+        output.effects.into_iter().for_each(|(task, effect)| self.call(server, id, task, effect));
+        self.meet(server, output.needs);
+        output.wake.into_iter().for_each(|wake| self.wake_at(server, wake));
+        self.wake_fleet();
+    }
+
+    /// Starts and stops watches, keepers and scans.
+    fn meet(&mut self, server: usize, needs: Needs) {
+        let Some(driver) = self.driver_mut(server, None).filter(|driver| driver.needs != needs) else { return };
+        let (id, old) = (driver.id, std::mem::replace(&mut driver.needs, needs.clone()));
+        driver.hooks.retain(|key, _| needs.hooks.contains(key));
+        for key in old.hooks.difference(&needs.hooks) {
+            self.keep_hook(server, key, false);
+        }
+        for key in needs.hooks.difference(&old.hooks) {
+            self.keep_hook(server, key, true);
+            self.after(HOOK_CHECK, Event::CheckHook(server, id, key.clone()));
+        }
+        if old.balancers != needs.balancers {
+            self.targets_changed(server);
+        }
+        if old.pods != needs.pods {
+            self.restart_watch(server);
+        }
+    }
+
+    fn restart_watch(&mut self, server: usize) {
+        let (watch, blind) = ((self.number(), self.now), self.blind);
+        let Some(driver) = self.driver_mut(server, None) else { return };
+        (driver.watch, driver.pods) = ((driver.needs.pods && !blind).then_some(watch), None);
+        self.pods_changed(server);
+    }
+
+    /// A watch lags, but delivers in order.
+    pub(super) fn pods_changed(&mut self, server: usize) {
+        let due = self.now + self.network.lag();
+        let Some((watch, last)) = self.driver_mut(server, None).and_then(|driver| driver.watch.as_mut()) else {
+            return;
+        };
+        *last = due.max(*last);
+        let (watch, due) = (*watch, *last);
+        let pods = self.servers[server].pods.iter().map(|(uid, pod)| (uid.clone(), pod.clone().into())).collect();
+        self.at(due, Event::Pods(server, watch, pods));
+    }
+
+    pub(super) fn show_pods(&mut self, server: usize, watch: u64, pods: BTreeMap<String, Resident>) {
+        if let Some(driver) = self.driver_mut(server, None).filter(|it| it.watch.is_some_and(|(of, _)| of == watch)) {
+            driver.pods = Some(pods);
+            self.stir(server);
+        }
+    }
+
+    pub(super) fn set_blind(&mut self, blind: bool) {
+        if std::mem::replace(&mut self.blind, blind) != blind {
+            self.log(None, "Kubernetes", if blind { "is out of reach" } else { "is back" }.into());
+            for server in 0..self.servers.len() {
+                self.restart_watch(server);
+                self.stir(server);
+            }
+        }
+    }
+
+    pub(super) fn check_hook(&mut self, server: usize, id: u64, key: String) {
+        let view = match self.servers[server].hooks.get(&key) {
+            Some(hook) if hook.foreign => HookView { state: HookState::Foreign, expires: None },
+            Some(hook) if hook.waiting => HookView { state: HookState::Waiting, expires: Some(hook.limit) },
+            Some(_) => HookView { state: HookState::Gone, expires: None },
+            None => HookView { state: HookState::Unrecognised, expires: None },
+        };
+        if let Some(driver) = self.driver_mut(server, Some(id)).filter(|driver| driver.needs.hooks.contains(&key)) {
+            driver.hooks.insert(key, view);
+            self.stir(server);
+        }
+    }
+
+    pub(super) fn targets_changed(&mut self, server: usize) {
+        if let Some(id) = self.driver(server).map(|driver| driver.id) {
+            self.after(SCAN, Event::Scan(server, id));
+        }
+    }
+
+    pub(super) fn scan(&mut self, server: usize, id: u64) {
+        let (targets, now) = (self.targets(server), Some(self.now));
+        let Some(driver) = self.driver_mut(server, Some(id)) else { return };
+        let (old, wanted) = (&driver.membership, &driver.needs.balancers);
+        let news = old.targets != targets || old.scanned < wanted.scan_since || old.rechecked < wanted.recheck_since;
+        let news = news || old.addresses.is_none() && !wanted.addresses.is_empty();
+        let addresses = (!wanted.addresses.is_empty()).then(Default::default);
+        driver.membership = Membership { targets, scanned: now, rechecked: now, addresses };
+        if news {
+            self.stir(server);
+        }
+    }
+
+    pub(super) fn reply(&mut self, server: usize, id: u64, task: Task, outcome: Outcome) {
+        let targets = self.targets(server);
+        let Some(driver) = self.driver_mut(server, Some(id)) else { return };
+        match (&task, &outcome) {
+            (Task::Store, Outcome::Refused(_)) | (Task::Forget, Outcome::Done) => return self.drop_driver(server),
+            (Task::Deregister(_) | Task::Register(_), Outcome::Done) => driver.membership.targets = targets,
+            _ => {}
+        }
+        driver.machine.finish(task, outcome);
+        self.stir(server);
+    }
+}

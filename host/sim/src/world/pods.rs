@@ -1,0 +1,288 @@
+//! Pods, their controllers, budgets and volumes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Controller, Duration, Plan, Pod, Replacement, TaintEffect};
+
+use super::{Event, Server, World};
+use crate::scenario::{PodSpec, Scenario, applies};
+use crate::story::{Bar, Ending, Kind};
+use ebbtide_core::drain::{Outcome, Surroundings};
+
+/// How long a lone ebbtide is away when its own pod goes.
+const RESTART: Duration = Duration::seconds(10);
+
+/// What the controllers know.
+#[derive(Default)]
+pub struct Workloads {
+    /// For each pod, by UID: the index of its table.
+    tables: BTreeMap<String, usize>,
+    /// For each table, how many pods it has had.
+    made: BTreeMap<usize, u32>,
+    /// By budget: how many pods are not Ready that should be.
+    unavailable: BTreeMap<(String, String), i32>,
+    /// The successors that are not Ready yet, by UID.
+    starting: BTreeSet<String>,
+}
+
+fn claim(pod: &Pod) -> Option<String> {
+    Some(format!("{}/{}", pod.namespace, pod.claims.first()?))
+}
+
+impl Workloads {
+    fn count(&mut self, spec: &PodSpec, change: i32) {
+        *self.unavailable.entry(spec.budget_key()).or_default() += change;
+    }
+
+    /// The name of the pod's budget, and how many disruptions it allows now.
+    fn budget(&self, scenario: &Scenario, uid: &str) -> Option<(String, i32)> {
+        let spec = &scenario.pod[*self.tables.get(uid)?];
+        let limit = i32::from(spec.budget?);
+        let key = spec.budget_key();
+        let unavailable = self.unavailable.get(&key).unwrap_or(&0);
+        Some((key.1, (limit - unavailable).max(0)))
+    }
+}
+
+impl World {
+    pub(super) fn place_pods(&mut self, servers: std::ops::Range<usize>) {
+        for (table, spec) in self.scenario.pod.clone().iter().enumerate() {
+            for server in servers.clone() {
+                if self.servers[server].node.as_ref().is_some_and(|node| applies(&spec.node, &node.name)) {
+                    (0..spec.replicas).for_each(|_| drop(self.create_pod(table, Some(server), None)));
+                }
+            }
+        }
+    }
+
+    /// The scheduler binds one more pod of the scenario's table of this index to the server.
+    pub fn bind_pod(&mut self, table: usize, server: usize) {
+        self.create_pod(table, Some(server), None);
+    }
+
+    /// Gives the new pod's UID. One that follows another has yet to become Ready.
+    fn create_pod(&mut self, table: usize, server: Option<usize>, follows: Option<&Pod>) -> String {
+        let uid = format!("pod-{}", self.number());
+        let spec = self.scenario.pod[table].clone();
+        self.workloads.tables.insert(uid.clone(), table);
+        if follows.is_some() {
+            self.workloads.starting.insert(uid.clone());
+            self.after(spec.starts_in, Event::PodReady(server, uid.clone()));
+        }
+        let Some(server) = server else { return uid };
+        let made = self.workloads.made.entry(table).and_modify(|made| *made += 1).or_default();
+        let alone = spec.replicas == 1 && (spec.node.is_some() || self.servers.len() == 1);
+        let name = match follows {
+            Some(earlier) if spec.kind == "StatefulSet" => earlier.name.clone(),
+            None if alone && *made == 0 => spec.name.clone(),
+            _ => format!("{}-{made}", spec.name),
+        };
+        let controlled = !matches!(spec.kind.as_str(), "Pod" | "Static");
+        let pod = Pod {
+            uid: uid.clone(),
+            controller: controlled.then(|| Controller { kind: spec.kind.clone(), name: spec.owner().into() }),
+            claims: spec.detaches_in.map(|_| format!("data-{name}")).into_iter().collect(),
+            ip: Some(format!("10.0.{}.{}", self.serial / 256 % 256, self.serial % 256)),
+            ready: follows.is_none(),
+            mirror: spec.kind == "Static",
+            priority: spec.priority,
+            grace: spec.grace,
+            namespace: spec.namespace,
+            labels: spec.labels,
+            annotations: spec.annotations,
+            name,
+            ..Pod::default()
+        };
+        if let Some(at) = spec.finishes_at {
+            self.at(self.scenario.start + at, Event::PodFinished(server, uid.clone()));
+        }
+        let it = &mut self.servers[server];
+        let stays = pod.mirror || pod.controlled_by("DaemonSet");
+        let bar = Bar { table: spec.name, stays, ..Bar::new(Kind::Pod, &pod.key(), None, Ending::Stayed) };
+        it.bars.insert((Kind::Pod, uid.clone()), bar);
+        it.attached.extend(claim(&pod));
+        it.pods.insert(uid.clone(), pod);
+        self.pods_changed(server);
+        uid
+    }
+
+    /// The scheduler takes turns among the nodes that are open, the other nodes counting as one.
+    fn succeed(&mut self, server: usize, pod: &Pod) {
+        let table = self.workloads.tables[&pod.uid];
+        let spec = &self.scenario.pod[table];
+        let is_open = |it: &Server| {
+            let closed = |effect: &TaintEffect| *effect != TaintEffect::PreferNoSchedule;
+            let node = it.node.as_ref();
+            node.is_some_and(|node| node.ready && !node.cordoned && !node.taints.values().any(|it| closed(&it.effect)))
+        };
+        let alive = self.servers[server].node.as_ref().is_some_and(|node| node.ready);
+        let open: Vec<usize> = (0..self.servers.len()).filter(|other| is_open(&self.servers[*other])).collect();
+        let place = match spec.kind.as_str() {
+            "Pod" | "Static" => return,
+            "DaemonSet" => alive.then_some(server),
+            _ if spec.tolerates && alive => Some(server),
+            _ => open.get(self.workloads.tables.len() % (open.len() + 1)).copied(),
+        };
+        self.create_pod(table, place, Some(pod));
+    }
+
+    /// An eviction, or with `forced` a deletion.
+    pub(super) fn stop_pod(&mut self, server: usize, uid: &str, grace: Option<Duration>, forced: bool) -> Outcome {
+        let alive = self.servers[server].node.as_ref().is_some_and(|node| node.ready);
+        let budget = self.workloads.budget(&self.scenario, uid);
+        let it = &mut self.servers[server];
+        let Some(pod) = it.pods.get_mut(uid).filter(|pod| pod.stops_by.is_none()) else { return Outcome::Done };
+        let Some(bar) = it.bars.get_mut(&(Kind::Pod, uid.to_owned())) else { return Outcome::Done };
+        let counts = !pod.finished && !self.workloads.starting.contains(uid);
+        if let Some((name, 0)) = budget.filter(|_| counts && !forced) {
+            bar.refused.get_or_insert(self.now);
+            return Outcome::Refused(format!("the PodDisruptionBudget {name} allows no disruption"));
+        }
+        if bar.end.is_none() {
+            (bar.start, bar.outcome) = (Some(self.now), if forced { Ending::Deleted } else { Ending::Evicted });
+        }
+        let (spec, grace) = (self.scenario.pod[self.workloads.tables[uid]].clone(), grace.unwrap_or(pod.grace));
+        (pod.stops_by, pod.ready) = (Some(self.now + grace), false);
+        let pod = pod.clone();
+        // A pod that never was Ready hands its debt on to its own successor.
+        self.workloads.starting.remove(uid);
+        self.workloads.count(&spec, i32::from(counts));
+        if alive && !spec.stuck {
+            self.after(spec.stops_in.min(grace), Event::PodGone(server, uid.into()));
+        }
+        if !pod.finished && !waits_for_the_old_pod(&spec) {
+            self.succeed(server, &pod);
+        }
+        self.pods_changed(server);
+        self.surroundings_changed();
+        self.lose(uid);
+        Outcome::Done
+    }
+
+    fn lose(&mut self, uid: &str) {
+        if self.settings.own_pod.take_if(|own| own == uid).is_some() {
+            self.after(Duration::ZERO, Event::Crash(RESTART));
+        }
+    }
+
+    pub(super) fn remove_pod(&mut self, server: usize, uid: &str) {
+        let Some(pod) = self.servers[server].pods.remove(uid) else { return };
+        let spec = self.scenario.pod[self.workloads.tables[uid]].clone();
+        self.end_bar(server, Kind::Pod, uid);
+        if let Some((claim, span)) = claim(&pod).zip(spec.detaches_in) {
+            let bar = Bar::new(Kind::Volume, &claim, Some(self.now), Ending::Detached);
+            self.servers[server].bars.insert((Kind::Volume, claim.clone()), bar);
+            self.after(span, Event::Detach(server, claim));
+        }
+        if !pod.finished && waits_for_the_old_pod(&spec) {
+            self.succeed(server, &pod);
+        }
+        self.pods_changed(server);
+    }
+
+    pub(super) fn finish_pod(&mut self, server: usize, uid: &str) {
+        let it = &mut self.servers[server];
+        let Some(bar) = it.bars.get_mut(&(Kind::Pod, uid.to_owned())).filter(|bar| bar.end.is_none()) else { return };
+        let Some(pod) = it.pods.get_mut(uid).filter(|pod| pod.stops_by.is_none()) else { return };
+        (pod.finished, pod.ready, bar.end, bar.outcome) = (true, false, Some(self.now), Ending::Finished);
+        if let Some((claim, span)) = claim(pod).zip(self.scenario.pod[self.workloads.tables[uid]].detaches_in) {
+            self.after(span, Event::Detach(server, claim));
+        }
+        self.pods_changed(server);
+    }
+
+    pub(super) fn pod_ready(&mut self, server: Option<usize>, uid: &str) {
+        if !self.workloads.starting.remove(uid) {
+            return;
+        }
+        self.workloads.count(&self.scenario.pod[self.workloads.tables[uid]], -1);
+        if let Some(server) = server {
+            self.servers[server].pods.entry(uid.into()).and_modify(|pod| pod.ready = !pod.finished);
+            self.pods_changed(server);
+        }
+        self.surroundings_changed();
+    }
+
+    pub(super) fn detach(&mut self, server: usize, name: &str) {
+        self.end_bar(server, Kind::Volume, name);
+        let it = &mut self.servers[server];
+        if !it.pods.values().any(|pod| !pod.finished && claim(pod).as_deref() == Some(name)) {
+            it.attached.remove(name);
+            self.surroundings_changed();
+        }
+    }
+
+    /// The instance goes down. Its pods' objects stay, as no kubelet says that they have ended.
+    pub(super) fn kill_pods(&mut self, server: usize) {
+        let it = &mut self.servers[server];
+        for (uid, pod) in &it.pods {
+            let Some(bar) = it.bars.get_mut(&(Kind::Pod, uid.clone())).filter(|bar| bar.end.is_none()) else {
+                continue;
+            };
+            let stopped = pod.stops_by.is_some_and(|stops_by| stops_by <= self.now);
+            bar.end = Some(self.now);
+            if !bar.stays && !stopped {
+                bar.outcome = Ending::Killed;
+            }
+        }
+        it.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|uid| self.lose(uid));
+    }
+
+    /// The kubelet is back, and clears away the pods that were deleted meanwhile.
+    pub(super) fn restart_pods(&mut self, server: usize) {
+        for (uid, pod) in self.servers[server].pods.clone() {
+            if pod.stops_by.is_some() && !self.scenario.pod[self.workloads.tables[&uid]].stuck {
+                self.remove_pod(server, &uid);
+            }
+        }
+    }
+
+    /// The pods of a deleted Node are garbage.
+    pub(super) fn collect_pods(&mut self, server: usize) {
+        self.kill_pods(server);
+        for uid in self.servers[server].pods.keys().cloned().collect::<Vec<_>>() {
+            self.stop_pod(server, &uid, None, true);
+            self.remove_pod(server, &uid);
+        }
+    }
+
+    /// Notes beside each pod what the plan says of it.
+    pub(super) fn note_plan(&mut self, server: usize, plan: &Plan) {
+        let it = &mut self.servers[server];
+        for (uid, pod) in it.pods.iter().filter(|(_, pod)| pod.stops_by.is_none()) {
+            if let Some((bar, how)) = it.bars.get_mut(&(Kind::Pod, uid.clone())).zip(plan.pods.get(&pod.key())) {
+                let wave = (how.wave != 0 && !how.stay).then(|| format!("wave {}", how.wave));
+                let reason = Some(how.reason.clone()).filter(|reason| !reason.is_empty());
+                bar.stays = how.stay;
+                bar.reason = wave.into_iter().chain(reason).collect::<Vec<_>>().join(": ");
+            }
+        }
+    }
+}
+
+fn waits_for_the_old_pod(spec: &PodSpec) -> bool {
+    matches!(spec.kind.as_str(), "StatefulSet" | "DaemonSet")
+}
+
+impl Surroundings for World {
+    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
+        self.workloads.budget(&self.scenario, &pod.uid).into_iter().collect()
+    }
+
+    fn attached(&self, node: &str) -> Option<BTreeSet<String>> {
+        let server = self.servers.iter().find(|server| server.story.name == node);
+        server.filter(|_| !self.blind).map(|server| server.attached.clone())
+    }
+
+    fn replacements(&self, wanted: &Replacement) -> Vec<String> {
+        let in_group = |server: &&Server| wanted.group.as_deref().is_none_or(|it| server.instance.group() == Some(it));
+        let nodes = self.servers.iter().filter(in_group).filter_map(|server| server.node.as_ref());
+        let fit =
+            nodes.filter(|it| it.ready && !it.cordoned && it.created >= wanted.since && it.matches(&wanted.labels));
+        fit.map(|node| node.name.clone()).collect()
+    }
+
+    fn fleet_size(&self) -> u32 {
+        self.scenario.other_nodes.saturating_add(self.servers.iter().filter(|it| it.node.is_some()).count() as u32)
+    }
+}

@@ -1,0 +1,180 @@
+//! What a seed holds: its nodes, pods, budgets, notices and settings.
+
+use ebbtide_core::drain::EXCLUDE_LABEL;
+use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
+use ebbtide_sim::Scenario;
+use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, NodeSpec, NoticeSpec, PodSpec};
+
+use super::dice::Dice;
+
+/// The name of the table of the pod that the daemon runs in.
+pub const OWN_POD: &str = "ebbtide";
+/// No drain is given less time than this, by settings or by a request.
+pub const SHORTEST_TIMEOUT: Duration = Duration::minutes(3);
+
+fn map(pairs: &[(&str, &str)]) -> Map {
+    pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+/// Most fleets are small, since most mistakes show on one node and a seed should be cheap.
+pub fn scenario(dice: &mut Dice) -> Scenario {
+    let size = if dice.percent(1) { 5 + dice.below(8) } else { dice.pick(&[1, 1, 1, 1, 2, 2, 3]) };
+    let node: Vec<NodeSpec> = (0..size).map(|index| node(dice, index)).collect();
+    let mut pod: Vec<PodSpec> = (0..dice.below(5)).map(|index| pod(dice, index, &node)).collect();
+    pod.extend(dice.maybe(8, |_| PodSpec {
+        name: OWN_POD.into(),
+        node: Some(node[0].name.clone()),
+        labels: map(&[("app.kubernetes.io/name", "ebbtide")]),
+        ..PodSpec::default()
+    }));
+    let balancer = (0..dice.pick(&[0, 1, 1, 2])).map(|index| BalancerSpec {
+        name: format!("front-{index}"),
+        delay: dice.seconds(&[0, 5, 30, 150]),
+        other_targets: dice.pick(&[0, 2, 2]),
+    });
+    let balancer = balancer.collect();
+    let action = ActionSpec { takes: dice.span(&[1, 10, 100]), fails: dice.percent(25), body: String::new() };
+    let mut notice: Vec<NoticeSpec> = (0..dice.pick(&[1, 1, 2, 2, 2, 3, 4])).map(|_| notice(dice, &node)).collect();
+    // The same again, as when an operator tries once more.
+    let again = |dice: &mut Dice| NoticeSpec {
+        at: notice[0].at + dice.span(&[10, 600]),
+        withdrawn_at: None,
+        moved_at: None,
+        ..notice[0].clone()
+    };
+    notice.extend(dice.maybe(20, again));
+    Scenario {
+        notice,
+        action: [("call".into(), action)].into(),
+        other_nodes: dice.pick(&[0, 10]),
+        settings: [("default".into(), settings(dice))].into(),
+        node,
+        pod,
+        balancer,
+        ..Scenario::default()
+    }
+}
+
+fn node(dice: &mut Dice, index: usize) -> NodeSpec {
+    // Somebody else's marks, under the very keys that ebbtide would use.
+    let labels = [(EXCLUDE_LABEL, "true"), (EXCLUDE_LABEL, ""), ("team", "theirs")];
+    NodeSpec {
+        name: format!("node-{index}"),
+        zone: dice.pick(&["us-east-1a", "us-east-1b"]).into(),
+        labels: dice.maybe(12, |dice| map(&[dice.pick(&labels)])).unwrap_or_default(),
+        cordoned: dice.percent(8),
+        joins_at: dice.maybe(5, |dice| dice.span(&[10, 120])),
+        ready_at: dice.maybe(5, |dice| dice.span(&[10, 400])),
+        ..NodeSpec::default()
+    }
+}
+
+fn somewhere(dice: &mut Dice, nodes: &[NodeSpec]) -> Option<String> {
+    dice.maybe(50, |dice| nodes[dice.below(nodes.len())].name.clone())
+}
+
+fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
+    let annotations = [
+        ("ebbtide.dev/wave", "first"),
+        ("ebbtide.dev/wave", "last"),
+        ("ebbtide.dev/evict", "true"),
+        ("ebbtide.dev/evict", "false"),
+        ("ebbtide.dev/wait", "100s"),
+        ("ebbtide.dev/one-at-a-time", "group"),
+        ("ebbtide.dev/replace-first", "true"),
+        ("karpenter.sh/do-not-disrupt", "true"),
+    ];
+    let kinds = ["Deployment", "Deployment", "Deployment", "StatefulSet", "DaemonSet", "Job", "Static", "Pod"];
+    let kind = dice.pick(&kinds);
+    PodSpec {
+        name: format!("app{index}"),
+        kind: kind.into(),
+        node: somewhere(dice, nodes),
+        replicas: dice.pick(&[1, 1, 1, 2, 3]),
+        annotations: dice.maybe(40, |dice| map(&[dice.pick(&annotations)])).unwrap_or_default(),
+        priority: if dice.percent(10) { 2_000_000_000 } else { 0 },
+        grace: dice.seconds(&[1, 30, 30, 60, 200]),
+        stops_in: dice.span(&[1, 10, 70]),
+        starts_in: dice.span(&[2, 20, 150]),
+        finishes_at: (kind == "Job").then(|| dice.span(&[10, 300])),
+        budget: dice.maybe(35, |dice| dice.pick(&[0, 1, 1, 2])),
+        detaches_in: dice.maybe(20, |dice| dice.span(&[10, 200])),
+        stuck: dice.percent(5),
+        tolerates: dice.percent(5),
+        ..PodSpec::default()
+    }
+}
+
+fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
+    use NoticeKind::*;
+    let common = [Spot, TerminationHook, TerminationHook, Request, Request, Maintenance, Rebalance];
+    let rare = [CapacityReclaim, LaunchHook, LaunchHook, HealthIssue, Stopping, Terminated];
+    let mut spec = NoticeSpec {
+        kind: if dice.percent(80) { dice.pick(&common) } else { dice.pick(&rare) },
+        node: somewhere(dice, nodes),
+        at: dice.span(&[0, 1, 20, 120, 600]),
+        late: dice.maybe(20, |dice| dice.span(&[2, 40, 150])).unwrap_or_default(),
+        back_after: dice.maybe(70, |dice| dice.span(&[5, 300])),
+        heartbeat_timeout: dice.seconds(&[30, 60, 300]),
+        ..NoticeSpec::default()
+    };
+    match spec.kind {
+        Spot => spec.fate = dice.maybe(20, |_| Fate::Stop),
+        TerminationHook if dice.percent(10) => spec.disguised = true,
+        TerminationHook => (spec.fate, spec.foreign) = (dice.maybe(20, |_| Fate::Stop), dice.percent(10)),
+        Maintenance => {
+            let warning = dice.seconds(&[100, 600, 1_200]);
+            (spec.deadline, spec.fate) = (Some(warning), Some(dice.pick(&[Fate::Reboot, Fate::Stop, Fate::Terminate])));
+            spec.moved_at = dice.maybe(25, |dice| spec.at + dice.up_to(warning));
+            spec.moved_by = dice.seconds(&[60, 7_200]);
+        }
+        Request => {
+            let options = [("terminate", "true"), ("terminate", "true"), ("timeout", "3m"), ("parallel", "1")];
+            spec.details = map(&[dice.pick(&options), dice.pick(&[("id", "1"), ("id", "2"), ("hold", "true")])]);
+        }
+        _ => {}
+    }
+    if matches!(spec.kind, Request | Maintenance) {
+        spec.withdrawn_at = dice.maybe(25, |dice| spec.at + dice.span(&[1, 30, 900]));
+    }
+    spec
+}
+
+/// `default.toml`. Its spans are shorter than the defaults, since an idle hour costs as much as a drain.
+pub fn settings(dice: &mut Dice) -> toml::Table {
+    let mut text = String::new();
+    let mut table = |dice: &mut Dice, head: &str, chance: u32, lines: &[&str]| {
+        text.extend([head, "\n"]);
+        for choices in lines {
+            let choices: Vec<&str> = choices.split('|').collect();
+            text.extend(dice.maybe(chance, |dice| [dice.pick(&choices), "\n"]).into_iter().flatten());
+        }
+    };
+    table(dice, "", 20, &["delete_node = 'after-drain'|delete_node = 'never'", "out_of_service = true"]);
+    let all = [
+        "max_per_zone = 1",
+        "settle = '5s'|settle = '100s'",
+        "labels = { team = 'ours' }",
+        "taints = ['leaving:NoSchedule']",
+        "replace_first = true",
+        "await_replacement = '40s'|await_replacement = '150s'",
+        "wait_for_pod_addresses = true",
+    ];
+    table(dice, "[notice.all]", 10, &all);
+    table(dice, "[notice.spot]\nexpire_after = '4m'", 20, &["terminate_early = true"]);
+    let hook = ["action = 'ignore'", "max_parallel = 1", "hook_result_on_failure = 'abandon'"];
+    table(dice, "[notice.termination-hook]\ndrain_timeout = '5m'", 12, &hook);
+    table(dice, "[notice.launch-hook]\ndrain_timeout = '5m'", 12, &["action = 'ignore'"]);
+    table(dice, "[notice.request]\ndrain_timeout = '4m'", 12, &["on_timeout = 'complete'"]);
+    table(dice, "[notice.maintenance]\nahead = '12m'\nexpire_after = '5m'", 0, &[]);
+    for advice in ["rebalance", "health-issue"] {
+        let head = format!("[notice.{advice}]\ndrain_timeout = '3m'\nexpire_after = '6m'");
+        table(dice, &head, 80, &["action = 'cordon'|action = 'drain'"]);
+    }
+    for run in 0..dice.pick(&[0, 0, 1, 2]) {
+        let stage = dice.pick(&["received", "pre-drain", "post-drain", "pre-release", "done", "failed"]);
+        let head = format!("[run.run-{run}]\naction = 'call'\nstage = '{stage}'");
+        table(dice, &head, 60, &["blocking = true", "on_failure = 'hold'|on_failure = 'fail'"]);
+    }
+    text.parse().expect("the settings are TOML")
+}

@@ -1,0 +1,203 @@
+//! What goes wrong in a seed: with calls, with the daemon, and at the hands of others.
+
+use std::mem::{Discriminant, discriminant};
+
+use ebbtide_core::drain::{Effect, Mark, Task};
+use ebbtide_core::record::Entry;
+use ebbtide_sdk::Duration;
+use ebbtide_sim::World;
+use ebbtide_sim::world::{Call, Calm, Event, Network, Passage};
+
+use super::cast;
+use super::dice::Dice;
+use super::policy::Native;
+
+/// A sound call takes no longer than this each way.
+pub const HOP: Duration = Duration::millis(40);
+/// The adapters give up on a call after this long.
+const HANG: Duration = Duration::seconds(10);
+/// The limits of the spans after which things happen, in seconds.
+const WHEN: &[u64] = &[2, 30, 200, 1_000];
+const MOST_CUES: usize = 30;
+
+/// Calls that fail, hang or lose their replies, watches that lag, and notices that come twice or late.
+struct Weather {
+    dice: Dice,
+    /// In percent.
+    failing: u32,
+    lag: Duration,
+    /// How often EC2 may still deny an instance that it has. Three times in a row would count as proof.
+    denials: u32,
+    /// The calls of one kind fail this many times in a row, after that many have passed.
+    outage: Option<(Discriminant<Task>, usize, usize)>,
+}
+
+impl Network for Weather {
+    fn passage(&mut self, task: &Task) -> Passage {
+        let dice = &mut self.dice;
+        let sound = Passage { there: dice.up_to(HOP), back: dice.up_to(HOP), lands: true, answered: true };
+        match &mut self.outage {
+            // Policies run in the daemon's own process.
+            _ if *task == Task::Plan => return sound,
+            Some((kind, _, before @ 1..)) if *kind == discriminant(task) => *before -= 1,
+            Some((kind, left @ 1.., _)) if *kind == discriminant(task) => {
+                *left -= 1;
+                return Passage { lands: false, ..sound };
+            }
+            _ => {}
+        }
+        match dice.maybe(self.failing, |dice| dice.below(6)) {
+            None => sound,
+            Some(0) => Passage { lands: false, ..sound },
+            Some(1) => Passage { lands: false, back: HANG, ..sound },
+            Some(2) => Passage { answered: false, ..sound },
+            Some(3) => Passage { answered: false, back: HANG, ..sound },
+            Some(4) => Passage { there: dice.up_to(HANG), ..sound },
+            Some(_) => Passage { back: dice.up_to(HANG), ..sound },
+        }
+    }
+
+    fn denies_instance(&mut self) -> bool {
+        let denies = self.denials > 0 && self.dice.percent(self.failing);
+        self.denials -= u32::from(denies);
+        denies
+    }
+
+    fn lag(&mut self) -> Duration {
+        self.dice.up_to(self.lag)
+    }
+
+    fn deliveries(&mut self, _: &Entry) -> Vec<Duration> {
+        (0..self.dice.pick(&[1, 1, 2, 3])).map(|copy| self.dice.span(&[0, 1, 5, 5 + copy * 100])).collect()
+    }
+}
+
+/// What happens on a [cue](Event::Cue).
+#[derive(Clone, Copy, Debug)]
+pub enum Cue {
+    Reload,
+    /// An operator lifts this server's cordon.
+    Uncordon(usize),
+    /// This server's machine is stepped unasked.
+    Probe(usize),
+}
+
+/// The faults that are not the network's.
+pub struct Faults {
+    dice: Dice,
+    /// The chance in percent that the leader dies after a call has left or landed, and how often it still may.
+    crashing: (u32, usize),
+    /// Whether an operator is still to cancel a drain in the middle of its calls.
+    cancelling: bool,
+    cues: Vec<Cue>,
+}
+
+impl Faults {
+    /// Sets a world up to go wrong. One seed in four has sound calls and no crash, so that times can be checked closely.
+    pub fn new(mut dice: Dice, world: &mut World) -> Self {
+        let rough = dice.percent(75);
+        let name = String::new;
+        let kinds = [
+            Task::Store,
+            Task::Mark,
+            Task::Evict(name()),
+            Task::Deregister(Default::default()),
+            Task::Register(Default::default()),
+            Task::Answer(name()),
+            Task::Inspect,
+            Task::Terminate,
+        ];
+        // Few seeds terminate anything, so those that do are likely to fail at it.
+        let terminates = world.scenario.notice.iter().any(|notice| notice.details.contains_key("terminate"));
+        let kind =
+            dice.maybe(30, |dice| dice.pick(&kinds)).or((terminates && dice.percent(50)).then_some(Task::Terminate));
+        let outage = kind.map(|kind| (discriminant(&kind), dice.pick(&[3, 5, 8, 10]), dice.pick(&[0, 0, 0, 1, 3])));
+        world.network = Box::new(Weather {
+            failing: if rough { dice.pick(&[0, 5, 20, 40]) } else { 0 },
+            lag: Duration::millis(dice.pick(&[10, 10, 300, 1_500])),
+            denials: 2,
+            outage: outage.filter(|_| rough),
+            dice: dice.fork(),
+        });
+        world.state_changes = dice.percent(50);
+        world.settings.keep_drains = Duration::minutes(6);
+        let own = world.servers[0].pods.values().find(|pod| pod.name == cast::OWN_POD);
+        world.settings.own_pod = own.map(|pod| pod.uid.clone());
+
+        let mut cues = Vec::new();
+        for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 3]) {
+            let (at, server) = (dice.span(WHEN), dice.below(world.servers.len()));
+            let event = match dice.below(10) {
+                0 | 1 => Event::Cancel(server),
+                2 if !world.scenario.balancer.is_empty() => Event::Reregister(server, "front-0".into()),
+                3 => Event::RemoveNode(server),
+                4 | 5 if rough => {
+                    world.after(at + HOP + dice.span(&[5, 40, 200]), Event::Blind(false));
+                    Event::Blind(true)
+                }
+                choice => {
+                    cues.push(if choice == 6 { Cue::Uncordon(server) } else { Cue::Reload });
+                    Event::Cue(cues.len() - 1)
+                }
+            };
+            if matches!(event, Event::RemoveNode(_)) && dice.percent(50) {
+                let back = at + dice.span(&[5, 100]);
+                [Event::Join(server), Event::Ready(server)].into_iter().for_each(|event| world.after(back, event));
+            }
+            world.after(at, event);
+        }
+        let crashing = if rough { (dice.pick(&[0, 1, 4, 15]), 1 + dice.below(4)) } else { (0, 0) };
+        Self { cancelling: dice.percent(15), dice, crashing, cues }
+    }
+
+    /// A call is about to land. If it is a cordon, a pod may just get in ahead of it.
+    pub fn ahead_of(&mut self, world: &mut World, call: &Call) {
+        let cordons = matches!(&call.effect, Effect::Mark { add, .. } if add.contains(&Mark::Cordon));
+        let open = world.servers[call.server].node.as_ref().is_some_and(|node| node.ready && !node.cordoned);
+        if cordons && open && self.dice.percent(20) {
+            let table = world.scenario.pod.iter().position(|pod| pod.kind == "Deployment" && pod.name != cast::OWN_POD);
+            table.into_iter().for_each(|table| world.bind_pod(table, call.server));
+        }
+    }
+
+    /// A call has just left or landed, which may be the last thing that this leader does, or cross with a cancel.
+    pub fn between_effects(&mut self, world: &mut World, server: usize) {
+        if self.cancelling && self.dice.percent(12) {
+            self.cancelling = false;
+            world.after(Duration::ZERO, Event::Cancel(server));
+        }
+        let (chance, left) = &mut self.crashing;
+        if *left > 0 && self.dice.percent(*chance) {
+            *left -= 1;
+            // Taking the Lease over needs a call too, so what was on the wire has landed by then.
+            world.after(Duration::ZERO, Event::Crash(HOP + self.dice.span(&[0, 1, 15])));
+        }
+    }
+
+    /// Perhaps picks a moment soon at which to step a machine that has not asked for it.
+    pub fn probe_later(&mut self, world: &mut World, server: usize) {
+        if self.cues.len() < MOST_CUES && self.dice.percent(15) {
+            self.cues.push(Cue::Probe(server));
+            world.after(Duration::millis(1) + self.dice.span(&[0, 1, 20]), Event::Cue(self.cues.len() - 1));
+        }
+    }
+
+    /// What the cue of this number stands for.
+    pub fn cue(&self, index: usize) -> Option<Cue> {
+        self.cues.get(index).copied()
+    }
+
+    /// Loads other settings, perhaps with a policy that traps, and gives the settings.
+    pub fn reload(&mut self, seed: u64, world: &mut World) -> toml::Table {
+        let (mut scenario, settings) = (world.scenario.clone(), cast::settings(&mut self.dice));
+        scenario.settings.insert("default".into(), settings.clone());
+        world.reload(Native::new(seed, &scenario, self.dice.maybe(30, Dice::fork)));
+        settings
+    }
+
+    /// From now on, nothing goes wrong.
+    pub fn cease(&mut self, world: &mut World) {
+        (self.crashing, self.cancelling) = ((0, 0), false);
+        world.network = Box::new(Calm);
+    }
+}

@@ -1,0 +1,166 @@
+//! The guarantees, held against the world's truth.
+//!
+//! Safety is checked at every call and step, whatever has gone wrong. Timeliness is checked from the moment that
+//! nothing has gone wrong for a while.
+
+mod calls;
+mod ending;
+mod progress;
+
+use std::collections::BTreeSet;
+
+use ebbtide_core::record::{Spec, Status};
+use ebbtide_sdk::{Duration, Fate, Notice, NoticeKind, Pod, Time};
+use ebbtide_sim::World;
+use ebbtide_sim::scenario::PodSpec;
+use ebbtide_sim::story::Kind;
+use ebbtide_sim::world::Event;
+
+use super::cast::{OWN_POD, SHORTEST_TIMEOUT};
+
+/// After a fault, time enough for a hung call, the longest back-off and a few sound calls.
+const RECOVERY: Duration = Duration::seconds(30);
+/// The bundled policy's time between the end of a hastened pod's grace and the deadline.
+const MARGIN: Duration = Duration::seconds(10);
+
+/// A guarantee that does not hold.
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub invariant: &'static str,
+    pub detail: String,
+}
+
+impl std::fmt::Display for Violation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.invariant, self.detail)
+    }
+}
+
+pub type Checked = Result<(), Violation>;
+
+macro_rules! ensure {
+    ($holds:expr, $invariant:literal, $($detail:tt)*) => {
+        if !$holds {
+            return Err($crate::Violation { invariant: $invariant, detail: format!($($detail)*) });
+        }
+    };
+}
+use ensure;
+
+/// What the referee remembers of one server.
+#[derive(Clone, Default)]
+struct History {
+    /// When the last fault, or news that a machine needs a moment for, was over.
+    disturbed: Time,
+    /// When it first went down.
+    down: Option<Time>,
+    /// The pods whose eviction has been asked for, by UID.
+    asked: BTreeSet<String>,
+    /// The hooks that an answer has been sent for, by notice key.
+    answered: BTreeSet<String>,
+    /// When Auto Scaling was last asked to terminate it.
+    terminated: Option<Time>,
+    /// The `started` and `drained` times that have been checked.
+    checked: (Option<Time>, Option<Time>),
+    /// It was sure to terminate, and so left a balancer without a record. That cannot be undone after a crash.
+    unrecorded: bool,
+    policy_failed: bool,
+    /// Since when it has had our cordon although no drain is near.
+    idle: Option<Time>,
+    /// Its cordon, its Node or its targets have been out of the machine's hands.
+    meddled: bool,
+}
+
+pub struct Referee(Vec<History>);
+
+impl Referee {
+    pub fn new(world: &World) -> Self {
+        Self(vec![History::default(); world.servers.len()])
+    }
+
+    fn disturb(&mut self, server: Option<usize>, until: Time) {
+        let histories = self.0.iter_mut().enumerate().filter(|(index, _)| server.is_none_or(|it| it == *index));
+        histories.for_each(|(_, history)| history.disturbed = history.disturbed.max(until));
+    }
+
+    /// For how long the machine has had all that it needs.
+    fn calm(&self, world: &World, server: usize) -> Duration {
+        if world.blind || world.leader.is_none() { Duration::ZERO } else { world.now - self.0[server].disturbed }
+    }
+
+    /// An operator lifts this server's cordon.
+    pub fn uncordoned(&mut self, world: &World, server: usize) {
+        self.disturb(Some(server), world.now + RECOVERY);
+        self.0[server].meddled = true;
+    }
+
+    pub fn reloaded(&mut self, world: &World) {
+        self.disturb(None, world.now);
+    }
+
+    /// Looks at an event that is about to happen.
+    pub fn before(&mut self, world: &World, event: &Event) -> Checked {
+        match event {
+            Event::Crash(_) | Event::Elect | Event::Blind(_) => self.disturb(None, world.now + RECOVERY),
+            Event::RemoveNode(server) | Event::Reregister(server, _) | Event::Join(server) => {
+                self.disturb(Some(*server), world.now + RECOVERY);
+                self.0[*server].meddled = true;
+            }
+            Event::Deliver(server, _) | Event::Cancel(server) => self.disturb(Some(*server), world.now),
+            Event::HookTimeout(server, key) => self.hook_timeout(world, *server, key)?,
+            Event::Down(server, since, fate, _)
+                if *since >= world.servers[*server].instance.launched
+                    && *fate != Fate::Unknown
+                    && self.0[*server].down.is_none() =>
+            {
+                self.going_down(world, *server)?;
+                self.0[*server].down = Some(world.now);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// No drain of this server has to end before this time, by its notices and the seed's shortest timeout.
+    fn earliest_end(&self, world: &World, server: usize, spec: &Spec) -> Time {
+        let evicts = drain(world, server).and_then(|(_, status)| status.plan.as_ref()).is_some_and(|plan| plan.evict);
+        let ends = spec.notices.iter().filter(|(_, entry)| !entry.ignored).map(|(key, entry)| {
+            let notice = &entry.notice;
+            match (&notice.kind, world.servers[server].hooks.get(key)) {
+                (NoticeKind::Stopping | NoticeKind::Terminated, _) => notice.time,
+                (_, Some(hook)) if !(hook.waiting || hook.launching && evicts) => notice.time,
+                // A spot warning in disguise.
+                (NoticeKind::TerminationHook, None) => notice.time + Duration::minutes(2),
+                _ => notice.deadline.unwrap_or(notice.time + SHORTEST_TIMEOUT),
+            }
+        });
+        ends.chain(self.0[server].down).min().unwrap_or(Time::MAX)
+    }
+}
+
+/// A Drain's spec, and its status as the machine has it.
+fn drain(world: &World, server: usize) -> Option<(&Spec, &Status)> {
+    Some((&world.servers[server].drain.as_ref()?.0, world.driver(server)?.machine.status()))
+}
+
+/// The notices that are acted on and not over.
+fn live<'a>((spec, status): (&'a Spec, &'a Status)) -> impl Iterator<Item = &'a Notice> {
+    let over = |key: &String| status.notices.get(key).is_some_and(|seen| seen.over.is_some());
+    spec.notices.iter().filter(move |(key, entry)| !entry.ignored && !over(key)).map(|(_, entry)| &entry.notice)
+}
+
+/// The table of a pod that is on this server, or has been.
+fn table<'a>(world: &'a World, server: usize, uid: &str) -> Option<&'a PodSpec> {
+    let bar = world.servers[server].bars.get(&(Kind::Pod, uid.to_owned()))?;
+    world.scenario.pod.iter().find(|spec| spec.name == bar.table)
+}
+
+/// The server's pods that any drain has to move. One that follows its successor, or ebbtide's own, may be left.
+fn must_leave(world: &World, server: usize) -> impl Iterator<Item = &Pod> {
+    world.servers[server].pods.values().filter(move |pod| {
+        let stays =
+            pod.mirror || pod.controlled_by("DaemonSet") || pod.annotation("ebbtide.dev/evict") == Some("false");
+        let special = table(world, server, &pod.uid).is_none_or(|spec| spec.tolerates || spec.name == OWN_POD);
+        !(stays || special || pod.finished)
+    })
+}

@@ -1,0 +1,61 @@
+//! The seeded simulation at length: `make soak` and `make soak-growth`.
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use ebbtide_soak::{self as soak, growth};
+
+/// Seeds between two lines of progress.
+const BATCH: u64 = 50_000;
+
+#[derive(Parser)]
+enum Command {
+    /// Run random worlds, and check the guarantees in each
+    Seeds {
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+        /// With 1, the seed's timeline is printed even if it passes
+        #[arg(long, default_value_t = 1_000_000)]
+        count: u64,
+        /// Stop after this many seeds have failed
+        #[arg(long, default_value_t = 20)]
+        most_failures: usize,
+    },
+    /// Check that Drains and machines do not grow over many terminations
+    Growth {
+        #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(growth::WARM_UP + 1..))]
+        terminations: u64,
+    },
+}
+
+fn seeds(first: u64, count: u64, most_failures: usize) -> bool {
+    let (began, end) = (Instant::now(), first.saturating_add(count));
+    let (mut seeds, mut events, mut violations) = (0, 0, Vec::new());
+    for from in (first..end).step_by(BATCH as usize) {
+        let tally = soak::run(from..end.min(from.saturating_add(BATCH)), most_failures - violations.len());
+        (seeds, events) = (seeds + tally.seeds, events + tally.events);
+        tally.violations.iter().for_each(|(seed, violation)| println!("FAILED seed {seed}: {violation}"));
+        violations.extend(tally.violations.into_keys());
+        println!("{seeds} seeds, {events} events, {} failed, {:.1?}", violations.len(), began.elapsed());
+        if violations.len() >= most_failures {
+            break;
+        }
+    }
+    if let Some(seed) = violations.first().copied().or((count == 1).then_some(first)) {
+        println!("\n{}", soak::explain(seed));
+    }
+    violations.is_empty()
+}
+
+fn main() -> ExitCode {
+    let passed = match Command::parse() {
+        Command::Seeds { first, count, most_failures } => seeds(first, count, most_failures.max(1)),
+        Command::Growth { terminations } => {
+            let (early, late) = growth::run(terminations);
+            println!("the first {} terminations: {early:?}\nthe rest of {terminations}: {late:?}", growth::WARM_UP);
+            late.is_flat_after(&early)
+        }
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
