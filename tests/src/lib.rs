@@ -37,7 +37,7 @@ pub use serde_json::{Value, json};
 
 pub use self::aws::{
     ACCOUNT, Aws, Balancer, CLUSTER, Call, Ending, GROUP, HOOK, Hook, Imds, Instance, LifecycleAction, Message, QUEUE,
-    REGION, Route, Script, SsmCommand, fixture, fixture_at,
+    REGION, RawClient, Route, Script, SsmCommand, fixture, fixture_at, xml_texts,
 };
 pub use self::cluster::{
     Api, Change, Cluster, Happening, KubeRequest, Lines, Node, Play, Pod, Proxy, has_condition, merge,

@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 
 use aws_config::SdkConfig;
-use aws_sdk_ssm::Client;
 use ebbtide_sdk::{Duration, RunResult};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::config::{Action, Flaw, flaw};
 use super::template::{self, Landing};
 use super::{Call, Remember, event, retry};
-use crate::aws::{self, AwsError};
+use crate::aws::AwsError;
+use crate::aws::client::{Client, SSM};
 use crate::clock;
 
 /// The range that SSM allows for `TimeoutSeconds`.
@@ -31,12 +34,35 @@ enum Unsent {
 }
 
 /// How far a command has come.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 struct Invocation {
-    status: String,
+    status: Option<String>,
     /// Negative until the script has run.
-    code: i32,
-    output: String,
-    complaint: String,
+    response_code: Option<i32>,
+    standard_output_content: Option<String>,
+    standard_error_content: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Listed {
+    command_invocations: Vec<Steps>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Steps {
+    status: Option<String>,
+    command_plugins: Option<Vec<Step>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Step {
+    name: Option<String>,
+    response_code: Option<i32>,
+    output: Option<String>,
 }
 
 /// Checks the document's name and the parameters' templates.
@@ -55,7 +81,7 @@ pub fn check(action: &Action) -> Result<(), Flaw> {
 
 impl Ssm {
     pub fn new(action: Action, sdk: &SdkConfig) -> Self {
-        Self { action, client: Client::new(sdk) }
+        Self { action, client: Client::new(sdk, SSM) }
     }
 
     pub async fn perform(&self, call: &Call, remember: Remember<'_>, result: &mut RunResult) {
@@ -88,22 +114,23 @@ impl Ssm {
         for (name, lines) in &self.action.parameters {
             let lines = lines.as_slice().iter().map(|line| template::render(line, Landing::Command, &event));
             let lines = lines
-                .collect::<Result<_, _>>()
+                .collect::<Result<Vec<_>, _>>()
                 .map_err(|reason| Unsent::Final(format!("parameters.{name}: {reason}")))?;
             parameters.insert(name.clone(), lines);
         }
-        let request = (self.client.send_command())
-            .instance_ids(&call.drain.instance_id)
-            .set_document_name(self.action.document.clone())
-            .set_document_version(self.action.document_version.clone())
-            .set_parameters(Some(parameters))
-            .comment(format!("ebbtide {}", call.id()))
-            .timeout_seconds((call.until - clock::now()).as_seconds().clamp(START_WITHIN.0, START_WITHIN.1) as i32);
-        match aws::call("ssm", request.send()).await {
-            Ok(sent) => sent
-                .command
-                .and_then(|command| command.command_id)
-                .ok_or(Unsent::Final("SSM gave no command id".into())),
+        let command = json!({
+            "InstanceIds": [call.drain.instance_id],
+            "DocumentName": self.action.document,
+            "DocumentVersion": self.action.document_version,
+            "Parameters": parameters,
+            "Comment": format!("ebbtide {}", call.id()),
+            "TimeoutSeconds": (call.until - clock::now()).as_seconds().clamp(START_WITHIN.0, START_WITHIN.1),
+        });
+        match self.client.call::<Value>("SendCommand", command).await {
+            Ok(sent) => {
+                let id = sent["Command"]["CommandId"].as_str();
+                id.map(String::from).ok_or(Unsent::Final("SSM gave no command id".into()))
+            }
             Err(error) if error.code == "InvalidInstanceId" => Err(Unsent::Refused(format!(
                 "the instance is not running, or its SSM agent is not connected ({error})"
             ))),
@@ -121,9 +148,16 @@ impl Ssm {
         for looks in 0.. {
             retry::before_look(looks).await;
             match self.look(&call.drain.instance_id, id).await {
-                Ok(Some(Invocation { status, code, output, complaint })) => {
-                    (result.ok, result.code, result.body) = (status == "Success", (code >= 0).then_some(code), output);
-                    result.error = match complaint.trim() {
+                Ok(Invocation {
+                    status: Some(status),
+                    response_code,
+                    standard_output_content,
+                    standard_error_content,
+                }) => {
+                    result.ok = status == "Success";
+                    result.code = response_code.filter(|code| *code >= 0);
+                    result.body = standard_output_content.unwrap_or_default();
+                    result.error = match standard_error_content.unwrap_or_default().trim() {
                         _ if result.ok => String::new(),
                         "" => format!("command {id}: {status}"),
                         complaint => format!("command {id}: {status}: {complaint}"),
@@ -132,51 +166,44 @@ impl Ssm {
                         return;
                     }
                 }
-                Ok(None) => {}
+                Ok(_) => {}
                 Err(error) => result.error = format!("command {id} cannot be read: {error}"),
             }
         }
     }
 
-    /// `None` while SSM, which is eventually consistent, does not know the command.
-    async fn look(&self, instance: &str, id: &str) -> Result<Option<Invocation>, AwsError> {
-        let request = self.client.get_command_invocation().command_id(id).instance_id(instance);
-        match aws::call("ssm", request.send()).await {
-            Ok(found) => Ok(found.status.map(|status| Invocation {
-                status: status.as_str().into(),
-                code: found.response_code,
-                output: found.standard_output_content.unwrap_or_default(),
-                complaint: found.standard_error_content.unwrap_or_default(),
-            })),
-            Err(error) if error.code == "InvocationDoesNotExist" => Ok(None),
+    /// It has no status while SSM, which is eventually consistent, does not know the command.
+    async fn look(&self, instance: &str, id: &str) -> Result<Invocation, AwsError> {
+        match self.client.call("GetCommandInvocation", json!({"CommandId": id, "InstanceId": instance})).await {
+            Err(error) if error.code == "InvocationDoesNotExist" => Ok(Invocation::default()),
             Err(error) if error.code == "InvalidPluginName" => self.look_at_steps(instance, id).await,
-            Err(error) => Err(error),
+            other => other,
         }
     }
 
     /// For a document of several steps, of which `GetCommandInvocation` shows only one that is named.
-    async fn look_at_steps(&self, instance: &str, id: &str) -> Result<Option<Invocation>, AwsError> {
-        let request = self.client.list_command_invocations().command_id(id).instance_id(instance).details(true);
-        let listed = aws::call("ssm", request.send()).await?;
-        Ok(listed.command_invocations().first().and_then(|found| {
-            let steps = found.command_plugins();
-            let failed = steps.iter().find(|step| step.response_code > 0);
-            Some(Invocation {
-                status: found.status()?.as_str().into(),
-                code: failed.or(steps.last()).map_or(-1, |step| step.response_code),
-                output: steps.iter().filter_map(|step| step.output()).collect::<Vec<_>>().join("\n"),
-                complaint: failed.and_then(|step| step.name()).map(|name| format!("step {name}")).unwrap_or_default(),
-            })
-        }))
+    async fn look_at_steps(&self, instance: &str, id: &str) -> Result<Invocation, AwsError> {
+        let question = json!({"CommandId": id, "InstanceId": instance, "Details": true});
+        let listed: Listed = self.client.call("ListCommandInvocations", question).await?;
+        let found = listed.command_invocations.into_iter().next().unwrap_or_default();
+        let steps = found.command_plugins.unwrap_or_default();
+        let failed = steps.iter().find(|step| step.response_code > Some(0));
+        let outputs: Vec<_> = steps.iter().filter_map(|step| step.output.as_deref()).collect();
+        Ok(Invocation {
+            status: found.status,
+            response_code: failed.or(steps.last()).and_then(|step| step.response_code),
+            standard_output_content: Some(outputs.join("\n")),
+            standard_error_content: failed.and_then(|step| step.name.as_ref()).map(|name| format!("step {name}")),
+        })
     }
 
     /// `TimeoutSeconds` only limits the wait for a start, so a script that outlasts its run has to be stopped.
     fn cancel(&self, call: &Call, id: &str, result: &mut RunResult) {
         result.error = format!("timed out: {}", result.error);
-        let request = self.client.cancel_command().command_id(id).instance_ids(&call.drain.instance_id);
-        let id = id.to_owned();
+        let command = json!({"CommandId": id, "InstanceIds": [call.drain.instance_id]});
+        let (client, id) = (self.client.clone(), id.to_owned());
         tokio::spawn(async move {
-            if let Err(error) = aws::call("ssm", request.send()).await {
+            if let Err(error) = client.call::<IgnoredAny>("CancelCommand", command).await {
                 tracing::warn!(command = id, %error, "cannot cancel an SSM command that timed out");
             }
         });

@@ -2,7 +2,7 @@
 
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 
-use crate::text::brief;
+use crate::text::{brief, causes};
 
 /// A failed AWS call. It says nothing about whether the call took effect.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,6 +14,15 @@ pub struct AwsError {
 }
 
 impl AwsError {
+    pub(crate) fn new(code: &str, message: &str) -> Self {
+        Self { code: brief(code, 100), message: brief(message, 400) }
+    }
+
+    /// No answer came, or none that could be read.
+    pub(super) fn no_answer(reason: &str) -> Self {
+        Self::new("Unreachable", reason)
+    }
+
     /// Whether IAM forbids the call.
     pub fn is_denial(&self) -> bool {
         self.code.starts_with("AccessDenied") || self.code == "UnauthorizedOperation"
@@ -32,8 +41,8 @@ where
 {
     fn from(error: SdkError<E, R>) -> Self {
         match error.code() {
-            Some(code) => Self { code: brief(code, 100), message: brief(error.message().unwrap_or_default(), 400) },
-            None => Self { code: "Unreachable".into(), message: crate::text::causes(&error) },
+            Some(code) => Self::new(code, error.message().unwrap_or_default()),
+            None => Self::no_answer(&causes(&error)),
         }
     }
 }

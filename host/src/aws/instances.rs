@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
-use aws_sdk_ec2::Client;
-use aws_sdk_ec2::types::{self, Filter};
 use ebbtide_sdk::{Instance, Time};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
 
+use super::AwsError;
 use super::batch::Batcher;
-use super::{AwsError, call};
+use super::client::{Client, EC2, List};
 
 /// Half of what a filter takes: a reply holds several kilobytes for each instance.
 const BATCH: usize = 100;
@@ -26,7 +27,7 @@ pub struct Instances {
 
 impl Instances {
     pub fn new(sdk: &SdkConfig) -> Self {
-        let client = Client::new(sdk);
+        let client = Client::new(sdk, EC2);
         let for_batches = client.clone();
         let by_id = Batcher::start(BATCH, CALLS_PER_SECOND, move |ids| {
             let client = for_batches.clone();
@@ -77,30 +78,78 @@ impl Instances {
 
 /// By filter, because one unknown id in `InstanceIds` would fail the call for all.
 async fn describe(client: &Client, filter: &str, values: Vec<String>) -> Result<Vec<Instance>, AwsError> {
-    let request = client.describe_instances().filters(Filter::builder().name(filter).set_values(Some(values)).build());
     let (mut found, mut token) = (Vec::new(), None);
     loop {
-        let page = call("ec2", request.clone().set_next_token(token).send()).await?;
-        let reservations = page.reservations.unwrap_or_default().into_iter();
-        found.extend(reservations.flat_map(|reservation| reservation.instances.unwrap_or_default()).map(convert));
-        token = page.next_token.filter(|token| !token.is_empty());
+        let question = json!({"Filter": [{"Name": filter, "Value": values}], "NextToken": token});
+        let page: Page = client.call("DescribeInstances", question).await?;
+        let reservations = page.reservation_set.items.into_iter();
+        found.extend(reservations.flat_map(|reservation| reservation.instances_set.items).map(Instance::from));
+        token = page.next_token.filter(|next| !next.is_empty() && Some(next) != token.as_ref());
         if token.is_none() {
             return Ok(found);
         }
     }
 }
 
-fn convert(instance: types::Instance) -> Instance {
-    let launched = instance.launch_time.and_then(|time| time.to_millis().ok()?.try_into().ok()).unwrap_or(0);
-    let tags = instance.tags.unwrap_or_default().into_iter();
-    Instance {
-        id: instance.instance_id.unwrap_or_default(),
-        state: instance.state.and_then(|state| state.name).map(|name| name.as_str().into()).unwrap_or_default(),
-        launched: Time::from_unix_millis(launched),
-        instance_type: instance.instance_type.map(|kind| kind.as_str().into()).unwrap_or_default(),
-        zone: instance.placement.and_then(|placement| placement.availability_zone).unwrap_or_default(),
-        private_ip: instance.private_ip_address.unwrap_or_default(),
-        private_dns: instance.private_dns_name.unwrap_or_default(),
-        tags: tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default()))).collect(),
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    /// Required, so that a proxy's page is not read as "no such instance".
+    reservation_set: List<Reservation>,
+    next_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Reservation {
+    instances_set: List<Described>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Described {
+    instance_id: String,
+    instance_state: State,
+    launch_time: String,
+    instance_type: String,
+    placement: Placement,
+    private_ip_address: String,
+    private_dns_name: String,
+    tag_set: List<Tag>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Placement {
+    availability_zone: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tag {
+    key: String,
+    value: String,
+}
+
+impl From<Described> for Instance {
+    fn from(instance: Described) -> Self {
+        let launched = instance.launch_time.parse::<jiff::Timestamp>().ok();
+        let launched = launched.and_then(|time| time.as_millisecond().try_into().ok()).unwrap_or(0);
+        Self {
+            id: instance.instance_id,
+            state: instance.instance_state.name.as_str().into(),
+            launched: Time::from_unix_millis(launched),
+            instance_type: instance.instance_type,
+            zone: instance.placement.availability_zone,
+            private_ip: instance.private_ip_address,
+            private_dns: instance.private_dns_name,
+            tags: instance.tag_set.items.into_iter().map(|tag| (tag.key, tag.value)).collect(),
+        }
     }
 }

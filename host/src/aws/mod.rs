@@ -2,8 +2,11 @@
 
 pub mod balancers;
 pub mod batch;
+pub(crate) mod client;
 mod error;
+pub(crate) mod events;
 pub mod groups;
+pub(crate) mod iam;
 pub mod instances;
 
 use std::time::Duration;

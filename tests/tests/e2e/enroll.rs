@@ -1,6 +1,5 @@
 //! `ebbtide enroll`, against moto. The stand-in plays Auto Scaling wherever a hook's target matters.
 
-use aws_sdk_eventbridge::types::PutEventsRequestEntry;
 use aws_sdk_sqs::types::QueueAttributeName as Attribute;
 use ebbtide_tests::*;
 
@@ -83,9 +82,10 @@ async fn sets_up_once(account: &Account) {
         "spot-terminate rebalance-recommendation state-stopping capacity-reservation-interruption health-retirement";
     for name in wanted.split(' ').chain(["health-other-service", "unknown-eventbridge"]) {
         let event = fixture(name, "i-0123456789abcdef0");
-        let entry = PutEventsRequestEntry::builder().detail(event["detail"].to_string());
-        let entry = entry.source(event["source"].as_str().unwrap()).detail_type(event["detail-type"].as_str().unwrap());
-        aws_sdk_eventbridge::Client::new(&account.sdk).put_events().entries(entry.build()).send().await.unwrap();
+        let entry = json!({
+            "Detail": event["detail"].to_string(), "Source": event["source"], "DetailType": event["detail-type"],
+        });
+        RawClient(account.moto.url()).events("PutEvents", &json!({"Entries": [entry]})).await.unwrap();
     }
     assert_eq!(account.attribute(&url, Attribute::ApproximateNumberOfMessages).await, "5");
 
@@ -106,8 +106,7 @@ async fn sets_up_once(account: &Account) {
 }
 
 async fn takes_over_from_lifecycle_manager(account: &Account) {
-    let role = aws_sdk_iam::Client::new(&account.sdk).create_role().role_name("notify");
-    role.assume_role_policy_document("{}").send().await.unwrap();
+    RawClient(account.moto.url()).iam("CreateRole", "RoleName=notify&AssumeRolePolicyDocument={}").await.unwrap();
     account.aws.put_hook("staging", Hook::terminate("lifecycle-manager").route(Route::Direct("old".into())));
 
     let line =

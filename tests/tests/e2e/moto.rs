@@ -1,27 +1,26 @@
-//! The daemon against moto, so that somebody else's reading of SQS, EC2 and both ELB APIs checks the stand-in's.
+//! The daemon against moto, so that somebody else's reading of SQS, EC2, SSM and both ELB APIs checks the stand-in's.
 
 use aws_config::SdkConfig;
-use aws_sdk_ec2::types::{ResourceType, Tag, TagSpecification};
 use aws_sdk_elasticloadbalancing as elb;
 use aws_sdk_elasticloadbalancingv2 as elbv2;
 use aws_sdk_elasticloadbalancingv2::types::{ProtocolEnum, TargetDescription, TargetHealthStateEnum};
 use aws_sdk_sqs::types::QueueAttributeName;
 use ebbtide_tests::*;
 
-async fn launch(sdk: &SdkConfig, cluster: &str) -> String {
-    let tag = Tag::builder().key(format!("kubernetes.io/cluster/{cluster}")).value("owned").build();
-    let tags = TagSpecification::builder().resource_type(ResourceType::Instance).tags(tag).build();
-    let request = aws_sdk_ec2::Client::new(sdk).run_instances().image_id("ami-12c6146b").min_count(1).max_count(1);
-    let reply = request.tag_specifications(tags).send().await.unwrap();
-    reply.instances()[0].instance_id().unwrap().into()
+async fn launch(raw: &RawClient, cluster: &str) -> String {
+    let form = format!(
+        "ImageId=ami-12c6146b&MinCount=1&MaxCount=1&TagSpecification.1.ResourceType=instance\
+         &TagSpecification.1.Tag.1.Key=kubernetes.io/cluster/{cluster}&TagSpecification.1.Tag.1.Value=owned"
+    );
+    xml_texts(&raw.ec2("RunInstances", &form).await.unwrap(), "instanceId")[0].into()
 }
 
 /// Returns its ARN.
-async fn target_group(sdk: &SdkConfig, ids: [&str; 2]) -> String {
-    let vpcs = aws_sdk_ec2::Client::new(sdk).describe_vpcs().send().await.unwrap();
+async fn target_group(sdk: &SdkConfig, raw: &RawClient, ids: [&str; 2]) -> String {
+    let vpcs = raw.ec2("DescribeVpcs", "").await.unwrap();
     let client = elbv2::Client::new(sdk);
     let request = client.create_target_group().name("web").protocol(ProtocolEnum::Http).port(80);
-    let created = request.vpc_id(vpcs.vpcs()[0].vpc_id().unwrap()).send().await.unwrap();
+    let created = request.vpc_id(xml_texts(&vpcs, "vpcId")[0]).send().await.unwrap();
     let arn = created.target_groups()[0].target_group_arn().unwrap();
     let targets = ids.map(|id| TargetDescription::builder().id(id).port(30_080).build());
     client.register_targets().target_group_arn(arn).set_targets(Some(targets.into())).send().await.unwrap();
@@ -52,9 +51,9 @@ async fn registered(sdk: &SdkConfig, group: &str, id: &str) -> [bool; 2] {
 #[tokio::test]
 async fn a_node_is_drained_restored_and_removed_against_moto() {
     let (stack, moto) = tokio::join!(Stack::start(), Moto::start());
-    let sdk = moto.sdk_config().await;
-    let (id, peer, foreign) = (launch(&sdk, CLUSTER).await, launch(&sdk, CLUSTER).await, launch(&sdk, "other").await);
-    let group = target_group(&sdk, [&id, &peer]).await;
+    let (sdk, raw) = (moto.sdk_config().await, RawClient(moto.url()));
+    let (id, peer, foreign) = (launch(&raw, CLUSTER).await, launch(&raw, CLUSTER).await, launch(&raw, "other").await);
+    let group = target_group(&sdk, &raw, [&id, &peer]).await;
     classic(&sdk, [&id, &peer]).await;
     let sqs = aws_sdk_sqs::Client::new(&sdk);
     let queue = sqs.create_queue().queue_name(QUEUE).send().await.unwrap().queue_url.unwrap();
@@ -86,7 +85,7 @@ async fn a_node_is_drained_restored_and_removed_against_moto() {
     assert_eq!(registered(&sdk, &group, &id).await, [false, false]);
     assert_eq!(registered(&sdk, &group, &peer).await, [true, true]);
 
-    aws_sdk_ec2::Client::new(&sdk).terminate_instances().instance_ids(&id).send().await.unwrap();
+    raw.ec2("TerminateInstances", &format!("InstanceId.1={id}")).await.unwrap();
     send("state-terminated", &id).await;
     stack.cluster.gone("nodes/a").await;
     eventually("every message has been deleted", || async {
@@ -96,4 +95,20 @@ async fn a_node_is_drained_restored_and_removed_against_moto() {
     })
     .await;
     assert_eq!(stack.aws.calls("*").len(), 0);
+}
+
+#[tokio::test]
+async fn an_ssm_command_is_sent_and_followed_against_moto() {
+    let (stack, moto) = tokio::join!(Stack::start(), Moto::start());
+    let (node, raw) = (stack.node("a").await, RawClient(moto.url()));
+    let config = "[actions.flush]\ntype = 'ssm'\ndocument = 'AWS-RunShellScript'\nparameters = { commands = ['sync'] }";
+    let launch = stack.daemon().config(config).settings(&crate::action_runs::run("flush", ""));
+    let daemon = launch.env("AWS_ENDPOINT_URL_SSM", moto.url()).start().await;
+
+    stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": "true"}}})).await;
+
+    daemon.metric_reaches(r#"ebbtide_actions_total{action="flush",outcome="ok"}"#, 1.0).await;
+    let command = &raw.ssm("ListCommands", &json!({})).await.unwrap()["Commands"][0];
+    assert_eq!(command["InstanceIds"], json!([node.id]));
+    assert_eq!(command["Parameters"], json!({"commands": ["sync"]}));
 }

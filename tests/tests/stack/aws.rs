@@ -1,4 +1,3 @@
-use aws_sdk_ec2::types::Filter;
 use aws_sdk_elasticloadbalancingv2::types::TargetDescription;
 use aws_sdk_sqs::error::ProvideErrorMetadata;
 use aws_sdk_sqs::types::{DeleteMessageBatchRequestEntry, MessageSystemAttributeName, QueueAttributeName};
@@ -127,22 +126,29 @@ async fn load_balancer_calls_are_paged_and_throttled_as_documented() {
 #[tokio::test]
 async fn instances_are_filtered_and_paged() {
     let aws = Aws::start();
-    let ec2 = aws_sdk_ec2::Client::new(&aws.sdk_config().await);
+    let ec2 = RawClient(aws.url());
     let ours: Vec<_> = (0..12).map(|_| aws.add_instance(Instance::new().tag("team", "a&b"))).collect();
     aws.add_instance(Instance::new().cluster("other"));
-    let filtered =
-        |name: &str, value: &str| ec2.describe_instances().filters(Filter::builder().name(name).values(value).build());
+    let filtered = async |name: &str, value: &str, more: &str| {
+        ec2.ec2("DescribeInstances", &format!("Filter.1.Name={name}&Filter.1.Value.1={value}&{more}")).await.unwrap()
+    };
 
-    let pages = filtered("tag:team", "a&b").max_results(5).into_paginator().send().try_collect().await.unwrap();
-    assert_eq!(pages.iter().map(|page| page.reservations().len()).collect::<Vec<_>>(), [5, 5, 2]);
-    let found = filtered("private-ip-address", &ours[3].ip).send().await.unwrap();
-    let found = &found.reservations()[0].instances()[0];
-    assert_eq!(found.instance_id(), Some(&*ours[3].id));
-    assert_eq!(found.launch_time().unwrap().secs(), ours[3].launched.as_second());
-    assert_eq!(found.state().unwrap().name().unwrap().as_str(), "running");
-    assert!(found.tags().iter().any(|tag| tag.value() == Some("a&b")));
-    assert!(filtered("instance-id", "i-00000000").send().await.unwrap().reservations().is_empty());
-    assert_eq!(code(ec2.describe_instances().instance_ids("i-00000000").send().await), "InvalidInstanceID.NotFound");
+    let (mut sizes, mut token) = (Vec::new(), Some(String::new()));
+    while let Some(next) = token {
+        let page = filtered("tag:team", "a%26b", &format!("MaxResults=5&NextToken={next}")).await;
+        sizes.push(xml_texts(&page, "reservationId").len());
+        token = xml_texts(&page, "nextToken").pop().map(String::from);
+    }
+    assert_eq!(sizes, [5, 5, 2]);
+    let found = filtered("private-ip-address", &ours[3].ip, "").await;
+    assert_eq!(xml_texts(&found, "instanceId"), [&ours[3].id]);
+    let launched: jiff::Timestamp = xml_texts(&found, "launchTime")[0].parse().unwrap();
+    assert_eq!(launched.as_second(), ours[3].launched.as_second());
+    assert_eq!(xml_texts(&found, "name"), ["running"]);
+    assert!(xml_texts(&found, "value").contains(&"a&amp;b"));
+    assert!(xml_texts(&filtered("instance-id", "i-00000000", "").await, "instanceId").is_empty());
+    let unknown = ec2.ec2("DescribeInstances", "InstanceId.1=i-00000000").await;
+    assert_eq!(unknown.unwrap_err(), "InvalidInstanceID.NotFound");
 }
 
 #[tokio::test]
@@ -190,36 +196,35 @@ async fn targets_drain_port_by_port_in_both_kinds_of_balancer() {
 #[tokio::test]
 async fn commands_show_their_scripted_result_after_a_first_miss() {
     let aws = Aws::start();
-    let ssm = aws_sdk_ssm::Client::new(&aws.sdk_config().await);
+    let ssm = RawClient(aws.url());
     let id = aws.add_instance(Instance::new()).id;
     aws.script("flush", Script { code: 3, stdout: "half".into(), ..Script::default() });
-    let send = ssm.send_command().document_name("flush").instance_ids(&id);
+    let send = async || ssm.ssm("SendCommand", &json!({"DocumentName": "flush", "InstanceIds": [id]})).await;
 
-    let command = send.clone().send().await.unwrap().command.unwrap().command_id;
-    let get = ssm.get_command_invocation().set_command_id(command).instance_id(&id);
-    assert!(get.clone().send().await.unwrap_err().into_service_error().is_invocation_does_not_exist());
-    let run = get.send().await.unwrap();
-    assert_eq!(
-        (run.status().unwrap().as_str(), run.response_code, run.standard_output_content()),
-        ("Failed", 3, Some("half"))
-    );
+    let command = json!({"CommandId": send().await.unwrap()["Command"]["CommandId"], "InstanceId": id});
+    assert_eq!(ssm.ssm("GetCommandInvocation", &command).await.unwrap_err(), "InvocationDoesNotExist");
+    let run = ssm.ssm("GetCommandInvocation", &command).await.unwrap();
+    assert_eq!(json!([run["Status"], run["ResponseCode"], run["StandardOutputContent"]]), json!(["Failed", 3, "half"]));
 
     aws.fail("ssm:SendCommand", Fault::lose_reply().times(1));
-    assert_eq!(code(send.clone().send().await), "no answer");
+    assert_eq!(send().await.unwrap_err(), "no answer");
     assert_eq!(aws.commands().len(), 2);
     aws.set_state(&id, "shutting-down");
-    assert_eq!(code(send.send().await), "InvalidInstanceId");
+    assert_eq!(send().await.unwrap_err(), "InvalidInstanceId");
 }
 
 #[tokio::test]
 async fn calls_can_be_refused_held_throttled_and_cut_off() {
     let aws = Aws::start();
-    let ec2 = aws_sdk_ec2::Client::new(&aws.sdk_config().await);
+    let ec2 = RawClient(aws.url());
     let id = aws.add_instance(Instance::new()).id;
-    let describe = || ec2.describe_instances().instance_ids(&id).send();
+    let describe = || {
+        let (ec2, form) = (ec2.clone(), format!("InstanceId.1={id}"));
+        async move { ec2.ec2("DescribeInstances", &form).await }
+    };
 
     aws.fail("ec2:*", Fault::error(403, "UnauthorizedOperation").containing(&id).times(1));
-    assert_eq!(code(describe().await), "UnauthorizedOperation");
+    assert_eq!(describe().await.unwrap_err(), "UnauthorizedOperation");
     let hang = aws.fail("ec2:*", Fault::hang());
     let held = tokio::spawn(describe());
     hang.struck(1).await;
@@ -228,11 +233,11 @@ async fn calls_can_be_refused_held_throttled_and_cut_off() {
     held.await.unwrap().unwrap();
 
     aws.stop();
-    assert_eq!(code(describe().await), "no answer");
+    assert_eq!(describe().await.unwrap_err(), "no answer");
     aws.restart();
     aws.limit("ec2:*", 1, 0);
-    assert_eq!(describe().await.unwrap().reservations().len(), 1);
-    assert_eq!(code(describe().await), "RequestLimitExceeded");
+    assert_eq!(xml_texts(&describe().await.unwrap(), "instanceId"), [&id]);
+    assert_eq!(describe().await.unwrap_err(), "RequestLimitExceeded");
     assert!(aws.calls("*").last().unwrap().throttled());
 }
 

@@ -6,6 +6,7 @@ use ebbtide_sdk::Duration;
 use serde_json::Value;
 
 use super::Report;
+use crate::aws::events::Events;
 use crate::aws::{beside_queue, call};
 use crate::config::Queue;
 use crate::setup::SQS_OWN_KEY;
@@ -65,8 +66,7 @@ pub async fn check(sdk: &SdkConfig, queue: &Queue, report: &mut Report) -> Strin
         report.warn("queue", format!("{name} is encrypted with a KMS key of yours"), fix);
     }
 
-    let rules = aws_sdk_eventbridge::Client::new(sdk).list_rule_names_by_target().target_arn(&arn).send();
-    match call("events", rules).await.map(|reply| reply.rule_names.unwrap_or_default()) {
+    match Events::new(sdk).rules_of_target(&arn).await {
         Ok(rules) if rules.is_empty() => {
             let text = format!("no EventBridge rule writes to {name}, so spot warnings may not reach it");
             report.warn("events", text, format!("ebbtide enroll --queue-name {name}"));

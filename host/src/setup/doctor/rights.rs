@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use aws_config::SdkConfig;
-use aws_sdk_iam::types::{ContextEntry, ContextKeyTypeEnum, PolicyEvaluationDecisionType as Decision};
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::Report;
 use super::report::some_of;
+use crate::aws::client::{Client, EC2};
+use crate::aws::iam::Iam;
 use crate::aws::{AwsError, call};
 use crate::config::Config;
 use crate::setup::iam::grants;
@@ -70,26 +73,20 @@ struct Denied {
 }
 
 async fn simulate(sdk: &SdkConfig, config: &Config, who: &str, groups: &[String]) -> Result<Denied, AwsError> {
-    let (iam, mut denied) = (aws_sdk_iam::Client::new(sdk), Denied::default());
-    let region = ContextEntry::builder().context_key_name("aws:RequestedRegion");
-    let region = region.context_key_type(ContextKeyTypeEnum::String);
-    let region = region.context_key_values(config.aws.region.clone().unwrap_or_default()).build();
+    let (iam, mut denied) = (Iam::new(sdk), Denied::default());
+    let region = config.aws.region.as_deref().unwrap_or_default();
     for grant in grants(config, &["*".into()]) {
         let indirect = grant.is_indirect();
         let on_groups = grant.actions[0].starts_with("autoscaling:") && grant.resources != ["*"] && !groups.is_empty();
         let resources = if on_groups { groups.to_vec() } else { grant.resources };
-        let request = iam.simulate_principal_policy().policy_source_arn(who).set_resource_arns(Some(resources));
-        let request = request.set_action_names(Some(grant.actions.into_iter().map(String::from).collect()));
-        let pages = request.context_entries(region.clone()).into_paginator();
-        let results = call("iam", pages.items().send().try_collect()).await?;
-        for result in results.into_iter().filter(|result| result.eval_decision != Decision::Allowed) {
-            let above = result.organizations_decision_detail.is_some_and(|detail| !detail.allowed_by_organizations);
-            let set = match (indirect, above) {
+        let results = iam.simulate(who, &grant.actions, &resources, region).await?;
+        for result in results.into_iter().filter(|result| !result.is_allowed()) {
+            let set = match (indirect, result.is_denied_by_organisation()) {
                 (true, _) => &mut denied.indirect,
                 (_, true) => &mut denied.by_organisation,
                 _ => &mut denied.by_role,
             };
-            set.insert(result.eval_action_name);
+            set.insert(result.action);
         }
     }
     Ok(denied)
@@ -101,8 +98,8 @@ async fn try_reads(sdk: &SdkConfig, config: &Config) -> Vec<String> {
     let mut note = |action: &str, error: Option<AwsError>| {
         denied.extend(error.filter(AwsError::is_denial).map(|_| action.to_owned()));
     };
-    let read = aws_sdk_ec2::Client::new(sdk).describe_instances().max_results(5).send();
-    note("ec2:DescribeInstances", call("ec2", read).await.err());
+    let read = Client::new(sdk, EC2).call::<IgnoredAny>("DescribeInstances", json!({"MaxResults": 5})).await;
+    note("ec2:DescribeInstances", read.err());
     let read = aws_sdk_autoscaling::Client::new(sdk).describe_auto_scaling_instances().max_records(1).send();
     note("autoscaling:DescribeAutoScalingInstances", call("autoscaling", read).await.err());
     if config.load_balancers.target_groups {

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aws_config::SdkConfig;
-use aws_sdk_eventbridge::types::{RuleState, Target};
 use aws_sdk_sqs::types::QueueAttributeName as Attribute;
 use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::aws::events::Events;
 use crate::aws::groups::EKS_HOOKS;
+use crate::aws::iam::Iam;
 use crate::aws::{AwsError, call};
 use crate::setup::SQS_OWN_KEY;
 
@@ -71,8 +72,9 @@ impl Applier<'_> {
         let rule_arn = |rule: &Rule| json!(format!("arn:{partition}:events:{region}:{account}:rule/{}", rule.name));
 
         let url = self.queue(&queue_arn, rules.iter().map(rule_arn).collect()).await?;
+        let events = Events::new(self.sdk);
         for rule in &rules {
-            self.rule(rule, &queue_arn).await?;
+            self.rule(&events, rule, &queue_arn).await?;
         }
         if !self.wanted.groups.is_empty() {
             let role_arn = self.role(&queue_arn).await?;
@@ -143,64 +145,48 @@ impl Applier<'_> {
         Ok(Some(url))
     }
 
-    async fn rule(&self, rule: &Rule, queue_arn: &str) -> Result<()> {
-        let (events, name) = (aws_sdk_eventbridge::Client::new(self.sdk), &rule.name);
+    async fn rule(&self, events: &Events, rule: &Rule, queue_arn: &str) -> Result<()> {
+        let name = &rule.name;
         let what = format!("rule {name}");
         let unreadable = || format!("cannot read {what}");
-        let current = found(call("events", events.describe_rule().name(name).send()).await).with_context(unreadable)?;
         let mut same = None;
-        if let Some(current) = current {
-            let targets = call("events", events.list_targets_by_rule().rule(name).send()).await;
+        if let Some(current) = found(events.rule(name).await).with_context(unreadable)? {
             same = Some(
-                current.event_pattern().and_then(parsed).as_ref() == Some(&rule.pattern)
-                    && current.state() == Some(&RuleState::Enabled)
-                    && targets.with_context(unreadable)?.targets().iter().any(|target| target.arn() == queue_arn),
+                current.event_pattern.as_deref().and_then(parsed).as_ref() == Some(&rule.pattern)
+                    && current.is_enabled()
+                    && events.targets(name).await.with_context(unreadable)?.iter().any(|arn| arn == queue_arn),
             );
         }
-        let target = Target::builder().id("ebbtide").arn(queue_arn).build()?;
         let change = async {
-            let put = events.put_rule().name(name).event_pattern(rule.pattern.to_string()).state(RuleState::Enabled);
-            call("events", put.send()).await?;
-            let reply = call("events", events.put_targets().rule(name).targets(target).send()).await?;
-            reply.failed_entries().first().map_or(Ok(()), |failure| {
-                Err(AwsError {
-                    code: brief(failure.error_code().unwrap_or_default(), 100),
-                    message: brief(failure.error_message().unwrap_or_default(), 400),
-                })
-            })
+            events.put_rule(name, &rule.pattern).await?;
+            events.put_target(name, "ebbtide", queue_arn).await
         };
         self.ensure(&what, same, change).await.map(drop)
     }
 
     /// Returns the ARN of a role that was there already, since it may have a path.
     async fn role(&self, queue_arn: &str) -> Result<Option<String>> {
-        let (iam, name) = (aws_sdk_iam::Client::new(self.sdk), &self.wanted.role);
+        let (iam, name) = (Iam::new(self.sdk), &self.wanted.role);
         let what = format!("role {name}");
         let unreadable = || format!("cannot read {what}");
-        let role = found(call("iam", iam.get_role().role_name(name).send()).await).with_context(unreadable)?;
-        let role = role.and_then(|reply| reply.role);
+        let role = found(iam.role(name).await).with_context(unreadable)?;
         // Named after the queue, so that several queues can share a role.
         let (policy_name, policy) = (&self.wanted.queue, role_policy(json!(queue_arn)));
         let mut same = None;
         if let Some(role) = &role {
-            let read = iam.get_role_policy().role_name(name).policy_name(policy_name).send();
-            let current = found(call("iam", read).await).with_context(unreadable)?.and_then(|reply| {
-                parsed(&percent_encoding::percent_decode_str(reply.policy_document()).decode_utf8_lossy())
-            });
-            same = Some(current.as_ref() == Some(&policy));
+            let current = found(iam.role_policy(name, policy_name).await).with_context(unreadable)?;
+            same = Some(current.as_deref().and_then(parsed).as_ref() == Some(&policy));
             anyhow::ensure!(
-                same == Some(true) || self.overwrite || role.description() == Some(ROLE_DESCRIPTION),
+                same == Some(true) || self.overwrite || role.description.as_deref() == Some(ROLE_DESCRIPTION),
                 "{what} was not made by ebbtide: pass --overwrite to let it write to the queue, or name another with \
                  --notification-role-name"
             );
         }
         let change = async {
             if role.is_none() {
-                let create = iam.create_role().role_name(name).description(ROLE_DESCRIPTION);
-                call("iam", create.assume_role_policy_document(trust_policy().to_string()).send()).await?;
+                iam.create_role(name, ROLE_DESCRIPTION, &trust_policy()).await?;
             }
-            let put = iam.put_role_policy().role_name(name).policy_name(policy_name);
-            call("iam", put.policy_document(policy.to_string()).send()).await
+            iam.put_role_policy(name, policy_name, &policy).await
         };
         self.ensure(&what, same, change).await?;
         Ok(role.map(|role| role.arn))
