@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use ebbtide_sdk::{OnFailure, Run};
+
+use crate::retry::Backoff;
 
 /// How often a failed attempt may be tried again.
 pub fn allowed(run: &Run) -> u32 {
@@ -12,8 +13,7 @@ pub fn allowed(run: &Run) -> u32 {
 
 /// One pause for each retry. The first three fit well inside a spot warning; jitter keeps a fleet's retries apart.
 pub fn pauses(run: &Run) -> impl Iterator<Item = Duration> + use<> {
-    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_jitter();
-    backoff.with_max_delay(Duration::from_secs(15)).with_max_times(allowed(run) as usize).build()
+    Backoff::between(Duration::from_millis(500), Duration::from_secs(30)).take(allowed(run) as usize)
 }
 
 /// Waits before the next look at a Job or a command: briefly at first, as most are short, and then for long enough

@@ -7,6 +7,7 @@ mod error;
 pub(crate) mod events;
 pub mod groups;
 pub(crate) mod iam;
+mod instance_id;
 pub mod instances;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use url::Url;
 
 pub use self::error::AwsError;
+pub use self::instance_id::is_instance_id;
 use crate::config::Config;
 
 /// How long one call may take. Long polls set their own.

@@ -17,11 +17,12 @@ use crate::metrics::METRICS;
 use crate::text::{brief, causes};
 
 /// Long enough for a page of large objects, short enough that a hung call leaves time for another.
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// A `Retry-After` beyond this is not followed to the letter: deadlines do not wait.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A longer `Retry-After` is cut to this, because AWS's deadlines do not move.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 
-/// Calls queue only behind others of their lane, so that evictions never hold up a cordon, nor patient drains urgent ones.
+/// Calls queue only behind others of their lane, so evictions never delay a cordon, and drains without a deadline
+/// never delay those with one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
     /// Never queued or paused.
@@ -58,7 +59,7 @@ pub struct ApiError {
     /// The HTTP status, or 0 if there was no answer.
     pub code: u16,
     pub message: String,
-    /// The API server is overloaded. That is no verdict on the request.
+    /// The API server is overloaded, and has not looked at the request.
     pub throttled: bool,
 }
 
@@ -108,40 +109,39 @@ impl Api {
         body: &Value,
     ) -> impl Future<Output = Result<T, ApiError>> + use<'a, T> {
         // As text it is a tenth of the size, and in a storm thousands of calls wait for their turn.
-        self.take_turn(lane, method, path, if body.is_null() { String::new() } else { body.to_string() })
+        self.send_in_lane(lane, method, path, if body.is_null() { String::new() } else { body.to_string() })
     }
 
     /// Hands each event of a watch to `take`, until the server ends it or either fails. kube's own stream keeps a buffer
     /// for each watch, and a storm has hundreds; this holds only an event that is incomplete.
-    pub async fn watch<T: DeserializeOwned>(
+    pub(crate) async fn watch_events<T: DeserializeOwned>(
         &self,
         path: &str,
-        mut take: impl FnMut(T) -> Result<(), String>,
-    ) -> Result<(), String> {
+        mut take: impl FnMut(T) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
         // Its 429 pauses nothing else: it may only mean that the server's cache of this one kind is cold.
-        let opened = Box::pin(self.open(Method::GET, path, String::new(), drop)).await;
-        let mut body = opened.map_err(|error| error.message)?;
+        let mut body = Box::pin(self.open(Method::GET, path, String::new(), drop)).await?;
         let mut unread = Vec::new();
         while let Some(frame) = body.frame().await {
-            let data = frame.map_err(|error| causes(&error))?.into_data().unwrap_or_default();
+            let data = frame.map_err(|error| unanswered(&error))?.into_data().unwrap_or_default();
             unread.extend_from_slice(&data);
             let Some(open) = data.iter().rev().position(|byte| *byte == b'\n') else { continue };
             let rest = unread.split_off(unread.len() - open);
             for event in serde_json::Deserializer::from_slice(&std::mem::replace(&mut unread, rest)).into_iter() {
-                take(event.map_err(|error| causes(&error))?)?;
+                take(event.map_err(|error| unanswered(&error))?)?;
             }
         }
         Ok(())
     }
 
-    async fn take_turn<T: DeserializeOwned>(
+    async fn send_in_lane<T: DeserializeOwned>(
         &self,
         lane: Lane,
         method: Method,
         path: &str,
         body: String,
     ) -> Result<T, ApiError> {
-        let _turn = self.0.lanes[lane.index()].acquire().await;
+        let _permit = self.0.lanes[lane.index()].acquire().await;
         let paused_until = *self.0.paused_until.lock();
         if lane != Lane::Lease && paused_until > Instant::now() {
             tokio::time::sleep_until(paused_until).await;
@@ -149,14 +149,14 @@ impl Api {
         if matches!(lane, Lane::Control { .. } | Lane::Pods { .. }) && !(self.0.leads)() {
             return Err(ApiError::unanswered("this replica no longer leads"));
         }
-        let sent = tokio::time::timeout(TIMEOUT, Box::pin(self.send(method, path, body))).await;
+        let sent = tokio::time::timeout(CALL_TIMEOUT, Box::pin(self.send(method, path, body))).await;
         let result = sent.unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer in time")));
         METRICS.count_call("kubernetes", result.is_ok(), result.as_ref().is_err_and(|error| error.throttled));
         result
     }
 
     async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: String) -> Result<T, ApiError> {
-        let pause = |span: Duration| *self.0.paused_until.lock() = Instant::now() + span.min(LONGEST_PAUSE);
+        let pause = |span: Duration| *self.0.paused_until.lock() = Instant::now() + span.min(MAX_RETRY_AFTER);
         let body = self.open(method, path, body, pause).await?.collect_bytes().await;
         let body = body.map_err(|error| unanswered(&error))?;
         serde_json::from_slice(&body).map_err(|error| unanswered(&error))
@@ -187,7 +187,7 @@ impl Api {
         let details = status.as_ref().and_then(|status| status.details.as_ref());
         let cause = details.and_then(|details| details.causes.first());
         let retry_after = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        // A budget's 429 names a cause, and a webhook's names no time.
+        // A budget's 429 has a cause, and an admission webhook's has no `Retry-After`. Neither is throttling.
         let throttled = head.status == 429 && cause.is_none() && (status.is_none() || retry_after.is_some());
         if throttled {
             pause(Duration::from_secs(retry_after.unwrap_or(1)));

@@ -1,4 +1,4 @@
-//! Drain objects: the mirror of them, merging notices in, and the leader's writes.
+//! Drain objects: their cache, merging notices in, and the leader's writes.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::api::{Api, ApiError, Lane, tolerating};
-use super::mirror::{Change, Mirror, Scope};
+use super::cache::{Cache, Change, Scope};
 use super::object::Object;
 use crate::record::{Entry, Spec, Status, merge};
 
@@ -50,35 +50,34 @@ fn convert(Object { metadata, mut spec, status }: Raw) -> Stored {
 
 /// All Drains, by instance id.
 pub struct Drains {
-    pub mirror: Mirror<Stored>,
+    pub mirror: Cache<Stored>,
 }
 
 impl Drains {
     /// `changed` hears of the instance whose Drain came, went or got a new spec, or of `None` when it may be any.
     pub fn new(changed: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
-        let mirror = Mirror::new(move |change: Change<Stored>| match change {
+        let cache = Cache::new(move |change: Change<Stored>| match change {
             Change::Item { old: Some(old), new: Some(new) } if (&old.uid, &old.spec) == (&new.uid, &new.spec) => {}
             Change::Item { old, new } => changed(new.or(old).map(|drain| drain.instance_id.as_str())),
             Change::Sync => changed(None),
         });
-        Self { mirror }
+        Self { mirror: cache }
     }
 
     pub async fn follow(&self, api: &Api) {
         self.mirror.follow(api, Scope::all(PATH), convert).await;
     }
 
-    /// Why the mirror is out of sync, if it is.
+    /// Why the cache is out of sync, if it is.
     pub fn problem(&self) -> Option<String> {
         let hint = "the CRD is not installed: run `ebbtide crd | kubectl apply --server-side -f -`";
-        let missing = |problem: &str| problem.starts_with("404") || problem.contains("could not find the requested");
-        self.mirror.problem().map(|problem| if missing(&problem) { hint.into() } else { problem })
+        if self.mirror.is_kind_missing() { Some(hint.into()) } else { self.mirror.problem() }
     }
 
-    fn note(&self, raw: Raw) -> Option<Arc<Stored>> {
+    fn cache_reply(&self, raw: Raw) -> Option<Arc<Stored>> {
         let drain = convert(raw);
         let (instance, version) = (drain.instance_id.clone(), drain.version.clone());
-        self.mirror.note(&instance, &version, drain);
+        self.mirror.insert_reply(&instance, &version, drain);
         self.mirror.get(&instance)
     }
 
@@ -88,10 +87,10 @@ impl Drains {
         if found.is_none() {
             self.mirror.remove(instance);
         }
-        Ok(found.and_then(|raw| self.note(raw)))
+        Ok(found.and_then(|raw| self.cache_reply(raw)))
     }
 
-    /// Merges a notice into its instance's Drain. Once this succeeds, the notice is safe. A 422 will not pass.
+    /// Merges a notice into its instance's Drain. Once this succeeds, the notice is safe. After a 422, a retry fails too.
     pub async fn record(&self, api: &Api, lane: Lane, entry: &Entry) -> Result<(), ApiError> {
         let instance = &entry.notice.instance_id;
         let mut known = self.mirror.get(instance);
@@ -103,7 +102,7 @@ impl Drains {
                 "spec": {"notices": {&entry.notice.key: entry}},
             });
             if let Some(created) = tolerating(&[409], api.call(lane, Method::POST, PATH, &drain).await)? {
-                self.note(created);
+                self.cache_reply(created);
                 return Ok(());
             }
             known = self.refresh(api, lane, instance).await?;
@@ -117,7 +116,7 @@ impl Drains {
         if patched.as_ref().is_err_and(|error| error.code == 404) {
             self.mirror.remove(instance);
         }
-        self.note(patched?);
+        self.cache_reply(patched?);
         Ok(())
     }
 

@@ -1,4 +1,7 @@
 //! Kubernetes Events. They are best effort, and yield to the calls that move pods.
+//!
+//! kube's `Recorder` is not used: it needs rights on `events.k8s.io`, and it folds Events of one reason into the first
+//! one, which loses their messages.
 
 use std::time::Duration;
 
@@ -13,13 +16,13 @@ use super::api::{Api, Lane};
 use super::object::escaped;
 use crate::clock;
 use crate::machine::{PodRef, Reason};
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 
 /// Holds a storm's worth. Past it, Events are dropped; the log and the Drain still have them.
 const BACKLOG: usize = 8_192;
-/// How long an Event yields to drains at most.
-const YIELD: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(30);
-const TRIES: usize = 4;
+/// The longest that an Event waits for the calls of drains to end.
+const MAX_DELAY: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(30);
+const ATTEMPTS: usize = 4;
 
 /// What an Event is about.
 #[derive(Clone)]
@@ -69,7 +72,7 @@ impl Events {
         if !dry_run {
             tokio::spawn(async move {
                 while let Some(event) = backlog.recv().await {
-                    while api.is_busy() && clock::now() < event.time + YIELD {
+                    while api.is_busy() && clock::now() < event.time + MAX_DELAY {
                         tokio::time::sleep(Duration::from_millis(20)).await;
                     }
                     post(&api, &event).await;
@@ -86,7 +89,7 @@ impl Events {
 
 async fn post(api: &Api, Event { subject, reason, message, time }: &Event) {
     let namespace = subject.namespace.as_deref().unwrap_or("default");
-    // A name of our own makes a repeat after a lost reply a conflict, not a second Event.
+    // We choose the name, so that a retry after a lost reply conflicts instead of making a second Event.
     let stem = subject.name[..subject.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
     let event = json!({
         "metadata": {"name": format!("{stem}.{:x}{:04x}", time.unix_millis(), fastrand::u16(..))},
@@ -107,13 +110,13 @@ async fn post(api: &Api, Event { subject, reason, message, time }: &Event) {
         "count": 1,
     });
     let path = format!("/api/v1/namespaces/{}/events", escaped(namespace));
-    let mut pauses = Pauses::up_to(Duration::from_secs(2));
-    for _ in 0..TRIES {
+    let mut backoff = Backoff::up_to(Duration::from_secs(2));
+    for _ in 0..ATTEMPTS {
         let Err(error) = api.call::<IgnoredAny>(Lane::Background, Method::POST, &path, &event).await else { return };
         debug!(%error, %reason, "cannot post an Event");
         if (400..500).contains(&error.code) && !error.throttled {
             return;
         }
-        pauses.wait().await;
+        backoff.wait().await;
     }
 }

@@ -12,22 +12,24 @@ use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use super::api::{Api, ApiError, Lane, tolerating};
-use super::mirror::{Mirror, Scope};
+use super::cache::{Cache, Scope};
 use super::object::{Object, escaped};
+#[allow(deprecated)]
+pub use crate::compat::Entitlement;
 
 /// The Lease's name.
 pub const NAME: &str = "ebbtide";
 /// How long others wait for a renewal. With the time to take over, it stays under 15 s.
-const DURATION: Duration = Duration::from_secs(12);
-/// How long a renewal entitles us to act. The rest of the duration is for calls that are already on their way.
-const ENTITLEMENT: Duration = Duration::from_secs(9);
-const RENEWAL: Duration = Duration::from_secs(2);
-/// After a failure, so that several more tries fit into the entitlement.
-const RETRY: Duration = Duration::from_millis(500);
+const LEASE_DURATION: Duration = Duration::from_secs(12);
+/// How long we may act after a renewal. The rest of the duration is for calls that are already on their way.
+const LEASE_VALIDITY: Duration = Duration::from_secs(9);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+/// After a failure, so that several more tries fit into the validity.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// The leader's node, so that others can tell when it is leaving.
-const NODE: &str = "ebbtide.dev/node";
+const NODE_ANNOTATION: &str = "ebbtide.dev/node";
 /// A replica on a node that stays, offering to take over.
-const SUCCESSOR: &str = "ebbtide.dev/successor";
+const SUCCESSOR_ANNOTATION: &str = "ebbtide.dev/successor";
 
 /// What this replica is to the others.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,10 +53,10 @@ struct Spec {
 
 /// Whether this replica may act at this very moment.
 #[derive(Clone, Default)]
-pub struct Entitlement(Arc<Mutex<Option<Instant>>>);
+pub struct LeaseValidity(Arc<Mutex<Option<Instant>>>);
 
-impl Entitlement {
-    /// By the clock and not by a flag, so that it is false at once in a process that was paused.
+impl LeaseValidity {
+    /// Asks the clock, so that it is false at once in a process that was suspended for longer than the validity.
     pub fn holds(&self) -> bool {
         self.0.lock().is_some_and(|until| Instant::now() < until)
     }
@@ -68,7 +70,7 @@ pub struct Elector {
     /// The node that this replica runs on, if it runs in the cluster.
     pub node: Option<String>,
     pub is_cordoned: Box<dyn Fn(&str) -> bool + Send + Sync>,
-    pub entitlement: Entitlement,
+    pub entitlement: LeaseValidity,
     pub role: watch::Sender<Role>,
 }
 
@@ -77,75 +79,81 @@ impl Elector {
     pub async fn run(&self) {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
-        let mirror = Mirror::new(move |_| notify.notify_one());
+        let cache = Cache::new(move |_| notify.notify_one());
         let scope = Scope { field_selector: format!("metadata.name={NAME}"), ..Scope::all(&self.collection()) };
-        // While we lead, our own renewals are no news.
-        let news = |lease: Lease| {
+        // While we lead, our own renewals need not wake us.
+        let relevant = |lease: Lease| {
             let renewed = (lease.spec.holder_identity != self.identity).then_some(lease.spec);
             (renewed, lease.metadata.annotations)
         };
         let campaign = async {
-            let mut seen = (Spec::default(), Instant::now());
+            let mut observed = (Spec::default(), Instant::now());
             loop {
-                let tried = timeout(RENEWAL + RENEWAL, self.tick(&mut seen)).await;
+                let tried = timeout(RENEW_INTERVAL + RENEW_INTERVAL, self.observe_and_renew(&mut observed)).await;
                 let pause = match tried.unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer"))) {
                     Ok(pause) => pause,
                     // Somebody else has written it; the next look shows who.
-                    Err(error) if error.code == 409 => RETRY / 10,
+                    Err(error) if error.code == 409 => RETRY_INTERVAL / 10,
                     Err(error) => {
-                        // A failed look is no outage while the last renewal that we saw still stands.
-                        let led = *self.role.borrow() == Role::Follower && seen.1.elapsed() < DURATION;
-                        if !self.entitlement.holds() && !led {
-                            self.assume(Role::Unsure(error.message));
+                        // A failed read is no outage until the last renewal that we saw has run out.
+                        let has_leader = *self.role.borrow() == Role::Follower && observed.1.elapsed() < LEASE_DURATION;
+                        if !self.entitlement.holds() && !has_leader {
+                            self.set_role(Role::Unsure(error.message));
                         }
-                        RETRY
+                        RETRY_INTERVAL
                     }
                 };
                 let _ = timeout(pause, changed.notified()).await;
             }
         };
-        tokio::join!(mirror.follow(&self.api, scope, news), campaign);
+        tokio::join!(cache.follow(&self.api, scope, relevant), campaign);
     }
 
-    /// Looks at the Lease and does what is due. `seen` is its last change, by our own clock. Returns when to look again.
-    async fn tick(&self, seen: &mut (Spec, Instant)) -> Result<Duration, ApiError> {
+    /// Looks at the Lease and does what is due. `observed` is its last change, by our own clock. Returns when to look again.
+    async fn observe_and_renew(&self, observed: &mut (Spec, Instant)) -> Result<Duration, ApiError> {
         let began = Instant::now();
         let lease = self.get().await?;
         let spec = lease.as_ref().map(|lease| lease.spec.clone()).unwrap_or_default();
-        if spec != seen.0 {
-            *seen = (spec.clone(), Instant::now());
+        if spec != observed.0 {
+            *observed = (spec.clone(), Instant::now());
         }
         let annotation = |key: &str| lease.as_ref().and_then(|lease| lease.metadata.annotations.get(key));
         let ours = spec.holder_identity == self.identity;
-        if let Some(successor) = annotation(SUCCESSOR).filter(|successor| ours && **successor != self.identity) {
+        if let Some(successor) =
+            annotation(SUCCESSOR_ANNOTATION).filter(|successor| ours && **successor != self.identity)
+        {
             info!(successor, "handing over, because this replica's node is leaving");
-            self.assume(Role::Follower);
-            self.pass_to(lease.as_ref(), successor).await?;
-        } else if ours || spec.holder_identity.is_empty() || seen.1.elapsed() >= DURATION {
-            self.pass_to(lease.as_ref(), &self.identity).await?;
-            *self.entitlement.0.lock() = Some(began + ENTITLEMENT);
-            self.assume(Role::Leader);
+            self.set_role(Role::Follower);
+            self.set_holder(lease.as_ref(), successor).await?;
+        } else if ours || spec.holder_identity.is_empty() || observed.1.elapsed() >= LEASE_DURATION {
+            self.set_holder(lease.as_ref(), &self.identity).await?;
+            *self.entitlement.0.lock() = Some(began + LEASE_VALIDITY);
+            self.set_role(Role::Leader);
         } else {
-            self.assume(Role::Follower);
+            self.set_role(Role::Follower);
             let leaving = |node: Option<&String>| node.is_some_and(|node| (self.is_cordoned)(node));
-            if leaving(annotation(NODE)) && !leaving(self.node.as_ref()) && annotation(SUCCESSOR).is_none() {
-                self.patch(lease.as_ref(), json!({"metadata": {"annotations": {SUCCESSOR: self.identity}}})).await?;
+            if leaving(annotation(NODE_ANNOTATION))
+                && !leaving(self.node.as_ref())
+                && annotation(SUCCESSOR_ANNOTATION).is_none()
+            {
+                self.patch(lease.as_ref(), json!({"metadata": {"annotations": {SUCCESSOR_ANNOTATION: self.identity}}}))
+                    .await?;
             }
-            return Ok(RENEWAL.min(DURATION.saturating_sub(seen.1.elapsed())));
+            return Ok(RENEW_INTERVAL.min(LEASE_DURATION.saturating_sub(observed.1.elapsed())));
         }
-        Ok(RENEWAL)
+        Ok(RENEW_INTERVAL)
     }
 
     /// Frees the Lease if it is ours, so that another replica takes over at once. Call it once `run` has been dropped.
     pub async fn resign(&self) -> Result<(), ApiError> {
-        self.assume(Role::Follower);
+        self.set_role(Role::Follower);
         match self.get().await?.filter(|lease| lease.spec.holder_identity == self.identity) {
-            Some(lease) => self.pass_to(Some(&lease), "").await,
+            Some(lease) => self.set_holder(Some(&lease), "").await,
             None => Ok(()),
         }
     }
 
-    fn assume(&self, role: Role) {
+    fn set_role(&self, role: Role) {
         if role != Role::Leader {
             *self.entitlement.0.lock() = None;
         }
@@ -167,12 +175,12 @@ impl Elector {
         tolerating(&[404], self.api.get(Lane::Lease, &format!("{}/{NAME}", self.collection())).await)
     }
 
-    async fn pass_to(&self, lease: Option<&Lease>, holder: &str) -> Result<(), ApiError> {
+    async fn set_holder(&self, lease: Option<&Lease>, holder: &str) -> Result<(), ApiError> {
         let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
         let node = self.node.as_ref().filter(|_| holder == self.identity);
         let mut change = json!({
-            "metadata": {"annotations": {NODE: node, SUCCESSOR: null}},
-            "spec": {"holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": now},
+            "metadata": {"annotations": {NODE_ANNOTATION: node, SUCCESSOR_ANNOTATION: null}},
+            "spec": {"holderIdentity": holder, "leaseDurationSeconds": LEASE_DURATION.as_secs(), "renewTime": now},
         });
         if lease.is_none_or(|lease| lease.spec.holder_identity != holder) {
             change["spec"]["acquireTime"] = json!(now);

@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiError, Lane, tolerating};
-use super::mirror::{Change, Mirror, Scope};
-use super::object::{Condition, Object, is_ready, presentable};
+use super::cache::{Cache, Change, Scope};
+use super::object::{Condition, Object, is_ready, visible_annotations};
+use crate::aws::is_instance_id;
 use crate::clock::{self, from_timestamp};
+#[allow(deprecated)]
+pub use crate::compat::Member;
 use crate::machine::{Mark, Seen};
 use crate::record::NodeRef;
-use crate::sources::message::is_instance_id;
 
 const PATH: &str = "/api/v1/nodes";
 /// Remembers the instance of a Node that was matched by its address.
@@ -73,7 +75,7 @@ struct Info {
 
 /// A Node, with what only the host needs to know of it.
 #[derive(Debug, PartialEq)]
-pub struct Member {
+pub struct CachedNode {
     pub node: Node,
     pub instance_id: Option<String>,
     /// Its private address, if it may be an EC2 instance and has no id.
@@ -83,7 +85,7 @@ pub struct Member {
     pub notices: Option<String>,
 }
 
-impl Member {
+impl CachedNode {
     /// Finds the instance id in the providerID, else in `id_label`, else as remembered.
     pub fn new(object: NodeObject, id_label: Option<&str>) -> Self {
         let Object { mut metadata, spec, status } = object;
@@ -106,7 +108,7 @@ impl Member {
             uid: metadata.uid,
             created: metadata.creation_timestamp.map(from_timestamp).unwrap_or_default(),
             labels: metadata.labels,
-            annotations: presentable(metadata.annotations),
+            annotations: visible_annotations(metadata.annotations),
             taints: spec.taints.into_iter().map(|taint| (taint.key, Taint::new(taint.value, taint.effect))).collect(),
             cordoned: spec.unschedulable,
             ready: is_ready(&status.conditions),
@@ -115,7 +117,7 @@ impl Member {
         Self { node, instance_id, unmatched_address, system_uuid, notices }
     }
 
-    /// A termination that has not happened, with which to ask the policies whether they cover this Node.
+    /// A made-up termination notice, with which to ask the policies whether they cover this Node.
     pub fn trial_arrival(&self, cluster: &str, instance: Option<Instance>) -> Option<Arrival> {
         let (instance_id, now, kind) = (self.instance_id.clone()?, clock::now(), NoticeKind::TerminationHook);
         let notice = Notice { instance_id, kind, source: Source::Queue, time: now, ..Notice::default() };
@@ -126,7 +128,7 @@ impl Member {
 
 /// All Nodes, by name and by instance.
 pub struct Nodes {
-    pub mirror: Mirror<Member>,
+    pub mirror: Cache<CachedNode>,
     names: Arc<Mutex<HashMap<String, Vec<String>>>>,
     id_label: Option<String>,
 }
@@ -136,7 +138,7 @@ impl Nodes {
     pub fn new(id_label: Option<String>, changed: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
         let names: Arc<Mutex<HashMap<String, Vec<String>>>> = Arc::default();
         let index = names.clone();
-        let mirror = Mirror::new(move |change: Change<Member>| {
+        let cache = Cache::new(move |change: Change<CachedNode>| {
             let Change::Item { old, new } = change else { return changed(None) };
             let [old, new] =
                 [old, new].map(|member| member.and_then(|it| Some((it.instance_id.clone()?, it.node.name.clone()))));
@@ -157,15 +159,15 @@ impl Nodes {
             }
             changed(Some(new.as_ref().map_or("", |(id, _)| id)));
         });
-        Self { mirror, names, id_label }
+        Self { mirror: cache, names, id_label }
     }
 
     pub async fn follow(&self, api: &Api) {
-        self.mirror.follow(api, Scope::all(PATH), |object| Member::new(object, self.id_label.as_deref())).await;
+        self.mirror.follow(api, Scope::all(PATH), |object| CachedNode::new(object, self.id_label.as_deref())).await;
     }
 
     /// The instance's Node. Of several, as after a change of host name, it is the one in use.
-    pub fn of(&self, instance: &str) -> Seen<Arc<Member>> {
+    pub fn of(&self, instance: &str) -> Seen<Arc<CachedNode>> {
         let names = self.names.lock().get(instance).cloned().unwrap_or_default();
         let members = names.iter().filter_map(|name| self.mirror.get(name));
         let own = members.filter(|member| member.instance_id.as_deref() == Some(instance));
@@ -176,7 +178,7 @@ impl Nodes {
         }
     }
 
-    /// Adds and removes marks in one patch, which fails on any Node but this very one.
+    /// Adds and removes marks in one patch, which fails if the Node has another UID.
     pub async fn mark(
         &self,
         api: &Api,
@@ -215,13 +217,13 @@ impl Nodes {
         // A Node that the watch has meanwhile seen deleted must not come back.
         if self.mirror.get(&node.name).is_some_and(|member| member.node.uid == node.uid) {
             let version = patched.metadata.resource_version.clone();
-            self.mirror.note(&node.name, &version, Member::new(patched, self.id_label.as_deref()));
+            self.mirror.insert_reply(&node.name, &version, CachedNode::new(patched, self.id_label.as_deref()));
         }
         Ok(())
     }
 }
 
-/// Deletes this very Node, and no later namesake.
+/// Deletes the Node with this UID, and not a later one of the same name.
 pub async fn delete(api: &Api, lane: Lane, node: &NodeRef) -> Result<(), ApiError> {
     let (path, options) = (format!("{PATH}/{}", node.name), json!({"preconditions": {"uid": node.uid}}));
     tolerating(&[404, 409], api.call::<IgnoredAny>(lane, Method::DELETE, &path, &options).await).map(drop)
@@ -232,7 +234,7 @@ mod tests {
     use super::*;
 
     fn id(node: Value) -> Option<String> {
-        Member::new(serde_json::from_value(node).unwrap(), Some("id")).instance_id
+        CachedNode::new(serde_json::from_value(node).unwrap(), Some("id")).instance_id
     }
 
     #[test]

@@ -5,6 +5,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+#[allow(deprecated)]
+pub use crate::compat::presentable;
+
 /// Policies are shown no annotation longer than this. The long ones are other tools' state.
 const MAX_ANNOTATION: usize = 1024;
 /// kubectl's copy of the manifest, which holds a pod's environment.
@@ -76,7 +79,7 @@ pub fn is_ready(conditions: &[Condition]) -> bool {
 }
 
 /// The annotations that policies may see.
-pub fn presentable(mut annotations: Map) -> Map {
+pub fn visible_annotations(mut annotations: Map) -> Map {
     annotations.retain(|key, value| value.len() <= MAX_ANNOTATION && key != LAST_APPLIED);
     annotations
 }

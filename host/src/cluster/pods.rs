@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, ApiError, Lane, tolerating};
-use super::mirror::{Change, Mirror, Scope};
-use super::object::{Condition, List, Object, escaped, is_ready, presentable};
+use super::cache::{Cache, Change, Scope};
+use super::object::{Condition, List, Object, escaped, is_ready, visible_annotations};
 use crate::clock::from_timestamp;
 use crate::machine::{PodRef, Resident};
 
@@ -84,7 +84,7 @@ pub fn convert(object: PodObject) -> Pod {
         name: metadata.name,
         uid: metadata.uid,
         labels: metadata.labels,
-        annotations: presentable(metadata.annotations),
+        annotations: visible_annotations(metadata.annotations),
     }
 }
 
@@ -93,7 +93,7 @@ pub struct PodWatch {
     pub node_uid: String,
     by_uid: Arc<Mutex<BTreeMap<String, Resident>>>,
     /// Holds only the UID of each, so that no pod is in memory twice.
-    mirror: Arc<Mirror<String>>,
+    cache: Arc<Cache<String>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -101,7 +101,7 @@ impl PodWatch {
     pub fn start(api: &Api, lane: Lane, node: &ebbtide_sdk::Node, wake: Arc<Notify>) -> Self {
         let by_uid: Arc<Mutex<BTreeMap<String, Resident>>> = Arc::default();
         let (pods, on_change) = (by_uid.clone(), wake.clone());
-        let mirror = Arc::new(Mirror::new(move |change: Change<String>| {
+        let cache = Arc::new(Cache::new(move |change: Change<String>| {
             if let Change::Item { old: Some(old), .. } = change {
                 pods.lock().remove(old);
             }
@@ -109,7 +109,7 @@ impl PodWatch {
         }));
         let field_selector = format!("spec.nodeName={}", node.name);
         let scope = Scope { path: "/api/v1/pods".into(), field_selector, cached: true, lane };
-        let (api, followed, pods) = (api.clone(), mirror.clone(), by_uid.clone());
+        let (api, followed, pods) = (api.clone(), cache.clone(), by_uid.clone());
         let keep = move |object: PodObject| {
             let (pod, mut pods) = (Resident::from(convert(object)), pods.lock());
             let uid = pod.uid.clone();
@@ -120,12 +120,12 @@ impl PodWatch {
             uid
         };
         let task = tokio::spawn(async move { followed.follow(&api, scope, keep).await });
-        Self { node_uid: node.uid.clone(), by_uid, mirror, _task: AbortOnDropHandle::new(task) }
+        Self { node_uid: node.uid.clone(), by_uid, cache, _task: AbortOnDropHandle::new(task) }
     }
 
     /// By UID; `None` while the watch is not in sync.
     pub fn pods(&self) -> Option<MutexGuard<'_, BTreeMap<String, Resident>>> {
-        self.mirror.is_synced().then(|| self.by_uid.lock())
+        self.cache.is_synced().then(|| self.by_uid.lock())
     }
 }
 
@@ -146,7 +146,7 @@ fn options(pod: &PodRef, grace: Option<Duration>) -> Value {
     json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace.map(|grace| grace.as_seconds().max(1))})
 }
 
-/// Evicts this very pod. One that has gone, or given its name to another, counts as evicted.
+/// Evicts the pod with this UID. One that has gone, or whose name another pod now has, counts as evicted.
 pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
     let eviction = || {
         json!({
@@ -158,18 +158,31 @@ pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>)
     };
     let path = path(&pod.namespace, &pod.name) + "/eviction";
     let call = api.call(lane, Method::POST, &path, &eviction());
-    unless_gone(call.await)
+    unless_gone(api, lane, pod, call.await).await
 }
 
-/// Deletes this very pod, gracefully.
+/// Deletes the pod with this UID, gracefully.
 pub async fn delete(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
-    unless_gone(api.call(lane, Method::DELETE, &path(&pod.namespace, &pod.name), &options(pod, grace)).await)
+    let deleted = api.call(lane, Method::DELETE, &path(&pod.namespace, &pod.name), &options(pod, grace)).await;
+    unless_gone(api, lane, pod, deleted).await
 }
 
-fn unless_gone(result: Result<IgnoredAny, ApiError>) -> Result<(), ApiError> {
+/// Counts a failed call as a success if the pod is gone.
+async fn unless_gone(
+    api: &Api,
+    lane: Lane,
+    pod: &PodRef,
+    result: Result<IgnoredAny, ApiError>,
+) -> Result<(), ApiError> {
     match tolerating(&[404], result) {
-        // A 409 can also be a race for the budget, which leaves the pod where it is.
-        Err(error) if error.code == 409 && error.message.contains("UID") => Ok(()),
+        // Either the name now belongs to another pod, or the eviction lost a race for its budget.
+        Err(conflict) if conflict.code == 409 => {
+            let found = tolerating(&[404], Box::pin(api.get::<Object>(lane, &path(&pod.namespace, &pod.name))).await);
+            match found {
+                Ok(found) if found.as_ref().is_none_or(|found| found.metadata.uid != pod.uid) => Ok(()),
+                _ => Err(conflict),
+            }
+        }
         other => other.map(drop),
     }
 }

@@ -1,5 +1,8 @@
 //! The daemon's config: what it may reach. What it does there is up to the policies.
 
+pub(crate) mod actions;
+mod secret;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,8 +13,8 @@ use url::Url;
 
 pub use ebbtide_text::toml_file;
 
+use self::actions::{Action, Kind};
 use self::toml_file::{Problem, TomlFile};
-use crate::actions::config::{Action, Kind};
 
 /// The whole config file.
 #[derive(Clone, Debug, Deserialize)]

@@ -158,11 +158,11 @@ impl Daemon {
 
 impl Surroundings for Daemon {
     fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
-        self.surroundings.budgets(pod)
+        self.cluster.budgets(pod)
     }
 
     fn attached(&self, node: &str) -> Option<BTreeSet<String>> {
-        self.surroundings.attached(node)
+        self.cluster.attached(node)
     }
 
     fn replacements(&self, wanted: &Replacement) -> Vec<String> {

@@ -18,7 +18,7 @@ use crate::clock;
 use crate::machine::{HookView, Outcome};
 use crate::metrics::METRICS;
 use crate::record::Entry;
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 
 /// The shortest heartbeat timeout there is, taken while a hook's own cannot be read.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -133,7 +133,7 @@ impl Lifecycle {
     async fn look_up(&self, daemon: &Daemon, aws: &Aws) -> Result<Option<Definition>, HookState> {
         let terminating = self.entry.notice.kind != NoticeKind::LaunchHook;
         let by_name = groups::is_ours_by_name(&daemon.config, &self.hook.name, terminating);
-        let (mut pauses, began) = (Pauses::up_to(Duration::from_secs(4)), Instant::now());
+        let (mut backoff, began) = (Backoff::up_to(Duration::from_secs(4)), Instant::now());
         loop {
             let all = aws.groups.hooks(&self.hook.group).await;
             // A bare message may also have come through a topic, so it counts only if the hook's target cannot be read.
@@ -152,7 +152,7 @@ impl Lifecycle {
                 (Err(_), Some(false)) => return Err(HookState::Foreign),
                 (Err(error), None) => warn!(%error, "cannot tell yet whether this hook is ours"),
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 
@@ -187,7 +187,7 @@ impl Lifecycle {
             self.publish(daemon, HookState::Waiting, expires);
             clock::sleep_until(notice.time.min(clock::now()) + period.into()).await;
         }
-        let mut pauses = Pauses::up_to(Duration::from_secs(2).min(period));
+        let mut backoff = Backoff::up_to(Duration::from_secs(2).min(period));
         loop {
             let turn = BEATS.acquire().await;
             let (sent, beaten) = (Instant::now(), aws.groups.heartbeat(self.reference()).await);
@@ -196,7 +196,7 @@ impl Lifecycle {
                 Ok(true) => {
                     (confirmed, *self.denied.lock()) = (true, None);
                     self.publish(daemon, HookState::Waiting, expires);
-                    pauses.reset();
+                    backoff.reset();
                     // The hook may have been given another timeout, or not have been readable before.
                     if let Ok(Ok(all)) = tokio::time::timeout(period, aws.groups.hooks(&self.hook.group)).await
                         && let Some(definition) = all.iter().find(|hook| hook.name == self.hook.name)
@@ -220,7 +220,7 @@ impl Lifecycle {
                     self.publish(daemon, HookState::Waiting, expires);
                 }
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 

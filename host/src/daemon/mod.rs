@@ -31,21 +31,21 @@ use crate::aws::instances::Instances;
 use crate::cluster::api::{self, Api, Lane};
 use crate::cluster::drains::Drains;
 use crate::cluster::events::{Events, Subject};
-use crate::cluster::lease::{Elector, Entitlement, Role};
+use crate::cluster::lease::{Elector, LeaseValidity, Role};
 use crate::cluster::nodes::Nodes;
 use crate::cluster::pods::{self, PodObject};
-use crate::cluster::surroundings::Surroundings;
 use crate::cluster::transport;
+use crate::cluster::view::ClusterView;
 use crate::config::Config;
 use crate::machine::{Reason, Settings};
 use crate::policy::Policies;
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 use crate::sources;
 
 /// How long start-up waits on the API server. After that the queues are read regardless, to keep hooks alive.
-const START_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long shutting down may take to free the Lease.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Changes not yet taken up. Past this, every drain is woken instead.
 const CHANGES: usize = 1_024;
 
@@ -60,14 +60,14 @@ pub struct Daemon {
     pub aws: Option<Aws>,
     /// Rises whenever a Node changes.
     pub nodes_changed: watch::Sender<()>,
-    surroundings: Surroundings,
+    cluster: ClusterView,
     surroundings_changed: watch::Sender<()>,
     /// The instance whose Node or Drain has changed, or `None` for any.
     changes: broadcast::Sender<Option<String>>,
     actions: Actions,
     settings: Settings,
     identity: String,
-    entitlement: Entitlement,
+    lease: LeaseValidity,
     role: watch::Sender<Role>,
     term: Mutex<Option<Arc<Term>>>,
     /// What keeps the daemon from being ready, by part.
@@ -111,7 +111,7 @@ impl Daemon {
 
     /// Whether this replica may change things at this very moment.
     pub fn leads(&self) -> bool {
-        self.entitlement.holds()
+        self.lease.holds()
     }
 
     /// Waits until Nodes and Drains have been read.
@@ -126,8 +126,8 @@ impl Daemon {
     async fn new(config: Config) -> anyhow::Result<(Self, String, Option<String>)> {
         let client = transport::connect(config.kubeconfig.as_deref()).await?;
         let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-        let (entitlement, role) = (Entitlement::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
-        let leads = entitlement.clone();
+        let (lease, role) = (LeaseValidity::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
+        let leads = lease.clone();
         let api = Api::new(client.clone(), move || leads.holds());
         let events = Events::start(api.clone(), config.dry_run);
         let sdk = if config.uses_aws() { Some(crate::aws::connect(&config).await?) } else { None };
@@ -148,7 +148,7 @@ impl Daemon {
 
         let aws = sdk.map(|sdk| {
             // With the Lease out of reach nobody leads, and every replica takes doomed instances out.
-            let (leads, role, dry_run) = (entitlement.clone(), role.subscribe(), config.dry_run);
+            let (leads, role, dry_run) = (lease.clone(), role.subscribe(), config.dry_run);
             let may_act = Arc::new(move || !dry_run && (leads.holds() || matches!(*role.borrow(), Role::Unsure(_))));
             Aws {
                 instances: Instances::new(&sdk),
@@ -168,7 +168,7 @@ impl Daemon {
                 any_node.send_replace(());
             }),
             drains: Drains::new(move |instance| drop(on_drain.send(instance.map(String::from)))),
-            surroundings: Surroundings::new(&surroundings_changed),
+            cluster: ClusterView::new(&surroundings_changed),
             settings: Settings {
                 cluster: config.cluster.clone(),
                 aws: aws.is_some(),
@@ -188,7 +188,7 @@ impl Daemon {
             surroundings_changed,
             changes,
             actions,
-            entitlement,
+            lease,
             role,
         };
         Ok((daemon, namespace, own_pod.map(|(_, node)| node)))
@@ -201,19 +201,19 @@ fn variable(name: &str) -> Option<String> {
 
 async fn own_pod(api: &Api, namespaces: [&str; 2], name: &str) -> Option<PodObject> {
     let find = async {
-        let mut pauses = Pauses::up_to(Duration::from_secs(1));
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
         for namespace in namespaces {
             loop {
                 match api::tolerating(&[403, 404], api.get(Lane::Background, &pods::path(namespace, name)).await) {
                     Ok(Some(pod)) => return Some(pod),
                     Ok(None) => break,
-                    Err(_) => pauses.wait().await,
+                    Err(_) => backoff.wait().await,
                 }
             }
         }
         None
     };
-    let found = timeout(START_PATIENCE, find).await.ok().flatten();
+    let found = timeout(START_TIMEOUT, find).await.ok().flatten();
     if found.is_none() {
         warn!(name, "cannot read the pod that POD_NAME names, so it will be drained like any other");
     }
@@ -249,20 +249,20 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         identity: daemon.identity.clone(),
         node,
         is_cordoned: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.node.cordoned)),
-        entitlement: daemon.entitlement.clone(),
+        entitlement: daemon.lease.clone(),
         role: daemon.role.clone(),
     });
     let mut spawn =
         |work: fn(Arc<Daemon>) -> futures::future::BoxFuture<'static, ()>| tasks.spawn(work(daemon.clone()));
     spawn(|daemon| Box::pin(async move { daemon.nodes.follow(&daemon.api).await }));
     spawn(|daemon| Box::pin(async move { daemon.drains.follow(&daemon.api).await }));
-    spawn(|daemon| Box::pin(async move { daemon.surroundings.follow(&daemon.api).await }));
+    spawn(|daemon| Box::pin(async move { daemon.cluster.follow(&daemon.api).await }));
     spawn(|daemon| Box::pin(survey::run(daemon)));
     spawn(|_| Box::pin(crate::memory::keep_trim()));
     spawn(|daemon| Box::pin(term::follow_role(daemon)));
     spawn(|daemon| {
         Box::pin(async move {
-            let _ = timeout(START_PATIENCE, daemon.synced()).await;
+            let _ = timeout(START_TIMEOUT, daemon.synced()).await;
             let queues = sources::queue::read_all(&daemon);
             daemon.problems.lock().remove("start-up");
             queues.await;
@@ -286,7 +286,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     };
     info!("stopping");
     tasks.shutdown().await;
-    if !daemon.config.dry_run && !matches!(timeout(STOP_PATIENCE, elector.resign()).await, Ok(Ok(()))) {
+    if !daemon.config.dry_run && !matches!(timeout(STOP_TIMEOUT, elector.resign()).await, Ok(Ok(()))) {
         warn!("could not free the Lease; another replica takes over when it runs out");
     }
     outcome

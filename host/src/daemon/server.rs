@@ -34,7 +34,7 @@ fn problems(served: &Served) -> Vec<String> {
         _ => None,
     };
     let kubernetes = [("Nodes", daemon.nodes.mirror.problem()), ("Drains", daemon.drains.problem()), ("Lease", lease)];
-    let kubernetes = kubernetes.into_iter().chain(daemon.surroundings.problems());
+    let kubernetes = kubernetes.into_iter().chain(daemon.cluster.problems());
     let mut problems: Vec<String> =
         kubernetes.filter_map(|(part, problem)| Some(format!("Kubernetes API, {part}: {}", problem?))).collect();
     problems.extend(daemon.problems.lock().iter().map(|(part, problem)| format!("{part}: {problem}")));

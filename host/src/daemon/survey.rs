@@ -11,9 +11,9 @@ use tracing::{debug, warn};
 
 use super::{Aws, Daemon};
 use crate::aws;
-use crate::cluster::nodes::Member;
+use crate::cluster::nodes::CachedNode;
 use crate::metrics::METRICS;
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 
 /// How old a node's tags may get.
 const REFRESH: Duration = Duration::from_mins(10);
@@ -36,13 +36,13 @@ pub async fn run(daemon: Arc<Daemon>) {
 }
 
 async fn learn_account(aws: &Aws) {
-    let (client, mut pauses) = (aws_sdk_sts::Client::new(&aws.sdk), Pauses::up_to(REFRESH));
+    let (client, mut backoff) = (aws_sdk_sts::Client::new(&aws.sdk), Backoff::up_to(REFRESH));
     while aws.account.get().is_none() {
         match client.get_caller_identity().send().await.map_err(aws::AwsError::from).map(|identity| identity.account) {
             Ok(Some(account)) => drop(aws.account.set(account)),
             other => {
                 debug!(?other, "cannot learn the AWS account");
-                pauses.wait().await;
+                backoff.wait().await;
             }
         }
     }
@@ -120,7 +120,7 @@ async fn survey(daemon: &Arc<Daemon>) {
     }
 }
 
-async fn warm(daemon: Arc<Daemon>, member: Arc<Member>) -> (String, Surveyed) {
+async fn warm(daemon: Arc<Daemon>, member: Arc<CachedNode>) -> (String, Surveyed) {
     let mut pause = REFRESH;
     if let Some((aws, id)) = daemon.aws.as_ref().zip(member.instance_id.as_ref()) {
         match aws.instances.look_up(id).await {
@@ -133,7 +133,7 @@ async fn warm(daemon: Arc<Daemon>, member: Arc<Member>) -> (String, Surveyed) {
 }
 
 /// Whether a termination of this node would be ours.
-fn is_covered(daemon: &Daemon, member: &Member) -> bool {
+fn is_covered(daemon: &Daemon, member: &CachedNode) -> bool {
     let instance = daemon.aws.as_ref().zip(member.instance_id.as_ref()).and_then(|(aws, id)| aws.instances.warm(id));
     let arrival = member.trial_arrival(&daemon.config.cluster, instance.map(|instance| (*instance).clone()));
     arrival.is_some_and(|arrival| daemon.policies.chain().admit(&arrival).answer.owner == Owner::Ours)

@@ -11,6 +11,7 @@ use notify::{RecursiveMode, Watcher};
 use tokio::sync::{Notify, watch};
 
 use super::files::{self, Cause, Files, LoadError};
+use crate::retry::Backoff;
 use crate::text::causes;
 
 /// Long enough for a `cp` of a module and its settings, or an editor's save, to be seen as one change.
@@ -93,7 +94,8 @@ fn fingerprint(dir: &std::path::Path) -> Option<Vec<String>> {
 pub async fn follow_configmap(client: kube::Client, path: String, readings: &watch::Sender<Reading>) {
     let (namespace, name) = path.split_once('/').unwrap_or_default();
     let selector = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let mut events = watcher(kube::Api::<ConfigMap>::namespaced(client, namespace), selector).default_backoff().boxed();
+    let backoff = Backoff::up_to(Duration::from_secs(10));
+    let mut events = watcher(kube::Api::<ConfigMap>::namespaced(client, namespace), selector).backoff(backoff).boxed();
     let mut listed = None;
     while let Some(event) = events.next().await {
         let configmap = match event {

@@ -9,7 +9,7 @@ use kube::core::{Selector, SelectorExt};
 use super::scenario::{NodeSpec, NoticeSpec, PodSpec, Scenario};
 use crate::clock;
 use crate::cluster::api::{Api, Lane};
-use crate::cluster::nodes::{Member, NodeObject};
+use crate::cluster::nodes::{CachedNode, NodeObject};
 use crate::cluster::object::List;
 use crate::cluster::pods;
 use crate::text::{brief, nearest};
@@ -21,9 +21,9 @@ const DETACH: Duration = Duration::seconds(10);
 pub async fn scenario(client: kube::Client, wanted: &str, kind: NoticeKind) -> anyhow::Result<Scenario> {
     let api = Api::new(client, || false);
     let nodes: List<NodeObject> = api.get(Lane::Background, "/api/v1/nodes").await.context("cannot list nodes")?;
-    let members: Vec<Member> = nodes.items.into_iter().flatten().map(|node| Member::new(node, None)).collect();
-    let is_wanted = |it: &&Member| it.node.name == wanted || it.instance_id.as_deref() == Some(wanted);
-    let Some(Member { node, .. }) = members.iter().find(is_wanted) else {
+    let members: Vec<CachedNode> = nodes.items.into_iter().flatten().map(|node| CachedNode::new(node, None)).collect();
+    let is_wanted = |it: &&CachedNode| it.node.name == wanted || it.instance_id.as_deref() == Some(wanted);
+    let Some(CachedNode { node, .. }) = members.iter().find(is_wanted) else {
         let meant = nearest(wanted, members.iter().map(|member| member.node.name.as_str()));
         bail!(
             "there is no node {}{}",

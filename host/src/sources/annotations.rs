@@ -13,7 +13,7 @@ use super::intake::{self, Verdict};
 use crate::clock;
 use crate::cluster::api::Lane;
 use crate::cluster::events::Subject;
-use crate::cluster::nodes::Member;
+use crate::cluster::nodes::CachedNode;
 use crate::daemon::Daemon;
 use crate::machine::{Mark, Reason};
 use crate::record::{Entry, MAX_NOTICES, NodeRef};
@@ -60,7 +60,7 @@ pub async fn run(daemon: &Arc<Daemon>) {
 }
 
 /// Removes a request that was called off some other way. Left there, it would drain the node anew once its Drain is gone.
-async fn tidy(daemon: &Daemon, Member { node, instance_id, .. }: &Member) {
+async fn tidy(daemon: &Daemon, CachedNode { node, instance_id, .. }: &CachedNode) {
     let drain = instance_id.as_ref().and_then(|id| daemon.drains.mirror.get(id));
     let Some((value, drain)) = node.annotations.get(REQUEST).zip(drain) else { return };
     let over = |entry: &Entry| drain.status.notices.get(&entry.notice.key).is_some_and(|seen| seen.over.is_some());
@@ -84,7 +84,7 @@ fn is_annotated(entry: &Entry) -> bool {
 }
 
 /// Submits all that the Node's annotations say. False if that has to be tried again.
-async fn take(daemon: &Arc<Daemon>, member: &Member) -> bool {
+async fn take(daemon: &Arc<Daemon>, member: &CachedNode) -> bool {
     let node = &member.node;
     let refuse = |why: String| {
         warn!(node = node.name, "{why}");

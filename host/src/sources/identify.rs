@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
 use crate::cluster::api::Lane;
-use crate::cluster::nodes::{INSTANCE_ANNOTATION, MACHINE_ANNOTATION, Member};
+use crate::cluster::nodes::{CachedNode, INSTANCE_ANNOTATION, MACHINE_ANNOTATION};
 use crate::daemon::{Aws, Daemon};
 use crate::machine::Mark;
 use crate::record::NodeRef;
@@ -42,7 +42,7 @@ pub async fn run(daemon: &Daemon, aws: &Aws) {
     }
 }
 
-async fn remember(daemon: &Daemon, member: &Arc<Member>, found: &[Instance]) {
+async fn remember(daemon: &Daemon, member: &Arc<CachedNode>, found: &[Instance]) {
     let node = &member.node;
     let mut fitting = found.iter().filter(|instance| {
         // Addresses are reused: a dead Node's may belong to an instance that came after it.

@@ -18,7 +18,7 @@ use crate::daemon::{Daemon, Term, hold_unrecorded};
 use crate::machine::{Reason, Seen};
 use crate::metrics::METRICS;
 use crate::record::{Entry, merge};
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 
 /// How long a known node waits for tags that are not warm yet, as when it has only just joined.
 const COLD_PATIENCE: Duration = Duration::from_millis(500);
@@ -181,7 +181,7 @@ pub async fn record(daemon: &Arc<Daemon>, entry: &Entry) -> Verdict {
     let instance = &entry.notice.instance_id;
     let urgent = entry.notice.deadline.is_some() && entry.notice.kind != NoticeKind::Maintenance;
     let store = async {
-        let mut pauses = Pauses::up_to(Duration::from_secs(4));
+        let mut backoff = Backoff::up_to(Duration::from_secs(4));
         let mut last = String::new();
         while let Err(error) = daemon.drains.record(&daemon.api, Lane::Intake { urgent }, entry).await {
             if last != error.message {
@@ -191,7 +191,7 @@ pub async fn record(daemon: &Arc<Daemon>, entry: &Entry) -> Verdict {
             if error.code == 422 {
                 return Verdict::CannotTell;
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
         Verdict::Taken
     };

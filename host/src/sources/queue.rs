@@ -27,7 +27,7 @@ use crate::config::Queue;
 use crate::daemon::Daemon;
 use crate::metrics::METRICS;
 use crate::record::Entry;
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 
 /// The longest poll that SQS allows.
 const LONG_POLL: i32 = 20;
@@ -121,7 +121,7 @@ impl Reader {
     }
 
     async fn receive_always(self: Arc<Self>) {
-        let mut pauses = Pauses::up_to(Duration::from_secs(4));
+        let mut backoff = Backoff::up_to(Duration::from_secs(4));
         // A short poll says at once whether the queue works.
         let mut wait = 0;
         loop {
@@ -129,9 +129,9 @@ impl Reader {
             self.daemon.set_problem(&self.name(), received.as_ref().err().map(ToString::to_string));
             wait = if received.is_ok() { LONG_POLL } else { 0 };
             match received {
-                Ok(0 | 1) => pauses.reset(),
+                Ok(0 | 1) => backoff.reset(),
                 Ok(_) => self.busy.notify_waiters(),
-                Err(_) => pauses.wait().await,
+                Err(_) => backoff.wait().await,
             }
         }
     }
@@ -218,13 +218,13 @@ impl Reader {
 
     async fn place(&self, entry: Entry) -> Verdict {
         let until = Instant::now() + if self.queue.shared { SHARED_PATIENCE } else { PATIENCE };
-        let mut pauses = Pauses::up_to(Duration::from_secs(10));
+        let mut backoff = Backoff::up_to(Duration::from_secs(10));
         loop {
             let verdict = Box::pin(intake::submit(&self.daemon, entry.clone())).await;
             if verdict != Verdict::CannotTell || Instant::now() >= until {
                 return verdict;
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 }

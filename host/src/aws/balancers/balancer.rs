@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, Target, Time};
 use super::schedule::Attempts;
 
 /// ELB's reads can trail its writes. For this long after a deregistration, "registered" is taken for an old answer.
-const SETTLE: Duration = Duration::seconds(2);
+const READ_LAG: Duration = Duration::seconds(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -99,7 +99,7 @@ impl Balancer {
     }
 
     /// Takes in a read of members and their health.
-    pub fn take_poll(&mut self, seen: Vec<Member>, began: Time) {
+    pub fn record_poll(&mut self, seen: Vec<Member>, began: Time) {
         if self.merge(seen, began, |_| false) {
             self.polled = Some(began);
         }
@@ -109,12 +109,12 @@ impl Balancer {
     }
 
     /// Takes in a classic listing. An instance that it leaves out may be draining, so a `watched` one awaits a poll.
-    pub fn take_listing(&mut self, seen: Vec<Member>, began: Time, watched: impl Fn(&str) -> bool) {
+    pub fn record_listing(&mut self, seen: Vec<Member>, began: Time, watched: impl Fn(&str) -> bool) {
         self.merge(seen, began, watched);
     }
 
     /// Returns false for a read that a later one has overtaken.
-    fn merge(&mut self, mut seen: Vec<Member>, began: Time, may_linger: impl Fn(&str) -> bool) -> bool {
+    fn merge(&mut self, mut seen: Vec<Member>, began: Time, may_be_draining: impl Fn(&str) -> bool) -> bool {
         if self.read > Some(began) {
             return false;
         }
@@ -130,13 +130,15 @@ impl Balancer {
             match seen.binary_search_by(|member| member.key().cmp(&old.key())) {
                 Ok(place) => {
                     let new = &mut seen[place];
-                    let still = new.state == State::Draining || new.ambiguous || began < old.since + SETTLE;
+                    let still = new.state == State::Draining || new.ambiguous || began < old.since + READ_LAG;
                     if newer || draining && still {
                         *new = old;
                     }
                 }
-                Err(_) if newer || draining && may_linger(&old.id) => unseen.push(old),
-                Err(_) if may_linger(&old.id) => unseen.push(Member { state: State::Draining, since: began, ..old }),
+                Err(_) if newer || draining && may_be_draining(&old.id) => unseen.push(old),
+                Err(_) if may_be_draining(&old.id) => {
+                    unseen.push(Member { state: State::Draining, since: began, ..old })
+                }
                 Err(_) => {}
             }
         }

@@ -14,7 +14,7 @@ use crate::machine::{Interest, Membership};
 
 pub struct Index {
     /// By [`Kind`].
-    pub sides: [Side; 2],
+    pub apis: [ApiState; 2],
     /// By instance id.
     pub watched: BTreeMap<String, Watched>,
     pub refresh: Duration,
@@ -23,7 +23,7 @@ pub struct Index {
 
 /// The balancers of one API.
 #[derive(Default)]
-pub struct Side {
+pub struct ApiState {
     pub enabled: bool,
     pub balancers: BTreeMap<String, Balancer>,
     /// When the latest complete listing began.
@@ -32,7 +32,7 @@ pub struct Side {
     pub paging: Option<(Time, String)>,
     pub attempts: Attempts,
     /// Reads since the scan last had one.
-    pub passed_over: u32,
+    pub reads_since_scan: u32,
 }
 
 /// An instance that some drain cares about.
@@ -49,7 +49,7 @@ struct Watcher {
     interest: Interest,
     wake: Arc<Notify>,
     /// The view when it was last woken, with times reduced to what the interest can tell apart.
-    told: Membership,
+    last_notified: Membership,
 }
 
 impl Watched {
@@ -62,7 +62,7 @@ impl Watched {
     }
 }
 
-impl Side {
+impl ApiState {
     /// The time by which the listing and all instance balancers, or all `ip` groups, had been read.
     fn scanned(&self, ip: bool) -> Option<Time> {
         let reads = self.balancers.values().filter(|balancer| balancer.ip == ip).map(|balancer| balancer.read);
@@ -72,26 +72,26 @@ impl Side {
 
 impl Index {
     pub fn new(config: &config::LoadBalancers) -> Self {
-        let sides = [config.target_groups, config.classic].map(|enabled| Side { enabled, ..Side::default() });
-        Self { sides, watched: BTreeMap::new(), refresh: config.refresh, last_watch: 0 }
+        let apis = [config.target_groups, config.classic].map(|enabled| ApiState { enabled, ..ApiState::default() });
+        Self { apis, watched: BTreeMap::new(), refresh: config.refresh, last_watch: 0 }
     }
 
     pub fn get(&self, name: &str) -> Option<&Balancer> {
-        self.sides[Kind::of(name) as usize].balancers.get(name)
+        self.apis[Kind::of(name) as usize].balancers.get(name)
     }
 
     pub fn get_mut(&mut self, name: &str) -> Option<&mut Balancer> {
-        self.sides[Kind::of(name) as usize].balancers.get_mut(name)
+        self.apis[Kind::of(name) as usize].balancers.get_mut(name)
     }
 
     /// Adds the balancer if no listing has shown it yet, unless its kind is switched off.
     fn entry(&mut self, name: &str) -> Option<&mut Balancer> {
-        let side = &mut self.sides[Kind::of(name) as usize];
-        side.enabled.then(|| side.balancers.entry(name.into()).or_default())
+        let api = &mut self.apis[Kind::of(name) as usize];
+        api.enabled.then(|| api.balancers.entry(name.into()).or_default())
     }
 
     fn holding(&self, instance: &str) -> BTreeSet<String> {
-        let all = self.sides.iter().flat_map(|side| &side.balancers);
+        let all = self.apis.iter().flat_map(|api| &api.balancers);
         all.filter(|(_, balancer)| !balancer.members(instance).is_empty()).map(|(name, _)| name.clone()).collect()
     }
 
@@ -102,7 +102,7 @@ impl Index {
     }
 
     fn scanned(&self) -> Option<Time> {
-        self.sides.iter().map(|side| side.scanned(false)).min().flatten()
+        self.apis.iter().map(|api| api.scanned(false)).min().flatten()
     }
 
     pub fn view(&self, instance: &str) -> Membership {
@@ -117,7 +117,7 @@ impl Index {
 
     fn view_of(&self, instance: &str, watched: &Watched, scanned: Option<Time>) -> Membership {
         let balancers = || watched.was_in.iter().filter_map(|name| Some((name, self.get(name)?)));
-        let groups = &self.sides[Kind::TargetGroup as usize];
+        let groups = &self.apis[Kind::TargetGroup as usize];
         let held = |address: &&String| groups.balancers.values().any(|group| !group.members(address).is_empty());
         let known = watched.addresses().next().is_none() || groups.scanned(true) >= Some(watched.asked);
         Membership {
@@ -132,8 +132,10 @@ impl Index {
         self.last_watch += 1;
         let (id, was_in) = (self.last_watch, self.holding(instance));
         let watched = self.watched.entry(instance.into()).or_insert_with(|| Watched { was_in, ..Watched::default() });
-        watched.watches.insert(id, Watcher { interest: Interest::default(), wake, told: Membership::default() });
-        self.tell(instance, self.scanned());
+        watched
+            .watches
+            .insert(id, Watcher { interest: Interest::default(), wake, last_notified: Membership::default() });
+        self.notify_watchers(instance, self.scanned());
         id
     }
 
@@ -161,44 +163,44 @@ impl Index {
                 balancer.put(Member::new(instance, None, State::Draining), now);
             }
         }
-        self.tell(instance, self.scanned());
+        self.notify_watchers(instance, self.scanned());
         true
     }
 
     /// Takes in a page that was asked for at `began`.
-    pub fn take_page(&mut self, kind: Kind, page: Page, began: Time) {
-        let Self { sides, watched, .. } = self;
-        let side = &mut sides[kind as usize];
-        let first_began = side.paging.take().map_or(began, |(first_began, _)| first_began);
+    pub fn record_page(&mut self, kind: Kind, page: Page, began: Time) {
+        let Self { apis, watched, .. } = self;
+        let api = &mut apis[kind as usize];
+        let first_began = api.paging.take().map_or(began, |(first_began, _)| first_began);
         let names: Vec<_> = page.balancers.iter().map(|(name, _)| name.clone()).collect();
         for (name, listed) in page.balancers {
-            let balancer = side.balancers.entry(name).or_insert_with(|| Balancer::new_since(side.listed));
+            let balancer = api.balancers.entry(name).or_insert_with(|| Balancer::new_since(api.listed));
             balancer.listed = Some(first_began);
             balancer.ip = matches!(listed, Listed::IpGroup);
             if let Listed::Classic(members) = listed {
-                balancer.take_listing(members, began, |id| watched.contains_key(id));
+                balancer.record_listing(members, began, |id| watched.contains_key(id));
             }
         }
-        side.paging = page.next.map(|marker| (first_began, marker));
-        if side.paging.is_none() {
-            side.listed = Some(first_began);
+        api.paging = page.next.map(|marker| (first_began, marker));
+        if api.paging.is_none() {
+            api.listed = Some(first_began);
             // Pages shift as balancers come and go, so one that a drain depends on must be reported missing by name.
             let needed = |name: &String| watched.values().any(|watched| watched.was_in.contains(name));
-            side.balancers.retain(|name, balancer| balancer.listed == Some(first_began) || needed(name));
+            api.balancers.retain(|name, balancer| balancer.listed == Some(first_began) || needed(name));
         }
         self.changed(if kind == Kind::Classic { &names } else { &[] });
     }
 
     /// Takes in a read of one balancer that was asked for at `began`.
-    pub fn take_members(&mut self, name: &str, members: Vec<Member>, began: Time) {
+    pub fn record_members(&mut self, name: &str, members: Vec<Member>, began: Time) {
         if let Some(balancer) = self.get_mut(name) {
-            balancer.take_poll(members, began);
+            balancer.record_poll(members, began);
         }
         self.changed(&[name.into()]);
     }
 
     /// Takes in a write that has succeeded.
-    pub fn take_write(&mut self, direction: Direction, name: &str, targets: &[(&str, Option<u16>)], now: Time) {
+    pub fn record_write(&mut self, direction: Direction, name: &str, targets: &[(&str, Option<u16>)], now: Time) {
         // A target that has just been registered has yet to pass a health check.
         let state = match (direction, Kind::of(name)) {
             (Direction::Out, _) => State::Draining,
@@ -213,26 +215,27 @@ impl Index {
 
     /// Forgets a balancer that AWS says does not exist.
     pub fn remove(&mut self, name: &str) {
-        self.sides[Kind::of(name) as usize].balancers.remove(name);
+        self.apis[Kind::of(name) as usize].balancers.remove(name);
         self.changed(&[]);
     }
 
-    /// Notes who has appeared in these balancers, and wakes every drain that has news.
+    /// Records who has appeared in these balancers, and wakes every drain that has news.
     fn changed(&mut self, names: &[String]) {
         for name in names {
-            let Some(balancer) = self.sides[Kind::of(name) as usize].balancers.get(name) else { continue };
+            let Some(balancer) = self.apis[Kind::of(name) as usize].balancers.get(name) else { continue };
             for (_, watched) in self.watched.iter_mut().filter(|(id, _)| !balancer.members(id).is_empty()) {
                 watched.was_in.insert(name.clone());
             }
         }
         let scanned = self.scanned();
         for instance in self.watched.keys().cloned().collect::<Vec<_>>() {
-            self.tell(&instance, scanned);
+            self.notify_watchers(&instance, scanned);
         }
     }
 
-    /// Every read of a scan moves [`Membership::scanned`], and waking each drain for each would be groups × nodes again.
-    fn tell(&mut self, instance: &str, scanned: Option<Time>) {
+    /// Wakes a drain only if its view has changed in a way that it asked about. Every read of a scan moves
+    /// [`Membership::scanned`], so waking on any change would cost groups × nodes steps.
+    fn notify_watchers(&mut self, instance: &str, scanned: Option<Time>) {
         let Some(view) = self.watched.get(instance).map(|it| self.view_of(instance, it, scanned)) else { return };
         let reached = |time: Option<Time>, wanted: Option<Time>| {
             time.map(|time| wanted.filter(|wanted| time >= *wanted).unwrap_or_default())
@@ -243,8 +246,8 @@ impl Index {
                 rechecked: reached(view.rechecked, watcher.interest.recheck_since),
                 ..view.clone()
             };
-            if news != watcher.told {
-                watcher.told = news;
+            if news != watcher.last_notified {
+                watcher.last_notified = news;
                 watcher.wake.notify_one();
             }
         }

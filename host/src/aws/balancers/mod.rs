@@ -7,7 +7,7 @@
 mod api;
 mod balancer;
 mod index;
-mod pace;
+mod rate_limit;
 mod reader;
 mod schedule;
 mod writer;
@@ -44,7 +44,7 @@ struct Shared {
     may_act: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
-/// One drain's standing with the index. Dropping it ends the reads made on its behalf.
+/// One drain's subscription to the index. Dropping it ends the reads made on its behalf.
 pub struct Watch {
     shared: Arc<Shared>,
     instance: String,

@@ -8,7 +8,7 @@ use governor::clock::Clock;
 use super::Shared;
 use super::api::{Kind, is_invalid_target, is_not_found};
 use super::balancer::Member;
-use super::pace::{self, Pace};
+use super::rate_limit::{self, RateLimit};
 use super::schedule::{Job, Reason};
 use crate::aws::AwsError;
 use crate::clock;
@@ -17,37 +17,42 @@ use crate::clock;
 const BURST: u32 = 15;
 /// Reads that no drain waits for run this many times slower, with this much smaller a burst, so that a drain finds
 /// the bucket nearly full.
-const GENTLER: u32 = 3;
+const BACKGROUND_SLOWDOWN: u32 = 3;
 /// The longest sleep, so that a step of the wall clock cannot put the schedule off for long.
-const LONGEST_SLEEP: Duration = Duration::minutes(1);
+const MAX_SLEEP: Duration = Duration::minutes(1);
 
 pub async fn run(shared: Arc<Shared>, kind: Kind, per_second: u32) {
     let period = std::time::Duration::from_secs(1) / per_second.max(1);
-    let (pace, gentle) = (Arc::new(Pace::new(BURST, period)), pace::bucket(BURST / GENTLER, period * GENTLER));
+    let (limit, background) = (
+        Arc::new(RateLimit::new(BURST, period)),
+        rate_limit::bucket(BURST / BACKGROUND_SLOWDOWN, period * BACKGROUND_SLOWDOWN),
+    );
     loop {
         let now = clock::now();
         let next = shared.index.lock().next(kind, now);
         let pause = match next {
-            Ok((_, Reason::Background)) => gentle.check().err().map(|no| no.wait_time_from(gentle.clock().now())),
+            Ok((_, Reason::Background)) => {
+                background.check().err().map(|no| no.wait_time_from(background.clock().now()))
+            }
             Ok(_) => None,
-            Err(due) => Some((due - now).min(LONGEST_SLEEP).into()),
+            Err(due) => Some((due - now).min(MAX_SLEEP).into()),
         };
         if let Some(pause) = pause {
             let _ = tokio::time::timeout(pause, shared.replan[kind as usize].notified()).await;
             continue;
         }
-        pace.turn().await;
+        limit.acquire().await;
         // Something more pressing may have come up during the wait.
         let (mut index, began) = (shared.index.lock(), clock::now());
         if let Ok((job, reason)) = index.next(kind, began) {
-            index.sides[kind as usize].begin(&job, reason);
-            tokio::spawn(carry_out(shared.clone(), pace.clone(), kind, job, began));
+            index.apis[kind as usize].begin(&job, reason);
+            tokio::spawn(perform(shared.clone(), limit.clone(), kind, job, began));
         }
     }
 }
 
-async fn carry_out(shared: Arc<Shared>, pace: Arc<Pace>, kind: Kind, job: Job, began: Time) {
-    let error = match (read(&shared, &pace, kind, &job, began).await, &job) {
+async fn perform(shared: Arc<Shared>, limit: Arc<RateLimit>, kind: Kind, job: Job, began: Time) {
+    let error = match (read(&shared, &limit, kind, &job, began).await, &job) {
         (Ok(()), _) => None,
         (Err(error), Job::Members(name) | Job::Delay(name)) if is_not_found(&error) => {
             shared.change(|index| index.remove(name));
@@ -59,32 +64,32 @@ async fn carry_out(shared: Arc<Shared>, pace: Arc<Pace>, kind: Kind, job: Job, b
         }
     };
     // Any failure slows the reader: without rights, every one of 500 groups would fail at full speed.
-    pace.note(error.is_some());
+    limit.record(error.is_some());
     shared.change(|index| {
-        let side = &mut index.sides[kind as usize];
+        let api = &mut index.apis[kind as usize];
         // A marker can expire, so only a throttled listing carries on where it was.
         if job == Job::List && error.as_ref().is_some_and(|error| !error.is_throttle()) {
-            side.paging = None;
+            api.paging = None;
         }
-        if let Some(attempts) = side.attempts(&job) {
+        if let Some(attempts) = api.attempts(&job) {
             attempts.end(error, clock::now());
         }
     });
 }
 
-async fn read(shared: &Shared, pace: &Pace, kind: Kind, job: &Job, began: Time) -> Result<(), AwsError> {
+async fn read(shared: &Shared, limit: &RateLimit, kind: Kind, job: &Job, began: Time) -> Result<(), AwsError> {
     match job {
         Job::List => {
-            let marker = shared.index.lock().sides[kind as usize].paging.clone().map(|(_, marker)| marker);
+            let marker = shared.index.lock().apis[kind as usize].paging.clone().map(|(_, marker)| marker);
             let page = shared.api.list(kind, marker).await?;
-            shared.change(|index| index.take_page(kind, page, began));
+            shared.change(|index| index.record_page(kind, page, began));
         }
         Job::Members(name) => {
             let mut members = shared.api.members(name).await?;
             if kind == Kind::Classic {
-                members.extend(still_draining(shared, pace, name, &members).await?);
+                members.extend(still_draining(shared, limit, name, &members).await?);
             }
-            shared.change(|index| index.take_members(name, members, began));
+            shared.change(|index| index.record_members(name, members, began));
         }
         Job::Delay(name) => {
             let delay = match shared.api.delay(name).await {
@@ -103,11 +108,16 @@ async fn read(shared: &Shared, pace: &Pace, kind: Kind, job: &Job, began: Time) 
 }
 
 /// Those whom a classic load balancer has left out of its members, and drains all the same.
-async fn still_draining(shared: &Shared, pace: &Pace, name: &str, seen: &[Member]) -> Result<Vec<Member>, AwsError> {
+async fn still_draining(
+    shared: &Shared,
+    limit: &RateLimit,
+    name: &str,
+    seen: &[Member],
+) -> Result<Vec<Member>, AwsError> {
     let left_out = shared.index.lock().left_out(name, seen);
     let (mut batches, mut draining) = (vec![left_out.as_slice()], Vec::new());
     while let Some(ids) = batches.pop().filter(|ids| !ids.is_empty()) {
-        pace.turn().await;
+        limit.acquire().await;
         match shared.api.draining(name, ids).await {
             // One that EC2 has forgotten fails the call for all, so the batch is halved until that one stands alone.
             Err(error) if is_invalid_target(&error) && ids.len() > 1 => {

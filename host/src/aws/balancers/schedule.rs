@@ -4,20 +4,20 @@ use ebbtide_sdk::{Duration, Time};
 
 use super::api::Kind;
 use super::balancer::{Balancer, Member, State};
-use super::index::{Index, Side};
-use super::pace::back_off;
+use super::index::{ApiState, Index};
+use super::rate_limit::back_off;
 use crate::aws::AwsError;
 
 /// Between polls of a target whose deregistration delay is over: the most that a release can be late by.
-const FAST_POLL: Duration = Duration::seconds(1);
+const FAST_POLL_INTERVAL: Duration = Duration::seconds(1);
 /// Between polls before that, which only notice an early end or a controller that has registered it again.
-const SLOW_POLL: Duration = Duration::seconds(15);
+const SLOW_POLL_INTERVAL: Duration = Duration::seconds(15);
 /// Between polls of a pod's address that is still registered. Its controller deregisters it, at a time we cannot know.
-const ADDRESS_POLL: Duration = Duration::seconds(3);
+const ADDRESS_POLL_INTERVAL: Duration = Duration::seconds(3);
 /// The longest that a failed read is put off. Rights that have been restored are noticed within this.
-const LONGEST_RETRY: Duration = Duration::seconds(30);
+const MAX_RETRY_INTERVAL: Duration = Duration::seconds(30);
 /// Failures in a row that make a problem. They take some seconds, which a passing fault does not.
-const LASTING: u32 = 5;
+const PERSISTENT_FAILURES: u32 = 5;
 
 /// One call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,14 +59,14 @@ impl Attempts {
         *self = match error {
             None => Self::default(),
             error => {
-                let retry = now + back_off(self.failures, LONGEST_RETRY.into()).into();
+                let retry = now + back_off(self.failures, MAX_RETRY_INTERVAL.into()).into();
                 Self { under_way: false, failures: self.failures.saturating_add(1), retry, error }
             }
         };
     }
 
-    fn lasting(&self) -> Option<&AwsError> {
-        self.error.as_ref().filter(|_| self.failures >= LASTING)
+    fn persistent_error(&self) -> Option<&AwsError> {
+        self.error.as_ref().filter(|_| self.failures >= PERSISTENT_FAILURES)
     }
 }
 
@@ -79,7 +79,7 @@ struct Want<'a> {
     last: Option<Time>,
 }
 
-impl Side {
+impl ApiState {
     pub fn attempts(&mut self, job: &Job) -> Option<&mut Attempts> {
         match job {
             Job::List => Some(&mut self.attempts),
@@ -89,7 +89,7 @@ impl Side {
 
     /// Notes that a job from [`Index::next`] is being carried out.
     pub fn begin(&mut self, job: &Job, reason: Reason) {
-        self.passed_over = if reason < Reason::Scan { self.passed_over.saturating_add(1) } else { 0 };
+        self.reads_since_scan = if reason < Reason::Scan { self.reads_since_scan.saturating_add(1) } else { 0 };
         if let Some(attempts) = self.attempts(job) {
             attempts.under_way = true;
         }
@@ -106,10 +106,10 @@ impl Side {
 impl Index {
     /// The read to make now, or else when to ask again.
     pub fn next(&self, kind: Kind, now: Time) -> Result<(Job, Reason), Time> {
-        let side = &self.sides[kind as usize];
+        let api = &self.apis[kind as usize];
         let mut wants = self.wants(kind);
         wants.retain_mut(|want| {
-            let attempts = side.attempts_at(want.job);
+            let attempts = api.attempts_at(want.job);
             want.due = want.due.max(attempts.retry);
             !attempts.under_way
         });
@@ -119,7 +119,7 @@ impl Index {
             return Err(wants.iter().map(|want| want.due).min().unwrap_or(Time::MAX));
         };
         let scan = due().filter(|want| want.reason == Reason::Scan).min_by_key(order);
-        let want = scan.filter(|_| side.passed_over >= first.reason.precedence()).unwrap_or(first);
+        let want = scan.filter(|_| api.reads_since_scan >= first.reason.precedence()).unwrap_or(first);
         let job = match want.job {
             Job::List => Job::List,
             Job::Members(name) => Job::Members(name.into()),
@@ -132,7 +132,7 @@ impl Index {
     pub fn problem(&self) -> Option<String> {
         Kind::BOTH.into_iter().find_map(|kind| {
             self.wants(kind).into_iter().find_map(|want| {
-                let error = self.sides[kind as usize].attempts_at(want.job).lasting()?;
+                let error = self.apis[kind as usize].attempts_at(want.job).persistent_error()?;
                 Some(match (want.job, kind) {
                     (Job::List, Kind::TargetGroup) => format!("cannot list target groups: {error}"),
                     (Job::List, Kind::Classic) => format!("cannot list classic load balancers: {error}"),
@@ -144,7 +144,7 @@ impl Index {
 
     fn wants(&self, kind: Kind) -> Vec<Want<'_>> {
         let mut wants = Vec::new();
-        if self.sides[kind as usize].enabled {
+        if self.apis[kind as usize].enabled {
             self.want_scans(kind, &mut wants);
             self.want_polls(kind, &mut wants);
         }
@@ -152,7 +152,7 @@ impl Index {
     }
 
     fn want_scans<'a>(&'a self, kind: Kind, wants: &mut Vec<Want<'a>>) {
-        let side = &self.sides[kind as usize];
+        let api = &self.apis[kind as usize];
         let sorted = |mut times: Vec<Time>| {
             times.sort();
             times
@@ -171,21 +171,21 @@ impl Index {
                 wants.push(Want { job, reason: Reason::Background, due, last });
             }
         };
-        want(Job::List, side.listed, false);
-        want(Job::List, side.listed, true);
+        want(Job::List, api.listed, false);
+        want(Job::List, api.listed, true);
         // The listing reads every classic load balancer, bar one that it no longer shows.
-        let unlisted = |balancer: &Balancer| balancer.listed < side.listed;
-        for (name, balancer) in side.balancers.iter().filter(|(_, it)| kind == Kind::TargetGroup || unlisted(it)) {
+        let unlisted = |balancer: &Balancer| balancer.listed < api.listed;
+        for (name, balancer) in api.balancers.iter().filter(|(_, it)| kind == Kind::TargetGroup || unlisted(it)) {
             want(Job::Members(name), balancer.read, balancer.ip);
         }
     }
 
     fn want_polls<'a>(&'a self, kind: Kind, wants: &mut Vec<Want<'a>>) {
-        let side = &self.sides[kind as usize];
+        let api = &self.apis[kind as usize];
         for (instance, watched) in &self.watched {
             let recheck = watched.interests().filter_map(|interest| interest.recheck_since).max();
-            for (name, balancer) in watched.was_in.iter().filter_map(|name| side.balancers.get_key_value(name)) {
-                let by_listing = kind == Kind::Classic && balancer.listed >= side.listed;
+            for (name, balancer) in watched.was_in.iter().filter_map(|name| api.balancers.get_key_value(name)) {
+                let by_listing = kind == Kind::Classic && balancer.listed >= api.listed;
                 let (job, last) = (if by_listing { Job::List } else { Job::Members(name.as_str()) }, balancer.read);
                 if let Some(due) = recheck.filter(|since| last < Some(*since)) {
                     wants.push(Want { job, reason: Reason::Release, due, last });
@@ -195,7 +195,7 @@ impl Index {
                     wants.push(Want {
                         job,
                         reason: Reason::Background,
-                        due: last.unwrap_or_default() + SLOW_POLL,
+                        due: last.unwrap_or_default() + SLOW_POLL_INTERVAL,
                         last,
                     });
                 }
@@ -204,7 +204,7 @@ impl Index {
                 }
             }
             for address in watched.addresses() {
-                for (name, group) in side.balancers.iter().filter(|(_, group)| group.ip) {
+                for (name, group) in api.balancers.iter().filter(|(_, group)| group.ip) {
                     group.members(address).iter().for_each(|member| want_end_of(member, name, group, wants));
                 }
             }
@@ -218,7 +218,7 @@ fn want_end_of<'a>(member: &Member, name: &'a str, balancer: &Balancer, wants: &
     let after = |pause| last.unwrap_or_default() + pause;
     let mut want = |job, reason, due| wants.push(Want { job, reason, due, last });
     if member.state != State::Draining {
-        return want(Job::Members(name), Reason::Poll, after(ADDRESS_POLL));
+        return want(Job::Members(name), Reason::Poll, after(ADDRESS_POLL_INTERVAL));
     }
     // Only a read that begins after the write counts.
     let began = member.since + Duration::millis(1);
@@ -227,8 +227,8 @@ fn want_end_of<'a>(member: &Member, name: &'a str, balancer: &Balancer, wants: &
         None if last < Some(member.since) => want(Job::Members(name), Reason::Release, began),
         None => want(Job::Delay(name), Reason::Release, member.since),
         Some(delay) => {
-            want(Job::Members(name), Reason::Release, after(FAST_POLL).max(began + delay));
-            want(Job::Members(name), Reason::Poll, after(SLOW_POLL).max(began + SLOW_POLL));
+            want(Job::Members(name), Reason::Release, after(FAST_POLL_INTERVAL).max(began + delay));
+            want(Job::Members(name), Reason::Poll, after(SLOW_POLL_INTERVAL).max(began + SLOW_POLL_INTERVAL));
         }
     }
 }
@@ -260,14 +260,14 @@ mod tests {
             let Self(index, now) = self;
             *now = *now + Duration::millis(200);
             let (job, reason) = index.next(Kind::TargetGroup, *now).ok()?;
-            index.sides[0].begin(&job, reason);
+            index.apis[0].begin(&job, reason);
             if let Job::Members(name) = &job {
-                index.take_members(name, Vec::new(), *now);
+                index.record_members(name, Vec::new(), *now);
             } else {
                 let balancers = (0..GROUPS).map(|number| (group(number), Listed::InstanceGroup)).collect();
-                index.take_page(Kind::TargetGroup, Page { balancers, next: None }, *now);
+                index.record_page(Kind::TargetGroup, Page { balancers, next: None }, *now);
             }
-            index.sides[0].attempts(&job).unwrap().end(None, *now);
+            index.apis[0].attempts(&job).unwrap().end(None, *now);
             Some((job, reason))
         }
 
@@ -295,7 +295,7 @@ mod tests {
         let mut reader = Reader::warm();
         reader.start_drain("i-0");
         for number in GROUPS - 8..GROUPS {
-            reader.0.take_write(Direction::Out, &group(number), &[("i-0", Some(80))], reader.1);
+            reader.0.record_write(Direction::Out, &group(number), &[("i-0", Some(80))], reader.1);
         }
         let reasons: Vec<_> = std::iter::from_fn(|| reader.read()).map(|(_, reason)| reason).take(11).collect();
         let turn = [Reason::Release, Reason::Release, Reason::Release, Reason::Release, Reason::Scan];

@@ -9,16 +9,16 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Shared;
 use super::api::{Direction, Kind, is_invalid_target, is_not_found};
-use super::pace::Pace;
+use super::rate_limit::RateLimit;
 use crate::aws::AwsError;
 use crate::clock;
 use crate::record::TargetRef;
 
 /// AWS allows 20 writes at once and 4 a second. Calls bunch up on their way, so both are kept just inside.
 const BURST: u32 = 18;
-const PERIOD: Duration = Duration::from_millis(255);
+const WRITE_INTERVAL: Duration = Duration::from_millis(255);
 /// Targets in one request. AWS documents no limit, and its own controller sends up to 200.
-const LARGEST_BATCH: usize = 100;
+const MAX_BATCH: usize = 100;
 
 /// The writes that wait for one API.
 #[derive(Default)]
@@ -38,8 +38,8 @@ struct Write {
     direction: Direction,
     instance: String,
     target: TargetRef,
-    /// The largest batch that it may lead. Halved when AWS refuses a batch, until the culprit stands alone.
-    company: usize,
+    /// The size limit of a batch that starts with it. Halved when AWS refuses a batch, until the bad target is sent alone.
+    max_batch: usize,
     reply: oneshot::Sender<Result<(), AwsError>>,
 }
 
@@ -51,7 +51,7 @@ impl Waiting {
 
     fn take_batch(&mut self) -> Option<Vec<Write>> {
         let first = self.first()?;
-        let (balancer, direction, mut room) = (first.target.balancer.clone(), first.direction, first.company);
+        let (balancer, direction, mut room) = (first.target.balancer.clone(), first.direction, first.max_batch);
         let mut batch = Vec::new();
         for write in std::mem::take(&mut self.writes) {
             let here = write.target.balancer == balancer;
@@ -78,24 +78,24 @@ pub async fn submit(shared: &Shared, direction: Direction, instance: &str, targe
         return Ok(());
     }
     let (queue, (reply, answer)) = (&shared.writes[kind as usize], oneshot::channel());
-    let write = Write { direction, instance: instance.into(), target: target.clone(), company: LARGEST_BATCH, reply };
+    let write = Write { direction, instance: instance.into(), target: target.clone(), max_batch: MAX_BATCH, reply };
     queue.state.lock().writes.push_back(write);
     queue.changed.notify_one();
     answer.await.unwrap_or_else(|_| Err(not_sent("the daemon is stopping")))
 }
 
 pub async fn run(shared: Arc<Shared>, kind: Kind) {
-    let (queue, pace) = (&shared.writes[kind as usize], Arc::new(Pace::new(BURST, PERIOD)));
+    let (queue, limit) = (&shared.writes[kind as usize], Arc::new(RateLimit::new(BURST, WRITE_INTERVAL)));
     loop {
         while queue.state.lock().first().is_none() {
             queue.changed.notified().await;
         }
-        pace.turn().await;
+        limit.acquire().await;
         if let Some(batch) = queue.state.lock().take_batch() {
-            let (shared, pace) = (shared.clone(), pace.clone());
+            let (shared, limit) = (shared.clone(), limit.clone());
             tokio::spawn(async move {
                 let balancer = batch[0].target.balancer.clone();
-                let again = send(&shared, &pace, &balancer, batch).await;
+                let again = send(&shared, &limit, &balancer, batch).await;
                 let queue = &shared.writes[kind as usize];
                 let mut waiting = queue.state.lock();
                 again.into_iter().rev().for_each(|write| waiting.writes.push_front(write));
@@ -107,7 +107,7 @@ pub async fn run(shared: Arc<Shared>, kind: Kind) {
 }
 
 /// Answers the batch's callers, or returns the writes to be tried again.
-async fn send(shared: &Shared, pace: &Pace, balancer: &str, batch: Vec<Write>) -> Vec<Write> {
+async fn send(shared: &Shared, limit: &RateLimit, balancer: &str, batch: Vec<Write>) -> Vec<Write> {
     let direction = batch[0].direction;
     let targets: BTreeSet<_> = batch.iter().map(|write| (write.instance.as_str(), write.target.port)).collect();
     let targets = Vec::from_iter(targets);
@@ -116,13 +116,13 @@ async fn send(shared: &Shared, pace: &Pace, balancer: &str, batch: Vec<Write>) -
     } else {
         Err(not_sent("this replica may not act"))
     };
-    pace.note(result.as_ref().is_err_and(AwsError::is_throttle));
-    let done = || shared.change(|index| index.take_write(direction, balancer, &targets, clock::now()));
+    limit.record(result.as_ref().is_err_and(AwsError::is_throttle));
+    let done = || shared.change(|index| index.record_write(direction, balancer, &targets, clock::now()));
     let answer = match result {
         Err(error) if error.is_throttle() => return batch,
         Err(error) if targets.len() > 1 && (is_invalid_target(&error) || error.code == "ValidationError") => {
-            let company = batch.len() / 2;
-            return batch.into_iter().map(|write| Write { company, ..write }).collect();
+            let max_batch = batch.len() / 2;
+            return batch.into_iter().map(|write| Write { max_batch, ..write }).collect();
         }
         Err(error) if is_not_found(&error) => {
             shared.change(|index| index.remove(balancer));

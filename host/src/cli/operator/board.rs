@@ -12,6 +12,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 
 use crate::record::DrainObject;
+use crate::retry::Backoff;
 use crate::text::causes;
 
 /// How often a caller gets control while nothing changes, to count time down.
@@ -29,7 +30,8 @@ pub struct Board {
 impl Board {
     /// Lists the Drains, and starts watching.
     pub async fn open(client: &Client) -> anyhow::Result<Self> {
-        let events = watcher::watcher(Api::all(client.clone()), watcher::Config::default()).default_backoff().boxed();
+        let backoff = Backoff::up_to(Duration::from_secs(10));
+        let events = watcher::watcher(Api::all(client.clone()), watcher::Config::default()).backoff(backoff).boxed();
         let mut board = Self { drains: BTreeMap::new(), listing: BTreeMap::new(), events, trouble: None };
         loop {
             match board.events.next().await.ok_or_else(|| anyhow!("the watch of Drains ended"))? {

@@ -12,7 +12,7 @@ use super::report::some_of;
 use crate::aws::AwsError;
 use crate::aws::instances::Instances;
 use crate::cluster::api::{Api, Lane};
-use crate::cluster::nodes::{Member, NodeObject};
+use crate::cluster::nodes::{CachedNode, NodeObject};
 use crate::cluster::object::List;
 use crate::config::Config;
 use crate::policy::Chain;
@@ -33,7 +33,7 @@ pub async fn check(
             return Vec::new();
         }
     };
-    let mut members: Vec<_> = nodes.map(|node| Member::new(node, config.instance_id_label.as_deref())).collect();
+    let mut members: Vec<_> = nodes.map(|node| CachedNode::new(node, config.instance_id_label.as_deref())).collect();
     let mut instances = Vec::new();
     if let Some(sdk) = sdk {
         match look_up(sdk, config, &mut members).await {
@@ -54,7 +54,7 @@ pub async fn check(
 }
 
 /// The members' instances. A member without an id gets that of the cluster's instance at its address.
-async fn look_up(sdk: &SdkConfig, config: &Config, members: &mut [Member]) -> Result<Vec<Instance>, AwsError> {
+async fn look_up(sdk: &SdkConfig, config: &Config, members: &mut [CachedNode]) -> Result<Vec<Instance>, AwsError> {
     let ec2 = Instances::new(sdk);
     let ids = members.iter().filter_map(|member| member.instance_id.as_deref());
     let known = try_join_all(ids.map(|id| ec2.look_up(id))).await?;
@@ -69,7 +69,7 @@ async fn look_up(sdk: &SdkConfig, config: &Config, members: &mut [Member]) -> Re
     Ok(found)
 }
 
-fn judge(chain: &Chain, config: &Config, members: &[Member], instances: &[Instance], report: &mut Report) {
+fn judge(chain: &Chain, config: &Config, members: &[CachedNode], instances: &[Instance], report: &mut Report) {
     let mut covered = 0;
     let mut left_out: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for member in members {

@@ -3,6 +3,7 @@
 use ebbtide_sdk::Time;
 use serde_json::Value;
 
+use crate::aws::is_instance_id;
 use crate::clock::from_timestamp;
 use crate::text::brief;
 
@@ -57,13 +58,6 @@ impl<'a> Fields<'a> {
             lone => std::slice::from_ref(lone),
         }
     }
-}
-
-/// Whether this is `i-` and 8 or 17 lower-case hex digits.
-pub fn is_instance_id(text: &str) -> bool {
-    text.strip_prefix("i-").is_some_and(|digits| {
-        matches!(digits.len(), 8 | 17) && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
-    })
 }
 
 /// Reads RFC 3339, or the RFC 2822 dates of AWS Health and the metadata service.

@@ -13,8 +13,9 @@ use serde_json::Value;
 
 pub use self::ec2::{SPOT_WARNING, rebalance, spot, spot_warning};
 use self::fields::Fields;
-pub use self::fields::{is_instance_id, parse_time};
+pub use self::fields::parse_time;
 pub use self::health::maintenance_fate;
+pub use crate::aws::is_instance_id;
 use crate::record::Entry;
 
 /// The most that SQS carries in one message.

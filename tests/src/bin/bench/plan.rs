@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use ebbtide::cluster::nodes::Member;
+use ebbtide::cluster::nodes::CachedNode;
 use ebbtide::cluster::pods;
 use ebbtide::policy::Chain;
 use ebbtide_sdk::{Drain, NoticeKind, Setup};
@@ -21,7 +21,7 @@ const ROUNDS: usize = 5;
 pub fn run(results: &Results) -> anyhow::Result<()> {
     let chain = Chain::bundled(&Setup::default())?;
     let mut drain = Drain::caused_by(NoticeKind::Spot);
-    drain.node = Some(Member::new(serde_json::from_value(fleet::node().object())?, None).node);
+    drain.node = Some(CachedNode::new(serde_json::from_value(fleet::node().object())?, None).node);
     for number in 0..PODS {
         let object = fleet::pod(&format!("app-{number}-7d9f8b6c5d-x2k4q"), number).object();
         let mut pod = pods::convert(serde_json::from_value(object)?);

@@ -7,14 +7,16 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The pause after a first failure: about the time in which AWS grants one more write.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// The longest that all calls of one kind are held up. A spot warning's two minutes still see a dozen tries.
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+use crate::retry::Backoff;
 
-/// The pause after a failure that follows `earlier` others, with jitter so that replicas do not retry in step.
+/// With jitter, the first pause is about the quarter of a second in which AWS grants one more write.
+const MIN_BACKOFF: Duration = Duration::from_millis(150);
+/// The longest that all calls of one kind are held up. A spot warning's two minutes still see a dozen tries.
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
+
+/// The pause after a failure that follows `earlier` others.
 pub fn back_off(earlier: u32, longest: Duration) -> Duration {
-    FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(earlier)).min(longest).mul_f64(0.75 + fastrand::f64() / 4.0)
+    Backoff::between(MIN_BACKOFF, longest).after(earlier)
 }
 
 /// A token bucket that gains one token each `period`.
@@ -23,19 +25,19 @@ pub fn bucket(burst: u32, period: Duration) -> DefaultDirectRateLimiter {
     RateLimiter::direct(quota.allow_burst(NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN)))
 }
 
-pub struct Pace {
+pub struct RateLimit {
     bucket: DefaultDirectRateLimiter,
     /// Pauses in a row, and the end of the latest.
     pause: Mutex<(u32, Instant)>,
 }
 
-impl Pace {
+impl RateLimit {
     pub fn new(burst: u32, period: Duration) -> Self {
         Self { bucket: bucket(burst, period), pause: Mutex::new((0, Instant::now())) }
     }
 
     /// Waits until one call may be made.
-    pub async fn turn(&self) {
+    pub async fn acquire(&self) {
         self.bucket.until_ready().await;
         let end = self.pause.lock().1;
         if end > Instant::now() {
@@ -43,13 +45,13 @@ impl Pace {
         }
     }
 
-    /// Takes note of how a call went. Calls that fail together count once.
-    pub fn note(&self, pushed_back: bool) {
+    /// Records how a call went. Calls that fail together count once.
+    pub fn record(&self, throttled: bool) {
         let (mut pause, now) = (self.pause.lock(), Instant::now());
-        if !pushed_back {
+        if !throttled {
             pause.0 = 0;
         } else if pause.1 <= now {
-            *pause = (pause.0.saturating_add(1), now + back_off(pause.0, LONGEST_PAUSE));
+            *pause = (pause.0.saturating_add(1), now + back_off(pause.0, MAX_BACKOFF));
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::api::Api;
-use super::mirror::{Change, Mirror, Scope};
+use super::cache::{Cache, Change, Scope};
 use super::object::Object;
 
 #[derive(Clone, Default, Deserialize)]
@@ -58,21 +58,21 @@ struct Binding {
     volume: String,
 }
 
-/// The mirrors that drains consult.
-pub struct Surroundings {
-    budgets: Mirror<Budget>,
+/// The caches that drains consult.
+pub struct ClusterView {
+    budgets: Cache<Budget>,
     /// Held by Nodes.
-    attachments: Mirror<Binding>,
+    attachments: Cache<Binding>,
     /// Held by claims.
-    claims: Mirror<Binding>,
+    claims: Cache<Binding>,
 }
 
-fn announcing<V: PartialEq>(changed: &watch::Sender<()>) -> Mirror<V> {
+fn announcing<V: PartialEq>(changed: &watch::Sender<()>) -> Cache<V> {
     let changed = changed.clone();
-    Mirror::new(move |_: Change<V>| changed.send_replace(()))
+    Cache::new(move |_: Change<V>| changed.send_replace(()))
 }
 
-impl Surroundings {
+impl ClusterView {
     pub fn new(changed: &watch::Sender<()>) -> Self {
         Self { budgets: announcing(changed), attachments: announcing(changed), claims: announcing(changed) }
     }
@@ -96,7 +96,7 @@ impl Surroundings {
         );
     }
 
-    /// Each mirror's name, and why it is out of sync if it is.
+    /// Each cache's name, and why it is out of sync if it is.
     pub fn problems(&self) -> [(&'static str, Option<String>); 3] {
         [
             ("PodDisruptionBudgets", self.budgets.problem()),
@@ -107,7 +107,7 @@ impl Surroundings {
 
     /// See [`crate::machine::Surroundings::budgets`].
     pub fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
-        let budgets = self.budgets.under(&format!("{}/", pod.namespace)).into_iter();
+        let budgets = self.budgets.with_prefix(&format!("{}/", pod.namespace)).into_iter();
         let selecting = budgets.filter(|budget| budget.selector.as_ref().is_some_and(|it| it.matches(&pod.labels)));
         selecting.map(|budget| (budget.name.clone(), budget.allowed)).collect()
     }

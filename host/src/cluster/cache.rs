@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tracing::debug;
 
-use super::api::{Api, Lane};
+use super::api::{Api, ApiError, Lane};
 use super::object::{List, Object, escaped};
-use crate::retry::Pauses;
+use crate::retry::Backoff;
 
 /// Keeps the memory that a list takes small.
 const PAGE: usize = 100;
@@ -20,9 +20,8 @@ const PAGE: usize = 100;
 const WATCH_SECONDS: u64 = 60;
 /// How long past that the server's closing is waited for.
 const WATCH_SLACK: Duration = Duration::from_secs(10);
-const NOT_READ: &str = "not read yet";
 
-/// What has changed in a mirror.
+/// What has changed in a cache.
 pub enum Change<'a, V> {
     Item {
         old: Option<&'a V>,
@@ -35,10 +34,16 @@ pub enum Change<'a, V> {
 type Observer<V> = Box<dyn Fn(Change<V>) + Send + Sync>;
 
 /// Values made from objects, by `NAMESPACE/NAME` or name.
-pub struct Mirror<V> {
+pub struct Cache<V> {
     items: Mutex<BTreeMap<String, Slot<V>>>,
-    problem: Mutex<Option<String>>,
+    state: Mutex<State>,
     observer: Observer<V>,
+}
+
+enum State {
+    NotListed,
+    Synced,
+    Failed(ApiError),
 }
 
 struct Slot<V> {
@@ -48,7 +53,7 @@ struct Slot<V> {
     ahead: bool,
 }
 
-/// Which objects a mirror holds.
+/// Which objects a cache holds.
 pub struct Scope {
     pub path: String,
     pub field_selector: String,
@@ -67,18 +72,27 @@ impl Scope {
     }
 }
 
-impl<V: PartialEq> Mirror<V> {
+impl<V: PartialEq> Cache<V> {
     pub fn new(observer: impl Fn(Change<V>) + Send + Sync + 'static) -> Self {
-        Self { items: Mutex::default(), problem: Mutex::new(Some(NOT_READ.into())), observer: Box::new(observer) }
+        Self { items: Mutex::default(), state: Mutex::new(State::NotListed), observer: Box::new(observer) }
     }
 
     /// Why it is out of sync, if it is.
     pub fn problem(&self) -> Option<String> {
-        self.problem.lock().clone()
+        match &*self.state.lock() {
+            State::NotListed => Some("not read yet".into()),
+            State::Synced => None,
+            State::Failed(error) => Some(error.message.clone()),
+        }
+    }
+
+    /// Whether the API server does not know this kind of object.
+    pub(super) fn is_kind_missing(&self) -> bool {
+        matches!(*self.state.lock(), State::Failed(ApiError { code: 404, .. }))
     }
 
     pub fn is_synced(&self) -> bool {
-        self.problem.lock().is_none()
+        matches!(*self.state.lock(), State::Synced)
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<V>> {
@@ -90,18 +104,18 @@ impl<V: PartialEq> Mirror<V> {
     }
 
     /// The values whose keys start with `prefix`.
-    pub fn under(&self, prefix: &str) -> Vec<Arc<V>> {
+    pub fn with_prefix(&self, prefix: &str) -> Vec<Arc<V>> {
         let items = self.items.lock();
         let found = items.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
         found.map(|(_, slot)| slot.value.clone()).collect()
     }
 
     pub fn all(&self) -> Vec<Arc<V>> {
-        self.under("")
+        self.with_prefix("")
     }
 
     /// Takes in a reply that may be newer than what the watch has delivered.
-    pub fn note(&self, key: &str, version: &str, value: V) {
+    pub fn insert_reply(&self, key: &str, version: &str, value: V) {
         self.put(key, version, value, true);
     }
 
@@ -125,9 +139,10 @@ impl<V: PartialEq> Mirror<V> {
         }
     }
 
-    fn set_problem(&self, problem: Option<String>) {
-        let synced = problem.is_none();
-        if std::mem::replace(&mut *self.problem.lock(), problem).is_none() != synced {
+    fn set_state(&self, state: State) {
+        let synced = matches!(state, State::Synced);
+        let before = std::mem::replace(&mut *self.state.lock(), state);
+        if matches!(before, State::Synced) != synced {
             (self.observer)(Change::Sync);
         }
     }
@@ -138,16 +153,16 @@ impl<V: PartialEq> Mirror<V> {
         S: DeserializeOwned + Default + Clone,
         T: DeserializeOwned + Default + Clone,
     {
-        let mut pauses = Pauses::up_to(Duration::from_secs(5));
+        let mut backoff = Backoff::up_to(Duration::from_secs(5));
         loop {
             let began = tokio::time::Instant::now();
-            let Err(problem) = self.list_and_watch(api, &scope, &convert).await;
-            debug!(path = scope.path, problem, "a watch broke");
-            self.set_problem(Some(problem));
+            let Err(error) = self.list_and_watch(api, &scope, &convert).await;
+            debug!(path = scope.path, %error, "a watch broke");
+            self.set_state(State::Failed(error));
             if began.elapsed() > WATCH_SLACK {
-                pauses.reset();
+                backoff.reset();
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 
@@ -156,7 +171,7 @@ impl<V: PartialEq> Mirror<V> {
         api: &Api,
         scope: &Scope,
         convert: &impl Fn(Object<S, T>) -> V,
-    ) -> Result<std::convert::Infallible, String>
+    ) -> Result<std::convert::Infallible, ApiError>
     where
         S: DeserializeOwned + Default + Clone,
         T: DeserializeOwned + Default + Clone,
@@ -167,12 +182,11 @@ impl<V: PartialEq> Mirror<V> {
             (key, version)
         };
         let mut unlisted: HashSet<String> = self.items.lock().keys().cloned().collect();
-        // After a break, a cache could take us back in time.
-        let first = self.problem().as_deref() == Some(NOT_READ);
+        // After a break, the API server's cache could be older than what we already have.
+        let first = matches!(*self.state.lock(), State::NotListed);
         let mut query = if scope.cached && first { "resourceVersion=0".into() } else { format!("limit={PAGE}") };
         let mut version = loop {
-            let page: List<Object<S, T>> =
-                api.get(scope.lane, &scope.url(&query)).await.map_err(|error| error.message)?;
+            let page: List<Object<S, T>> = api.get(scope.lane, &scope.url(&query)).await?;
             for object in page.items.unwrap_or_default() {
                 unlisted.remove(&put(object).0);
             }
@@ -184,11 +198,11 @@ impl<V: PartialEq> Mirror<V> {
         for key in unlisted {
             self.remove(&key);
         }
-        self.set_problem(None);
+        self.set_state(State::Synced);
         loop {
             let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
             let url = scope.url(&format!("{query}&resourceVersion={}", escaped(&version)));
-            let watch = api.watch(&url, |event| {
+            let watch = api.watch_events(&url, |event| {
                 version = match event {
                     WatchEvent::Added(object) | WatchEvent::Modified(object) => put(object).1,
                     WatchEvent::Deleted(object) => {
@@ -196,16 +210,20 @@ impl<V: PartialEq> Mirror<V> {
                         object.metadata.resource_version
                     }
                     WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
-                    WatchEvent::Error(status) => return Err(status.message),
+                    WatchEvent::Error(status) => {
+                        return Err(ApiError { code: status.code, message: status.message, throttled: false });
+                    }
                 };
                 Ok(())
             });
             let began = tokio::time::Instant::now();
             match tokio::time::timeout(Duration::from_secs(WATCH_SECONDS) + WATCH_SLACK, Box::pin(watch)).await {
-                Err(_) => return Err("the watch fell silent".into()),
-                Ok(Err(problem)) => return Err(problem),
+                Err(_) => return Err(ApiError::unanswered("the watch fell silent")),
+                Ok(Err(error)) => return Err(error),
                 // Otherwise a server that hangs up at once would be called in a tight loop, and taken to be in sync.
-                Ok(Ok(())) if began.elapsed() < Duration::from_secs(1) => return Err("the watch was closed".into()),
+                Ok(Ok(())) if began.elapsed() < Duration::from_secs(1) => {
+                    return Err(ApiError::unanswered("the watch was closed"));
+                }
                 Ok(Ok(())) => {}
             }
         }
