@@ -1,5 +1,6 @@
 //! Calls of the API server: bounded in number and time, and paused when it asks for that.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,18 +9,29 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use kube::core::Status;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
+use super::list_reader::ListReader;
+use super::object::ListMeta;
 use crate::metrics::METRICS;
 use crate::text::{brief, causes};
 
-/// Long enough for a page of large objects, short enough that a hung call leaves time for another.
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for a large object, short enough that a hung read leaves time for another.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// An admission webhook may take 30 s, and the API server gives a write up after 34 s.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
+/// The API server's own limit. A list that stalls for [`READ_TIMEOUT`] fails sooner.
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+/// A call that has taken this long makes room in its lane, so that those behind it do not wait for its webhook too.
+const SLOW_CALL: Duration = Duration::from_secs(2);
+/// How many calls of one lane may have made room. Any more keep their places.
+const MAX_SLOW_CALLS: usize = 128;
 /// A longer `Retry-After` is cut to this, because AWS's deadlines do not move.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
+const JSON: &str = "application/json";
 
 /// Calls queue only behind others of their lane, so evictions never delay a cordon, and drains without a deadline
 /// never delay those with one.
@@ -69,6 +81,19 @@ impl ApiError {
     }
 }
 
+struct Call<'a> {
+    method: Method,
+    path: &'a str,
+    content_type: &'static str,
+    body: String,
+}
+
+impl<'a> Call<'a> {
+    fn get(path: &'a str) -> Self {
+        Self { method: Method::GET, path, content_type: JSON, body: String::new() }
+    }
+}
+
 /// A connection to the API server.
 #[derive(Clone)]
 pub struct Api(Arc<Shared>);
@@ -76,15 +101,35 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     client: kube::Client,
     lanes: [Semaphore; 8],
+    slow_calls: [Semaphore; 8],
     paused_until: Mutex<Instant>,
+    /// How many watches are silent, by the collection's path.
+    silent_watches: Mutex<BTreeMap<String, usize>>,
     leads: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// Counts a watch as silent until it is dropped.
+pub(super) struct SilentWatch<'a>(&'a Api, &'a str);
+
+impl Drop for SilentWatch<'_> {
+    fn drop(&mut self) {
+        let mut silent = self.0.0.silent_watches.lock();
+        silent.entry(self.1.into()).and_modify(|count| *count -= 1);
+        silent.retain(|_, count| *count > 0);
+    }
 }
 
 impl Api {
     /// `leads` is asked just before each of the leader's calls, so that one who has lost the Lease does no more.
     pub fn new(client: kube::Client, leads: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        let (lanes, paused_until) = (Lane::WIDTHS.map(Semaphore::new), Mutex::new(Instant::now()));
-        Self(Arc::new(Shared { client, lanes, paused_until, leads: Box::new(leads) }))
+        Self(Arc::new(Shared {
+            client,
+            lanes: Lane::WIDTHS.map(Semaphore::new),
+            slow_calls: Lane::WIDTHS.map(|_| Semaphore::new(MAX_SLOW_CALLS)),
+            paused_until: Mutex::new(Instant::now()),
+            silent_watches: Mutex::default(),
+            leads: Box::new(leads),
+        }))
     }
 
     pub fn client(&self) -> &kube::Client {
@@ -94,6 +139,16 @@ impl Api {
     /// Whether drains are making calls right now.
     pub fn is_busy(&self) -> bool {
         (2..8).any(|lane| self.0.lanes[lane].available_permits() < Lane::WIDTHS[lane])
+    }
+
+    /// The paths of the collections that have a silent watch.
+    pub(crate) fn silent_watches(&self) -> Vec<String> {
+        self.0.silent_watches.lock().keys().cloned().collect()
+    }
+
+    pub(super) fn report_silent<'a>(&'a self, path: &'a str) -> SilentWatch<'a> {
+        *self.0.silent_watches.lock().entry(path.into()).or_default() += 1;
+        SilentWatch(self, path)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, lane: Lane, path: &str) -> Result<T, ApiError> {
@@ -108,8 +163,39 @@ impl Api {
         path: &'a str,
         body: &Value,
     ) -> impl Future<Output = Result<T, ApiError>> + use<'a, T> {
+        let content_type = match method {
+            Method::PATCH if body.is_array() => "application/json-patch+json",
+            Method::PATCH => "application/merge-patch+json",
+            _ => JSON,
+        };
         // As text it is a tenth of the size, and in a storm thousands of calls wait for their turn.
-        self.send_in_lane(lane, method, path, if body.is_null() { String::new() } else { body.to_string() })
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.send(lane, Call { method, path, content_type, body })
+    }
+
+    /// A strategic merge patch, which can add one item to a list and leave the others alone.
+    pub(super) async fn patch_strategic(&self, lane: Lane, path: &str, patch: &Value) -> Result<IgnoredAny, ApiError> {
+        let content_type = "application/strategic-merge-patch+json";
+        self.send(lane, Call { method: Method::PATCH, path, content_type, body: patch.to_string() }).await
+    }
+
+    /// Hands each item of one page of a list to `take` as it arrives. The page is never in memory as a whole.
+    pub(super) async fn list_page<T: DeserializeOwned>(
+        &self,
+        lane: Lane,
+        path: &str,
+        mut take: impl FnMut(T),
+    ) -> Result<ListMeta, ApiError> {
+        let read = move || async move {
+            let mut body = within(READ_TIMEOUT, self.open(Call::get(path), |span| self.pause(span))).await?;
+            let mut reader = ListReader::default();
+            while let Some(frame) = timeout(READ_TIMEOUT, body.frame()).await.map_err(|_| timed_out())? {
+                let data = frame.map_err(|error| unanswered(&error))?.into_data().unwrap_or_default();
+                reader.feed(&data, &mut take).map_err(|error| unanswered(&error))?;
+            }
+            reader.finish().map_err(|error| unanswered(&error))
+        };
+        self.in_lane(lane, LIST_TIMEOUT, read).await
     }
 
     /// Hands each event of a watch to `take`, until the server ends it or either fails. kube's own stream keeps a buffer
@@ -120,7 +206,7 @@ impl Api {
         mut take: impl FnMut(T) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
         // Its 429 pauses nothing else: it may only mean that the server's cache of this one kind is cold.
-        let mut body = Box::pin(self.open(Method::GET, path, String::new(), drop)).await?;
+        let mut body = Box::pin(self.open(Call::get(path), drop)).await?;
         let mut unread = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| unanswered(&error))?.into_data().unwrap_or_default();
@@ -134,14 +220,23 @@ impl Api {
         Ok(())
     }
 
-    async fn send_in_lane<T: DeserializeOwned>(
+    async fn send<T: DeserializeOwned>(&self, lane: Lane, call: Call<'_>) -> Result<T, ApiError> {
+        let limit = if call.method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT };
+        let exchange = || async {
+            let body = self.open(call, |span| self.pause(span)).await?.collect_bytes().await;
+            serde_json::from_slice(&body.map_err(|error| unanswered(&error))?).map_err(|error| unanswered(&error))
+        };
+        self.in_lane(lane, limit, exchange).await
+    }
+
+    /// Waits for a place in the lane, and then gives the call `limit`.
+    async fn in_lane<T, F: Future<Output = Result<T, ApiError>>>(
         &self,
         lane: Lane,
-        method: Method,
-        path: &str,
-        body: String,
+        limit: Duration,
+        call: impl FnOnce() -> F,
     ) -> Result<T, ApiError> {
-        let _permit = self.0.lanes[lane.index()].acquire().await;
+        let place = self.0.lanes[lane.index()].acquire().await;
         let paused_until = *self.0.paused_until.lock();
         if lane != Lane::Lease && paused_until > Instant::now() {
             tokio::time::sleep_until(paused_until).await;
@@ -149,32 +244,31 @@ impl Api {
         if matches!(lane, Lane::Control { .. } | Lane::Pods { .. }) && !(self.0.leads)() {
             return Err(ApiError::unanswered("this replica no longer leads"));
         }
-        let sent = tokio::time::timeout(CALL_TIMEOUT, Box::pin(self.send(method, path, body))).await;
-        let result = sent.unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer in time")));
+        // Boxed only now, so that a call that waits for its place stays small.
+        let result = Box::pin(async {
+            let make_room = async {
+                tokio::time::sleep(SLOW_CALL).await;
+                let _slow = self.0.slow_calls[lane.index()].acquire().await;
+                drop(place);
+                std::future::pending().await
+            };
+            tokio::select! {
+                result = within(limit, call()) => result,
+                never = make_room => never,
+            }
+        });
+        let result = result.await;
         METRICS.count_call("kubernetes", result.is_ok(), result.as_ref().is_err_and(|error| error.throttled));
         result
     }
 
-    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: String) -> Result<T, ApiError> {
-        let pause = |span: Duration| *self.0.paused_until.lock() = Instant::now() + span.min(MAX_RETRY_AFTER);
-        let body = self.open(method, path, body, pause).await?.collect_bytes().await;
-        let body = body.map_err(|error| unanswered(&error))?;
-        serde_json::from_slice(&body).map_err(|error| unanswered(&error))
+    fn pause(&self, span: Duration) {
+        *self.0.paused_until.lock() = Instant::now() + span.min(MAX_RETRY_AFTER);
     }
 
     /// The body of the reply, if that is a success. `pause` hears how long an overloaded server wants to be left alone.
-    async fn open(
-        &self,
-        method: Method,
-        path: &str,
-        body: String,
-        pause: impl FnOnce(Duration),
-    ) -> Result<Body, ApiError> {
-        let content_type = match method {
-            Method::PATCH if body.starts_with('[') => "application/json-patch+json",
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
+    async fn open(&self, call: Call<'_>, pause: impl FnOnce(Duration)) -> Result<Body, ApiError> {
+        let Call { method, path, content_type, body } = call;
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
         let request = request.header(header::USER_AGENT, concat!("ebbtide/", env!("CARGO_PKG_VERSION")));
         let request = request.body(body.into_bytes().into()).map_err(|error| unanswered(&error))?;
@@ -199,6 +293,14 @@ impl Api {
         };
         Err(ApiError { code: head.status.as_u16(), message: brief(&message, 400), throttled })
     }
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(limit, call).await.unwrap_or_else(|_| Err(timed_out()))
+}
+
+fn timed_out() -> ApiError {
+    ApiError::unanswered("the API server did not answer in time")
 }
 
 fn unanswered(error: &dyn std::error::Error) -> ApiError {

@@ -1,25 +1,13 @@
-//! A local copy of a collection, kept by list and watch. Unlike kube's reflector, it knows at each moment whether it is
-//! in sync, and it takes in the replies to our own writes.
+//! A local copy of a collection. Unlike kube's reflector, it knows at each moment whether it is in sync, and it takes in
+//! the replies to our own calls.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use kube::core::WatchEvent;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use tracing::debug;
 
-use super::api::{Api, ApiError, Lane};
-use super::object::{List, Object, escaped};
-use crate::retry::Backoff;
-
-/// Keeps the memory that a list takes small.
-const PAGE: usize = 100;
-/// A watch is renewed this often, which bounds how long a silently dead connection goes unnoticed.
-const WATCH_SECONDS: u64 = 60;
-/// How long past that the server's closing is waited for.
-const WATCH_SLACK: Duration = Duration::from_secs(10);
+use super::api::ApiError;
+pub use super::follow::Scope;
 
 /// What has changed in a cache.
 pub enum Change<'a, V> {
@@ -40,7 +28,7 @@ pub struct Cache<V> {
     observer: Observer<V>,
 }
 
-enum State {
+pub(super) enum State {
     NotListed,
     Synced,
     Failed(ApiError),
@@ -49,27 +37,8 @@ enum State {
 struct Slot<V> {
     value: Arc<V>,
     version: u64,
-    /// It came from our own write, and the watch may still deliver older versions.
+    /// It came from the reply to a call of ours, and the watch may still deliver older versions.
     ahead: bool,
-}
-
-/// Which objects a cache holds.
-pub struct Scope {
-    pub path: String,
-    pub field_selector: String,
-    /// List from the API server's cache. For a few objects among very many, that is far cheaper.
-    pub cached: bool,
-    pub lane: Lane,
-}
-
-impl Scope {
-    pub fn all(path: &str) -> Self {
-        Self { path: path.into(), field_selector: String::new(), cached: false, lane: Lane::Background }
-    }
-
-    fn url(&self, query: &str) -> String {
-        format!("{}?fieldSelector={}&{query}", self.path, escaped(&self.field_selector))
-    }
 }
 
 impl<V: PartialEq> Cache<V> {
@@ -119,6 +88,15 @@ impl<V: PartialEq> Cache<V> {
         self.put(key, version, value, true);
     }
 
+    pub(super) fn keys(&self) -> Vec<String> {
+        self.items.lock().keys().cloned().collect()
+    }
+
+    /// Takes in what a list or a watch has delivered.
+    pub(super) fn insert(&self, key: &str, version: &str, value: V) {
+        self.put(key, version, value, false);
+    }
+
     fn put(&self, key: &str, version: &str, value: V, ahead: bool) {
         let (version, value) = (version.parse().unwrap_or(0), Arc::new(value));
         let mut items = self.items.lock();
@@ -139,93 +117,19 @@ impl<V: PartialEq> Cache<V> {
         }
     }
 
-    fn set_state(&self, state: State) {
+    /// Takes in a deletion from the watch, unless a reply has already brought a later object of that name.
+    pub(super) fn remove_as_of(&self, key: &str, version: &str) {
+        let version = version.parse().unwrap_or(u64::MAX);
+        if !self.items.lock().get(key).is_some_and(|slot| slot.ahead && slot.version > version) {
+            self.remove(key);
+        }
+    }
+
+    pub(super) fn set_state(&self, state: State) {
         let synced = matches!(state, State::Synced);
         let before = std::mem::replace(&mut *self.state.lock(), state);
         if matches!(before, State::Synced) != synced {
             (self.observer)(Change::Sync);
-        }
-    }
-
-    /// Keeps it up to date for as long as this is polled. After any error it lists afresh.
-    pub async fn follow<S, T>(&self, api: &Api, scope: Scope, convert: impl Fn(Object<S, T>) -> V)
-    where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
-        let mut backoff = Backoff::up_to(Duration::from_secs(5));
-        loop {
-            let began = tokio::time::Instant::now();
-            let Err(error) = self.list_and_watch(api, &scope, &convert).await;
-            debug!(path = scope.path, %error, "a watch broke");
-            self.set_state(State::Failed(error));
-            if began.elapsed() > WATCH_SLACK {
-                backoff.reset();
-            }
-            backoff.wait().await;
-        }
-    }
-
-    async fn list_and_watch<S, T>(
-        &self,
-        api: &Api,
-        scope: &Scope,
-        convert: &impl Fn(Object<S, T>) -> V,
-    ) -> Result<std::convert::Infallible, ApiError>
-    where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
-        let put = |object: Object<S, T>| {
-            let (key, version) = (object.metadata.key(), object.metadata.resource_version.clone());
-            self.put(&key, &version, convert(object), false);
-            (key, version)
-        };
-        let mut unlisted: HashSet<String> = self.items.lock().keys().cloned().collect();
-        // After a break, the API server's cache could be older than what we already have.
-        let first = matches!(*self.state.lock(), State::NotListed);
-        let mut query = if scope.cached && first { "resourceVersion=0".into() } else { format!("limit={PAGE}") };
-        let mut version = loop {
-            let page: List<Object<S, T>> = api.get(scope.lane, &scope.url(&query)).await?;
-            for object in page.items.unwrap_or_default() {
-                unlisted.remove(&put(object).0);
-            }
-            if page.metadata.r#continue.is_empty() {
-                break page.metadata.resource_version;
-            }
-            query = format!("limit={PAGE}&continue={}", escaped(&page.metadata.r#continue));
-        };
-        for key in unlisted {
-            self.remove(&key);
-        }
-        self.set_state(State::Synced);
-        loop {
-            let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
-            let url = scope.url(&format!("{query}&resourceVersion={}", escaped(&version)));
-            let watch = api.watch_events(&url, |event| {
-                version = match event {
-                    WatchEvent::Added(object) | WatchEvent::Modified(object) => put(object).1,
-                    WatchEvent::Deleted(object) => {
-                        self.remove(&object.metadata.key());
-                        object.metadata.resource_version
-                    }
-                    WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
-                    WatchEvent::Error(status) => {
-                        return Err(ApiError { code: status.code, message: status.message, throttled: false });
-                    }
-                };
-                Ok(())
-            });
-            let began = tokio::time::Instant::now();
-            match tokio::time::timeout(Duration::from_secs(WATCH_SECONDS) + WATCH_SLACK, Box::pin(watch)).await {
-                Err(_) => return Err(ApiError::unanswered("the watch fell silent")),
-                Ok(Err(error)) => return Err(error),
-                // Otherwise a server that hangs up at once would be called in a tight loop, and taken to be in sync.
-                Ok(Ok(())) if began.elapsed() < Duration::from_secs(1) => {
-                    return Err(ApiError::unanswered("the watch was closed"));
-                }
-                Ok(Ok(())) => {}
-            }
         }
     }
 }

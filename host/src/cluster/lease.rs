@@ -106,7 +106,9 @@ impl Elector {
                 let _ = timeout(pause, changed.notified()).await;
             }
         };
-        tokio::join!(cache.follow(&self.api, scope, relevant), campaign);
+        // The campaign reads the Lease itself every few seconds, so the watch needs no probes.
+        let probes = watch::Sender::new(false);
+        tokio::join!(cache.follow_probing_while(&probes, &self.api, scope, relevant), campaign);
     }
 
     /// Looks at the Lease and does what is due. `observed` is its last change, by our own clock. Returns when to look again.

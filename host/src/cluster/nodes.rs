@@ -1,7 +1,8 @@
 //! Nodes: which instance each is, and patching and deleting them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect};
 use http::Method;
@@ -9,10 +10,12 @@ use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
+use super::annotations::{self, Hidden};
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
-use super::object::{Condition, Object, is_ready, visible_annotations};
+use super::object::{Condition, Object, is_ready};
 use crate::aws::is_instance_id;
 use crate::clock::{self, from_timestamp};
 #[allow(deprecated)]
@@ -27,6 +30,10 @@ pub const INSTANCE_ANNOTATION: &str = "ebbtide.dev/instance-id";
 pub const MACHINE_ANNOTATION: &str = "ebbtide.dev/system-uuid";
 /// Where the agent reports.
 const NOTICES_ANNOTATION: &str = "ebbtide.dev/notices";
+/// How long [`Nodes::refresh`] waits for the lists of earlier callers. Two lists of 5,000 Nodes fit into it.
+const SHARED_LIST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many deleted Nodes are remembered: more than can go while one reply is on its way.
+const RECENTLY_DELETED: usize = 1_024;
 
 /// A Node as the API server sends it.
 pub type NodeObject = Object<Spec, Status>;
@@ -83,6 +90,7 @@ pub struct CachedNode {
     pub system_uuid: String,
     /// The agent's report.
     pub notices: Option<String>,
+    hidden_annotations: Hidden,
 }
 
 impl CachedNode {
@@ -103,18 +111,24 @@ impl CachedNode {
         let address = status.addresses.into_iter().find(|address| address.r#type == "InternalIP");
         let unmatched_address = address.filter(|_| instance_id.is_none() && !elsewhere).map(|address| address.address);
         let notices = metadata.annotations.remove(NOTICES_ANNOTATION);
+        let (annotations, hidden_annotations) = annotations::split(metadata.annotations);
         let node = Node {
             name: metadata.name,
             uid: metadata.uid,
             created: metadata.creation_timestamp.map(from_timestamp).unwrap_or_default(),
             labels: metadata.labels,
-            annotations: visible_annotations(metadata.annotations),
+            annotations,
             taints: spec.taints.into_iter().map(|taint| (taint.key, Taint::new(taint.value, taint.effect))).collect(),
             cordoned: spec.unschedulable,
             ready: is_ready(&status.conditions),
             boot_id,
         };
-        Self { node, instance_id, unmatched_address, system_uuid, notices }
+        Self { node, instance_id, unmatched_address, system_uuid, notices, hidden_annotations }
+    }
+
+    /// For an annotation that is too large to be in [`Self::node`]: whether it has this value. `None` if there is none.
+    pub fn has_hidden_annotation(&self, key: &str, value: &str) -> Option<bool> {
+        self.hidden_annotations.matches(key, value)
     }
 
     /// A made-up termination notice, with which to ask the policies whether they cover this Node.
@@ -130,6 +144,10 @@ impl CachedNode {
 pub struct Nodes {
     pub mirror: Cache<CachedNode>,
     names: Arc<Mutex<HashMap<String, Vec<String>>>>,
+    /// The UIDs of the Nodes that were deleted last, so that a late reply does not bring one back.
+    deleted: Arc<Mutex<VecDeque<String>>>,
+    /// When the latest list that [`Self::refresh`] completed had begun. It is locked during such a list.
+    listed: tokio::sync::Mutex<Option<Instant>>,
     id_label: Option<String>,
 }
 
@@ -137,9 +155,15 @@ impl Nodes {
     /// `changed` hears of the instance whose Node changed, or of `None` when it may be any.
     pub fn new(id_label: Option<String>, changed: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
         let names: Arc<Mutex<HashMap<String, Vec<String>>>> = Arc::default();
-        let index = names.clone();
+        let deleted: Arc<Mutex<VecDeque<String>>> = Arc::default();
+        let (index, gone) = (names.clone(), deleted.clone());
         let cache = Cache::new(move |change: Change<CachedNode>| {
             let Change::Item { old, new } = change else { return changed(None) };
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.node.uid != old.node.uid)) {
+                let mut gone = gone.lock();
+                gone.truncate(RECENTLY_DELETED - 1);
+                gone.push_front(old.node.uid.clone());
+            }
             let [old, new] =
                 [old, new].map(|member| member.and_then(|it| Some((it.instance_id.clone()?, it.node.name.clone()))));
             if old != new {
@@ -159,7 +183,7 @@ impl Nodes {
             }
             changed(Some(new.as_ref().map_or("", |(id, _)| id)));
         });
-        Self { mirror: cache, names, id_label }
+        Self { mirror: cache, names, deleted, listed: None.into(), id_label }
     }
 
     pub async fn follow(&self, api: &Api) {
@@ -175,6 +199,41 @@ impl Nodes {
             Some(member) => Seen::Present(member),
             None if self.mirror.is_synced() => Seen::Absent,
             None => Seen::Unknown,
+        }
+    }
+
+    /// Reads from the API server whether the instance has a Node, and which, and updates the cache with the answer.
+    ///
+    /// A known Node costs one read. Nodes cannot be selected by instance, so to say that there is none takes a list of
+    /// all, which the callers that are waiting share.
+    pub async fn refresh(&self, api: &Api, lane: Lane, instance: &str) -> Result<Option<Arc<CachedNode>>, ApiError> {
+        let asked = Instant::now();
+        let names = self.names.lock().get(instance).cloned().unwrap_or_default();
+        for name in names {
+            let known = self.mirror.get(&name);
+            match tolerating(&[404], api.get(lane, &format!("{PATH}/{name}")).await)? {
+                Some(found) => self.cache_reply(found),
+                // Otherwise the watch has meanwhile brought a later Node of that name.
+                None if self.mirror.get(&name) == known => self.mirror.remove(&name),
+                None => {}
+            }
+        }
+        if self.of(instance).present().is_none() {
+            let listed = tokio::time::timeout(SHARED_LIST_TIMEOUT, self.listed.lock()).await;
+            let mut listed = listed.map_err(|_| ApiError::unanswered("the Nodes were not listed in time"))?;
+            if *listed < Some(asked) {
+                let (began, scope) = (Instant::now(), Scope { lane, ..Scope::all(PATH) });
+                scope.list(api, false, |found| self.cache_reply(found)).await?;
+                *listed = Some(began);
+            }
+        }
+        Ok(self.of(instance).present())
+    }
+
+    fn cache_reply(&self, found: NodeObject) {
+        if !self.deleted.lock().contains(&found.metadata.uid) {
+            let (name, version) = (found.metadata.name.clone(), found.metadata.resource_version.clone());
+            self.mirror.insert_reply(&name, &version, CachedNode::new(found, self.id_label.as_deref()));
         }
     }
 
@@ -213,12 +272,7 @@ impl Nodes {
             patch["spec"]["taints"] = json!(taints);
             patch["metadata"]["resourceVersion"] = json!(current.metadata.resource_version);
         }
-        let patched: NodeObject = api.call(lane, Method::PATCH, &path, &patch).await?;
-        // A Node that the watch has meanwhile seen deleted must not come back.
-        if self.mirror.get(&node.name).is_some_and(|member| member.node.uid == node.uid) {
-            let version = patched.metadata.resource_version.clone();
-            self.mirror.insert_reply(&node.name, &version, CachedNode::new(patched, self.id_label.as_deref()));
-        }
+        self.cache_reply(api.call(lane, Method::PATCH, &path, &patch).await?);
         Ok(())
     }
 }

@@ -5,13 +5,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+pub use super::annotations::visible_annotations;
 #[allow(deprecated)]
 pub use crate::compat::presentable;
-
-/// Policies are shown no annotation longer than this. The long ones are other tools' state.
-const MAX_ANNOTATION: usize = 1024;
-/// kubectl's copy of the manifest, which holds a pod's environment.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// An object with only the named parts of its spec and status.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,12 +72,6 @@ impl Meta {
 
 pub fn is_ready(conditions: &[Condition]) -> bool {
     conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
-}
-
-/// The annotations that policies may see.
-pub fn visible_annotations(mut annotations: Map) -> Map {
-    annotations.retain(|key, value| value.len() <= MAX_ANNOTATION && key != LAST_APPLIED);
-    annotations
 }
 
 /// Escapes text for a URL's path or query.

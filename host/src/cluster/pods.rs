@@ -11,12 +11,17 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::debug;
 
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
-use super::object::{Condition, List, Object, escaped, is_ready, visible_annotations};
+use super::object::{Condition, Object, escaped, is_ready, visible_annotations};
+use super::subscribers::Subscription;
 use crate::clock::from_timestamp;
 use crate::machine::{PodRef, Resident};
+
+/// The longest that setting the `DisruptionTarget` condition delays a deletion.
+const CONDITION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// A pod as the API server sends it.
 pub type PodObject = Object<Spec, Status>;
@@ -99,6 +104,17 @@ pub struct PodWatch {
 
 impl PodWatch {
     pub fn start(api: &Api, lane: Lane, node: &ebbtide_sdk::Node, wake: Arc<Notify>) -> Self {
+        Self::start_with(api, lane, node, wake, None)
+    }
+
+    /// Also adds each pod's namespace to the subscription, which ends with the watch.
+    pub(super) fn start_with(
+        api: &Api,
+        lane: Lane,
+        node: &ebbtide_sdk::Node,
+        wake: Arc<Notify>,
+        subscription: Option<Subscription>,
+    ) -> Self {
         let by_uid: Arc<Mutex<BTreeMap<String, Resident>>> = Arc::default();
         let (pods, on_change) = (by_uid.clone(), wake.clone());
         let cache = Arc::new(Cache::new(move |change: Change<String>| {
@@ -107,10 +123,12 @@ impl PodWatch {
             }
             on_change.notify_one();
         }));
-        let field_selector = format!("spec.nodeName={}", node.name);
-        let scope = Scope { path: "/api/v1/pods".into(), field_selector, cached: true, lane };
+        let scope = on_node(&node.name, lane);
         let (api, followed, pods) = (api.clone(), cache.clone(), by_uid.clone());
         let keep = move |object: PodObject| {
+            if let Some(subscription) = &subscription {
+                subscription.add_namespace(&object.metadata.namespace);
+            }
             let (pod, mut pods) = (Resident::from(convert(object)), pods.lock());
             let uid = pod.uid.clone();
             if pods.get(&uid) != Some(&pod) {
@@ -129,11 +147,17 @@ impl PodWatch {
     }
 }
 
+fn on_node(node: &str, lane: Lane) -> Scope {
+    Scope { path: "/api/v1/pods".into(), field_selector: format!("spec.nodeName={node}"), cached: true, lane }
+}
+
 /// The pods of a node, as they are now.
 pub async fn list(api: &Api, lane: Lane, node: &str) -> Result<Vec<Pod>, ApiError> {
-    let path = format!("/api/v1/pods?fieldSelector={}", escaped(&format!("spec.nodeName={node}")));
-    let list: List<PodObject> = api.get(lane, &path).await?;
-    Ok(list.items.unwrap_or_default().into_iter().map(convert).collect())
+    // One page: each further one would have an older API server read every pod of the cluster again.
+    let path = format!("/api/v1/pods?fieldSelector={}", escaped(&on_node(node, lane).field_selector));
+    let mut pods = Vec::new();
+    api.list_page(lane, &path, |object| pods.push(convert(object))).await?;
+    Ok(pods)
 }
 
 /// The path of a pod.
@@ -161,10 +185,28 @@ pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>)
     unless_gone(api, lane, pod, call.await).await
 }
 
-/// Deletes the pod with this UID, gracefully.
+/// Deletes the pod with this UID, gracefully. It first gets the `DisruptionTarget` condition, as by an eviction.
 pub async fn delete(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
+    // The right to do this is optional, so no failure of it stands in the way of the deletion.
+    let marked = tokio::time::timeout(CONDITION_TIMEOUT, Box::pin(mark_as_disrupted(api, lane, pod))).await;
+    if !matches!(marked, Ok(Ok(_))) {
+        debug!(pod = pod.name, outcome = ?marked, "cannot set the DisruptionTarget condition");
+    }
     let deleted = api.call(lane, Method::DELETE, &path(&pod.namespace, &pod.name), &options(pod, grace)).await;
     unless_gone(api, lane, pod, deleted).await
+}
+
+/// Lets a Job's failure policy tell the deletion from a failure of the pod's own.
+async fn mark_as_disrupted(api: &Api, lane: Lane, pod: &PodRef) -> Result<IgnoredAny, ApiError> {
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "DeletionByEbbtide",
+        "message": "ebbtide: deleting the pod, because its node is being drained and time is short",
+        "lastTransitionTime": crate::clock::now(),
+    });
+    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+    api.patch_strategic(lane, &(path(&pod.namespace, &pod.name) + "/status"), &patch).await
 }
 
 /// Counts a failed call as a success if the pod is gone.

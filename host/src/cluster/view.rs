@@ -1,99 +1,82 @@
 //! Disruption budgets and attached volumes, cluster-wide.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use ebbtide_sdk::Pod;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
-use serde::Deserialize;
-use tokio::sync::watch;
+use ebbtide_sdk::{Node, Pod};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
 
-use super::api::Api;
+use super::api::{Api, Lane};
+pub use super::budgets::Selecting;
+use super::budgets::{Budget, BudgetIndex};
 use super::cache::{Cache, Change, Scope};
-use super::object::Object;
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Selecting {
-    pub selector: Option<LabelSelector>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct BudgetStatus {
-    disruptions_allowed: i32,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AttachmentSpec {
-    node_name: String,
-    source: AttachmentSource,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AttachmentSource {
-    persistent_volume_name: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClaimSpec {
-    volume_name: String,
-}
-
-#[derive(PartialEq)]
-struct Budget {
-    name: String,
-    /// `None` selects nothing.
-    selector: Option<Selector>,
-    allowed: i32,
-}
-
-/// Something, and the PersistentVolume that it stands for.
-#[derive(PartialEq)]
-struct Binding {
-    holder: String,
-    volume: String,
-}
+use super::pods::PodWatch;
+use super::subscribers::{Place, Subscribers};
+use super::volumes::{Link, Links};
 
 /// The caches that drains consult.
 pub struct ClusterView {
-    budgets: Cache<Budget>,
-    /// Held by Nodes.
-    attachments: Cache<Binding>,
-    /// Held by claims.
-    claims: Cache<Binding>,
+    budgets: Cache<Arc<Budget>>,
+    attachments: Cache<Link>,
+    claims: Cache<Link>,
+    indexes: Arc<Mutex<Indexes>>,
+    subscribers: Arc<Subscribers>,
 }
 
-fn announcing<V: PartialEq>(changed: &watch::Sender<()>) -> Cache<V> {
-    let changed = changed.clone();
-    Cache::new(move |_: Change<V>| changed.send_replace(()))
+#[derive(Default)]
+struct Indexes {
+    budgets: BudgetIndex,
+    volumes_by_node: Links,
+    claims_by_volume: Links,
+}
+
+impl Default for ClusterView {
+    fn default() -> Self {
+        Self::new(&watch::Sender::new(()))
+    }
 }
 
 impl ClusterView {
+    /// `changed` hears of every change. A drain should use [`Self::watch_pods`] instead, which wakes it far less often.
     pub fn new(changed: &watch::Sender<()>) -> Self {
-        Self { budgets: announcing(changed), attachments: announcing(changed), claims: announcing(changed) }
+        let (indexes, subscribers) = (Arc::default(), Arc::new(Subscribers::new(changed.clone())));
+        let budgets = indexed(&indexes, &subscribers, |indexes, old: Option<&Arc<Budget>>, new| {
+            old.inspect(|old| indexes.budgets.remove(old));
+            new.inspect(|new| indexes.budgets.insert(new));
+            new.or(old).map(|budget| Place::Namespace(&budget.namespace))
+        });
+        let attachments = indexed(&indexes, &subscribers, |indexes, old, new| {
+            indexes.volumes_by_node.replace(old, new);
+            new.or(old).map(|attachment| Place::Node(&attachment.from))
+        });
+        let claims = indexed(&indexes, &subscribers, |indexes, old, new| {
+            indexes.claims_by_volume.replace(old, new);
+            new.or(old).map(|claim| Place::Namespace(claim.namespace()))
+        });
+        Self { budgets, attachments, claims, indexes, subscribers }
     }
 
     pub async fn follow(&self, api: &Api) {
-        let budget = |object: Object<Selecting, BudgetStatus>| Budget {
-            name: object.metadata.name,
-            selector: object.spec.selector.and_then(|selector| selector.try_into().ok()),
-            allowed: object.status.disruptions_allowed,
-        };
-        let attachment = |object: Object<AttachmentSpec>| Binding {
-            holder: object.spec.node_name,
-            volume: object.spec.source.persistent_volume_name,
-        };
-        let claim =
-            |object: Object<ClaimSpec>| Binding { holder: object.metadata.key(), volume: object.spec.volume_name };
+        let needed = &self.subscribers.any;
+        let [budgets, attachments, claims] = [
+            "/apis/policy/v1/poddisruptionbudgets",
+            "/apis/storage.k8s.io/v1/volumeattachments",
+            "/api/v1/persistentvolumeclaims",
+        ]
+        .map(Scope::all);
         tokio::join!(
-            self.budgets.follow(api, Scope::all("/apis/policy/v1/poddisruptionbudgets"), budget),
-            self.attachments.follow(api, Scope::all("/apis/storage.k8s.io/v1/volumeattachments"), attachment),
-            self.claims.follow(api, Scope::all("/api/v1/persistentvolumeclaims"), claim),
+            self.budgets.follow_probing_while(needed, api, budgets, Budget::new),
+            self.attachments.follow_probing_while(needed, api, attachments, Link::of_attachment),
+            self.claims.follow_probing_while(needed, api, claims, Link::of_claim),
         );
+    }
+
+    /// Watches a node's pods. While that lasts, `wake` also hears of the node's attachments, and of the budgets and claims
+    /// in those pods' namespaces; and a silent watch of any of these is noticed within seconds.
+    pub fn watch_pods(&self, api: &Api, lane: Lane, node: &Node, wake: Arc<Notify>) -> PodWatch {
+        let subscription = self.subscribers.subscribe(&node.name, wake.clone());
+        PodWatch::start_with(api, lane, node, wake, Some(subscription))
     }
 
     /// Each cache's name, and why it is out of sync if it is.
@@ -105,28 +88,38 @@ impl ClusterView {
         ]
     }
 
-    /// See [`crate::machine::Surroundings::budgets`].
+    /// The names of the budgets that select this pod, with the disruptions that each allows now.
     pub fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
-        let budgets = self.budgets.with_prefix(&format!("{}/", pod.namespace)).into_iter();
-        let selecting = budgets.filter(|budget| budget.selector.as_ref().is_some_and(|it| it.matches(&pod.labels)));
-        selecting.map(|budget| (budget.name.clone(), budget.allowed)).collect()
+        self.indexes.lock().budgets.selecting(pod)
     }
 
-    /// See [`crate::machine::Surroundings::attached`].
+    /// The volumes that are attached to a node: each as its claim's `NAMESPACE/NAME`, or by its own name if it has no
+    /// claim. `None` while that is not known.
     pub fn attached(&self, node: &str) -> Option<BTreeSet<String>> {
-        let attachments = self.attachments.is_synced().then(|| self.attachments.all())?;
-        let volumes: BTreeSet<&str> =
-            attachments.iter().filter(|it| it.holder == node).map(|it| it.volume.as_str()).collect();
-        if volumes.is_empty() {
-            return Some(BTreeSet::new());
-        }
-        let claims = self.claims.is_synced().then(|| self.claims.all())?;
-        Some(
-            claims
-                .iter()
-                .filter(|claim| volumes.contains(claim.volume.as_str()))
-                .map(|claim| claim.holder.clone())
-                .collect(),
-        )
+        let (knows_attachments, knows_claims) = (self.attachments.is_synced(), self.claims.is_synced());
+        let indexes = self.indexes.lock();
+        let volumes = indexes.volumes_by_node.targets(node);
+        let known = knows_attachments && (knows_claims || volumes.is_empty());
+        let names = volumes.into_iter().flat_map(|volume| {
+            let claims = indexes.claims_by_volume.targets(&volume);
+            if claims.is_empty() { BTreeSet::from([volume]) } else { claims }
+        });
+        known.then(|| names.collect())
     }
+}
+
+/// A cache that passes each change to `update`, as the old and the new value, and wakes the drains at the place returned.
+fn indexed<V: PartialEq + 'static>(
+    indexes: &Arc<Mutex<Indexes>>,
+    subscribers: &Arc<Subscribers>,
+    update: for<'a> fn(&mut Indexes, Option<&'a V>, Option<&'a V>) -> Option<Place<'a>>,
+) -> Cache<V> {
+    let (indexes, subscribers) = (indexes.clone(), subscribers.clone());
+    Cache::new(move |change| {
+        let place = match change {
+            Change::Item { old, new } => update(&mut indexes.lock(), old, new),
+            Change::Sync => None,
+        };
+        subscribers.wake(place.unwrap_or(Place::Anywhere));
+    })
 }

@@ -129,8 +129,8 @@ impl Driver {
         let member = daemon.nodes.of(&self.drain.instance_id).present().filter(|_| needs.pods);
         let node: Option<&Node> = member.as_ref().map(|member| &member.node);
         if self.pods.as_ref().map(|watch| &watch.node_uid) != node.map(|node| &node.uid) {
-            self.pods =
-                node.map(|node| PodWatch::start(&daemon.api, Lane::Control { urgent }, node, self.wake.clone()));
+            self.pods = node
+                .map(|node| daemon.cluster.watch_pods(&daemon.api, Lane::Control { urgent }, node, self.wake.clone()));
         }
         self.hooks.retain(|key, _| needs.hooks.contains(key));
         for (key, entry) in self.drain.spec.notices.iter().filter(|(key, _)| needs.hooks.contains(*key)) {

@@ -168,7 +168,7 @@ impl Daemon {
                 any_node.send_replace(());
             }),
             drains: Drains::new(move |instance| drop(on_drain.send(instance.map(String::from)))),
-            cluster: ClusterView::new(&surroundings_changed),
+            cluster: ClusterView::default(),
             settings: Settings {
                 cluster: config.cluster.clone(),
                 aws: aws.is_some(),

@@ -18,6 +18,8 @@ use crate::text::causes;
 const QUIET: Duration = Duration::from_millis(100);
 /// For changes that raise no event: on a network file system, behind a link, or to the directory itself.
 const POLL: Duration = Duration::from_millis(800);
+/// A watch of the ConfigMap is renewed this often, which bounds how long a silent one hides a change.
+const WATCH_SECONDS: u32 = 10;
 
 /// What a source last held, or `None` before it is first read.
 pub type Reading = Option<Result<Arc<Files>, LoadError>>;
@@ -93,7 +95,7 @@ fn fingerprint(dir: &std::path::Path) -> Option<Vec<String>> {
 /// Follows the ConfigMap `NAMESPACE/NAME` for ever. One that does not exist holds no policies.
 pub async fn follow_configmap(client: kube::Client, path: String, readings: &watch::Sender<Reading>) {
     let (namespace, name) = path.split_once('/').unwrap_or_default();
-    let selector = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let selector = watcher::Config::default().timeout(WATCH_SECONDS).fields(&format!("metadata.name={name}"));
     let backoff = Backoff::up_to(Duration::from_secs(10));
     let mut events = watcher(kube::Api::<ConfigMap>::namespaced(client, namespace), selector).backoff(backoff).boxed();
     let mut listed = None;

@@ -9,9 +9,10 @@ use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
 use super::servers::KEYS;
 use crate::support::fault::{Effect, Faults, matches};
@@ -51,6 +52,8 @@ struct Shared {
     log: Mutex<Vec<KubeRequest>>,
     /// The last words for every open watch.
     endings: broadcast::Sender<String>,
+    /// The patterns of the watches that pass nothing on.
+    silenced: watch::Sender<Vec<String>>,
 }
 
 impl Proxy {
@@ -61,6 +64,7 @@ impl Proxy {
             faults: Faults::default(),
             log: Mutex::default(),
             endings: broadcast::Sender::new(1),
+            silenced: watch::Sender::default(),
         });
         let router = Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         Self { server: Server::start(Port::free(), router), shared }
@@ -76,8 +80,14 @@ impl Proxy {
         self.shared.faults.add(pattern, fault)
     }
 
+    /// Has the watches that fit `pattern`, open or yet to come, stay open and pass nothing on until [`Self::heal`].
+    pub fn silence(&self, pattern: &str) {
+        self.shared.silenced.send_modify(|patterns| patterns.push(pattern.into()));
+    }
+
     /// Clears every fault.
     pub fn heal(&self) {
+        self.shared.silenced.send_replace(Vec::new());
         self.shared.faults.clear();
     }
 
@@ -204,6 +214,15 @@ async fn forward(
         tokio::select! {
             line = lines.next() => Some((Ok::<_, Infallible>(line?), Some((lines, endings)))),
             last = endings.recv() => Some((Ok(last.unwrap_or_default().into_bytes()), None)),
+        }
+    });
+    let (silenced, subject) = (shared.silenced.subscribe(), format!("watch {}", uri.path()));
+    // The empty line is there so that the end of the watch is held back too.
+    let events = events.chain(futures::stream::iter([Ok(Vec::new())])).then(move |line| {
+        let (mut silenced, subject) = (silenced.clone(), subject.clone());
+        async move {
+            let _ = silenced.wait_for(|patterns| !patterns.iter().any(|pattern| matches(pattern, &subject))).await;
+            line
         }
     });
     Ok((status, headers, Body::from_stream(events)).into_response())
