@@ -29,6 +29,8 @@ pub struct Args {
     /// The form of log lines
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 fn endpoint(text: &str) -> Result<Url, &'static str> {
@@ -42,7 +44,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     super::run::start_logging(&Log { format: args.log_format, ..Log::default() });
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let client = kube::Client::try_default().await.context("cannot find the cluster")?;
+    let client = args.kubernetes.connect().await.context("cannot find the cluster")?;
     tokio::select! {
         () = Agent::new(client, args.node, args.endpoint)?.run(args.interval.into()) => {}
         _ = terminate.recv() => {}

@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 use ebbtide_sdk::{Duration, HookState, NoticeKind};
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use serde_json::json;
 
 use super::operator::{self, Board, Selection, in_force, say};
@@ -26,10 +25,12 @@ pub struct Args {
     /// How long to wait for the nodes to be restored
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     timeout: Duration,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let client = operator::connect().await?;
+    let client = args.kubernetes.connect().await?;
     let nodes = args.selection.resolve(&client).await?;
     let mut board = Board::open(&client).await?;
     let (mut waiting, mut code) = (Vec::new(), ExitCode::SUCCESS);
@@ -38,7 +39,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         code = ExitCode::FAILURE;
     };
     for node in &nodes {
-        match call_off(&client, node, board.of_node(node), args.all).await {
+        match call_off(&client, node, &board, args.all).await {
             Ok(true) => waiting.push(node),
             Ok(false) => say(format!("{}: nothing to undo", node.name_any())),
             Err(error) => fail(node, format!("{error:#}")),
@@ -71,18 +72,19 @@ fn is_undone(drain: &DrainObject) -> bool {
 }
 
 /// Whether there is anything to wait for.
-async fn call_off(client: &Client, node: &Node, drain: Option<&DrainObject>, all: bool) -> anyhow::Result<bool> {
+async fn call_off(client: &Client, node: &Node, board: &Board, all: bool) -> anyhow::Result<bool> {
     let requested = node.annotations().contains_key(operator::REQUEST);
     if requested {
         operator::annotate(client, node, None).await?;
     }
-    let Some(drain) = drain else {
+    let withdrawn = if requested { "the request is withdrawn, but " } else { "" };
+    board.check_readable(node).map_err(|unreadable| anyhow!("{withdrawn}{unreadable}"))?;
+    let Some(drain) = board.of_node(node) else {
         if requested {
             say(format!("{}: the request is withdrawn before any daemon took it up", node.name_any()));
         }
         return Ok(false);
     };
-    let withdrawn = if requested { "the request is withdrawn, but " } else { "" };
     // Without the annotation, a request in force was written straight into the Drain.
     let is_withdrawn = |kind: &NoticeKind| requested && *kind == NoticeKind::Request;
     let others: Vec<_> = in_force(drain).filter(|(_, entry)| !is_withdrawn(&entry.notice.kind)).collect();
@@ -95,14 +97,12 @@ async fn call_off(client: &Client, node: &Node, drain: Option<&DrainObject>, all
             );
         }
     }
-    if let Some((_, entry)) = others.first() {
+    // Deleting a Drain calls all of it off already, so there is only its undoing to wait for.
+    if let Some((_, entry)) = others.first().filter(|_| drain.metadata.deletion_timestamp.is_none()) {
         if requested && !all {
             bail!("{withdrawn}a {} notice still holds the node; --all calls that off too", entry.notice.kind);
         }
-        let cancel = Patch::Merge(json!({"spec": {"cancel": true}}));
-        let drains = Api::<DrainObject>::all(client.clone());
-        let patched = drains.patch(drain.instance_id(), &PatchParams::default(), &cancel).await;
-        patched.map_err(operator::plain).context("cannot change its Drain")?;
+        operator::patch_spec(client, drain, json!({"cancel": true})).await?;
     }
     Ok(!is_undone(drain))
 }

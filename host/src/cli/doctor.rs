@@ -25,10 +25,13 @@ pub struct Args {
     /// Whose IAM rights to check [default: the ServiceAccount's IRSA role, else your own]
     #[arg(long, value_name = "ARN")]
     role_arn: Option<String>,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = Config::load(&args.config)?;
+    let mut config = Config::load(&args.config)?;
+    args.kubernetes.apply(&mut config);
     let subject = Subject { service_account: args.service_account, role_arn: args.role_arn };
     let report = doctor::examine(&config, subject).await;
     super::print(&report.to_string())?;

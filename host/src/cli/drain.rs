@@ -1,6 +1,7 @@
 //! `ebbtide drain`: asks the daemon to drain nodes, and follows it.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::process::ExitCode;
 
@@ -12,6 +13,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::operator::{self, Board, Selection, annotate, columns, say, time_of_day};
+use crate::aws::is_instance_id;
 use crate::clock;
 use crate::record::{DrainObject, Entry, Phase};
 
@@ -51,6 +53,8 @@ pub struct Args {
     /// How long the daemon may take to react; a new leader needs about 15s
     #[arg(long, value_name = "DURATION", default_value = "45s")]
     pickup_timeout: Duration,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 /// The request for one node.
@@ -70,17 +74,54 @@ struct Request {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let client = operator::connect().await?;
-    let nodes = args.selection.resolve(&client).await?;
+    let client = args.kubernetes.connect().await?;
+    let mut nodes = args.selection.resolve(&client).await?;
+    let selected = nodes.len();
+    nodes.retain(|node| passes(node, check_is_ec2(node)));
+    if nodes.is_empty() {
+        return Ok(ExitCode::FAILURE);
+    }
     if args.dry_run {
         return dry_run(&args, &client, &nodes).await;
     }
     let board = Board::open(&client).await?;
+    nodes.retain(|node| passes(node, board.check_readable(node)));
     let batch = format!("{:012x}", fastrand::u64(..1 << 48));
     let requests = nodes.into_iter().enumerate().map(|(number, node)| Request::new(&args, node, &batch, number));
     tokio::select! {
-        code = carry_out(&args, &client, board, requests.collect()) => code,
+        code = carry_out(&args, &client, board, requests.collect(), selected) => code,
         _ = tokio::signal::ctrl_c() => bail!("interrupted; the drains go on, and `ebbtide cancel` undoes them"),
+    }
+}
+
+/// Whether the node has passed a check. If not, it says why.
+fn passes(node: &Node, check: Result<(), impl Display>) -> bool {
+    check.inspect_err(|reason| eprintln!("error: {}: {}", node.name_any(), operator::safe(reason))).is_ok()
+}
+
+/// A Drain is named by its instance, so there can be none for a node that is known to be no EC2 instance.
+fn check_is_ec2(node: &Node) -> Result<(), &'static str> {
+    // The daemon may be configured to take the id from a label.
+    if operator::instance_id(node).into_iter().chain(node.labels().values().map(String::as_str)).any(is_instance_id) {
+        return Ok(());
+    }
+    let provider = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();
+    let compute_type = node.labels().get("eks.amazonaws.com/compute-type").map(String::as_str);
+    if provider.contains("fargate") || compute_type == Some("fargate") {
+        Err("it is a Fargate node, and ebbtide drains only EC2 instances; use `kubectl drain`, or delete its one pod")
+    } else if provider.starts_with("eks-hybrid:") || compute_type == Some("hybrid") {
+        Err("it is a hybrid node, and ebbtide drains only EC2 instances; use `kubectl drain`")
+    } else {
+        Ok(())
+    }
+}
+
+/// The likely reason why no daemon has taken up a request for this node.
+fn why_not_taken_up(node: &Node) -> &'static str {
+    if operator::instance_id(node).is_some_and(is_instance_id) {
+        operator::NO_DAEMON
+    } else {
+        "its providerID names no EC2 instance, so check the daemon's instance_id_label"
     }
 }
 
@@ -89,6 +130,7 @@ async fn carry_out(
     client: &Client,
     mut board: Board,
     mut requests: Vec<Request>,
+    selected: usize,
 ) -> anyhow::Result<ExitCode> {
     if let Err(error) = annotate_all(client, &requests, |request| Some(format!("{},hold", request.options))).await {
         // Half a set would start to drain when its hold ran out.
@@ -111,7 +153,7 @@ async fn carry_out(
                 request.end = Some(Err(format!(
                     "no daemon took the request up within {}, so it is withdrawn; {}, and see the Node's Events",
                     args.pickup_timeout,
-                    operator::NO_DAEMON
+                    why_not_taken_up(&request.node)
                 )));
             }
             if request.end.is_some() && request.taken_up.is_none() {
@@ -132,8 +174,8 @@ async fn carry_out(
             _ => drained += 1,
         }
     }
-    say(format!("{drained} of {} drained. `ebbtide cancel` puts a node back in service.", requests.len()));
-    Ok(if drained == requests.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    say(format!("{drained} of {selected} drained. `ebbtide cancel` puts a node back in service."));
+    Ok(if drained == selected { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 async fn annotate_all<'a>(

@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use anyhow::bail;
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 
 use super::operator::{self, Board, columns, safe, subject, time_of_day};
@@ -13,20 +12,15 @@ use crate::record::{Author, DrainObject, Status};
 pub struct Args {
     /// A node's name or an instance id
     node: String,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 type Rows = Vec<Vec<String>>;
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let board = Board::open(&operator::connect().await?).await?;
-    let named = board.drains().filter(|drain| subject(drain) == args.node || drain.instance_id() == args.node);
-    // A Node's name can pass to a new instance while the old one's Drain is still kept.
-    let Some(drain) = named.max_by_key(|drain| &drain.metadata.creation_timestamp) else {
-        let meant = crate::text::nearest(&args.node, board.drains().map(subject));
-        let hint = meant.map_or("`ebbtide status` lists them".into(), |name| format!("did you mean {}?", safe(name)));
-        bail!("there is no drain of {}; {hint}", safe(&args.node));
-    };
-    super::print(&explain(drain))
+    let board = Board::open(&args.kubernetes.connect().await?).await?;
+    super::print(&explain(board.named(&args.node)?))
 }
 
 fn explain(drain: &DrainObject) -> String {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod cancel;
+mod cluster_args;
 mod completions;
 mod doctor;
 mod drain;
@@ -19,6 +20,8 @@ mod status;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use self::cluster_args::ClusterArgs;
 
 /// Makes AWS node terminations harmless to a Kubernetes cluster.
 #[derive(Parser)]

@@ -31,6 +31,8 @@ pub struct Args {
     /// The form of the log [default: text]
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -38,6 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config: Config = file.as_ref().map(TomlFile::parse).transpose()?.unwrap_or_default();
     config.cluster = args.cluster.unwrap_or(config.cluster);
     config.queues.extend(args.queue_url.into_iter().map(|url| Queue { url, shared: false }));
+    args.kubernetes.apply(&mut config);
     config.dry_run |= args.dry_run;
     config.log.format = args.log_format.unwrap_or(config.log.format);
     config.check().map_err(|(key, reason)| match &file {

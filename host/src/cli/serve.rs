@@ -29,6 +29,8 @@ pub struct Args {
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     listen: SocketAddr,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -42,6 +44,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut config = translation.parsed_config()?;
     config.kubeconfig = args.flags.kubeconfig();
+    args.kubernetes.apply(&mut config);
     config.policy.settings = Some(translation.settings_toml()?);
     super::run::start_logging(&config.log);
     for note in &translation.notes {

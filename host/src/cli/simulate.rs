@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use clap::builder::PossibleValuesParser;
 use ebbtide_sdk::NoticeKind;
 
-use super::operator;
 use crate::config::toml_file::TomlFile;
 use crate::policy::{Files, LoadError, files};
 use crate::simulate::{Scenario, live};
@@ -34,6 +33,8 @@ pub struct Args {
     /// Print JSON instead of a timeline
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 fn kinds() -> PossibleValuesParser {
@@ -46,7 +47,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => {
             let (node, kind) = (args.node.unwrap_or_default(), args.notice.unwrap_or_default());
             let text =
-                toml::to_string(&live::scenario(operator::connect().await?, &node, kind.as_str().into()).await?)?;
+                toml::to_string(&live::scenario(args.kubernetes.connect().await?, &node, kind.as_str().into()).await?)?;
             if args.print_scenario {
                 return super::print(&text);
             }

@@ -23,6 +23,8 @@ pub struct Args {
     /// JSON is an array; with --watch it is one object a line
     #[arg(long, short, value_enum, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    kubernetes: super::ClusterArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -64,7 +66,7 @@ impl Summary {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut board = Board::open(&operator::connect().await?).await?;
+    let mut board = Board::open(&args.kubernetes.connect().await?).await?;
     if !args.watch {
         return super::print(&match args.output {
             Format::Table => table(&board),

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{anyhow, bail};
 use http::Request;
 use http_body_util::BodyExt;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
@@ -12,11 +13,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
-use kube::config::Kubeconfig;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use tower::{BoxError, ServiceBuilder};
 
-use crate::text::causes;
+use crate::config::Config;
+use crate::text::{brief, causes};
 
 /// Requests on one connection. An API server takes 100, and makes any more wait: behind watches, for ever.
 const STREAMS: usize = 80;
@@ -25,14 +27,38 @@ const PING: Duration = Duration::from_secs(5);
 /// How long requests wait for a new connection's first answer, rather than each opening one of its own.
 const OPENING: Duration = Duration::from_millis(500);
 
+/// Credentials as `kubectl` finds them: from this file, else `KUBECONFIG` or `~/.kube/config`, else the pod's own.
+pub(crate) async fn credentials(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<kube::Config> {
+    let file = match (kubeconfig, context) {
+        (Some(path), _) => Kubeconfig::read_from(path),
+        // Falling back on the pod's credentials would reach another cluster than the one that was named.
+        (None, Some(_)) => Kubeconfig::read(),
+        (None, None) => {
+            return kube::Config::infer().await.map_err(|error| {
+                anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
+            });
+        }
+    };
+    let file = file.map_err(|error| anyhow!("cannot read the kubeconfig: {}", causes(&error)))?;
+    let names: Vec<&str> = file.contexts.iter().map(|named| named.name.as_str()).collect();
+    if let Some(context) = context.filter(|context| !names.contains(context)) {
+        bail!("the kubeconfig has no context {}; it has: {}", brief(context, 200), brief(&names.join(", "), 1_000));
+    }
+    let options = KubeConfigOptions { context: context.map(String::from), ..KubeConfigOptions::default() };
+    Ok(kube::Config::from_custom_kubeconfig(file, &options).await?)
+}
+
 /// A client with the standard credentials, and without retries of its own: a 429 may be a budget's answer.
 pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
-    let mut config = match kubeconfig {
-        Some(path) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &Default::default()).await?,
-        None => kube::Config::infer().await.map_err(|error| {
-            anyhow::anyhow!("no Kubernetes credentials: set KUBECONFIG, or run in a pod ({})", causes(&error))
-        })?,
-    };
+    client(credentials(kubeconfig, None).await?)
+}
+
+/// The same, for the cluster that the daemon's config names.
+pub(crate) async fn connect_as_configured(config: &Config) -> anyhow::Result<kube::Client> {
+    client(credentials(config.kubeconfig.as_deref(), config.context.as_deref()).await?)
+}
+
+fn client(mut config: kube::Config) -> anyhow::Result<kube::Client> {
     config.default_retry = false;
     if config.proxy_url.is_some() {
         return Ok(kube::Client::try_from(config)?);

@@ -45,9 +45,12 @@ pub struct Config {
     pub log: Log,
     pub policy: Policy,
     pub actions: BTreeMap<String, Action>,
-    /// A kubeconfig in place of the standard credentials, for `ebbtide serve`.
+    /// A kubeconfig in place of the standard credentials, from the command line.
     #[serde(skip)]
     pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context in place of its current one, from the command line.
+    #[serde(skip)]
+    pub context: Option<String>,
 }
 
 /// An SQS queue to read.
@@ -165,6 +168,7 @@ impl Default for Config {
             policy: Policy::default(),
             actions: BTreeMap::new(),
             kubeconfig: None,
+            context: None,
         }
     }
 }

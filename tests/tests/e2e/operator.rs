@@ -168,3 +168,89 @@ async fn a_request_that_cannot_be_carried_out_says_why_and_leaves_nothing_behind
         assert_eq!(request_of(&stack, &node).await, Value::Null);
     }
 }
+
+#[tokio::test]
+async fn a_drain_that_cannot_be_read_is_named_and_skipped() {
+    let stack = Stack::start().await;
+    let (good, bad, deep) = (stack.node("good").await, stack.node("bad").await, stack.node("deep").await);
+    let daemon = stack.daemon().start().await;
+    stack.cli(&["drain", "good"]).await.ok();
+    let create = async |node: &Node, details: Value| {
+        let spec = json!({"notices": {"mine": {"kind": "request", "details": details}}});
+        let drain =
+            json!({"apiVersion": "ebbtide.dev/v1", "kind": "Drain", "metadata": {"name": node.id}, "spec": spec});
+        let (status, reply) = stack.cluster.call("POST", "drains", &drain).await;
+        assert_eq!(status, 201, "{reply}");
+    };
+    create(&bad, json!({"terminate": true})).await;
+    let named = format!("the Drain {} cannot be read", bad.id);
+
+    for (args, expected) in [(["explain", "good"], "Completed"), (["cancel", "good"], "good: restored")] {
+        let output = stack.cli(&args).await;
+        assert_says(&output.stderr, &[&named, "spec.notices.mine"]);
+        assert_says(&output.ok(), &[expected]);
+    }
+    for args in [["explain", &bad.id], ["cancel", "bad"], ["drain", "bad"]] {
+        let failure = stack.cli(&args).await.failed();
+        assert!(failure.lines().any(|line| line.starts_with("error") && line.contains(&named)), "{failure}");
+    }
+
+    drop(daemon);
+    create(&deep, (0..200).fold(json!(1), |inner, _| json!([inner]))).await;
+    let status = stack.cli(&["status", "-o", "json"]).await;
+    assert_says(&status.stderr, &[&bad.id, &deep.id]);
+    let listed: Vec<Value> = serde_json::from_str(&status.ok()).unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|drain| &drain["instanceId"])), [&json!(good.id)]);
+}
+
+#[tokio::test]
+async fn a_node_that_is_no_instance_is_refused_with_the_reason_and_the_others_are_drained() {
+    let stack = Stack::start().await;
+    let fargate = Node::new("fargate").provider_id("aws:///us-east-1a/f00/fargate-ip-10-0-0-1.ec2.internal");
+    let hybrid = Node::new("hybrid").provider_id("eks-hybrid:///us-east-1/prod/mi-0123456789abcdef0");
+    stack.cluster.join(&fargate).await;
+    stack.cluster.join(&hybrid).await;
+    stack.node("a").await;
+    let _daemon = stack.daemon().start().await;
+
+    let failure = stack.cli(&["drain", "fargate", "hybrid", "a", "--pickup-timeout", "1h"]).await.failed();
+
+    assert_says(&failure, &["fargate: it is a Fargate node", "hybrid: it is a hybrid node", "1 of 3 drained"]);
+    assert_eq!([request_of(&stack, &fargate).await, request_of(&stack, &hybrid).await], [Value::Null, Value::Null]);
+}
+
+#[tokio::test]
+async fn every_command_that_talks_to_a_cluster_takes_a_kubeconfig_and_a_context() {
+    let stack = Stack::start().await;
+    stack.install_crd().await;
+    let context = |name: &str| json!({"name": name, "context": {"cluster": "proxy", "user": name}});
+    let user = |name: &str, token: &str| json!({"name": name, "user": {"token": token}});
+    let file = json!({
+        "current-context": "stranger",
+        "clusters": [{"name": "proxy", "cluster": {"server": stack.cluster.proxy.url()}}],
+        "users": [user("stranger", "wrong"), user("admin", stack.cluster.admin_token())],
+        "contexts": [context("stranger"), context("admin")],
+    });
+    let (file, config) = (stack.write("two-contexts", file.to_string()), stack.daemon().config_file());
+    let (file, config) = (file.to_str().unwrap(), config.to_str().unwrap());
+
+    assert_says(&stack.cli(&["status", "--kubeconfig", file]).await.failed(), &["Unauthorized"]);
+    assert_eq!(stack.cli(&["status", "--kubeconfig", file, "--context", "admin"]).await.ok(), "No drains.\n");
+
+    let (queue, metadata) = (stack.aws.queue_url(QUEUE), stack.aws.url());
+    let listen = stack.daemon().config("server.listen = '127.0.0.1:0'").config_file();
+    for args in [
+        &["drain", "a"][..],
+        &["cancel", "a"],
+        &["status"],
+        &["explain", "a"],
+        &["simulate", "--node", "a", "--notice", "spot"],
+        &["doctor", "--config", config],
+        &["run", "--config", listen.to_str().unwrap()],
+        &["serve", "--region", REGION, "--queue-url", &queue, "--listen", "127.0.0.1:0"],
+        &["agent", "--node", "a", "--endpoint", &metadata],
+    ] {
+        let failure = stack.cli(&[args, &["--kubeconfig", file, "--context", "prod"]].concat()).await.failed();
+        assert_says(&failure, &["no context prod; it has: stranger, admin"]);
+    }
+}

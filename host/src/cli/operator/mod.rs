@@ -1,6 +1,7 @@
-//! What `drain`, `cancel`, `status` and `explain` share. They need no daemon's address: all goes through the API server.
+//! What the operator's commands share. They need no daemon's address: all goes through the API server.
 
 mod board;
+mod raw_drain;
 mod selection;
 
 use std::fmt::Display;
@@ -10,10 +11,10 @@ use ebbtide_sdk::{Duration, Time};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::board::Board;
-pub use self::selection::Selection;
+pub use self::selection::{Selection, instance_id};
 use crate::clock;
 use crate::record::{DrainObject, Entry};
 use crate::text::brief;
@@ -26,13 +27,6 @@ pub const NO_DAEMON: &str = "check that ebbtide runs in this cluster, is ready, 
 
 /// The most of any text from the cluster that is printed in one place.
 const MAX_TEXT: usize = 1000;
-
-/// Connects as `kubectl` would.
-pub async fn connect() -> anyhow::Result<Client> {
-    Client::try_default()
-        .await
-        .map_err(|error| anyhow::anyhow!("no cluster to talk to; set KUBECONFIG ({})", crate::text::causes(&error)))
-}
 
 /// An API error without the dump of its status.
 pub fn plain(error: kube::Error) -> anyhow::Error {
@@ -49,6 +43,18 @@ pub async fn annotate(client: &Client, node: &Node, request: Option<&str>) -> an
     match nodes.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
         result => result.map(drop).map_err(plain).with_context(|| format!("cannot annotate node {name}")),
+    }
+}
+
+/// Merges `spec` into the spec of this very Drain, and not of a later one for the same instance. False if it is gone.
+pub async fn patch_spec(client: &Client, drain: &DrainObject, spec: Value) -> anyhow::Result<bool> {
+    let patch = Patch::Merge(json!({"metadata": {"uid": drain.uid()}, "spec": spec}));
+    match Api::<DrainObject>::all(client.clone())
+        .patch_metadata(drain.instance_id(), &PatchParams::default(), &patch)
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
+        result => result.map(|_| true).map_err(plain).context("cannot change its Drain"),
     }
 }
 

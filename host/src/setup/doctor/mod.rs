@@ -17,6 +17,7 @@ use kube::{Api, Client};
 
 pub use self::report::{Level, Report};
 use crate::aws::call;
+use crate::cluster::transport;
 use crate::config::Config;
 use crate::policy::{Chain, files};
 use crate::record::DrainObject;
@@ -35,7 +36,7 @@ pub struct Subject {
 /// Makes every check that can be made.
 pub async fn examine(config: &Config, mut subject: Subject) -> Report {
     let mut report = Report::default();
-    let client = kubernetes(&mut report).await;
+    let client = kubernetes(config, &mut report).await;
     let mut namespace = String::new();
     if let Some(client) = &client {
         namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
@@ -71,9 +72,9 @@ pub async fn examine(config: &Config, mut subject: Subject) -> Report {
     report
 }
 
-async fn kubernetes(report: &mut Report) -> Option<Client> {
+async fn kubernetes(config: &Config, report: &mut Report) -> Option<Client> {
     let connect = async {
-        let mut config = kube::Config::infer().await?;
+        let mut config = transport::credentials(config.kubeconfig.as_deref(), config.context.as_deref()).await?;
         (config.connect_timeout, config.read_timeout) = (Some(KUBERNETES_TIMEOUT), Some(KUBERNETES_TIMEOUT));
         let (address, client) = (config.cluster_url.clone(), Client::try_from(config)?);
         let version = client.apiserver_version().await?.git_version;
