@@ -3,9 +3,13 @@
 //! Receivers depend on this shape, so it is spelt out here and not derived. Fields may be added, never changed.
 
 use ebbtide_sdk::{Drain, Hook, Instance, Node, Notice, Pod};
+use ebbtide_text::escape_json;
 use serde_json::{Value, json};
 
 use super::Call;
+
+/// The lists and maps that may be cut, in the order in which they are. The rest of an event is a few kilobytes.
+const CUTTABLE: &[&str] = &["/pods", "/notice/details", "/node/labels", "/instance/tags", "/params"];
 
 /// The event of a call. Every key is present, and what is not known is null.
 pub fn of(call: &Call) -> Value {
@@ -51,6 +55,36 @@ pub fn of(call: &Call) -> Value {
         "node": node.map(|node| json!({"name": node.name, "uid": node.uid, "labels": node.labels})),
         "pods": pods.collect::<Vec<_>>(),
     })
+}
+
+/// An event as JSON of at most `limit` bytes. If entries have to be left out, `truncated` says how many of which.
+pub fn within(mut event: Value, limit: usize) -> String {
+    let text = |event: &Value| escape_json(&event.to_string());
+    let mut cuttable = CUTTABLE.to_vec();
+    // A part that could never fit goes first, or everything before it would be cut in vain.
+    cuttable.sort_by_cached_key(|path| event.pointer(path).is_none_or(|part| text(part).len() <= limit));
+    for path in cuttable {
+        if text(&event).len() <= limit {
+            break;
+        }
+        let whole = event.pointer(path).cloned().unwrap_or_default();
+        let count = whole.as_array().map(Vec::len).or(whole.as_object().map(|map| map.len())).unwrap_or(0);
+        let keeping = |kept: usize| {
+            let mut cut = event.clone();
+            match cut.pointer_mut(path) {
+                Some(Value::Array(items)) => items.truncate(kept),
+                Some(Value::Object(map)) => *map = std::mem::take(map).into_iter().take(kept).collect(),
+                _ => {}
+            }
+            cut["truncated"][path[1..].replace('/', ".")] = json!(count - kept);
+            cut
+        };
+        if count > 0 {
+            let too_many = Vec::from_iter(0..count).partition_point(|kept| text(&keeping(*kept)).len() <= limit);
+            event = keeping(too_many.saturating_sub(1));
+        }
+    }
+    text(&event)
 }
 
 /// An event with every part present, which templates are tried on at start-up.

@@ -13,6 +13,9 @@ use ebbtide_sdk::Duration;
 /// How long a Job that ebbtide did not delete is kept, so that its logs can be read.
 const KEEP: Duration = Duration::hours(1);
 
+/// Linux starts no process that has a variable of 128 KiB, counting its name.
+const EVENT_BYTES: usize = 127 << 10;
+
 /// The variables of a Job's containers, and where each is in the event.
 const VARIABLES: &[(&str, &str)] = &[
     ("ID", "/id"),
@@ -118,7 +121,7 @@ fn variables(call: &Call) -> Vec<EnvVar> {
         let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         (format!("PARAM_{name}"), value.clone())
     });
-    let all = fields.chain(params).chain([("EVENT".into(), event.to_string())]);
+    let all = fields.chain(params).chain([("EVENT".into(), event::within(event.clone(), EVENT_BYTES))]);
     // The kubelet would expand `$(NAME)`, and reads `$$` as `$`.
     all.map(|(name, value)| EnvVar {
         name: format!("EBBTIDE_{name}"),

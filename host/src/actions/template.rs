@@ -129,6 +129,7 @@ pub fn render(source: &str, landing: Landing, variables: &Json) -> Result<String
         parsed.map_err(|error| {
             format!("does not give valid JSON ({error}); text goes in quotes, and lists through `| tojson`")
         })?;
+        return Ok(ebbtide_text::escape_json(&text));
     }
     Ok(text)
 }

@@ -157,3 +157,48 @@ spec:
     );
     assert!(job["spec"]["ttlSecondsAfterFinished"].as_u64().unwrap() >= 7200);
 }
+
+/// The value of a Job's `EBBTIDE_EVENT`, as its process gets it.
+fn event_of_job(call: &Call) -> String {
+    let job = job("type = 'job'\nimage = 'x'", call);
+    let variables = job["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
+    variables.iter().find(|it| it["name"] == "EBBTIDE_EVENT").unwrap()["value"].as_str().unwrap().replace("$$", "$")
+}
+
+#[test]
+fn a_jobs_event_fits_a_variable_and_says_what_was_cut() {
+    let with_pods = |count: usize| {
+        let mut call = call_on("a");
+        let pod = |number| ebbtide_sdk::Pod::named(&format!("{}/{number:0100}", "n".repeat(60)));
+        call.drain.pods = (0..count).map(pod).collect();
+        call
+    };
+    let parsed = |call: &Call| {
+        let text = event_of_job(call);
+        let started = std::process::Command::new("true").env("EBBTIDE_EVENT", &text).status();
+        assert!(started.unwrap().success());
+        serde_json::from_str::<Value>(&text).unwrap()
+    };
+    assert_eq!(parsed(&with_pods(600)), event::of(&with_pods(600)));
+
+    let crowded = parsed(&with_pods(737));
+    let kept = crowded["pods"].as_array().unwrap().len();
+    assert!(kept > 680, "{kept}");
+    assert_eq!((&crowded["version"], &crowded["truncated"]), (&json!(1), &json!({"pods": 737 - kept})));
+
+    let mut labelled = with_pods(10);
+    labelled.drain.node.as_mut().unwrap().labels = (0..3000).map(|key| (key.to_string(), "v".repeat(63))).collect();
+    let labelled = parsed(&labelled);
+    assert_eq!(
+        labelled["truncated"],
+        json!({"node.labels": 3000 - labelled["node"]["labels"].as_object().unwrap().len()})
+    );
+}
+
+#[test]
+fn del_and_c1_controls_are_escaped_in_json() {
+    let call = Call { message: "a\u{7f}\u{9b}".into(), ..call_on("a") };
+    let body = render(r#"["{{ message }}", {{ message | tojson }}]"#, Landing::Json, &event::of(&call));
+    assert_eq!(body.unwrap(), r#"["a\u007f\u009b", "a\u007f\u009b"]"#);
+    assert!(event_of_job(&call).contains(r#""a\u007f\u009b""#));
+}

@@ -194,7 +194,7 @@ impl Webhook {
             Some(source) => template::render(source, body_landing(action), &variables)
                 .map_err(|reason| format!("body: {reason}"))?,
             None if method == Method::GET => String::new(),
-            None => event.to_string(),
+            None => ebbtide_text::escape_json(&event.to_string()),
         };
         let mut request = self.client(redactor)?.request(method, url);
         request = request.header("idempotency-key", event["id"].as_str().unwrap_or_default());

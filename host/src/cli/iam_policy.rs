@@ -41,5 +41,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut grants = iam::grants(&config, &args.group);
     anyhow::ensure!(!grants.is_empty(), "this config makes no AWS calls, so the daemon needs no IAM role");
     grants.extend(args.doctor.then(iam::doctor_grant));
-    super::print(&format!("{:#}\n", iam::policy(&grants)))
+    super::print(&ebbtide_text::pretty_json(&iam::policy(&grants)))
 }

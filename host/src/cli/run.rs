@@ -65,6 +65,9 @@ pub fn start_logging(log: &Log) {
     let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(std::io::stderr);
     let _ = match log.format {
         LogFormat::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init(),
-        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).try_init(),
+        LogFormat::Json => {
+            let logger = logger.with_writer(|| ebbtide_text::JsonWriter(std::io::stderr()));
+            logger.json().flatten_event(true).with_span_list(false).try_init()
+        }
     };
 }

@@ -67,6 +67,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     })?;
     let story = scenario.run(chain);
-    super::print(&if args.json { format!("{:#}\n", serde_json::json!(story)) } else { story.to_string() })?;
+    super::print(&if args.json { ebbtide_text::pretty_json(&story) } else { story.to_string() })?;
     Ok(if story.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.watch {
         return super::print(&match args.output {
             Format::Table => table(&board),
-            Format::Json => format!("{:#}\n", serde_json::json!(sorted(&board).map(Summary::of).collect::<Vec<_>>())),
+            Format::Json => ebbtide_text::pretty_json(&sorted(&board).map(Summary::of).collect::<Vec<_>>()),
         });
     }
     let (term, mut shown, mut drawn) = (Term::stdout(), None::<HashMap<String, Summary>>, 0);

@@ -1,6 +1,9 @@
 //! Text from outside, made safe to log, store and print.
 
+mod json;
 pub mod toml_file;
+
+pub use self::json::{JsonWriter, escape_json, pretty_json};
 
 /// At most `limit` bytes of `text`, on one line and without control characters.
 pub fn brief(text: &str, limit: usize) -> String {

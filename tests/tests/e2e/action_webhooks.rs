@@ -115,3 +115,29 @@ async fn a_webhook_is_signed_takes_its_proxy_and_ca_and_goes_nowhere_else() {
     assert_failed(&result(&stack, &node, "moved").await, "redirects are not followed");
     assert!(elsewhere.requests().is_empty());
 }
+
+#[tokio::test]
+async fn controls_in_a_users_text_are_escaped_in_a_webhook_the_logs_and_json_output() {
+    let stack = Stack::start().await;
+    let (node, receiver) = (stack.node("a").await, Receiver::start());
+    let annotations = json!({"metadata": {"annotations": {"note": "\u{7f}\u{9b}"}}});
+    stack.cluster.patch("nodes/a", annotations).await;
+    let config = webhook("tell", &receiver.url(), "");
+    let launch = stack.daemon().config(&config).settings(&run("tell", r#"params.text = "\u007f\u009b""#));
+    let logs = "log.format = 'json'\npolicy.decision_log = 'decisions.jsonl'";
+    let daemon = launch.config(logs).env("POD_NAME", "\u{7f}\u{9b}").start().await;
+
+    stack.aws.scale_in(&node.id);
+
+    stack.phase(&node.id, "Completed").await;
+    let decisions = || std::fs::read_to_string(stack.dir().join("decisions.jsonl")).unwrap_or_default();
+    eventually("a plan is logged", || async { decisions().contains(r#""call":"plan""#) }).await;
+    stack.write(
+        "scenario.toml",
+        "[[notice]]\nkind = 'spot'\n[[balancer]]\nname = \"\\u007f\\u009b\"\n[[pod]]\nname = \"p\\u007f\\u009b\"",
+    );
+    let simulated = stack.cli(&["simulate", "scenario.toml", "--json"]).await.ok();
+    for json in [receiver.requests()[0].body.clone(), daemon.log(), decisions(), simulated] {
+        assert!(json.contains(r"\u007f\u009b") && !json.contains(['\u{7f}', '\u{9b}']), "{json}");
+    }
+}
