@@ -99,7 +99,7 @@ async fn survey(daemon: &Arc<Daemon>) {
         }
         let covered = known.values().filter(|surveyed| surveyed.covered == Some(true)).count();
         if std::mem::take(&mut first) {
-            crate::memory::shed_start_up();
+            crate::memory::trim_heap();
         }
         METRICS.nodes.set(members.len() as i64);
         METRICS.covered_nodes.set(covered as i64);

@@ -53,8 +53,8 @@ impl Measure {
             Self::PlanMedian => "`plan` for 110 pods: median, ms".into(),
             Self::PlanTail => "`plan` for 110 pods: p99, ms".into(),
             Self::Ready(nodes) => format!("Start → ready with {nodes} nodes, s"),
-            Self::IdleMemory(nodes) => format!("Idle memory with {nodes} nodes, MB"),
-            Self::IdleHeap(nodes) => format!("Idle memory with {nodes} nodes: the part that is not mapped files, MB"),
+            Self::IdleMemory(nodes) => format!("Idle memory with {nodes} nodes: resident, MB"),
+            Self::IdleHeap(nodes) => format!("Idle memory with {nodes} nodes: anonymous, MB"),
             Self::IdleCalls => "Idle AWS calls a minute, other than to SQS".into(),
             Self::IdleReceives => "Idle SQS calls a minute".into(),
         }
