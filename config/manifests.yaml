@@ -187,6 +187,8 @@ rules:
   # A create has no name yet for a rule to match.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
+  # Optional: keeps the last good policy modules across a restart.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [ebbtide-last-good-policies], verbs: [get, create, patch]}
 ---
 # Source: ebbtide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -67,3 +67,8 @@ impl Api {
         self.watch_events(path, |event| take(event).map_err(ApiError::unanswered)).await.map_err(|error| error.message)
     }
 }
+
+#[deprecated(note = "use `memory::trim_heap`, which is all that this does")]
+pub fn shed_start_up() {
+    crate::memory::trim_heap();
+}

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+#[allow(deprecated)]
+pub use crate::compat::shed_start_up;
+
 /// How soon the heap shrinks again after a storm.
 const TRIM_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -34,10 +37,4 @@ pub async fn keep_trim() {
         tokio::time::sleep(TRIM_INTERVAL).await;
         trim_heap();
     }
-}
-
-/// Trims the heap.
-#[deprecated(note = "use `trim_heap`")]
-pub fn shed_start_up() {
-    trim_heap();
 }

@@ -58,6 +58,8 @@ rules:
   # A create has no name yet for a rule to match.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
+  # Optional: keeps the last good policy modules across a restart.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [ebbtide-last-good-policies], verbs: [get, create, patch]}
   {{- if $jobs }}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
   {{- end }}

@@ -5,10 +5,10 @@ use ebbtide_sdk::{Admission, Arrival, Drain, Plan, Setup};
 use serde_json::Value;
 
 use super::files::LoadError;
-use super::link::{Link, Patch};
+use super::link::{Failure, Link, Patch};
 use super::load::DEFAULT;
 use super::question::Question;
-use super::sandbox::Level;
+use super::sandbox::{Level, Limit};
 use ebbtide_core::record::{Author, Decision};
 use ebbtide_text::brief;
 
@@ -50,15 +50,31 @@ impl Chain {
 
     /// Either question, with what the policies logged.
     pub fn ask<Q: Question>(&self, question: &Q) -> (Decision<Q::Answer>, Vec<Line>) {
+        self.ask_watching(question, &[], |_, _| {})
+    }
+
+    /// Those in `set_aside` fail without being called. `on_call` hears of every other, and of the limit that it exceeded.
+    pub(super) fn ask_watching<Q: Question>(
+        &self,
+        question: &Q,
+        set_aside: &[String],
+        mut on_call: impl FnMut(&str, Option<Limit>),
+    ) -> (Decision<Q::Answer>, Vec<Line>) {
         let input = to_json(question);
         let mut decision = Decision::<Q::Answer>::default();
         let mut so_far = to_json(&decision.answer);
         let mut lines = Vec::new();
         for link in &self.links {
             let mut author = Author { name: link.name.clone(), digest: link.digest.clone(), ..Author::default() };
+            if set_aside.contains(&link.name) {
+                author.error = Some("is set aside for a while, because it keeps running out of fuel or time".into());
+                decision.authors.push(author);
+                continue;
+            }
             let mut log = Vec::new();
-            let patch = link.call(Q::CALL, &input, &so_far, &mut log).map_err(|failure| failure.to_string());
-            let outcome = patch.and_then(|patch| {
+            let patch = link.call(Q::CALL, &input, &so_far, &mut log);
+            on_call(&link.name, if let Err(Failure::Exceeded(limit, _)) = patch { Some(limit) } else { None });
+            let outcome = patch.map_err(|failure| failure.to_string()).and_then(|patch| {
                 let reason = reason(&patch);
                 if !patch.is_empty() {
                     let (answer, json) = apply(question, &decision.answer, patch, &self.setup)?;

@@ -4,7 +4,9 @@
 //!
 //! This crate is a part of `ebbtide`, and changes with it. Only what `ebbtide` itself exports is stable.
 
+pub mod breaker;
 mod chain;
+mod complexity;
 pub mod files;
 mod link;
 pub mod load;

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::files::{Cause, LoadError};
 use super::module::Module;
-use super::sandbox::Level;
+use super::sandbox::{Level, Limit};
 use ebbtide_text::brief;
 use ebbtide_text::toml_file::TomlFile;
 
@@ -31,7 +31,9 @@ pub struct Link {
 pub enum Failure {
     /// The policy said no, perhaps to one key of its settings.
     Refused { key: String, reason: String },
-    /// It trapped, broke a limit or talked nonsense.
+    /// It ran out of fuel or time.
+    Exceeded(Limit, String),
+    /// It trapped, broke another limit or talked nonsense.
     Broke(String),
 }
 
@@ -39,7 +41,7 @@ impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Refused { key, reason } if !key.is_empty() => write!(f, "{key}: {reason}"),
-            Self::Refused { reason, .. } | Self::Broke(reason) => f.write_str(reason),
+            Self::Refused { reason, .. } | Self::Exceeded(_, reason) | Self::Broke(reason) => f.write_str(reason),
         }
     }
 }
@@ -59,7 +61,9 @@ impl Link {
         match link.call("validate", &json!(setup).to_string(), "{}", &mut Vec::new()) {
             Ok(_) => Ok(link),
             Err(Failure::Refused { key, reason }) => Err(settings.problem(&key, &reason).into()),
-            Err(Failure::Broke(how)) => Err(LoadError::new(file, Cause::Module, format!("failed in validate: {how}"))),
+            Err(Failure::Exceeded(_, how) | Failure::Broke(how)) => {
+                Err(LoadError::new(file, Cause::Module, format!("failed in validate: {how}")))
+            }
         }
     }
 
@@ -78,6 +82,9 @@ impl Link {
         let request = [r#"{"settings":"#, &self.settings, r#","input":"#, input, r#","answer":"#, answer, "}"].concat();
         let (exchange, trap) = self.module.sandbox.call(&self.module.code, &export, request.into_bytes());
         log.extend(exchange.log);
+        if let (Some(limit), Some(trap)) = (exchange.exceeded, &trap) {
+            return Err(Failure::Exceeded(limit, trap.clone()));
+        }
         match (exchange.reply.as_deref().map(parse_reply), trap) {
             // A panic's message says more than the trap that follows it.
             (Some(Err(Failure::Refused { reason, .. })), Some(_)) => Err(Failure::Broke(reason)),

@@ -10,14 +10,13 @@ use sha2::{Digest, Sha256};
 use wasmparser::{Parser, Payload};
 use wasmtime::{ExternType, InstancePre};
 
+use super::complexity::{self, Complexity};
 use super::files::{Cause, is_gzip};
 use super::sandbox::{Exchange, Sandbox};
 use ebbtide_text::brief;
 
 /// Twenty times a typical policy. Compiling takes time and memory in proportion.
 pub const MODULE_BYTES: usize = 4 << 20;
-/// The compiler's needs grow faster than a function does. The bundled policy's largest is a tenth of this.
-pub const FUNCTION_BYTES: usize = 256 << 10;
 
 const ABI_SECTION: &str = "ebbtide-abi";
 const ABI: &[u8] = b"1";
@@ -107,21 +106,21 @@ fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
 }
 
 /// The checks that need no compiler.
-fn inspect(wasm: &[u8]) -> Result<(), Refusal> {
+pub(super) fn inspect(wasm: &[u8]) -> Result<(), Refusal> {
     if Parser::is_component(wasm) {
         return Err((Cause::Abi, "is a component; build it with --target wasm32-unknown-unknown".into()));
     }
     if !Parser::is_core_wasm(wasm) {
         return Err((Cause::Module, "is not a WASM module".into()));
     }
-    let mut abi = None;
+    let (mut abi, mut complexity) = (None, Complexity::default());
     for payload in Parser::new(0).parse_all(wasm) {
         match payload.map_err(invalid)? {
             Payload::CustomSection(section) if section.name() == ABI_SECTION => abi = Some(section.data()),
-            Payload::CodeSectionEntry(body) if body.as_bytes().len() > FUNCTION_BYTES => {
-                return Err((Cause::Size, format!("has a function over the limit of {FUNCTION_BYTES} bytes")));
-            }
-            _ => {}
+            other => complexity.add(other).map_err(|refusal| match refusal {
+                complexity::Refusal::Invalid(error) => invalid(error),
+                complexity::Refusal::TooLarge(reason) => (Cause::Size, reason),
+            })?,
         }
     }
     let reason = match abi {

@@ -14,6 +14,8 @@ use ebbtide_text::brief;
 pub const BASE_FUEL: u64 = 100_000_000;
 /// Several times what the SDK needs to parse a byte, so that a crowded node cannot starve a sound policy.
 pub const FUEL_PER_BYTE: u64 = 500;
+/// For each call of an import, which takes far longer than the one instruction that makes it.
+pub const HOST_CALL_FUEL: u64 = 2_000;
 /// Behind the fuel, for instructions that cost more than they are charged. It is long because it counts wall-clock
 /// time, and a throttled container must not fail a sound policy.
 const TIME: Duration = Duration::from_secs(5);
@@ -40,12 +42,20 @@ pub enum Level {
     Warn,
 }
 
+/// A limit that a call can only pass by taking long.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    Fuel,
+    Time,
+}
+
 /// What a call has been given, and what it has sent.
 pub struct Exchange {
     request: Vec<u8>,
     limits: StoreLimits,
     pub reply: Option<Vec<u8>>,
     pub log: Vec<(Level, String)>,
+    pub exceeded: Option<Limit>,
 }
 
 /// The engine, the imports and the clock that all modules share.
@@ -112,7 +122,8 @@ impl Sandbox {
         let length = request.len();
         let limits = StoreLimitsBuilder::new().memory_size(MEMORY_BYTES).table_elements(TABLE_ELEMENTS);
         let limits = limits.memories(1).tables(1).trap_on_grow_failure(true).build();
-        let mut store = Store::new(&self.engine, Exchange { request, limits, reply: None, log: Vec::new() });
+        let mut store =
+            Store::new(&self.engine, Exchange { request, limits, reply: None, log: Vec::new(), exceeded: None });
         store.limiter(|exchange| &mut exchange.limits);
         store.set_epoch_deadline(time.div_duration_f64(TICK) as u64 + 1);
 
@@ -123,6 +134,11 @@ impl Sandbox {
             instance.get_typed_func::<u32, ()>(&mut store, export)?.call(&mut store, length.try_into()?)
         });
         CALLS_UNDER_WAY.fetch_sub(1, Ordering::SeqCst);
+        store.data_mut().exceeded = match outcome.as_ref().err().and_then(|error| error.downcast_ref()) {
+            Some(Trap::OutOfFuel) => Some(Limit::Fuel),
+            Some(Trap::Interrupt) => Some(Limit::Time),
+            _ => None,
+        };
         (store.into_data(), outcome.err().map(|error| explain(&error)))
     }
 }
@@ -130,6 +146,10 @@ impl Sandbox {
 fn engine() -> wasmtime::Result<Engine> {
     let mut config = wasmtime::Config::new();
     config.consume_fuel(true).epoch_interruption(true).max_wasm_stack(STACK_BYTES);
+    // These call the runtime, even to grow by nothing.
+    let mut cost = wasmtime::OperatorCost::new();
+    (cost.MemoryGrow, cost.TableGrow, cost.RefFunc) = (u8::MAX, u8::MAX, u8::MAX);
+    config.operator_cost(cost);
     // A decision has to replay the same on any processor.
     config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
     config.wasm_multi_memory(false).wasm_memory64(false);
@@ -150,12 +170,14 @@ fn explain(error: &wasmtime::Error) -> String {
     }
 }
 
-/// The caller's memory from `start`, for `length` bytes.
+/// Charges for a call of an import, and returns the caller's memory from `start`, for `length` bytes.
 fn range<'a>(
     caller: &'a mut Caller<'_, Exchange>,
     start: u32,
     length: usize,
 ) -> wasmtime::Result<(&'a mut [u8], &'a mut Exchange)> {
+    let fuel = caller.get_fuel()?.checked_sub(HOST_CALL_FUEL).ok_or(Trap::OutOfFuel)?;
+    caller.set_fuel(fuel)?;
     let Some(Extern::Memory(memory)) = caller.get_export("memory") else { bail!("exports no `memory`") };
     let (bytes, exchange) = memory.data_and_store_mut(caller);
     let bytes = bytes.get_mut(start as usize..).and_then(|rest| rest.get_mut(..length));

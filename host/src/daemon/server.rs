@@ -39,6 +39,7 @@ fn problems(served: &Served) -> Vec<String> {
         kubernetes.filter_map(|(part, problem)| Some(format!("Kubernetes API, {part}: {}", problem?))).collect();
     let silent = daemon.api.silent_watches().into_iter();
     problems.extend(silent.map(|path| format!("Kubernetes API, {path}: the watch is silent; listing instead")));
+    problems.extend(daemon.policies.problem().map(|problem| format!("policies: {problem}")));
     problems.extend(daemon.problems.lock().iter().map(|(part, problem)| format!("{part}: {problem}")));
     problems
 }

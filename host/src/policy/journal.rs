@@ -22,10 +22,25 @@ pub struct Record<I, A> {
     pub authors: Vec<Author>,
 }
 
+/// A record, with what else it takes to make its decision again.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Entry<I, A> {
+    #[serde(flatten)]
+    pub record: Record<I, A>,
+    /// The policies that were not called, because they kept failing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
+}
+
 /// Appends a record, after moving a log that has no room for it to `PATH.1`. The file is opened each time, so it may be
 /// removed or rotated from outside.
 pub fn append(path: &Path, record: &Record<impl Serialize, impl Serialize>, max_bytes: u64) -> io::Result<()> {
-    let mut line = serde_json::to_vec(record)?;
+    append_line(path, record, max_bytes)
+}
+
+pub(super) fn append_line(path: &Path, line: &impl Serialize, max_bytes: u64) -> io::Result<()> {
+    let mut line = ebbtide_text::escape_json(&serde_json::to_string(line)?).into_bytes();
     line.push(b'\n');
     if line.len() as u64 > max_bytes {
         return Err(io::Error::other("a decision is larger than the whole log may be"));

@@ -3,66 +3,90 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ebbtide_sdk::{Admission, Arrival, Drain, Plan, Setup};
+use ebbtide_sandbox::breaker::{Asked, Breaker};
+use ebbtide_sandbox::{Chain, Level, Line, Question, load};
+use ebbtide_sdk::{Admission, Arrival, Drain, Plan};
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
-use tracing::{debug, error, info, warn};
+use tokio::time::timeout_at;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{debug, info, warn};
 
+use super::backup::Backup;
+use super::loader::{Loaded, Loader, Origin};
 use super::observer::Observer;
 use super::source::{self, Reading};
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::record::{Author, Decision};
-use ebbtide_sandbox::{Cause, Chain, Level, Line, LoadError, Question, load};
 
 /// Decisions at once. They are bound by the processor, and each may fill its memory limit.
 const CONCURRENCY: usize = 2;
-/// How long start-up waits for an API server that does not answer. Hooks need their heartbeats meanwhile.
-const FIRST_READ: Duration = Duration::from_secs(5);
+/// How long start-up waits for the first set. After that the queues are read and hooks kept alive, while it compiles.
+const START_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long decisions wait for it. After that it counts as failing, so that a spot warning is still acted on.
+const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A handle on the newest good set of policies.
 #[derive(Clone)]
 pub struct Policies(Arc<Shared>);
 
 struct Shared {
-    chain: RwLock<Arc<Chain>>,
+    /// The breaker is replaced with the chain, so that a corrected policy is called at once.
+    in_force: RwLock<(Loaded, Arc<Breaker>)>,
     swaps: watch::Sender<u64>,
+    started: tokio::time::Instant,
     turns: Arc<Semaphore>,
     observer: Observer,
+    _stop_loading: DropGuard,
 }
 
 impl Policies {
     /// Loads the policies that the config names, and keeps reloading them. `on_problem` hears of each file that keeps
-    /// a set from loading. Until a whole set has loaded, those that did not count as failing.
+    /// a set from loading. If the first set is broken, the last good one of an earlier process is used; without one,
+    /// the policies that did not load count as failing.
     pub async fn start(
         config: &Config,
         client: kube::Client,
         on_problem: impl Fn(String) + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
-        let setup = super::setup(config);
-        let mut readings = follow(config, client);
+        let (setup, readings) = (super::setup(config), follow(config, client.clone()));
         let for_bundled = setup.clone();
-        let bundled = spawn_blocking(move || Chain::bundled(&for_bundled)).await??;
+        let loaded = spawn_blocking(move || Loaded::nothing(&for_bundled)).await??;
+        let stop = CancellationToken::new();
         let policies = Self(Arc::new(Shared {
-            chain: RwLock::new(Arc::new(bundled)),
+            in_force: RwLock::new((loaded.clone(), Arc::default())),
             swaps: watch::Sender::new(0),
+            started: tokio::time::Instant::now(),
             turns: Arc::new(Semaphore::new(CONCURRENCY)),
             observer: Observer::start(config.policy.decision_log.clone())?,
+            _stop_loading: stop.clone().drop_guard(),
         }));
 
-        let _ = tokio::time::timeout(FIRST_READ, readings.wait_for(Option::is_some)).await;
-        let mut loader = Loader { setup, on_problem: Box::new(on_problem), had_good_set: false };
-        let first = readings.borrow_and_update().clone();
-        loader.load(first, &policies).await;
+        let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         let weak = Arc::downgrade(&policies.0);
-        tokio::spawn(async move {
-            while let (Ok(()), Some(shared)) = (readings.changed().await, weak.upgrade()) {
-                let reading = readings.borrow_and_update().clone();
-                loader.load(reading, &Self(shared)).await;
-            }
-        });
+        let loader = Loader {
+            setup,
+            on_problem: Box::new(on_problem),
+            backup: (!config.dry_run).then(|| Backup::start(client, &namespace)),
+            loaded,
+            publish: Box::new(move |loaded| weak.upgrade().into_iter().for_each(|it| Self(it).swap(loaded.clone()))),
+        };
+        tokio::spawn(stop.run_until_cancelled_owned(loader.run(readings)));
+        policies.first_load(START_TIMEOUT).await;
         Ok(policies)
+    }
+
+    /// Why this process should not count as ready: it has never loaded a whole set from its source. That stops a
+    /// rollout which brings a broken one, and stops nothing else.
+    pub(crate) fn problem(&self) -> Option<String> {
+        let Loaded { origin, error, .. } = &self.0.in_force.read().0;
+        match error {
+            _ if *origin == Origin::Source => None,
+            Some(error) => Some(format!("{error} ({})", origin.consequence())),
+            None => Some("not loaded yet".into()),
+        }
     }
 
     /// See [`Chain::admit`].
@@ -77,7 +101,7 @@ impl Policies {
 
     /// The chain in force. Its calls block, and are neither counted nor logged.
     pub fn chain(&self) -> Arc<Chain> {
-        self.0.chain.read().clone()
+        self.0.in_force.read().0.chain.clone()
     }
 
     /// Counts the swaps of the chain.
@@ -85,13 +109,19 @@ impl Policies {
         self.0.swaps.subscribe()
     }
 
+    /// Waits for the first set, until this long after the start.
+    async fn first_load(&self, limit: Duration) {
+        let _ = timeout_at(self.0.started + limit, self.changes().wait_for(|swaps| *swaps > 0)).await;
+    }
+
     async fn ask<Q: Question>(&self, question: Q) -> Decision<Q::Answer> {
+        self.first_load(FIRST_LOAD_TIMEOUT).await;
         let turn = self.0.turns.clone().acquire_owned().await;
         let (policies, span) = (self.clone(), tracing::Span::current());
         let decided = spawn_blocking(move || {
             let _held = (turn, span.enter());
-            let (chain, began) = (policies.chain(), Instant::now());
-            let (decision, lines) = chain.ask(&question);
+            let ((Loaded { chain, .. }, breaker), began) = (policies.0.in_force.read().clone(), Instant::now());
+            let Asked { decision, lines, set_aside } = breaker.ask(&chain, &question, began);
             METRICS.policy_seconds.with(&[Q::CALL]).observe(began.elapsed().as_secs_f64());
             let instance = question.instance_id();
             for line in &lines {
@@ -101,7 +131,7 @@ impl Policies {
                 METRICS.policy_failures.with(&[policy, Q::CALL]).inc();
                 warn!(policy, instance, call = Q::CALL, error, "a policy failed");
             }
-            policies.0.observer.observe(chain, question, &decision);
+            policies.0.observer.observe(chain, question, &decision, set_aside);
             decision
         });
         decided.await.unwrap_or_else(|error| {
@@ -110,7 +140,12 @@ impl Policies {
         })
     }
 
-    fn swap(&self, chain: Chain) {
+    fn swap(&self, loaded: Loaded) {
+        let chain = &loaded.chain;
+        if Arc::ptr_eq(chain, &self.chain()) {
+            self.0.in_force.write().0 = loaded;
+            return;
+        }
         for call in [Arrival::CALL, Drain::CALL] {
             for (name, _) in chain.policies() {
                 METRICS.policy_failures.with(&[name, call]);
@@ -119,7 +154,7 @@ impl Policies {
                 METRICS.policy_shadow_differences.with(&[name, call]);
             }
         }
-        *self.0.chain.write() = Arc::new(chain);
+        *self.0.in_force.write() = (loaded, Arc::default());
         self.0.swaps.send_modify(|count| *count += 1);
     }
 }
@@ -153,57 +188,4 @@ fn follow(config: &Config, client: kube::Client) -> watch::Receiver<Reading> {
         }
     });
     readings
-}
-
-struct Loader {
-    setup: Setup,
-    on_problem: Box<dyn Fn(String) + Send + Sync>,
-    had_good_set: bool,
-}
-
-impl Loader {
-    async fn load(&mut self, reading: Reading, policies: &Policies) {
-        let setup = self.setup.clone();
-        let began = Instant::now();
-        let loaded = spawn_blocking(move || {
-            let unread = || Err(LoadError::new("the set of policies", Cause::Unreadable, "has not been read yet"));
-            match reading.unwrap_or_else(unread) {
-                Ok(files) => load::salvage(&files, &setup),
-                Err(error) => {
-                    let mut chain = load::salvage(&Default::default(), &setup).0;
-                    chain.add_missing("unread", &error);
-                    (chain, vec![error])
-                }
-            }
-        });
-        let Ok((chain, errors)) = loaded.await.inspect_err(|error| error!(%error, "cannot load policies")) else {
-            return;
-        };
-        // The compiler has just freed its scratch space.
-        crate::memory::trim_heap();
-        let names = format!("{chain:?}");
-        if errors.is_empty() || !self.had_good_set {
-            policies.swap(chain);
-        }
-        METRICS.policy_seconds.with(&["validate"]).observe(began.elapsed().as_secs_f64());
-        self.report(&errors);
-        if errors.is_empty() {
-            self.had_good_set = true;
-            info!(policies = names, "policies loaded");
-        }
-    }
-
-    fn report(&self, errors: &[LoadError]) {
-        METRICS.policy_load_errors.clear();
-        // So that the metric never vanishes.
-        METRICS.policy_load_errors.with(&["default.toml", &Cause::Settings.label()]);
-        let meanwhile =
-            if self.had_good_set { "the last good set stays" } else { "only notices that cannot wait are acted on" };
-        for error in errors {
-            METRICS.policy_load_errors.with(&[&error.problem.file, &error.cause.label()]).set(1);
-            error!(file = error.problem.file, %error, "policies not loaded; {meanwhile}");
-            (self.on_problem)(format!("{error} ({meanwhile})"));
-        }
-        METRICS.policy_reloads.with(&[if errors.is_empty() { "ok" } else { "error" }]).inc();
-    }
 }

@@ -1,8 +1,10 @@
 //! The daemon's policies. [`Policies`] holds the [`Chain`], and swaps it when its `source` changes.
 
+mod backup;
 pub mod files;
 pub mod journal;
 mod live;
+mod loader;
 mod observer;
 mod source;
 

@@ -6,10 +6,11 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use tracing::{info, warn};
 
-use super::journal::{self, Record};
+use super::journal::{self, Entry, Record};
 use crate::metrics::METRICS;
 use crate::record::Decision;
 use crate::text::brief;
+use ebbtide_sandbox::breaker::ask_without;
 use ebbtide_sandbox::{Chain, Question, differences};
 
 /// Decisions that may wait, each with its input in memory. Enough for a burst of notices for a few hundred nodes.
@@ -30,7 +31,13 @@ impl Observer {
         Ok(Self { jobs, log })
     }
 
-    pub fn observe<Q: Question>(&self, chain: Arc<Chain>, question: Q, decision: &Decision<Q::Answer>) {
+    pub fn observe<Q: Question>(
+        &self,
+        chain: Arc<Chain>,
+        question: Q,
+        decision: &Decision<Q::Answer>,
+        set_aside: Vec<String>,
+    ) {
         if self.log.is_none() && chain.shadow_names().next().is_none() {
             return;
         }
@@ -38,12 +45,15 @@ impl Observer {
         let job = move || {
             let record = Record { call: Q::CALL.into(), input: &question, answer: &answer, authors };
             if let Some(path) = log
-                && let Err(error) = journal::append(&path, &record, journal::MAX_BYTES)
+                && let Err(error) =
+                    journal::append_line(&path, &Entry { record, set_aside: set_aside.clone() }, journal::MAX_BYTES)
             {
                 warn!(file = %path.display(), %error, "cannot write the decision log");
             }
             for (policy, shadow) in chain.shadows() {
-                compare(policy, &shadow, &question, &answer);
+                // The shadow may be the cure for the policy of its name.
+                let others: Vec<_> = set_aside.iter().filter(|name| *name != policy).cloned().collect();
+                compare(policy, &shadow, &question, &answer, &others);
             }
         };
         if self.jobs.try_send(Box::new(job)).is_err() {
@@ -52,9 +62,9 @@ impl Observer {
     }
 }
 
-fn compare<Q: Question>(policy: &str, shadow: &Chain, question: &Q, live: &Q::Answer) {
+fn compare<Q: Question>(policy: &str, shadow: &Chain, question: &Q, live: &Q::Answer, set_aside: &[String]) {
     let (instance, call) = (question.instance_id(), Q::CALL);
-    let (decision, lines) = shadow.ask(question);
+    let (decision, lines) = ask_without(shadow, question, set_aside);
     let label = format!("{policy}.shadow");
     for line in lines.iter().filter(|line| line.policy == policy) {
         super::live::log(&label, instance, line);

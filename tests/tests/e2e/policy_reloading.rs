@@ -87,8 +87,9 @@ async fn a_directory_is_followed_and_a_broken_set_changes_nothing() {
 async fn neither_a_broken_set_at_start_up_nor_a_looping_policy_stops_a_drain() {
     let stack = Stack::start().await;
     stack.write_policy("mine.wasm", "not a module");
-    let daemon = stack.daemon().start().await;
+    let daemon = stack.daemon().spawn().await;
 
+    daemon.unready("policies: mine.wasm: is not a WASM module").await;
     reported(&stack, "mine.wasm: is not a WASM module").await;
     assert_eq!(daemon.metric(r#"ebbtide_policy_load_error{file="mine.wasm",cause="module"}"#).await, Some(1.0));
     assert_eq!(drained(&stack, "a").await["plan"]["bypassBudgets"], false);
@@ -100,6 +101,120 @@ async fn neither_a_broken_set_at_start_up_nor_a_looping_policy_stops_a_drain() {
     daemon.metric_reaches(r#"ebbtide_policy_failures_total{policy="mine",call="plan"}"#, 1.0).await;
 }
 
+/// Waits until the Lease holds the last good set, and that has this text.
+async fn saved(stack: &Stack, text: &str) {
+    eventually("the set is saved", || async {
+        let leases = stack.cluster.list("ebbtide:leases").await;
+        let mut saved = leases.iter().map(|lease| &lease["metadata"]["annotations"]["ebbtide.dev/last-good-policies"]);
+        saved.any(|manifest| manifest.as_str().is_some_and(|manifest| manifest.contains(text)))
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_a_typo_and_a_restart_the_last_good_set_drains_and_the_daemon_is_not_ready() {
+    let stack = Stack::start().await;
+    // As under a role that lacks the optional rule.
+    stack.cluster.proxy.fail("* */configmaps/*", Fault::status(403));
+    stack.write_policy("mine.wasm", policy("", 7));
+    let first = stack.daemon().settings("delete_node = 'never'").start().await;
+    saved(&stack, "delete_node").await;
+    reloads(&first, "error", async { stack.write_policy("default.toml", "delete_nod = 'never'") }).await;
+    assert_eq!(first.get("/readyz").await.0, 200, "a running replica stays in service");
+    first.terminate().await;
+
+    let second = stack.daemon().spawn().await;
+
+    assert!(second.unready("default.toml:1: delete_nod").await.contains("the last good set stays"));
+    let node = stack.node("a").await;
+    stack.cluster.pod(Pod::new("web").on(&node)).await;
+    stack.aws.spot_warning(&node.id);
+    let plan = stack.phase(&node.id, "Completed").await["status"]["plan"].take();
+    assert_eq!(json!([plan["priority"], plan["deleteNode"], plan["bypassBudgets"]]), json!([7, "never", true]));
+    second.metric_reaches("ebbtide_covered_nodes", 1.0).await;
+    stack.write_policy("default.toml", "");
+    second.ready().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_module_that_was_overwritten_is_restored_once_the_api_server_answers() {
+    let stack = Stack::start().await;
+    // For the role that is shipped.
+    let manifests = root().join("config/manifests.yaml");
+    stack.cluster.kubectl(&["apply", "--server-side", "-f", manifests.to_str().unwrap()]).await.ok();
+    stack.cluster.delete("ebbtide:deployments/ebbtide").await;
+    let launch = stack.daemon().token(&stack.cluster.token(NAMESPACE, "ebbtide", None).await);
+    stack.write_policy("mine.wasm", policy("", 7));
+    let first = launch.clone().start().await;
+    saved(&stack, "mine.wasm").await;
+    first.terminate().await;
+    stack.write_policy("mine.wasm", "not a module");
+    let outage = stack.cluster.proxy.fail("get */configmaps/*", Fault::status(500));
+
+    let second = launch.spawn().await;
+
+    second.unready("only notices that cannot wait").await;
+    outage.clear();
+    second.unready("the last good set stays").await;
+    assert_eq!(drained(&stack, "a").await["plan"]["priority"], 7);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_policy_that_loops_round_log_is_set_aside_and_thirty_spot_nodes_are_cordoned() {
+    let stack = Stack::start().await;
+    let looping = r#"(module (import "ebbtide" "log" (func $log (param i32 i32 i32))) (@custom "ebbtide-abi" "1")
+        (memory (export "memory") 1)
+        (func (export "ebbtide_admit") (export "ebbtide_plan") (param i32)
+            (loop (call $log (i32.const 0) (i32.const 0) (i32.const 8)) (br 0))))"#;
+    stack.write_policy("mine.wasm", wat::parse_str(looping).unwrap());
+    let daemon = stack.daemon().config("policy.decision_log = 'decisions.jsonl'").start().await;
+    let nodes = stack.nodes("n", 30).await;
+
+    nodes.iter().for_each(|node| drop(stack.aws.spot_warning(&node.id)));
+
+    let mut errors = Vec::new();
+    for node in &nodes {
+        stack.cluster.seen(&node.name, Change::Cordoned).await;
+        let status = stack.phase(&node.id, "Completed").await["status"].take();
+        assert_eq!(status["plan"]["bypassBudgets"], false, "it still counts as failing");
+        errors.push(status["policies"][1]["error"].as_str().unwrap().to_owned());
+    }
+    assert!(errors.iter().any(|error| error.contains("is set aside")), "{errors:?}");
+    assert!(errors.iter().all(|error| error.contains("out of fuel")), "{errors:?}");
+
+    let log = || fs::read_to_string(stack.dir().join("decisions.jsonl")).unwrap();
+    eventually("the log has caught up", || async { log().contains("setAside") }).await;
+    daemon.terminate().await;
+    let without: String = log().split_inclusive('\n').filter(|line| line.contains(r#""setAside":["mine"]"#)).collect();
+    stack.write("without.jsonl", without);
+    let replay = ["policy", "replay", "without.jsonl", "--policies", "policies", "--exit-code"];
+    assert!(stack.cli(&replay).await.ok().starts_with("0 of "));
+    stack.write_policy("mine.wasm", policy("", 77));
+    assert!(stack.cli(&replay).await.failed().contains("would change"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_queue_is_read_while_the_first_set_compiles() {
+    let stack = Stack::start().await;
+    // Minutes of work for the compiler, which the test does not wait for. A custom section makes each module differ.
+    let slow = policy(&format!("(call $reply (i32.const 0) (i32.const 0))) {} (func", "(func)".repeat(19_000)), 1);
+    for number in 0..60 {
+        stack.write_policy(&format!("p{number}.wasm"), [&slow[..], &[0, 2, 0, number]].concat());
+    }
+
+    let daemon = stack.daemon().spawn().await;
+
+    stack.aws.called("sqs:ReceiveMessage", QUEUE).await;
+    daemon.unready("policies: not loaded yet").await;
+}
+
+#[test]
+fn replay_refuses_an_endless_line() {
+    let output = command(binary()).args(["policy", "replay", "/dev/zero"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("/dev/zero:1: is over 16 MiB"));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_configmap_that_cannot_be_read_at_first_is_loaded_later_and_followed_across_broken_watches() {
     let stack = Stack::start().await;
@@ -109,7 +224,7 @@ async fn a_configmap_that_cannot_be_read_at_first_is_loaded_later_and_followed_a
     merge(&mut configmap, settings(1));
     stack.cluster.create(configmap).await;
     let outage = stack.cluster.proxy.fail("* */configmaps", Fault::status(503));
-    let daemon = stack.daemon().without("policy").config("policy.configmap = 'ebbtide/p'").start().await;
+    let daemon = stack.daemon().without("policy").config("policy.configmap = 'ebbtide/p'").spawn().await;
     daemon.logged("ConfigMap ebbtide/p: cannot be read").await;
 
     reloads(&daemon, "ok", async { outage.clear() }).await;

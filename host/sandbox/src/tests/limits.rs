@@ -1,7 +1,8 @@
 //! Each limit of the sandbox, just under and just over, and modules that misbehave.
 
 use super::*;
-use crate::module::{FUNCTION_BYTES, MODULE_BYTES, Module};
+use crate::complexity::*;
+use crate::module::{MODULE_BYTES, Module};
 use crate::sandbox::*;
 
 fn planning(instructions: &str) -> Vec<u8> {
@@ -24,6 +25,22 @@ fn fuel_ends_a_long_loop_and_grows_with_the_request() {
     says(call(BASE_FUEL / 6 + 10, 0).unwrap(), "out of fuel");
     assert_eq!(call((BASE_FUEL + 1_000 * FUEL_PER_BYTE) / 6 - 10, 1_000), None);
     says(failure(&planning("(loop (br 0))")), "out of fuel");
+}
+
+#[test]
+fn calls_of_the_host_cost_fuel() {
+    let repeating = |call: &str, turns: u64| {
+        let turn = "(br_if 0 (local.tee $n (i32.sub (local.get $n) (i32.const 1))))";
+        planning(&format!("(local.set $n (i32.const {turns})) (loop {call} {turn})"))
+    };
+    for (call, fuel) in [
+        ("(call $log (i32.const 0) (i32.const 0) (i32.const 1))", HOST_CALL_FUEL),
+        ("(call $request (i32.const 100))", HOST_CALL_FUEL),
+        ("(drop (memory.grow (i32.const 0)))", 255),
+    ] {
+        passes(&repeating(call, BASE_FUEL / fuel * 9 / 10));
+        says(failure(&repeating(call, BASE_FUEL / fuel * 11 / 10)), "out of fuel");
+    }
 }
 
 #[test]
@@ -112,6 +129,41 @@ fn a_function_may_fill_its_limit_but_not_pass_it() {
     let sized = |length: usize| running("plan", "", &format!("(func {})", "nop ".repeat(length - 2)));
     passes(&sized(FUNCTION_BYTES));
     says(load(&[("mine.wasm", &sized(FUNCTION_BYTES + 1))]).unwrap_err(), "has a function over the limit");
+}
+
+#[test]
+fn a_small_module_that_would_exhaust_the_compiler_is_refused_before_it_is_compiled() {
+    let loops = |count: u64| "(loop)".repeat(count as usize);
+    let in_function = |body: String| format!("(func {body})");
+    let variables = |count: u64| format!("(local {}) {}", "i32 ".repeat(count as usize), "(block)".repeat(1_000));
+    let parameters = |count| in_function(format!("(param {})", "i32 ".repeat(count)));
+    let many = |item: &str, count: u64| item.repeat(count as usize);
+    let inspect = |rest: &str| crate::module::inspect(&running("plan", "", rest));
+    let full = in_function(loops(FUNCTION_BRANCHES / 8));
+    let almost_full =
+        many(&full, MODULE_BRANCHES / FUNCTION_BRANCHES - 1) + &in_function(loops(FUNCTION_BRANCHES / 8 - 1));
+    let entries = |count| format!("(elem func {})", many("0 ", count));
+    let nested = |depth| in_function(many("loop block ", depth) + &many("end end ", depth));
+    for (under, over, reason) in [
+        (nested(LOOP_DEPTH), nested(LOOP_DEPTH + 1), "nested loops"),
+        (full.clone(), in_function(loops(FUNCTION_BRANCHES / 8 + 1)), "a function over the limit of 20000 branches"),
+        (almost_full.clone(), almost_full + "(func (loop))", "a size over the limit of 400000 branches"),
+        (
+            in_function(variables(FUNCTION_PATHS / 1_000)),
+            in_function(variables(FUNCTION_PATHS / 1_000 + 1)),
+            "variables",
+        ),
+        (parameters(TYPE_VALUES), parameters(TYPE_VALUES + 1), "parameters and results"),
+        (many("(func)", ITEMS - 1), many("(func)", ITEMS), "functions"),
+        (entries(ITEMS - 1), entries(ITEMS), "table entries"),
+        (many("(type (func))", DEFINITIONS - 3), many("(type (func))", DEFINITIONS - 2), "types"),
+        (many("(data \"\")", DEFINITIONS - 1), many("(data \"\")", DEFINITIONS), "data segments"),
+        (many("(global i32 i32.const 0)", DEFINITIONS), many("(global i32 i32.const 0)", DEFINITIONS + 1), "globals"),
+    ] {
+        assert_eq!(inspect(&under), Ok(()), "{reason}");
+        says(inspect(&over).unwrap_err().1, reason);
+    }
+    assert_eq!(load(&[("mine.wasm", &planning(&loops(80_000)))]).unwrap_err().cause, Cause::Size);
 }
 
 #[test]

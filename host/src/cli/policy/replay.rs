@@ -1,15 +1,16 @@
 //! `ebbtide policy replay`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
+use ebbtide_sandbox::breaker::ask_without;
 use ebbtide_sdk::{Arrival, Drain};
 use serde_json::Value;
 
-use crate::policy::journal::Record;
+use crate::policy::journal::{Entry, MAX_BYTES};
 use crate::policy::{Chain, Question, differences};
 use crate::text::brief;
 
@@ -29,13 +30,19 @@ pub struct Options {
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let name = options.log.display();
-    let log = BufReader::new(File::open(&options.log).with_context(|| format!("cannot read {name}"))?);
+    let mut log = BufReader::new(File::open(&options.log).with_context(|| format!("cannot read {name}"))?);
     let setup = options.against.setup()?;
     let chain = options.policies.as_ref().map_or_else(|| Chain::bundled(&setup), |dir| Chain::from_dir(dir, &setup))?;
 
     let (mut replayed, mut changed, mut skipped) = (0, 0, 0);
-    for (line, number) in log.split(b'\n').zip(1..) {
-        let line = line.with_context(|| format!("cannot read {name}"))?;
+    for number in 1u64.. {
+        let mut line = Vec::new();
+        (&mut log).take(MAX_BYTES + 1).read_until(b'\n', &mut line).with_context(|| format!("cannot read {name}"))?;
+        if line.is_empty() {
+            break;
+        }
+        let limit = MAX_BYTES >> 20;
+        ensure!(line.len() as u64 <= MAX_BYTES, "{name}:{number}: is over {limit} MiB, so this is not a decision log");
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         if line.is_empty() {
             continue;
@@ -63,20 +70,25 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
 /// What the line's decision was about, and what would be different.
 fn replay(chain: &Chain, line: &[u8]) -> anyhow::Result<(String, Vec<String>)> {
-    let record: Record<Value, Value> = serde_json::from_slice(line)?;
-    match record.call.as_str() {
-        Arrival::CALL => ask_again::<Arrival>(chain, record),
-        Drain::CALL => ask_again::<Drain>(chain, record),
+    let entry: Entry<Value, Value> = serde_json::from_slice(line)?;
+    match entry.record.call.as_str() {
+        Arrival::CALL => ask_again::<Arrival>(chain, entry),
+        Drain::CALL => ask_again::<Drain>(chain, entry),
         other => bail!("unknown call `{other}`"),
     }
 }
 
-fn ask_again<Q: Question>(chain: &Chain, record: Record<Value, Value>) -> anyhow::Result<(String, Vec<String>)> {
+fn ask_again<Q: Question>(chain: &Chain, entry: Entry<Value, Value>) -> anyhow::Result<(String, Vec<String>)> {
+    let Entry { record, mut set_aside } = entry;
+    // A policy that has been changed since gets its chance.
+    let is_unchanged = |name: &str, digest: &str| chain.policies().any(|policy| policy == (name, digest));
+    set_aside.retain(|name| record.authors.iter().any(|it| it.name == *name && is_unchanged(name, &it.digest)));
     let time = record.input["now"].as_str().unwrap_or_default().to_owned();
     let question: Q = serde_json::from_value(record.input)?;
-    let decision = chain.ask(&question).0;
+    let decision = ask_without(chain, &question, &set_aside).0;
     let mut changes = differences(&serde_json::from_value(record.answer)?, &decision.answer);
-    let failures = decision.authors.into_iter().filter_map(|author| Some((author.name, author.error?)));
+    let called = decision.authors.into_iter().filter(|author| !set_aside.contains(&author.name));
+    let failures = called.filter_map(|author| Some((author.name, author.error?)));
     changes.extend(failures.map(|(name, error)| format!("policy {name} fails: {error}")));
     Ok((brief(&format!("{} for {} at {time}", Q::CALL, question.instance_id()), 200), changes))
 }
