@@ -8,6 +8,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use url::Url;
 
+use crate::migrate;
+use crate::text::brief;
+
 /// Room for a whole namespace's manifests.
 const MAX_INPUT: u64 = 16 << 20;
 
@@ -16,13 +19,15 @@ Examples:
   helm -n kube-system get values aws-node-termination-handler -o yaml | ebbtide migrate - --cluster prod > values.yaml
   ebbtide migrate lifecycle-manager.yaml --cluster prod --out ebbtide/
 
-Whatever could not be carried over is listed by name on standard error.";
+Whatever is not carried over, and each way in which ebbtide will behave differently, is listed on standard error.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// aws-node-termination-handler's Helm values, or a manifest of it or of lifecycle-manager; - for standard input
-    file: PathBuf,
+    /// aws-node-termination-handler's Helm values, HelmRelease or Application, or a manifest of it or of
+    /// lifecycle-manager; - for standard input. Later values override earlier ones, as in Helm
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// The cluster's name, as in its instances' tags
     #[arg(long, value_name = "NAME")]
     cluster: String,
@@ -45,8 +50,13 @@ fn read(file: &Path) -> anyhow::Result<String> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let name = if args.file == Path::new("-") { "standard input".into() } else { args.file.display().to_string() };
-    let mut translation = read(&args.file).and_then(|text| crate::migrate::read(&text)).context(name)?;
+    let (mut names, mut documents) = (Vec::new(), Vec::new());
+    for file in &args.files {
+        let name = if file == "-" { "standard input".into() } else { brief(&file.to_string_lossy(), 400) };
+        documents.extend(read(file).and_then(|text| migrate::documents(&text)).context(name.clone())?);
+        names.push(name);
+    }
+    let mut translation = migrate::translate(documents).context(names.join(", "))?;
     translation.config["cluster"] = args.cluster.into();
     translation.locate_queue(args.queue_url.as_ref()).await?;
     translation.check()?;

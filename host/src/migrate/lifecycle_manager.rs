@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, CommandFactory, Parser};
 use serde_json::json;
 
-use super::input::{Options, go_bool};
+use super::options::{Options, go_bool};
 use super::{Translation, seconds};
 
 /// lifecycle-manager's flags, with its defaults.
@@ -128,5 +128,13 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> anyhow:
     if flags.kubeconfig().is_some() {
         out.note("--local-mode", "not carried over; set KUBECONFIG");
     }
+    out.note_shared_differences();
+    let deleting = "a pod is deleted past its budget only when its grace just fits in drain_timeout, and the Node once \
+                    the instance has terminated";
+    out.note("deletions", deleting);
+    if flags.with_deregister {
+        out.note("load balancers", "are drained while the pods are, and within the same drain_timeout");
+    }
+    out.note("other notices", "spot warnings and maintenance are acted on too, if a rule sends them to the queue");
     Ok(())
 }

@@ -1,14 +1,28 @@
 //! Turns the options of lifecycle-manager or aws-node-termination-handler into a config and settings.
+//!
+//! Each part of the input is carried over, named in a note, or on one of the lists of what does not matter.
 
+mod environment;
+mod fields;
 mod input;
 pub mod lifecycle_manager;
+mod objects;
+mod options;
+mod pod;
+mod release;
 mod termination_handler;
+#[cfg(test)]
+mod tests;
+mod values;
 mod webhook;
+mod workload;
 
 use ebbtide_sdk::Setup;
 use serde_json::{Value, json};
 
+use self::fields::items;
 pub use self::input::read;
+pub(crate) use self::input::{documents, translate};
 use crate::config::Config;
 use crate::config::toml_file::TomlFile;
 use crate::policy::{Chain, Files};
@@ -37,20 +51,57 @@ impl Default for Translation {
 
 impl Translation {
     fn note(&mut self, name: &str, text: &str) {
-        self.notes.push(format!("{}: {}", brief(name, 100), brief(text, 400)));
+        self.notes.push(format!("{}: {}", brief(name, 400), brief(text, 400)));
+    }
+
+    fn note_unknown(&mut self, names: impl IntoIterator<Item = String>) {
+        if let Some(names) = listed(names) {
+            self.notes
+                .push(format!("without a counterpart, so check that nothing needs them; not carried over: {names}"));
+        }
+    }
+
+    /// Names what the values refer to or hold in the clear.
+    fn note_references(&mut self) {
+        let (variables, volumes) = (items(&self.chart["extraEnv"]), items(&self.chart["extraVolumes"]));
+        let references = variables.iter().flat_map(|variable| fields::entries(&variable["valueFrom"]));
+        let held = references.map(|(_, reference)| &reference["name"]);
+        let mounted = volumes.iter().flat_map(|volume| [&volume["secret"]["secretName"], &volume["configMap"]["name"]]);
+        let pulled = items(&self.chart["imagePullSecrets"]).iter().map(|secret| &secret["name"]);
+        let names = listed(held.chain(mounted).chain(pulled).filter_map(Value::as_str).map(String::from));
+        let has_key = variables.iter().any(|it| it["name"] == "AWS_SECRET_ACCESS_KEY" && it["value"].is_string());
+        if let Some(names) = names {
+            self.note(&names, "each of these Secrets and ConfigMaps has to be in ebbtide's namespace");
+        }
+        if has_key {
+            self.note("AWS_SECRET_ACCESS_KEY", "stands in the values as plain text; move it to a Secret");
+        }
+    }
+
+    /// Sets or names what ebbtide does and neither peer did.
+    fn note_shared_differences(&mut self) {
+        self.note("safe-to-evict", "a pod on which this is \"false\" gets time to finish before it is evicted");
+        self.note("order", "pods leave in waves, with system-critical ones last, and volumes are waited for");
+    }
+
+    /// Whether the peer read instance metadata on every node.
+    fn has_agents(&self) -> bool {
+        self.chart["agent"]["enabled"] == true
     }
 
     fn add_env(&mut self, variable: Value) {
-        let mut variables = self.chart["extraEnv"].as_array().cloned().unwrap_or_default();
-        variables.push(variable);
-        self.chart["extraEnv"] = variables.into();
+        match &mut self.chart["extraEnv"] {
+            Value::Array(variables) => variables.push(variable),
+            none => *none = json!([variable]),
+        }
     }
 
     /// Sets the queue: at `url` if that is given, else wherever AWS says that the named one is.
     pub async fn locate_queue(&mut self, url: Option<&url::Url>) -> anyhow::Result<()> {
         let url = match (url, &self.queue_name) {
             (Some(url), _) => url.to_string(),
-            (None, None) => return Ok(()),
+            (None, None) if self.has_agents() || self.config["queue"].is_array() => return Ok(()),
+            (None, None) => anyhow::bail!("the queue's URL is not in the input: give it with --queue-url"),
             (None, Some(name)) => {
                 let mut config = Config::default();
                 config.aws.region = self.config["aws"]["region"].as_str().map(String::from);
@@ -99,6 +150,26 @@ impl Translation {
         )?;
         Ok(())
     }
+}
+
+/// Whether the text holds the handler's name, in any of its spellings.
+fn is_the_handler(text: &str) -> bool {
+    text.to_ascii_lowercase().replace(['-', '_'], "").contains("terminationhandler")
+}
+
+/// Whether the text holds the name of either peer.
+fn names_a_peer(text: &str) -> bool {
+    is_the_handler(text) || text.contains("lifecycle-manager")
+}
+
+/// The names on one line, or `None` if there are none.
+fn listed(names: impl IntoIterator<Item = String>) -> Option<String> {
+    // More than a peer has options. A whole cluster's objects would bury the other notes.
+    const SHOWN: usize = 100;
+    let mut names = names.into_iter();
+    let mut shown: Vec<_> = names.by_ref().take(SHOWN).map(|name| brief(&name, 100)).collect();
+    shown.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    (!shown.is_empty()).then(|| shown.join(", "))
 }
 
 fn seconds(count: u64) -> Value {

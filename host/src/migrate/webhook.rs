@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Translation;
-use super::input::Options;
+use super::options::{Given, Options};
 use crate::actions::config::Action;
 
 const ACTION: &str = "notify";
@@ -30,14 +30,22 @@ const FIELDS: &[(&str, &str)] = &[
          'termination-hook': 'ASG_LIFECYCLE', 'stopping': 'STATE_CHANGE', 'terminated': 'STATE_CHANGE'}[notice.kind] \
          or notice.kind",
     ),
-    ("LocalHostname", "instance.privateDns"),
+    ("LocalHostname", "instance.privateDns or node.labels['kubernetes.io/hostname']"),
     ("LocalIP", "instance.privateIp"),
     ("NodeName", "node.name"),
     ("Pods", "pods | map(attribute='name') | join(' ')"),
     ("ProviderID", "'aws:///' ~ (instance.zone or '') ~ '/' ~ instance.id"),
-    ("Region", "notice.region"),
+    ("Region", "notice.region or node.labels['topology.kubernetes.io/region']"),
     ("StartTime", "notice.deadline or notice.time"),
     ("State", "notice.details.state"),
+];
+
+/// Fields that the handler took from instance metadata, and what becomes of each where there are only agents.
+const FROM_METADATA: &[(&str, &str)] = &[
+    ("AccountId", "is posted empty; write the account's id into the action's body"),
+    ("LocalHostname", "is the Node's hostname label, unless aws.enabled lets the daemon ask EC2"),
+    ("LocalIP", "is posted empty, unless aws.enabled lets the daemon ask EC2"),
+    ("Region", "is the Node's region label, and empty if it has none"),
 ];
 
 /// A Go template of plain `{{ .Field }}` references, as ours. The error is the first tag that is anything else.
@@ -61,15 +69,31 @@ fn template(source: &str) -> Result<String, String> {
 fn secret(variable: &str, value: Value, from: Option<Value>, out: &mut Translation) -> Value {
     let Some(from) = from else { return value };
     out.add_env(json!({"name": variable, "valueFrom": from}));
-    out.note(variable, "the object that holds it has to be in ebbtide's namespace");
     json!({"env": variable})
 }
 
+fn note_metadata_fields(source: &str, out: &mut Translation) {
+    for (field, outcome) in FROM_METADATA {
+        if out.has_agents() && source.contains(&format!(".{field}")) {
+            out.note(&format!("{{{{ .{field} }}}}"), outcome);
+        }
+    }
+}
+
 pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<()> {
-    let in_secret = options.text("webhookURLSecretName")?;
-    let in_secret =
-        in_secret.map(|name| (Value::Null, Some(json!({"secretKeyRef": {"name": name, "key": "webhookurl"}}))));
-    let Some((url, from)) = options.take("webhook-url").map(|given| (given.value, given.from)).or(in_secret) else {
+    let mut url = options.take("webhook-url");
+    let is_url = |text: &str| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    if let Some(given) = url.take_if(|given| given.from.is_none() && !is_url(&given.text())) {
+        out.note(
+            &given.name,
+            "is no URL, so no webhook is set up; if it is a placeholder, fill it in and migrate again",
+        );
+    }
+    let Some(Given { value: url, from, .. }) = url else {
+        // Without a URL, the handler does not read these either.
+        for name in ["webhook-proxy", "webhook-headers", "webhook-template"] {
+            options.take(name);
+        }
         return Ok(());
     };
     let mut action = json!({"type": "webhook", "url": secret("WEBHOOK_URL", url, from, out)});
@@ -84,25 +108,25 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<
     }
 
     let stand_in = "so a plain text message takes its place";
-    for name in ["webhook-template-file", "webhookTemplateConfigMapName", "webhookTemplateConfigMapKey"] {
-        if let Some(given) = options.take(name) {
-            out.note(&given.name, "the template is not in the input; put it in webhookTemplate and migrate again");
-        }
-    }
     action["body"] = json!(template(FALLBACK).map_err(anyhow::Error::msg)?);
     if let Some(given) = options.take("webhook-template") {
         let mut own = action.clone();
-        let tried = given.value.as_str().ok_or_else(|| "is not text in the input".to_owned()).and_then(|source| {
+        let missing = || "is not in the input (pass its ConfigMap too)".to_owned();
+        let tried = given.value.as_str().ok_or_else(missing).and_then(|source| {
             own["body"] = json!(template(source).map_err(|tag| format!("has {tag}, which cannot be translated"))?);
             let parsed: Action = serde_json::from_value(own.clone()).map_err(|error| error.to_string())?;
             // A flaw in any other key is reported with the whole config.
             parsed.check().or_else(|(key, reason)| if key == "body" { Err(reason) } else { Ok(()) })
         });
         match tried {
-            Ok(()) => action = own,
+            Ok(()) => {
+                action = own;
+                note_metadata_fields(&given.text(), out);
+            }
             Err(reason) => out.note(&given.name, &format!("{reason}, {stand_in}")),
         }
     }
+    out.note("webhook", "ids, times and descriptions are in ebbtide's form, and a failed call is tried again");
     if action["body"].as_str().is_some_and(|body| body.contains("{ pods |") || body.contains("- pods |")) {
         out.note("{{ .Pods }}", "lists the pods that are left; to list them all, run the webhook at pre-drain");
     }
