@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     queue_url: Option<Url>,
     /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
+    #[arg(long, value_name = "ADDRESS", default_value = "[::]:8080")]
     listen: SocketAddr,
     #[command(flatten)]
     kubernetes: super::ClusterArgs,

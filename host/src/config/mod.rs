@@ -195,7 +195,7 @@ impl Default for LoadBalancers {
 
 impl Default for Server {
     fn default() -> Self {
-        Self { listen: ([0, 0, 0, 0], 8080).into() }
+        Self { listen: (std::net::Ipv6Addr::UNSPECIFIED, 8080).into() }
     }
 }
 

@@ -4,6 +4,7 @@ mod caretaker;
 mod driver;
 mod effects;
 mod keeper;
+mod listener;
 mod reports;
 mod server;
 mod survey;
