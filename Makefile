@@ -63,7 +63,7 @@ setup:
 .PHONY: generate
 generate:
 	tests/scripts/setup cluster
-	cargo build --workspace --locked --bin ebbtide
+	cargo build --workspace --locked --bin ebbtide --bin schema
 	tests/scripts/generate "$${CARGO_TARGET_DIR:-target}/debug/ebbtide" config
 
 # An archive for this machine's platform, in target/dist.

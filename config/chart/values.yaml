@@ -62,6 +62,12 @@ tolerations:
 affinity: {}
 # By default, replicas keep to different nodes and zones where there is a choice.
 topologySpreadConstraints: []
+# For a daemon that uses its node's instance profile where pods cannot reach the metadata service, as on kOps.
+# Each replica then needs a node of its own, on which the port of server.listen is free.
+hostNetwork: false
+# By default ClusterFirst, also on the host's network.
+dnsPolicy: ""
+dnsConfig: {}
 podLabels: {}
 podAnnotations: {}
 podSecurityContext:
@@ -95,6 +101,8 @@ agent:
     kubernetes.io/os: linux
   tolerations:
     - operator: Exists
+  # By default, every node but those of Fargate and EKS Hybrid Nodes.
+  affinity: {}
 
 monitoring:
   # These two need the Prometheus Operator; its selectors usually want a label.

@@ -49,12 +49,15 @@ spec:
       nodeSelector: {{- toYaml .Values.agent.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.agent.tolerations | nindent 8 }}
       affinity:
+        {{- with .Values.agent.affinity }}{{ toYaml . | nindent 8 }}
+        {{- else }}
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               # These have no EC2 metadata service.
               - matchExpressions:
                   - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, hybrid]}
+        {{- end }}
       containers:
         - name: agent
           image: {{ include "ebbtide.image" . | quote }}

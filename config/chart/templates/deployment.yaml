@@ -12,7 +12,12 @@ spec:
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # A further pod may find no node with its port free.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   template:
     metadata:
       labels:
@@ -25,7 +30,13 @@ spec:
       serviceAccountName: {{ include "ebbtide.serviceAccountName" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: {{ .Values.dnsPolicy | default "ClusterFirstWithHostNet" }}
+      {{- else if .Values.dnsPolicy }}
+      dnsPolicy: {{ .Values.dnsPolicy }}
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "dnsConfig" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}

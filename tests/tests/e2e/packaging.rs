@@ -45,8 +45,8 @@ pub fn rendered_file(objects: &[Value], name: &str) -> String {
 async fn generated_files_are_not_stale() {
     let out = tempfile::tempdir().unwrap();
     let script = root().join("tests/scripts/generate");
-    run(script, &[binary().to_str().unwrap(), out.path().to_str().unwrap()]).await.ok();
-    for file in ["chart/crds/drains.yaml", "iam-policy.json", "manifests.yaml"] {
+    run(script, &[binary().to_str().unwrap(), out.path().to_str().unwrap(), env!("CARGO_BIN_EXE_schema")]).await.ok();
+    for file in ["chart/crds/drains.yaml", "chart/values.schema.json", "iam-policy.json", "manifests.yaml"] {
         let fresh = documents(&fs::read_to_string(out.path().join(file)).unwrap());
         assert!(fresh == documents(&read(&format!("config/{file}"))), "config/{file} is stale: run `make generate`");
     }
@@ -85,10 +85,29 @@ async fn the_chart_writes_values_as_they_are_given_and_refuses_mistakes() {
         (json!({}), "set `cluster`"),
         (json!({"cluster": "a", "queueURL": "https://a/b"}), "queueURL"),
         (json!({"cluster": "a", "config": {"hook": []}}), "hook"),
+        (json!({"cluster": "a", "settings": {"notice": {"spot": {"drain_timout": "1m"}}}}), "drain_timout"),
+        (json!({"cluster": "a", "settings": {"notice": {"spot": {"action": "evict"}}}}), "action"),
+        (json!({"cluster": "a", "settings": {"run": {"tell": {"blocking": "yes"}}}}), "blocking"),
         (json!({"cluster": "a", "settings": settings, "policies": {"create": false}}), "would not be read"),
     ] {
         let refusal = render(&values).await.failed();
         assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn the_chart_is_a_dependency_that_a_parent_switches_on_and_off() {
+    let parent = tempfile::tempdir().unwrap();
+    let dependency = json!({"name": "ebbtide", "version": env!("CARGO_PKG_VERSION"), "condition": "ebbtide.enabled"});
+    let chart = json!({"apiVersion": "v2", "name": "addons", "version": "1.0.0", "dependencies": [dependency]});
+    fs::write(parent.path().join("Chart.yaml"), chart.to_string()).unwrap();
+    let parent = parent.path().to_str().unwrap();
+    run(tool("helm"), &["package", "config/chart", "--destination", &format!("{parent}/charts")]).await.ok();
+
+    for enabled in [true, false] {
+        let values = format!("ebbtide.enabled={enabled},ebbtide.cluster=prod");
+        let rendered = run(tool("helm"), &["template", parent, "--set", &values]).await.ok();
+        assert_eq!(rendered.contains("kind: Deployment"), enabled);
     }
 }
 

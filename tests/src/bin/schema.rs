@@ -1,0 +1,153 @@
+//! Copies the chart's `values.schema.json` from standard input, with its `definitions` made anew from the types of the
+//! bundled policy's settings.
+//!
+//! A type is asked for its shape by deserialising it from a [`Probe`], so the policy needs no code for this.
+
+use std::collections::BTreeMap;
+use std::{fmt, io, iter};
+
+use ebbtide_policy_default::Settings;
+use serde::Deserialize;
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
+use serde_json::{Value, json};
+
+/// What a type asked its deserialiser for. It travels back as the error.
+#[derive(Debug)]
+enum Shape {
+    Struct(&'static str, &'static [&'static str]),
+    Enum(&'static [&'static str]),
+    Map,
+    List,
+    /// A type of JSON Schema.
+    Scalar(&'static str),
+    /// The type takes several shapes, or a real error stopped the probe.
+    Any,
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Shape {}
+
+impl de::Error for Shape {
+    fn custom<T: fmt::Display>(_: T) -> Self {
+        Self::Any
+    }
+}
+
+/// A document with one value, at this path of keys. Any key steps into a map or a list.
+struct Probe<'a>(&'a [&'static str]);
+
+impl IntoDeserializer<'_, Shape> for Probe<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl Probe<'_> {
+    fn enter<'de, V: Visitor<'de>>(self, shape: Shape, visitor: V) -> Result<V::Value, Shape> {
+        match (self.0.split_first(), shape) {
+            (None, shape) => Err(shape),
+            (Some((_, rest)), Shape::List) => visitor.visit_seq(SeqDeserializer::new(iter::once(Probe(rest)))),
+            (Some((key, rest)), _) => visitor.visit_map(MapDeserializer::new(iter::once((*key, Probe(rest))))),
+        }
+    }
+}
+
+macro_rules! scalars {
+    ($($name:literal: $($method:ident)*;)*) => {$($(
+        fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Shape> {
+            Err(Shape::Scalar($name))
+        }
+    )*)*};
+}
+
+impl<'de> Deserializer<'de> for Probe<'_> {
+    type Error = Shape;
+
+    scalars! {
+        "boolean": deserialize_bool;
+        "integer": deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64;
+        "integer": deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64;
+        "number": deserialize_f32 deserialize_f64;
+        "string": deserialize_char deserialize_str deserialize_string;
+    }
+
+    serde::forward_to_deserialize_any! {
+        bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct identifier ignored_any
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Shape> {
+        Err(Shape::Any)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
+        self.enter(Shape::List, visitor)
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
+        self.enter(Shape::Map, visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        keys: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Shape> {
+        self.enter(Shape::Struct(name, keys), visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, words: &'static [&'static str], _: V) -> Result<V::Value, Shape> {
+        Err(Shape::Enum(words))
+    }
+}
+
+/// The schema of each key, by the name of its struct.
+type Structs = BTreeMap<&'static str, Vec<(&'static str, Value)>>;
+
+/// The schema of the value at `path`. Null is allowed anywhere, because that is how Helm unsets a value.
+fn schema(path: &[&'static str], structs: &mut Structs) -> Value {
+    let mut below = |key| schema(&[path, &[key]].concat(), structs);
+    match Settings::deserialize(Probe(path)).err().unwrap_or(Shape::Any) {
+        Shape::Struct(name, keys) => {
+            let properties = keys.iter().map(|key| (*key, below(key))).collect();
+            structs.insert(name, properties);
+            json!({"$ref": format!("#/definitions/{name}")})
+        }
+        Shape::Enum(words) => json!({"enum": words.iter().map(Some).chain([None]).collect::<Vec<_>>()}),
+        Shape::Map => json!({"type": ["object", "null"], "additionalProperties": below("name")}),
+        Shape::List => json!({"type": ["array", "null"], "items": below("item")}),
+        Shape::Scalar(name) => json!({"type": [name, "null"]}),
+        Shape::Any => json!({}),
+    }
+}
+
+fn main() -> anyhow::Result<()> {
+    let current = io::read_to_string(io::stdin())?;
+    let (kept, _) = current.split_once("  \"definitions\":").ok_or(anyhow::anyhow!("the schema has no definitions"))?;
+    let mut structs = Structs::new();
+    schema(&[], &mut structs);
+    // Laid out here, with a line for each key, so that a change reads well in a diff.
+    let definition = |(name, keys): (&&str, &Vec<(&str, Value)>)| {
+        let keys: Vec<_> = keys.iter().map(|(key, schema)| format!("        \"{key}\": {schema}")).collect();
+        format!(
+            "    \"{name}\": {{\n      \"$comment\": \"Written by `make generate`.\",\n      \
+             \"type\": [\"object\", \"null\"],\n      \"additionalProperties\": false,\n      \
+             \"properties\": {{\n{}\n      }}\n    }}",
+            keys.join(",\n")
+        )
+    };
+    println!("{kept}  \"definitions\": {{\n{}\n  }}\n}}", structs.iter().map(definition).collect::<Vec<_>>().join(",\n"));
+    Ok(())
+}
