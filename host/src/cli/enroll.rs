@@ -50,7 +50,7 @@ pub struct Args {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Print a template instead. With --group, this needs no AWS access
+    /// Print a CloudFormation template or a Terraform module instead. With --group, this needs no AWS access
     #[arg(long, value_name = "FORMAT", conflicts_with = "dry_run")]
     print: Option<Format>,
 }

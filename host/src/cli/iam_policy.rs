@@ -30,7 +30,7 @@ pub struct Args {
     doctor: bool,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = match args.config {
         Some(path) => Config::load(&path)?,
         // The policy does not depend on the cluster's name.
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     config.queues.extend(args.queue_url.into_iter().map(|url| Queue { url, shared: false }));
     config.check().map_err(|(_, reason)| anyhow::anyhow!("--queue-url {reason}"))?;
-    let mut grants = iam::grants(&config, &args.group);
+    let mut grants = iam::grants_in(&config, &args.group, iam::local_partition().await);
     anyhow::ensure!(!grants.is_empty(), "this config makes no AWS calls, so the daemon needs no IAM role");
     grants.extend(args.doctor.then(iam::doctor_grant));
     super::print(&ebbtide_text::pretty_json(&iam::policy(&grants)))

@@ -79,7 +79,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Simulate(args) => simulate::run(args).await,
         Command::Crd => print(crate::record::CRD),
         Command::Enroll(args) => enroll::run(args).await,
-        Command::IamPolicy(args) => iam_policy::run(args),
+        Command::IamPolicy(args) => iam_policy::run(args).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Migrate(args) => migrate::run(args).await,
         Command::Serve(args) => serve::run(*args).await,

@@ -1,5 +1,8 @@
 //! The least IAM policy that a config needs.
 
+use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::ProfileFileRegionProvider;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -36,13 +39,27 @@ fn partition(region: &str) -> &'static str {
 
 /// What the daemon needs under this config. `groups` are the names, with `*` for anything, of the groups it may act on.
 pub fn grants(config: &Config, groups: &[String]) -> Vec<Grant> {
+    grants_in(config, groups, "aws")
+}
+
+/// The partition of the environment's or the profile's region. The metadata service is not asked.
+pub(crate) async fn local_partition() -> &'static str {
+    let regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
+    let region = regions.or_else(ProfileFileRegionProvider::new()).region().await;
+    region.map_or("aws", |region| partition(region.as_ref()))
+}
+
+/// Like [`grants`], in the partition `fallback` if the config names no region.
+pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> Vec<Grant> {
     if !config.uses_aws() {
         return Vec::new();
     }
     let region = config.aws.region.as_deref().unwrap_or("*");
-    let queues: Vec<_> = config.queues.iter().map(|queue| queue_arn(&queue.url, region)).collect();
     // A queue may be in another region or account than the instances, but not in another partition.
-    let partition = queues.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or(partition(region));
+    let named = config.queues.iter().find_map(|queue| crate::aws::queue_region(&queue.url));
+    let partition = named.or(config.aws.region.as_deref()).map_or(fallback, |region| partition(region));
+    let queues = config.queues.iter().map(|queue| queue_arn(&queue.url, region));
+    let queues: Vec<_> = queues.map(|arn| arn.replacen("arn:aws:", &format!("arn:{partition}:"), 1)).collect();
     let account = config.aws.account.as_deref().unwrap_or("*");
     let arn = |service: &str, resource: &str| format!("arn:{partition}:{service}:{region}:{account}:{resource}");
     let groups: Vec<_> = groups
@@ -53,15 +70,12 @@ pub fn grants(config: &Config, groups: &[String]) -> Vec<Grant> {
     let any = || vec!["*".to_owned()];
     let documents = ssm_documents(config, partition, region);
 
-    let mut grants = Vec::new();
+    let mut grants = Vec::from_iter((!queues.is_empty()).then(|| queue_grant(queues)));
     let mut grant = |wanted: bool, purpose, actions: &[&'static str], resources: Vec<String>| {
         if wanted {
             grants.push(Grant { purpose, actions: actions.into(), resources });
         }
     };
-    // These also cover the batch forms of the calls.
-    let read = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"];
-    grant(!queues.is_empty(), "ReadNotices", &read, queues.clone());
     let find =
         ["ec2:DescribeInstances", "autoscaling:DescribeAutoScalingInstances", "autoscaling:DescribeLifecycleHooks"];
     grant(true, "FindInstances", &find, any());
@@ -108,6 +122,12 @@ pub fn grants(config: &Config, groups: &[String]) -> Vec<Grant> {
     grants
 }
 
+/// What it takes to read these queues. The actions also cover the batch forms of the calls.
+pub(super) fn queue_grant(arns: Vec<String>) -> Grant {
+    let actions = vec!["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility"];
+    Grant { purpose: "ReadNotices", actions, resources: arns }
+}
+
 fn ssm_documents(config: &Config, partition: &str, region: &str) -> Vec<String> {
     let names = config.actions.values().filter_map(|action| action.document.as_deref());
     // Any account, because AWS's own documents have none.
@@ -121,7 +141,11 @@ pub fn doctor_grant() -> Grant {
     let actions = vec![
         "sqs:GetQueueAttributes",
         "events:ListRuleNamesByTarget",
+        "events:DescribeRule",
+        "events:ListTargetsByRule",
+        "sns:ListSubscriptionsByTopic",
         "autoscaling:DescribeAutoScalingGroups",
+        "iam:GetRole",
         "iam:SimulatePrincipalPolicy",
     ];
     Grant { purpose: "Doctor", actions, resources: vec!["*".into()] }

@@ -171,11 +171,21 @@ impl Applier<'_> {
         let unreadable = || format!("cannot read {what}");
         let role = found(iam.role(name).await).with_context(unreadable)?;
         // Named after the queue, so that several queues can share a role.
-        let (policy_name, policy) = (&self.wanted.queue, role_policy(json!(queue_arn)));
+        let (mut policy_name, policy) = (self.wanted.queue.clone(), role_policy(json!(queue_arn)));
         let mut same = None;
         if let Some(role) = &role {
-            let current = found(iam.role_policy(name, policy_name).await).with_context(unreadable)?;
-            same = Some(current.as_deref().and_then(parsed).as_ref() == Some(&policy));
+            let read = async |policy_name: &str| {
+                let text = found(iam.role_policy(name, policy_name).await).with_context(unreadable)?;
+                anyhow::Ok(text.as_deref().and_then(parsed))
+            };
+            let mut current = read(&policy_name).await?;
+            // Roles are global, so the plain name may serve a queue of the same name in another region.
+            let served = current.as_ref().and_then(|policy| policy["Statement"][0]["Resource"].as_str());
+            if served.is_some_and(|arn| arn != queue_arn && arn.contains(":sqs:")) {
+                policy_name = format!("{policy_name}-{}", queue_arn.split(':').nth(3).unwrap_or_default());
+                current = read(&policy_name).await?;
+            }
+            same = Some(current.as_ref() == Some(&policy));
             anyhow::ensure!(
                 same == Some(true) || self.overwrite || role.description.as_deref() == Some(ROLE_DESCRIPTION),
                 "{what} was not made by ebbtide: pass --overwrite to let it write to the queue, or name another with \
@@ -186,7 +196,7 @@ impl Applier<'_> {
             if role.is_none() {
                 iam.create_role(name, ROLE_DESCRIPTION, &trust_policy()).await?;
             }
-            iam.put_role_policy(name, policy_name, &policy).await
+            iam.put_role_policy(name, &policy_name, &policy).await
         };
         self.ensure(&what, same, change).await?;
         Ok(role.map(|role| role.arn))

@@ -35,11 +35,13 @@ impl Enrolment {
         }
         if !self.groups.is_empty() {
             resources["HookRole"] = json!({"Type": "AWS::IAM::Role", "Properties": {
-                "RoleName": self.role,
                 "Description": ROLE_DESCRIPTION,
                 "AssumeRolePolicyDocument": trust_policy(),
                 "Policies": [{"PolicyName": self.queue, "PolicyDocument": role_policy(arn("Queue"))}],
             }});
+            if let Some(name) = self.chosen_role() {
+                resources["HookRole"]["Properties"]["RoleName"] = name.into();
+            }
         }
         for group in &self.groups {
             // By name and not by position, so that adding a group replaces no other group's hook.
@@ -60,6 +62,6 @@ impl Enrolment {
             "Resources": resources,
             "Outputs": {"QueueUrl": {"Value": {"Ref": "Queue"}}},
         });
-        format!("{template:#}\n")
+        printable(&format!("{template:#}\n"))
     }
 }

@@ -45,6 +45,12 @@ struct Rule {
 }
 
 impl Enrolment {
+    /// The role's name, if the user chose it. Else a template leaves it open, because roles are global and the same
+    /// template may be applied in two regions.
+    fn chosen_role(&self) -> Option<&str> {
+        (self.role != name_after(&self.queue, "hooks")).then_some(&self.role)
+    }
+
     /// Hooks need no rule: they write to the queue directly, which unlike EventBridge is not best effort, and which
     /// tells the daemon that they are its own.
     fn rules(&self) -> Vec<Rule> {
@@ -90,6 +96,12 @@ pub async fn find_groups(sdk: &SdkConfig, selection: &Selection) -> anyhow::Resu
         Selection::Cluster(_) => {}
     }
     Ok(found.into_iter().map(String::from).collect())
+}
+
+/// JSON with DEL and the C1 controls escaped too: they are valid there, but a terminal acts on them.
+fn printable(json: &str) -> String {
+    let escaped = |c: char| if c >= '\x7f' && c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    json.chars().map(escaped).collect()
 }
 
 // The ARNs below are JSON values, so that templates can pass references.
