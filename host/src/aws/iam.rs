@@ -15,6 +15,9 @@ pub struct Iam(Client);
 pub struct Role {
     pub arn: String,
     pub description: Option<String>,
+    /// Its trust policy, percent-encoded.
+    #[serde(default)]
+    pub assume_role_policy_document: String,
 }
 
 /// What the policy simulator says of one action.

@@ -19,7 +19,8 @@ type Served = Arc<OnceLock<Arc<Daemon>>>;
 
 /// Binds the address, and returns the future that serves it.
 pub async fn start(address: SocketAddr, daemon: Served) -> anyhow::Result<impl Future<Output = ()>> {
-    let listener = super::listener::bind(address).with_context(|| format!("cannot listen on {address} (server.listen)"))?;
+    let listener =
+        super::listener::bind(address).with_context(|| format!("cannot listen on {address} (server.listen)"))?;
     let routes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readyz)).route("/metrics", get(metrics));
     Ok(async move { drop(axum::serve(listener, routes.with_state(daemon)).await) })

@@ -19,10 +19,11 @@ fn describe_hook(group: &str, hook: &Hook) -> Value {
         Route::Sns(queue) => Some(notices::topic_arn(queue)),
         Route::EventBridge(_) | Route::Nowhere => None,
     };
+    let role = hook.role.clone().or(target.as_ref().map(|_| format!("arn:aws:iam::{}:role/hooks", super::ACCOUNT)));
     json!({
         "LifecycleHookName": hook.name, "AutoScalingGroupName": group, "LifecycleTransition": hook.transition(),
         "HeartbeatTimeout": hook.heartbeat.as_secs(), "GlobalTimeout": hook.global_timeout().as_secs(),
-        "DefaultResult": hook.default_result, "NotificationTargetARN": target, "RoleARN": hook.role,
+        "DefaultResult": hook.default_result, "NotificationTargetARN": target, "RoleARN": role,
     })
 }
 

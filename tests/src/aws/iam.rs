@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::wire::{Reply, Request, refuse, text};
+use super::wire::{Refusal, Reply, Request, refuse, text};
 use super::{ACCOUNT, Aws, Call, REGION, State, autoscaling, sqs};
 use crate::support::fault::matches;
 
@@ -10,6 +10,12 @@ fn allows(policy: &Value, action: &str, resource: &str) -> bool {
     let lists = |patterns: &Value, name| patterns.as_array().into_iter().flatten().any(|it| matches(text(it), name));
     let mut statements = policy["Statement"].as_array().into_iter().flatten();
     statements.any(|it| it["Effect"] == "Allow" && lists(&it["Action"], action) && lists(&it["Resource"], resource))
+}
+
+fn role(trusted: &str, action: &str) -> (Value, Value) {
+    let trust =
+        json!({"Statement": {"Effect": "Allow", "Principal": {"Service": trusted}, "Action": "sts:AssumeRole"}});
+    (trust, json!({"Statement": [{"Effect": "Allow", "Action": [action], "Resource": ["*"]}]}))
 }
 
 impl Call {
@@ -41,8 +47,27 @@ impl Call {
 }
 
 impl State {
+    /// The trust policy and the policy of a role. Until a test says otherwise, `hooks` is the sound role of every hook.
+    fn role(&self, name: &str) -> Result<Option<(Value, Value)>, Refusal> {
+        match self.roles.get(name) {
+            Some(None) => Err(Refusal { status: 404, code: "NoSuchEntity".into(), message: format!("no role {name}") }),
+            Some(role) => Ok(role.clone()),
+            None => Ok((name == "hooks").then(|| role("autoscaling.amazonaws.com", "*"))),
+        }
+    }
+
+    pub(super) fn get_role(&self, request: &Request) -> Reply {
+        let name = request.text("RoleName");
+        let Some((trust, _)) = self.role(name)? else { return refuse("AccessDenied", "not authorized to read roles") };
+        let trust: String = url::form_urlencoded::byte_serialize(trust.to_string().as_bytes()).collect();
+        Ok(json!({"Role": {"Arn": format!("arn:aws:iam::{ACCOUNT}:role/{name}"), "AssumeRolePolicyDocument": trust}}))
+    }
+
     pub(super) fn simulate_policy(&self, request: &Request) -> Reply {
-        let Some(policy) = &self.policy else { return refuse("AccessDenied", "not authorized to simulate policies") };
+        let role = self.role(request.text("PolicySourceArn").rsplit('/').next().unwrap_or_default())?;
+        let Some(policy) = role.as_ref().map(|(_, policy)| policy).or(self.policy.as_ref()) else {
+            return refuse("AccessDenied", "not authorized to simulate policies");
+        };
         let results = request.texts("ActionNames").into_iter().map(|action| {
             let allowed = request.texts("ResourceArns").iter().all(|resource| allows(policy, action, resource));
             let barred = policy["BarredByOrganisation"] == action;
@@ -60,5 +85,15 @@ impl Aws {
     /// an action that a service control policy forbids.
     pub fn attach_policy(&self, policy: Value) {
         self.state().policy = Some(policy);
+    }
+
+    /// Makes a role that trusts one service and may take one action. Hooks have the role `hooks`.
+    pub fn put_role(&self, name: &str, trusted: &str, action: &str) {
+        self.state().roles.insert(name.into(), Some(role(trusted, action)));
+    }
+
+    /// Makes IAM say that there is no such role.
+    pub fn delete_role(&self, name: &str) {
+        self.state().roles.insert(name.into(), None);
     }
 }

@@ -11,6 +11,7 @@ mod iam;
 mod imds;
 mod notices;
 mod raw;
+mod routing;
 mod sqs;
 mod ssm;
 mod throttle;
@@ -95,6 +96,9 @@ struct State {
     ssm: ssm::Ssm,
     buckets: Vec<Bucket>,
     policy: Option<Value>,
+    /// By name, the trust policy and the policy of each role but the daemon's. `None` is a role that was deleted.
+    roles: BTreeMap<String, Option<(Value, Value)>>,
+    rules: BTreeMap<String, routing::Rule>,
 }
 
 #[derive(Default)]
@@ -142,6 +146,11 @@ impl Aws {
     /// The value for `AWS_ENDPOINT_URL`.
     pub fn url(&self) -> String {
         self.server.port.url()
+    }
+
+    /// The variables that point a program at it, with dummy keys.
+    pub fn environment(&self) -> Vec<(&'static str, String)> {
+        environment(&self.url()).map(|(name, value)| (name, value.into())).into()
     }
 
     /// A configuration for SDK clients that talk to it.
@@ -266,6 +275,8 @@ async fn serve(shared: &Shared, request: &Request, name: &str, fail_first_entry:
         ("elbv2", _) => shared.state().elbv2(request),
         ("ssm", _) => shared.state().ssm(request),
         ("iam", "SimulatePrincipalPolicy") => shared.state().simulate_policy(request),
+        ("iam", "GetRole") => shared.state().get_role(request),
+        ("events" | "sns", _) => shared.state().routing(request),
         ("sts", "GetCallerIdentity") => Ok(
             json!({"Account": ACCOUNT, "UserId": "AIDATESTING", "Arn": format!("arn:aws:iam::{ACCOUNT}:user/testing")}),
         ),

@@ -36,6 +36,7 @@ impl Request {
             let service = match prefix {
                 "AmazonSQS" => "sqs",
                 "AmazonSSM" => "ssm",
+                "AWSEvents" => "events",
                 _ => "unknown-json",
             };
             return Self { service, action: action.into(), params: serde_json::from_slice(body).unwrap_or_default() };
@@ -49,6 +50,7 @@ impl Request {
                 ("Version", "2012-06-01") => service = "elb",
                 ("Version", "2015-12-01") => service = "elbv2",
                 ("Version", "2010-05-08") => service = "iam",
+                ("Version", "2010-03-31") => service = "sns",
                 ("Version", "2011-06-15") => service = "sts",
                 _ => *key.split('.').filter(|part| *part != "member").fold(&mut params, descend) = value.into(),
             }
@@ -103,7 +105,7 @@ impl Request {
         let mut header = |name: &'static str, value: &str| headers.insert(name, value.parse().expect("a header value"));
         header("x-amzn-requestid", &id);
 
-        if ["sqs", "ssm", "unknown-json"].contains(&self.service) {
+        if ["sqs", "ssm", "events", "unknown-json"].contains(&self.service) {
             header("content-type", &format!("application/x-amz-json-1.{}", u8::from(self.service != "sqs")));
             let body = reply.unwrap_or_else(|Refusal { code, message, .. }| {
                 if self.service == "sqs" {

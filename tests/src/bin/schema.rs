@@ -108,7 +108,12 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         self.enter(Shape::Struct(name, keys), visitor)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, words: &'static [&'static str], _: V) -> Result<V::Value, Shape> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        words: &'static [&'static str],
+        _: V,
+    ) -> Result<V::Value, Shape> {
         Err(Shape::Enum(words))
     }
 }
@@ -148,6 +153,9 @@ fn main() -> anyhow::Result<()> {
             keys.join(",\n")
         )
     };
-    println!("{kept}  \"definitions\": {{\n{}\n  }}\n}}", structs.iter().map(definition).collect::<Vec<_>>().join(",\n"));
+    println!(
+        "{kept}  \"definitions\": {{\n{}\n  }}\n}}",
+        structs.iter().map(definition).collect::<Vec<_>>().join(",\n")
+    );
     Ok(())
 }

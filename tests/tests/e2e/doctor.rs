@@ -90,3 +90,109 @@ async fn doctor_passes_a_sound_install_and_names_each_fault_with_its_fix() {
     );
     assert!(stack.cluster.proxy.writes().iter().all(|request| request.path.contains("accessreviews")));
 }
+
+/// The report on the stand-in's account, with no cluster to reach.
+async fn examine(aws: &Aws, queue: &str, flags: &[&str]) -> String {
+    let dir = tempfile::tempdir().unwrap();
+    let config = format!("cluster = '{CLUSTER}'\nqueue = [{{url = '{}'}}]", aws.queue_url(queue));
+    std::fs::write(dir.path().join("ebbtide.toml"), config).unwrap();
+    let mut doctor = command(binary());
+    doctor.args(["doctor", "--config", "ebbtide.toml"]).args(flags).current_dir(&dir);
+    doctor.env_clear().env("HOME", dir.path()).envs(aws.environment());
+    Process::start("doctor", doctor, dir.path()).finished().await.stdout
+}
+
+fn account() -> Aws {
+    let aws = Aws::start();
+    aws.throttles(false);
+    aws.add_instance(Instance::new());
+    aws
+}
+
+#[tokio::test]
+async fn a_hook_passes_only_if_its_target_or_a_rule_brings_it_to_the_queue() {
+    let aws = account();
+    let report = async || examine(&aws, QUEUE, &[]).await;
+    let assert_protected = async || {
+        let report = report().await;
+        assert!(report.contains("hook protects demo-workers"), "{report}");
+    };
+    let let_in = |service: &str, source: &str| {
+        let condition = json!({"ArnLike": {"aws:SourceArn": source}});
+        let statement =
+            json!({"Effect": "Allow", "Principal": {"Service": service}, "Action": "sqs:*", "Condition": condition});
+        aws.set_queue_attribute(QUEUE, "Policy", &json!({"Statement": [statement]}).to_string());
+    };
+    assert_protected().await;
+
+    aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Nowhere));
+    assert_found(&report().await, "FAIL", "has no target, and no EventBridge rule routes it");
+    let pattern =
+        |prefix| json!({"source": ["aws.autoscaling"], "detail": {"AutoScalingGroupName": [{"prefix": prefix}]}});
+    aws.put_rule("hooks", pattern("demo-"), true);
+    let_in("events.amazonaws.com", "*:rule/other");
+    assert_found(&report().await, "FAIL", "does not let the rule hooks write");
+    let_in("events.amazonaws.com", "*:rule/hooks");
+    assert_protected().await;
+    assert_found(&report().await, "warn", "spot warnings");
+    let denied = aws.fail("events:DescribeRule", Fault::error(400, "AccessDeniedException"));
+    assert_found(&report().await, "warn", "whether a rule routes it");
+    denied.clear();
+    for (prefix, enabled) in [("demo-", false), ("other-", true)] {
+        aws.put_rule("hooks", pattern(prefix), enabled);
+        assert_found(&report().await, "FAIL", "no EventBridge rule routes it");
+    }
+
+    aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Direct("other".into())));
+    assert_found(&report().await, "FAIL", "writes to another queue");
+    aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Sns("other".into())));
+    assert_found(&report().await, "FAIL", "no queue of ours subscribes");
+    aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Sns(QUEUE.into())));
+    assert_found(&report().await, "FAIL", "policy does not let in");
+    let_in("sns.amazonaws.com", "arn:aws:sns:*");
+    assert_protected().await;
+}
+
+#[tokio::test]
+async fn a_broken_role_a_silent_service_and_a_fifo_queue_each_fail() {
+    let aws = account();
+    aws.put_role("hooks", "autoscaling.amazonaws.com", "sns:Publish");
+    assert_found(&examine(&aws, QUEUE, &[]).await, "FAIL", "may not call sqs:SendMessage");
+    aws.put_role("hooks", "ec2.amazonaws.com", "*");
+    assert_found(&examine(&aws, QUEUE, &[]).await, "FAIL", "does not trust autoscaling");
+
+    aws.delete_role("hooks");
+    aws.delete_role("typo");
+    aws.fail("elbv2:*", Fault::lose_reply());
+    let report = examine(&aws, QUEUE, &["--role-arn", "arn:aws:iam::123456789012:role/typo"]).await;
+    assert_found(&report, "FAIL", "has a role that is gone");
+    assert_found(&report, "FAIL", "role/typo does not exist");
+    assert_found(&report, "FAIL", "DescribeTargetGroups does not work");
+
+    aws.heal();
+    aws.add_queue("ordered.fifo");
+    assert_found(&examine(&aws, "ordered.fifo", &[]).await, "FAIL", "is a FIFO queue");
+}
+
+#[tokio::test]
+async fn another_handler_fails_and_an_optional_permission_only_warns() {
+    let stack = Stack::start().await;
+    let node = stack.node("a").await;
+    let (config, _) = install(&stack, json!({})).await;
+    stack.install_crd().await;
+    let mut role =
+        stack.cluster.kubectl(&["get", "clusterrole", "ebbtide", "-o", "json"]).await.ok().parse::<Value>().unwrap();
+    role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["pods/status"]));
+    stack.cluster.kubectl(&["replace", "-f", stack.write("role.json", role.to_string()).to_str().unwrap()]).await.ok();
+    let running = |name: &str, image: &str| {
+        Pod::new(name).on(&node).with(json!({"spec": {"containers": [{"name": "lifecycle-manager", "image": image}]}}))
+    };
+    stack.cluster.pod(running("swapped", "example.com/ebbtide:1")).await;
+    let file = stack.write("ebbtide.toml", config);
+    let line = ["doctor", "--config", file.to_str().unwrap()];
+
+    assert_found(&stack.cli(&line).await.ok(), "warn", "patch pods/status: a pod that is deleted");
+
+    stack.cluster.pod(running("old", "example.com/aws-node-termination-handler:v1")).await;
+    assert_found(&stack.cli(&line).await.failed(), "FAIL", "is running: Pod old in default");
+}

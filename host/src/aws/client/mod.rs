@@ -49,6 +49,7 @@ enum Protocol {
 
 pub const EC2: Service = Service { name: "ec2", id: "EC2", protocol: Protocol::Query { version: "2016-11-15" } };
 pub const IAM: Service = Service { name: "iam", id: "IAM", protocol: Protocol::Query { version: "2010-05-08" } };
+pub const SNS: Service = Service { name: "sns", id: "SNS", protocol: Protocol::Query { version: "2010-03-31" } };
 pub const SSM: Service = Service { name: "ssm", id: "SSM", protocol: Protocol::Json { target: "AmazonSSM" } };
 pub const EVENTS: Service =
     Service { name: "events", id: "EventBridge", protocol: Protocol::Json { target: "AWSEvents" } };

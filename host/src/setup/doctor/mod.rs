@@ -2,10 +2,16 @@
 
 mod coverage;
 mod hooks;
+mod pattern;
 mod queue;
 mod rbac;
 mod report;
 mod rights;
+mod rivals;
+mod route;
+mod rules;
+mod services;
+mod statements;
 
 use std::time::Duration;
 
@@ -42,6 +48,7 @@ pub async fn examine(config: &Config, mut subject: Subject) -> Report {
         namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         crd(client, &mut report).await;
         rbac::check(client, config, &namespace, &mut subject, &mut report).await;
+        rivals::check(client, config, &mut report).await;
     }
     let chain = policies(config, client.as_ref(), &mut report).await;
 
@@ -62,11 +69,12 @@ pub async fn examine(config: &Config, mut subject: Subject) -> Report {
         instances = coverage::check(client, config, sdk, chain.as_ref(), &mut report).await;
     }
     if let Some((sdk, caller)) = &aws {
-        let mut queue_arns = Vec::new();
+        services::check(sdk, config, rights::is_caller(caller, subject.role_arn.as_deref()), &mut report).await;
+        let mut queues = Vec::new();
         for queue in &config.queues {
-            queue_arns.push(queue::check(sdk, queue, &mut report).await);
+            queues.push(queue::check(sdk, queue, &mut report).await);
         }
-        let groups = hooks::check(sdk, config, &queue_arns, &instances, &mut report).await;
+        let groups = hooks::check(sdk, config, &queues, &instances, &mut report).await;
         rights::check(sdk, config, caller, subject.role_arn, &groups, &mut report).await;
     }
     report
@@ -152,7 +160,8 @@ async fn aws(config: &Config, report: &mut Report) -> Option<(SdkConfig, String)
             Some((sdk, caller))
         }
         Err(error) => {
-            let fix = "provide credentials: in a pod, IRSA (serviceAccount.roleArn) or a Pod Identity association";
+            let fix = "provide credentials (in a pod, IRSA by serviceAccount.roleArn, or a Pod Identity association), \
+                       and a way to STS";
             report.fail("aws", format!("{error:#}"), fix);
             None
         }

@@ -6,7 +6,7 @@ use ebbtide_sdk::Duration;
 use serde_json::Value;
 
 use super::Report;
-use crate::aws::events::Events;
+use super::rules::{self, Rule};
 use crate::aws::{beside_queue, call};
 use crate::config::Queue;
 use crate::setup::SQS_OWN_KEY;
@@ -19,22 +19,46 @@ const LEAST_RECEIVES: u64 = 10;
 /// On a shared queue, every other cluster's replicas use up receives too.
 const LEAST_SHARED_RECEIVES: u64 = 100;
 
-/// Returns the queue's ARN.
-pub async fn check(sdk: &SdkConfig, queue: &Queue, report: &mut Report) -> String {
+/// A queue, and what may write to it.
+pub struct Feeds {
+    pub arn: String,
+    /// Whether its attributes, and so its policy, could be read.
+    pub is_read: bool,
+    pub policy: Value,
+    /// `None` if they could not be read.
+    pub rules: Option<Vec<Rule>>,
+}
+
+impl Feeds {
+    pub fn name(&self) -> &str {
+        self.arn.rsplit(':').next().unwrap_or_default()
+    }
+}
+
+pub async fn check(sdk: &SdkConfig, queue: &Queue, report: &mut Report) -> Feeds {
     let sdk = &beside_queue(sdk, &queue.url);
     let arn = queue_arn(&queue.url, sdk.region().map_or("*", |region| region.as_ref()));
-    let name = arn.rsplit(':').next().unwrap_or_default();
+    let mut feeds = Feeds { arn, is_read: false, policy: Value::Null, rules: None };
+    let name = feeds.name().to_owned();
+    if name.ends_with(".fifo") {
+        let text = format!("{name} is a FIFO queue: one message holds up those behind it, and no hook can write to it");
+        report.fail("queue", text, "use a standard queue, such as `ebbtide enroll` makes");
+    }
     let read = aws_sdk_sqs::Client::new(sdk).get_queue_attributes().queue_url(queue.url.as_str());
     let attributes = match call("sqs", read.attribute_names(Attribute::All).send()).await {
         Ok(reply) => reply.attributes.unwrap_or_default(),
         Err(error) if error.is_denial() => {
-            report.unchecked("queue", name, error);
-            return arn;
+            report.unchecked("queue", &name, error);
+            rules::check(sdk, &mut feeds, "", report).await;
+            return feeds;
         }
         Err(error) => {
-            let fix = format!("correct the URL, or run `ebbtide enroll --queue-name {name}`");
+            let fix = match error.code.as_str() {
+                "Unreachable" => "give the pods a way to sqs: a NAT gateway, a proxy or a VPC endpoint".into(),
+                _ => format!("correct the URL, or run `ebbtide enroll --queue-name {name}`"),
+            };
             report.fail("queue", format!("{}: {error}", queue.url), fix);
-            return arn;
+            return feeds;
         }
     };
     let get = |attribute| attributes.get(&attribute).map(String::as_str).unwrap_or_default();
@@ -66,17 +90,7 @@ pub async fn check(sdk: &SdkConfig, queue: &Queue, report: &mut Report) -> Strin
         report.warn("queue", format!("{name} is encrypted with a KMS key of yours"), fix);
     }
 
-    match Events::new(sdk).rules_of_target(&arn).await {
-        Ok(rules) if rules.is_empty() => {
-            let text = format!("no EventBridge rule writes to {name}, so spot warnings may not reach it");
-            report.warn("events", text, format!("ebbtide enroll --queue-name {name}"));
-        }
-        Ok(_) if key.ends_with(SQS_OWN_KEY) => {
-            let text = format!("{name} is encrypted with {SQS_OWN_KEY}, so EventBridge cannot write to it");
-            report.fail("events", text, "encrypt it with SSE-SQS, or with a KMS key of your own");
-        }
-        Ok(rules) => report.ok("events", format!("{name} is fed by {}", rules.join(", "))),
-        Err(error) => report.unchecked("events", "the EventBridge rules", error),
-    }
-    arn
+    (feeds.is_read, feeds.policy) = (true, serde_json::from_str(get(Attribute::Policy)).unwrap_or_default());
+    rules::check(sdk, &mut feeds, key, report).await;
+    feeds
 }

@@ -15,21 +15,42 @@ use crate::actions::config::Kind;
 use crate::config::Config;
 use crate::text::causes;
 
-/// Each verb on each resource that the daemon uses under this config.
+const FIX: &str = "upgrade the chart with this config in its values, or add the rules by hand";
+
+/// One permission for each of the verbs, which are separated by spaces.
+fn rule(
+    group: &str,
+    resource: &str,
+    verbs: &str,
+    namespace: Option<&str>,
+    name: Option<&str>,
+) -> Vec<ResourceAttributes> {
+    let (resource, subresource) = resource.split_once('/').map_or((resource, None), |(it, sub)| (it, Some(sub)));
+    let attributes = |verb: &str| ResourceAttributes {
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        subresource: subresource.map(String::from),
+        verb: Some(verb.into()),
+        namespace: namespace.map(String::from),
+        name: name.map(String::from),
+        ..ResourceAttributes::default()
+    };
+    verbs.split(' ').map(attributes).collect()
+}
+
+/// The permissions that the daemon works without, and what is then lost.
+fn optional() -> Vec<(Vec<ResourceAttributes>, &'static str)> {
+    vec![(
+        rule("", "pods/status", "patch", None, None),
+        "a pod that is deleted past its budget lacks the DisruptionTarget condition, so its Job counts a failure",
+    )]
+}
+
+/// The permissions that the daemon cannot do without under this config.
 fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
     let mut needs = Vec::new();
-    let mut need = |group: &str, resource: &str, verbs: &str, namespace: Option<&str>, name: Option<&str>| {
-        let (resource, subresource) = resource.split_once('/').map_or((resource, None), |(it, sub)| (it, Some(sub)));
-        needs.extend(verbs.split(' ').map(|verb| ResourceAttributes {
-            group: Some(group.into()),
-            resource: Some(resource.into()),
-            subresource: subresource.map(String::from),
-            verb: Some(verb.into()),
-            namespace: namespace.map(String::from),
-            name: name.map(String::from),
-            ..ResourceAttributes::default()
-        }));
-    };
+    let mut need =
+        |group, resource, verbs, namespace, name| needs.extend(rule(group, resource, verbs, namespace, name));
     need("ebbtide.dev", "drains", "get list watch create patch delete", None, None);
     need("ebbtide.dev", "drains/status", "patch", None, None);
     need("", "nodes", "get list watch patch delete", None, None);
@@ -78,6 +99,16 @@ async fn may(client: Client, account: Option<(&str, &str)>, need: &ResourceAttri
     Ok(status.is_some_and(|status| status.allowed))
 }
 
+/// Those of the permissions that are refused, in words.
+async fn refused(
+    client: &Client,
+    account: Option<(&str, &str)>,
+    wanted: &[ResourceAttributes],
+) -> kube::Result<Vec<String>> {
+    let answers = try_join_all(wanted.iter().map(|need| may(client.clone(), account, need))).await?;
+    Ok(wanted.iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(need, _)| describe(need)).collect())
+}
+
 /// Checks the subject's rights, and fills in its role if its ServiceAccount names one.
 pub async fn check(client: &Client, config: &Config, namespace: &str, subject: &mut Subject, report: &mut Report) {
     let name = subject.service_account.as_deref().unwrap_or("ebbtide");
@@ -96,17 +127,20 @@ pub async fn check(client: &Client, config: &Config, namespace: &str, subject: &
     };
     let who = account.map_or("the caller".into(), |_| format!("the ServiceAccount {namespace}/{name}"));
     let needs = needs(config, namespace);
-    match try_join_all(needs.iter().map(|need| may(client.clone(), account, need))).await {
-        Ok(answers) => {
-            let refused = needs.iter().zip(answers).filter(|(_, allowed)| !allowed);
-            let refused: Vec<_> = refused.map(|(need, _)| describe(need)).collect();
-            if refused.is_empty() {
-                report.ok("rbac", format!("{who} has all {} permissions", needs.len()));
-            } else {
-                let fix = "upgrade the chart with this config in its values, or add the rules by hand";
-                report.fail("rbac", format!("{who} may not {}", some_of(&refused)), fix);
+    let checks = async {
+        match refused(client, account, &needs).await?.as_slice() {
+            [] => report.ok("rbac", format!("{who} has all {} permissions that it needs", needs.len())),
+            lacking => report.fail("rbac", format!("{who} may not {}", some_of(lacking)), FIX),
+        }
+        for (wanted, loss) in optional() {
+            let lacking = refused(client, account, &wanted).await?;
+            if !lacking.is_empty() {
+                report.warn("rbac", format!("{who} may not {}: {loss}", some_of(&lacking)), FIX);
             }
         }
-        Err(error) => report.warn("rbac", format!("cannot check {who}: {}", causes(&error)), "run this in its pod"),
+        kube::Result::<()>::Ok(())
+    };
+    if let Err(error) = checks.await {
+        report.warn("rbac", format!("cannot check {who}: {}", causes(&error)), "run this in its pod");
     }
 }

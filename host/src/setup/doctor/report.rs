@@ -4,6 +4,7 @@ use std::fmt;
 
 use console::style;
 
+use crate::aws::AwsError;
 use crate::text::brief;
 
 /// How bad a finding is.
@@ -45,8 +46,11 @@ impl Report {
     }
 
     /// A check that needs more rights than the daemon does.
-    pub(super) fn unchecked(&mut self, area: &'static str, what: &str, error: impl fmt::Display) {
-        let fix = "run doctor with more rights, or give the role what `ebbtide iam-policy --doctor` prints";
+    pub(super) fn unchecked(&mut self, area: &'static str, what: &str, error: AwsError) {
+        let fix = match error.code.as_str() {
+            "Unreachable" => "run doctor where that service can be reached",
+            _ => "run doctor with more rights, or give the role what `ebbtide iam-policy --doctor` prints",
+        };
         self.warn(area, format!("cannot check {what}: {error}"), fix);
     }
 

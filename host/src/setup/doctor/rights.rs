@@ -3,23 +3,27 @@
 use std::collections::BTreeSet;
 
 use aws_config::SdkConfig;
-use serde::de::IgnoredAny;
-use serde_json::json;
 
 use super::Report;
 use super::report::some_of;
-use crate::aws::client::{Client, EC2};
+use crate::aws::AwsError;
 use crate::aws::iam::Iam;
-use crate::aws::{AwsError, call};
 use crate::config::Config;
 use crate::setup::iam::grants;
 
-const FIX: &str = "attach what `ebbtide iam-policy --config FILE` prints";
+pub const FIX: &str = "attach what `ebbtide iam-policy --config FILE` prints";
 
 /// The role behind an assumed-role session; any other ARN as it is.
 fn principal(caller: &str) -> String {
     let session = caller.split_once(":assumed-role/").and_then(|(head, rest)| Some((head, rest.split('/').next()?)));
     session.map_or(caller.into(), |(head, role)| format!("{}:role/{role}", head.replacen(":sts:", ":iam:", 1)))
+}
+
+/// Whether the daemon's role, if one is named, is the caller's.
+pub fn is_caller(caller: &str, role: Option<&str>) -> bool {
+    // A session's ARN leaves out the role's path.
+    let account_and_name = |arn: &str| Some((arn.split(':').nth(4)?.to_owned(), arn.rsplit('/').next()?.to_owned()));
+    role.is_none_or(|role| account_and_name(role) == account_and_name(&principal(caller)))
 }
 
 /// Asks IAM's simulator about `role`, or else the caller. `groups` are the ARNs of the cluster's groups.
@@ -31,36 +35,35 @@ pub async fn check(
     groups: &[String],
     report: &mut Report,
 ) {
-    let is_caller = role.is_none();
+    let has_session = is_caller(caller, role.as_deref()) && caller.contains(":assumed-role/");
     let who = role.unwrap_or_else(|| principal(caller));
     // The simulator takes resources literally, so the wildcards of the printed policy are filled in.
     let mut config = config.clone();
     config.aws.region = sdk.region().map(ToString::to_string);
     config.aws.account = config.aws.account.or_else(|| who.split(':').nth(4).map(String::from));
-    match simulate(sdk, &config, &who, groups).await {
-        Ok(Denied { by_role, .. }) if !by_role.is_empty() => {
-            report.fail("iam", format!("{who} may not call {}", some_of(&Vec::from_iter(by_role))), FIX);
+    let Denied { by_role, by_organisation, indirect } = match simulate(sdk, &config, &who, groups).await {
+        Ok(denied) => denied,
+        // A role with a session exists, and the simulator may miss it for want of its path.
+        Err(error) if error.code == "NoSuchEntity" && !has_session => {
+            return report.fail("iam", format!("{who} does not exist"), "create it, or correct serviceAccount.roleArn");
         }
-        Ok(Denied { by_organisation, .. }) if !by_organisation.is_empty() => {
-            let text = format!("a service control policy may forbid {}", some_of(&Vec::from_iter(by_organisation)));
-            report.warn(
-                "iam",
-                text,
-                "check your organisation's policies; IAM's simulator misjudges those with conditions",
-            );
-        }
-        Ok(Denied { indirect, .. }) if !indirect.is_empty() => {
-            let actions = some_of(&Vec::from_iter(indirect));
-            report.warn("iam", format!("{who} may not call {actions}, which ELB's guide asks of its callers"), FIX);
-        }
-        Ok(_) => report.ok("iam", format!("{who} may make every call")),
-        Err(error) => {
-            let denied = if is_caller { try_reads(sdk, &config).await } else { Vec::new() };
-            if !denied.is_empty() {
-                report.fail("iam", format!("{who} may not call {}", some_of(&denied)), FIX);
-            }
-            report.unchecked("iam", if is_caller { "the calls that change something" } else { &who }, error);
-        }
+        Err(error) => return report.unchecked("iam", &format!("the rights of {who} to change things"), error),
+    };
+    let listed = |actions: BTreeSet<String>| (!actions.is_empty()).then(|| some_of(&Vec::from_iter(actions)));
+    let [by_role, by_organisation, indirect] = [by_role, by_organisation, indirect].map(listed);
+    if by_role.is_none() && by_organisation.is_none() && indirect.is_none() {
+        report.ok("iam", format!("{who} may make every call"));
+    }
+    if let Some(actions) = by_role {
+        report.fail("iam", format!("{who} may not call {actions}"), FIX);
+    }
+    if let Some(actions) = by_organisation {
+        let fix = "check your organisation's policies; IAM's simulator misjudges those with conditions";
+        report.warn("iam", format!("a service control policy may forbid {actions}"), fix);
+    }
+    if let Some(actions) = indirect {
+        let loss = "ELB's guide asks these of its callers, so it may refuse to register a target again";
+        report.warn("iam", format!("{who} may not call {actions}: {loss}"), FIX);
     }
 }
 
@@ -90,27 +93,6 @@ async fn simulate(sdk: &SdkConfig, config: &Config, who: &str, groups: &[String]
         }
     }
     Ok(denied)
-}
-
-/// Makes one read of each service, and returns those that were denied.
-async fn try_reads(sdk: &SdkConfig, config: &Config) -> Vec<String> {
-    let mut denied = Vec::new();
-    let mut note = |action: &str, error: Option<AwsError>| {
-        denied.extend(error.filter(AwsError::is_denial).map(|_| action.to_owned()));
-    };
-    let read = Client::new(sdk, EC2).call::<IgnoredAny>("DescribeInstances", json!({"MaxResults": 5})).await;
-    note("ec2:DescribeInstances", read.err());
-    let read = aws_sdk_autoscaling::Client::new(sdk).describe_auto_scaling_instances().max_records(1).send();
-    note("autoscaling:DescribeAutoScalingInstances", call("autoscaling", read).await.err());
-    if config.load_balancers.target_groups {
-        let read = aws_sdk_elasticloadbalancingv2::Client::new(sdk).describe_target_groups().page_size(1).send();
-        note("elasticloadbalancing:DescribeTargetGroups", call("elbv2", read).await.err());
-    }
-    if config.load_balancers.classic {
-        let read = aws_sdk_elasticloadbalancing::Client::new(sdk).describe_load_balancers().page_size(1).send();
-        note("elasticloadbalancing:DescribeLoadBalancers", call("elb", read).await.err());
-    }
-    denied
 }
 
 #[cfg(test)]
