@@ -112,6 +112,23 @@ async fn the_chart_is_a_dependency_that_a_parent_switches_on_and_off() {
 }
 
 #[tokio::test]
+async fn a_release_needs_the_right_tag_and_has_a_chart_that_names_its_image() {
+    let (script, dir) = (root().join("tests/scripts/release"), tempfile::tempdir().unwrap());
+    let (dist, version) = (dir.path().to_str().unwrap(), env!("CARGO_PKG_VERSION"));
+    run(&script, &["check", &format!("v{version}")]).await.ok();
+    assert!(run(&script, &["check", "v0.0.1"]).await.failed().contains("The tag is v0.0.1"));
+
+    run(&script, &["chart", "example.com/Team/ebbtide", dist]).await.ok();
+    fs::write(dir.path().join("ebbtide.tar.gz"), "").unwrap();
+    run(&script, &["checksums", dist]).await.ok();
+
+    let chart = format!("{dist}/ebbtide-{version}.tgz");
+    let rendered = run(tool("helm"), &["template", &chart, "--set", "cluster=prod"]).await.ok();
+    assert!(rendered.contains(&format!("\"example.com/team/ebbtide:{version}\"")), "{rendered}");
+    assert_eq!(fs::read_to_string(dir.path().join("SHA256SUMS")).unwrap().lines().count(), 2);
+}
+
+#[tokio::test]
 async fn alerts_fire_on_their_causes_and_only_then() {
     run(tool("promtool"), &["test", "rules", "tests/fixtures/alerts.test.yaml"]).await.ok();
     let cases = read("tests/fixtures/alerts.test.yaml");
