@@ -12,11 +12,38 @@ test: setup
 
 .PHONY: lint
 lint:
-	tests/scripts/setup shellcheck
+	tests/scripts/setup shellcheck actionlint
 	tests/scripts/bundle-policy --check
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --features ebbtide-fuzz/engine --locked -- -D warnings
 	PATH="$$PATH:$(EBBTIDE_CACHE)/shellcheck/bin" shellcheck $(SHELL_SCRIPTS)
+	PATH="$$PATH:$(EBBTIDE_CACHE)/shellcheck/bin:$(EBBTIDE_CACHE)/actionlint/bin" actionlint .github/workflows/*
+
+# Others' tools on what we print and read, and the oldest Kubernetes. CAPTURES may name a folder of real AWS messages.
+CAPTURES ?= $(wildcard ../shared/captures)
+.PHONY: cross-check
+cross-check:
+	tests/scripts/setup cluster oldest-cluster moto parliament terraform metadata-mock
+	cargo build --workspace --locked
+	EBBTIDE_KIT=oldest-cluster EBBTIDE_CAPTURES="$(abspath $(CAPTURES))" \
+		cargo test --workspace --locked --test e2e -- --include-ignored --test-threads=1 cross_checks:: parsers::messages
+
+# Builds the previous release from the history, which takes a quarter of an hour, unless PREVIOUS_BIN names its binary.
+PREVIOUS_RELEASE = bab2c3e
+PREVIOUS = $(EBBTIDE_CACHE)/release-$(PREVIOUS_RELEASE)
+PREVIOUS_BIN ?= $(PREVIOUS)/bin/ebbtide
+.PHONY: upgrade-check
+upgrade-check: $(PREVIOUS_BIN)
+	tests/scripts/setup cluster
+	cargo build --workspace --locked
+	EBBTIDE_PREVIOUS_BIN="$(abspath $(PREVIOUS_BIN))" cargo test --workspace --locked --test e2e -- --ignored upgrade::
+
+$(PREVIOUS)/bin/ebbtide:
+	mkdir -p "$(PREVIOUS)/source"
+	git archive $(PREVIOUS_RELEASE) | tar -x -C "$(PREVIOUS)/source"
+	env -u CARGO_BUILD_BUILD_DIR -u CARGO_TARGET_DIR \
+		cargo install --debug --locked --path "$(PREVIOUS)/source/host" --root "$(PREVIOUS)"
+	rm -r "$(PREVIOUS)/source"
 
 # After any change to sdk/ or policies/default/.
 .PHONY: policy
@@ -70,4 +97,4 @@ generate:
 .PHONY: dist
 dist:
 	cargo build --release --workspace --locked --bin ebbtide
-	tests/scripts/dist "$${CARGO_TARGET_DIR:-target}"
+	tests/scripts/dist "$${CARGO_TARGET_DIR:-target}/release/ebbtide" "$${CARGO_TARGET_DIR:-target}/dist"

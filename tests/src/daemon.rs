@@ -13,6 +13,7 @@ use crate::{CLUSTER, NAMESPACE, Port, Process, QUEUE, Stack, binary, eventually,
 #[must_use = "nothing runs until `start`"]
 pub struct Launch<'a> {
     stack: &'a Stack,
+    binary: PathBuf,
     config: Value,
     args: Vec<String>,
     env: Vec<(String, OsString)>,
@@ -29,7 +30,7 @@ impl<'a> Launch<'a> {
             "policy": {"dir": stack.policy_dir()},
         });
         let (server, token) = (stack.cluster.proxy.url(), stack.cluster.admin_token().into());
-        Self { stack, config, args: Vec::new(), env: Vec::new(), server, token }
+        Self { stack, binary: binary().into(), config, args: Vec::new(), env: Vec::new(), server, token }
     }
 
     /// Merges TOML into the config: tables key by key, while a list such as `[[queue]]` replaces the old one.
@@ -54,6 +55,11 @@ impl<'a> Launch<'a> {
     pub fn settings(self, toml: &str) -> Self {
         self.stack.write_policy("default.toml", toml);
         self
+    }
+
+    /// Runs another build of `ebbtide` than the checkout's.
+    pub fn binary(self, path: impl Into<PathBuf>) -> Self {
+        Self { binary: path.into(), ..self }
     }
 
     /// Adds an argument after `run --config FILE`.
@@ -96,7 +102,7 @@ impl<'a> Launch<'a> {
         self.stack.install_crd().await;
         let port = Port::free();
         merge(&mut self.config, json!({"server": {"listen": format!("127.0.0.1:{}", port.number)}}));
-        let mut command = self.stack.command(binary());
+        let mut command = self.stack.command(&self.binary);
         command.args(["run", "--config"]).arg(self.config_file()).args(&self.args);
         command.env("KUBECONFIG", self.stack.cluster.kubeconfig_for(&self.server, &self.token)).envs(self.env);
         Daemon { process: Process::start("ebbtide", command, self.stack.dir()), port, http: http_client(None) }

@@ -28,11 +28,12 @@ pub fn cache() -> PathBuf {
     env::var_os("EBBTIDE_CACHE").map_or_else(usual, PathBuf::from)
 }
 
-/// A program from the cache or from `PATH`, if there is one.
+/// A program from the cache or from `PATH`, if there is one. The kit that `EBBTIDE_KIT` names comes first.
 pub fn find_tool(name: &str) -> Option<PathBuf> {
-    let cached = ["cluster", "moto", "prometheus"].map(|kit| cache().join(kit).join("bin"));
+    let kits = ["cluster", "moto", "prometheus", "parliament", "terraform", "metadata-mock"].map(String::from);
+    let cached = env::var("EBBTIDE_KIT").into_iter().chain(kits).map(|kit| cache().join(kit).join("bin"));
     let path = env::var_os("PATH").unwrap_or_default();
-    cached.into_iter().chain(env::split_paths(&path)).map(|dir| dir.join(name)).find(|file| file.is_file())
+    cached.chain(env::split_paths(&path)).map(|dir| dir.join(name)).find(|file| file.is_file())
 }
 
 /// A program such as `kubectl`, `helm` or `promtool`. Panics, saying how to install it, if it is missing.

@@ -34,8 +34,12 @@ async fn token(stack: &Stack, node: &Node) -> String {
 }
 
 fn start(stack: &Stack, node: &Node, imds: &Imds, token: &str) -> Process {
+    start_at(stack, node, &imds.url(), token)
+}
+
+pub fn start_at(stack: &Stack, node: &Node, endpoint: &str, token: &str) -> Process {
     let mut command = stack.command(binary());
-    command.args(["agent", "--endpoint", &imds.url(), "--interval", "100ms"]).env("NODE_NAME", &node.name);
+    command.args(["agent", "--endpoint", endpoint, "--interval", "100ms"]).env("NODE_NAME", &node.name);
     command.env("KUBECONFIG", stack.cluster.kubeconfig_for(&stack.cluster.proxy.url(), token));
     Process::start("ebbtide-agent", command, stack.dir())
 }
@@ -45,7 +49,7 @@ fn report_patch(report: Value) -> Value {
 }
 
 /// Waits until the Node's report holds these kinds, with `-` before a withdrawn one.
-async fn reported(stack: &Stack, node: &Node, kinds: &[&str]) -> Vec<Entry> {
+pub async fn reported(stack: &Stack, node: &Node, kinds: &[&str]) -> Vec<Entry> {
     eventually(&format!("the agent reports {kinds:?}"), || async {
         let object = stack.cluster.node(node).await;
         let text = object["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or("[]");

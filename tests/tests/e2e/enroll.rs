@@ -54,6 +54,7 @@ async fn enroll_sets_up_a_cluster_once_and_leaves_what_is_not_its_own() {
 
     sets_up_once(&account).await;
     takes_over_from_lifecycle_manager(&account).await;
+    serves_a_second_region_beside_the_first(&account).await;
     makes_a_hook_that_moto_accepts(&account).await;
     refuses_a_key_that_eventbridge_cannot_use(&account).await;
 }
@@ -117,6 +118,16 @@ async fn takes_over_from_lifecycle_manager(account: &Account) {
     assert_eq!(account.hooks("staging").await, ["lifecycle-manager old 400"]);
 }
 
+async fn serves_a_second_region_beside_the_first(account: &Account) {
+    let second = "enroll --cluster prod --region eu-west-1 --group managed";
+    account.cli(second).await.ok();
+
+    for line in [second, "enroll --cluster prod --heartbeat-timeout 60"] {
+        let again = account.cli(line).await.stderr;
+        assert!(again.contains("unchanged    role ebbtide-prod-hooks"), "{again}");
+    }
+}
+
 async fn makes_a_hook_that_moto_accepts(account: &Account) {
     let scaling = aws_sdk_autoscaling::Client::new(&account.sdk);
     let launch = scaling.create_launch_configuration().launch_configuration_name("nodes");
@@ -149,15 +160,31 @@ async fn templates_need_no_aws_and_keep_names_as_text() {
         ebbtide(&["enroll", "--cluster", "a.example.com", "--group", "web,${x}\"", "--print", format]).await.ok()
     };
     let terraform = print("terraform").await;
-    assert!(terraform.contains(r#"toset(["$${x}\"", "web"])"#) && terraform.contains("\"ebbtide-a-example-com\""));
+    assert!(terraform.contains(r#"= ["$${x}\"", "web"]"#) && terraform.contains("\"ebbtide-a-example-com\""));
 
-    let template = print("cloudformation").await.replace("${x}", "x");
+    let template = print("cloudformation").await;
     assert_eq!(template.matches("AWS::AutoScaling::LifecycleHook").count(), 2);
-    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
-    std::fs::write(&file, template).unwrap();
-    run(tool("cfn-lint"), &[file.path().to_str().unwrap()]).await.ok();
+    assert!(
+        !template.contains("RoleName") && terraform.contains("\"ebbtide-a-example-com-hooks-\""),
+        "the role's name is fixed"
+    );
+    for format in ["terraform", "cloudformation"] {
+        let printed = ebbtide(&["enroll", "--cluster", "a", "--group", "a\u{7f}\u{9b}b", "--print", format]).await.ok();
+        assert!(printed.contains(r"a\u007f\u009bb"), "{printed}");
+    }
 
     for (queue, cause) in [("a.fifo", "FIFO"), ("a b", "will not do for --queue-name")] {
         assert!(ebbtide(&["enroll", "--queue-name", queue]).await.failed().contains(cause));
     }
+}
+
+#[tokio::test]
+async fn without_a_queue_the_policy_is_for_the_partition_of_the_local_region() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "cluster = 'prod'\npoll = {}").unwrap();
+    let (program, config) = (binary().to_str().unwrap(), config.path().to_str().unwrap());
+
+    let policy = run("env", &["AWS_REGION=us-gov-west-1", program, "iam-policy", "--config", config]).await.ok();
+
+    assert!(policy.contains("arn:aws-us-gov:autoscaling:") && !policy.contains("arn:aws:"), "{policy}");
 }

@@ -1,7 +1,9 @@
-//! The fuzz targets' rules, over their seeds and over seeded damage to those.
+//! The parsers, on the fuzz targets' seeds, on seeded damage to those, and on the shapes that AWS really sends.
 
-use std::fs;
+use std::path::PathBuf;
+use std::{env, fs};
 
+use ebbtide::sources::message::{Message, parse};
 use ebbtide_tests::root;
 
 /// Of each seed. `make fuzz` goes much further.
@@ -27,5 +29,33 @@ fn damaged_messages_configs_and_answers_are_read_or_refused_in_plain_words() {
             }
         }
         assert!(refused > 0, "{name} refuses nothing");
+    }
+}
+
+/// The text of each file whose name starts so, of ours and of the real ones in `EBBTIDE_CAPTURES`, if that is set.
+pub fn samples(prefix: &str) -> Vec<(String, String)> {
+    let captures = env::var_os("EBBTIDE_CAPTURES").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let folders = captures.into_iter().chain([root().join("tests/fixtures/sparse")]);
+    let files = folders.flat_map(|folder| fs::read_dir(folder).unwrap()).map(Result::unwrap);
+    let named = files.map(|file| (file.file_name().into_string().unwrap(), file.path()));
+    let wanted = named.filter(|(name, _)| name.starts_with(prefix));
+    let samples: Vec<_> = wanted.map(|(name, path)| (name, fs::read_to_string(path).unwrap())).collect();
+    assert!(!samples.is_empty(), "no sample starts with {prefix}");
+    samples
+}
+
+#[test]
+fn messages_in_the_shapes_that_aws_really_sends_are_read_as_what_they_are() {
+    let notices = [("msg-hook", "termination-hook"), ("msg-spot", "spot"), ("msg-health-retirement", "maintenance")];
+    for (name, body) in samples("msg-") {
+        let expected = notices.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|(_, kind)| *kind);
+        match parse(&body, "2026-03-10T14:05:09Z".parse().unwrap()) {
+            Message::Notices(entries) => {
+                let notice = &entries[0].notice;
+                assert_eq!((Some(notice.kind.as_str()), entries[0].withdrawn), (expected, false), "{name}");
+                assert!(notice.deadline.is_some() || entries[0].token.is_some(), "{name}: {notice:?}");
+            }
+            other => assert!(expected.is_none() && matches!(other, Message::Other(_)), "{name}: {other:?}"),
+        }
     }
 }

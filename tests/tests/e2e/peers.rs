@@ -93,7 +93,7 @@ async fn the_handlers_daemon_set_becomes_agents_and_names_what_is_lost() {
     let migrated = ebbtide(&["migrate", &input("handler-daemonset"), "--cluster", "prod"]).await;
 
     assert!(migrated.stderr.contains("WEBHOOK_TEMPLATE: has {{ .NodeName | upper }}"), "{migrated:?}");
-    assert!(migrated.stderr.contains("not carried over: METADATA_TRIES\n"), "{migrated:?}");
+    assert!(migrated.stderr.contains("METADATA_TRIES: not needed"), "{migrated:?}");
     let values = documents(&migrated.ok()).remove(0);
     let notices = json!({
         "all": {"pod_grace": "45s"},
@@ -122,6 +122,43 @@ async fn a_release_without_values_a_queue_in_a_secret_and_a_webhook_after_a_cord
 }
 
 #[tokio::test]
+async fn layered_values_and_a_pod_on_the_hosts_network_reach_the_rendered_chart() {
+    let values = documents(&ebbtide(&["migrate", &input("handler-on-control-plane"), "--cluster", "prod"]).await.ok());
+    let objects = documents(&render(&values[0]).await.ok());
+    let deployment = &objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"];
+    let pod = &deployment["template"]["spec"];
+    assert_eq!(
+        (&pod["hostNetwork"], &pod["nodeSelector"]["node-role.kubernetes.io/control-plane"]),
+        (&json!(true), &json!(""))
+    );
+    assert_eq!((&deployment["replicas"], &deployment["strategy"]["rollingUpdate"]["maxSurge"]), (&json!(1), &json!(0)));
+
+    let overlay = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&overlay, r#"managedTag: "a\x7f\x9bb""#).unwrap();
+    let line = ["migrate", &input("handler-values"), overlay.path().to_str().unwrap(), "--cluster", "prod"];
+    let printed = ebbtide(&line).await.ok();
+    assert_eq!(documents(&printed)[0]["settings"]["required_tag"], "a\u{7f}\u{9b}b");
+    assert!(!printed.contains(['\u{7f}', '\u{9b}']));
+}
+
+#[tokio::test]
+async fn a_template_for_metadata_mode_is_filled_in_from_the_node() {
+    let (stack, chat) = (Stack::start().await, Receiver::start());
+    let node =
+        Node::new("a").label("topology.kubernetes.io/region", "eu-north-1").label("kubernetes.io/hostname", "host");
+    let node = stack.node(node).await;
+    let values = json!({"webhookURL": chat.url(), "webhookTemplate": r#"["{{ .Region }}", "{{ .LocalHostname }}"]"#});
+    stack.write("handler.yaml", values.to_string());
+    stack.cli(&["migrate", "handler.yaml", "--cluster", CLUSTER, "--out", "."]).await.ok();
+    let config = std::fs::read_to_string(stack.dir().join("ebbtide.toml")).unwrap();
+    let _daemon = stack.daemon().without("queue").config(&config).start().await;
+
+    crate::steps::request(&stack, &node).await;
+
+    assert_eq!(chat.received(1).await[0].json(), json!(["eu-north-1", "host"]));
+}
+
+#[tokio::test]
 async fn input_that_cannot_be_translated_is_refused_with_its_cause() {
     let manager = read("tests/fixtures/peers/manager-deployment.yaml");
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -129,6 +166,8 @@ async fn input_that_cannot_be_translated_is_refused_with_its_cause() {
         ("", "neither Helm values nor a manifest"),
         ("a: [", "is not YAML"),
         ("kind: Service", "holds no Deployment or DaemonSet"),
+        ("enableSqsTerminationDraining: true", "give it with --queue-url"),
+        (&format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "is past a limit"),
         ("taintNode: maybe", "`maybe` is neither true nor false"),
         ("taintNode: true\nextraEnv: [{name: TAINT_EFFECT, value: Never}]", "taints"),
         ("extraEnv: [{name: MANAGED_TAG, valueFrom: {secretKeyRef: {}}}]", "MANAGED_TAG comes from valueFrom"),

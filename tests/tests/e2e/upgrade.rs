@@ -1,0 +1,92 @@
+//! From the previous release to this one and back, in the middle of drains. `make upgrade-check` builds that release.
+
+use std::env;
+use std::path::PathBuf;
+
+use ebbtide_tests::*;
+
+use crate::packaging::run;
+use crate::steps::*;
+
+/// As `PREVIOUS_RELEASE` in the Makefile.
+const PREVIOUS_RELEASE: &str = "bab2c3e";
+
+/// Gives the cluster the previous release's CRD and RBAC, and returns its ServiceAccount's token.
+async fn install_previous(stack: &Stack) -> String {
+    stack.install_crd().await;
+    apply(stack, run("git", &["show", &format!("{PREVIOUS_RELEASE}:config/manifests.yaml")]).await.ok()).await;
+    stack.cluster.token(NAMESPACE, "ebbtide", None).await
+}
+
+async fn apply(stack: &Stack, manifests: String) {
+    let file = stack.write("applied.yaml", manifests);
+    stack.cluster.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", file.to_str().unwrap()]).await.ok();
+}
+
+/// One replica hands over to the other while a hook is held, a request is being drained and a third node has not
+/// been heard of. The RBAC stays the previous release's throughout.
+async fn hand_over(is_upgrade: bool) {
+    let previous = PathBuf::from(env::var_os("EBBTIDE_PREVIOUS_BIN").expect("EBBTIDE_PREVIOUS_BIN names its binary"));
+    let [first, second] = if is_upgrade { [&previous, binary()] } else { [binary(), &previous] };
+    let stack = Stack::start().await;
+    let token = install_previous(&stack).await;
+    let current_crd = stack.cli(&["crd"]).await.ok();
+    if !is_upgrade {
+        apply(&stack, current_crd.clone()).await;
+    }
+    let [hooked, asked, later] = nodes(&stack, ["hooked", "asked", "later"]).await;
+    stack
+        .cluster
+        .pods([pod_on(&hooked).lingers().grace(600), pod_on(&asked).lingers().grace(600), pod_on(&later)])
+        .await;
+    balance(&stack, Balancer::target_group("front"), [&hooked, &asked]);
+    let launch = stack.daemon().token(&token).config("keep_drains = '1s'");
+    let leaving = launch.clone().binary(first).env("POD_NAME", "first").start().await;
+    stack.aws.scale_in(&hooked.id);
+    request(&stack, &asked).await;
+    for node in [&hooked, &asked] {
+        stack.cluster.seen(&node.name, Change::Deleting).await;
+        stack.aws.called("elbv2:DeregisterTargets", &node.id).await;
+    }
+    let before = stack.drain_until(&hooked.id, |drain| drain["status"]["podsLeft"] == 1).await;
+
+    apply(&stack, current_crd).await;
+    let _arriving = launch.binary(second).env("POD_NAME", "second").start().await;
+    leaving.terminate().await.ok();
+    leads(&stack, "second").await;
+
+    let is_taken_over = |drain: &Value| drain["status"]["leader"].as_str().is_some_and(|it| it.starts_with("second/"));
+    released_once_removed(&stack, &hooked, "hooked").await;
+    assert_eq!(stack.aws.action(&hooked.id, HOOK).ending, Some(Ending::Continue));
+    let after = stack.drain_until(&hooked.id, is_taken_over).await;
+    assert_eq!(after["status"]["times"]["started"], before["status"]["times"]["started"]);
+    stack.cluster.gone("nodes/hooked").await;
+
+    stack.cluster.patch("nodes/asked", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;
+    stack.aws.called("elbv2:RegisterTargets", &asked.id).await;
+    stack.cluster.until("nodes/asked", |node| node["spec"]["unschedulable"] != true).await;
+    assert_as_it_joined(&stack, &asked).await;
+
+    stack.aws.scale_in(&later.id);
+    released_after(&stack, &later, "later").await;
+    if !is_upgrade {
+        // The step that docs/install.md gives for a rollback.
+        for drain in stack.drains().await {
+            let name = format!("drains/{}", drain["metadata"]["name"].as_str().unwrap());
+            stack.cluster.call("PATCH", &name, &json!({"metadata": {"finalizers": null}})).await;
+        }
+    }
+    eventually("every Drain is cleared away", || async { stack.drains().await.is_empty() }).await;
+}
+
+#[tokio::test]
+#[ignore = "run by `make upgrade-check`"]
+async fn drains_that_the_previous_release_began_are_finished_and_undone() {
+    hand_over(true).await;
+}
+
+#[tokio::test]
+#[ignore = "run by `make upgrade-check`"]
+async fn after_a_rollback_the_previous_release_finishes_and_undoes_our_drains() {
+    hand_over(false).await;
+}
