@@ -176,7 +176,8 @@ async fn a_drain_that_cannot_be_read_is_named_and_skipped() {
     let daemon = stack.daemon().start().await;
     stack.cli(&["drain", "good"]).await.ok();
     let create = async |node: &Node, details: Value| {
-        let spec = json!({"notices": {"mine": {"kind": "request", "details": details}}});
+        let spec =
+            json!({"notices": {"mine": {"kind": "request", "time": "2026-01-01T00:00:00Z", "details": details}}});
         let drain =
             json!({"apiVersion": "ebbtide.dev/v1", "kind": "Drain", "metadata": {"name": node.id}, "spec": spec});
         let (status, reply) = stack.cluster.call("POST", "drains", &drain).await;
@@ -247,7 +248,7 @@ async fn every_command_that_talks_to_a_cluster_takes_a_kubeconfig_and_a_context(
         &["simulate", "--node", "a", "--notice", "spot"],
         &["doctor", "--config", config],
         &["run", "--config", listen.to_str().unwrap()],
-        &["serve", "--region", REGION, "--queue-url", &queue, "--listen", "127.0.0.1:0"],
+        &["serve", "--region", REGION, "--queue-name", QUEUE, "--queue-url", &queue, "--listen", "127.0.0.1:0"],
         &["agent", "--node", "a", "--endpoint", &metadata],
     ] {
         let failure = stack.cli(&[args, &["--kubeconfig", file, "--context", "prod"]].concat()).await.failed();
