@@ -53,14 +53,18 @@ impl Scope {
         format!("{}?fieldSelector={}&{query}", self.path, escaped(&self.field_selector))
     }
 
-    /// Hands each object to `take` as it arrives, and returns the list's resource version.
+    /// Hands each object to `take` as it arrives, and returns the list's resource version. With `not_older_than` the
+    /// API server may answer from its cache.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
         api: &Api,
-        may_be_stale: bool,
+        not_older_than: Option<&str>,
         mut take: impl FnMut(T),
     ) -> Result<String, ApiError> {
-        let mut query = if may_be_stale { "resourceVersion=0".into() } else { format!("limit={PAGE_SIZE}") };
+        let mut query = match not_older_than {
+            Some(version) => format!("resourceVersion={}", escaped(version)),
+            None => format!("limit={PAGE_SIZE}"),
+        };
         loop {
             let page = api.list_page(self.lane, &self.url(&query), &mut take).await?;
             if page.r#continue.is_empty() {
@@ -92,7 +96,8 @@ impl<V: PartialEq> Cache<V> {
         S: DeserializeOwned + Default + Clone,
         T: DeserializeOwned + Default + Clone,
     {
-        let mut follower = Follower { cache: self, api, scope: &scope, needed, version: String::new(), silent: None };
+        let mut follower =
+            Follower { cache: self, api, scope: &scope, needed, version: Some("0".into()), silent: None };
         let mut backoff = Backoff::up_to(Duration::from_secs(5));
         loop {
             let began = Instant::now();
@@ -107,6 +112,7 @@ impl<V: PartialEq> Cache<V> {
                 Err(error) => {
                     debug!(path = scope.path, %error, "a watch broke");
                     self.set_state(State::Failed(error));
+                    follower.version = None;
                     if began.elapsed() > STABLE_AFTER {
                         backoff.reset();
                     }
@@ -122,8 +128,9 @@ struct Follower<'a, V> {
     api: &'a Api,
     scope: &'a Scope,
     needed: &'a watch::Sender<bool>,
-    /// Where the next watch resumes. Empty before the first list.
-    version: String,
+    /// Where the next watch resumes, and how old a list from the API server's cache may be. An error may be about this
+    /// very version, so after one there is none.
+    version: Option<String>,
     /// Set from when a watch was silent until one gets through.
     silent: Option<SilentWatch<'a>>,
 }
@@ -163,14 +170,13 @@ impl<V: PartialEq> Follower<'_, V> {
     {
         let cache = self.cache;
         let mut unlisted: HashSet<String> = cache.keys().into_iter().collect();
-        // After a break, the API server's cache could be older than what we already have.
-        let may_be_stale = self.scope.cached && self.version.is_empty();
+        let not_older_than = self.version.take().filter(|_| self.scope.cached);
         let take = |object: Object<S, T>| {
             let (key, version) = (object.metadata.key(), object.metadata.resource_version.clone());
             cache.insert(&key, &version, convert(object));
             unlisted.remove(&key);
         };
-        self.version = self.scope.list(self.api, may_be_stale, take).await?;
+        self.version = Some(self.scope.list(self.api, not_older_than.as_deref(), take).await?);
         unlisted.iter().for_each(|key| cache.remove(key));
         cache.set_state(State::Synced);
         Ok(())
@@ -187,6 +193,7 @@ impl<V: PartialEq> Follower<'_, V> {
         T: DeserializeOwned + Default + Clone,
     {
         let Self { cache, api, scope, needed, version, silent } = self;
+        let version = version.get_or_insert_default();
         let duration = if probe { PROBE_DURATION } else { WATCH_DURATION };
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={}", duration.as_secs());
         let url = scope.url(&format!("{query}&resourceVersion={}", escaped(version)));

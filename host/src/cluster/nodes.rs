@@ -223,7 +223,7 @@ impl Nodes {
             let mut listed = listed.map_err(|_| ApiError::unanswered("the Nodes were not listed in time"))?;
             if *listed < Some(asked) {
                 let (began, scope) = (Instant::now(), Scope { lane, ..Scope::all(PATH) });
-                scope.list(api, false, |found| self.cache_reply(found)).await?;
+                scope.list(api, None, |found| self.cache_reply(found)).await?;
                 *listed = Some(began);
             }
         }
