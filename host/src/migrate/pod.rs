@@ -155,6 +155,10 @@ fn network(pod: &mut Fields, replicas: &Value, out: &mut Translation) {
     let replicas = text(replicas).parse::<u64>().ok();
     if out.has_agents() {
         out.chart["agent"]["hostNetwork"] = json!(on_host);
+        // The API server's address is all that agents need of the daemon's variables.
+        let address = items(&out.chart["extraEnv"]).iter().filter(|it| text(&it["name"]).starts_with("KUBERNETES_"));
+        let address = address.cloned().collect();
+        set(&mut out.chart["agent"], "extraEnv", address);
     } else if on_host {
         out.chart["hostNetwork"] = json!(true);
         // Each needs a node of its own, and there may be only one.

@@ -174,7 +174,7 @@ fn timeouts(queue_mode: bool, options: &mut Options, out: &mut Translation) -> R
         Some(_) => "for as long as heartbeat-until allowed",
         None => "each node-termination-grace-period until the hook timed out",
     };
-    let ours = timeout.map_or(json!("30m"), seconds);
+    let ours = timeout.map_or("30m".into(), |timeout| super::fields::text(&seconds(timeout)));
     let now =
         format!("ebbtide keeps the hook alive, and ends the drain after notice.termination-hook.drain_timeout, {ours}");
     out.note("timeouts", &format!("on a scale-in the handler tried again {before}; {now}"));
@@ -224,7 +224,7 @@ fn differences(queue_mode: bool, out: &mut Translation) {
     let (maintenance, rebalance) = (action("maintenance").as_deref() != Some("ignore"), action("rebalance").is_some());
     if maintenance {
         let before = if queue_mode { "as soon as it was announced" } else { "node-termination-grace-period ahead" };
-        let now = "ebbtide starts notice.maintenance.ahead (1h) before it, one node at a time";
+        let now = "ebbtide starts notice.maintenance.ahead (by default 1h) before it, one node at a time";
         out.note("maintenance", &format!("the handler drained {before}; {now}"));
     }
     if rebalance {

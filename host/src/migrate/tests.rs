@@ -113,6 +113,9 @@ fn a_daemon_sets_placement_becomes_the_agents() {
         json!({"enabled": true, "hostNetwork": false, "nodeSelector": {"spot": "true"}, "tolerations": tolerations});
     assert_eq!(translation.chart, json!({"agent": agent}));
     assert_named(&translation, &["Windows"]);
+
+    let address = json!([{"name": "KUBERNETES_SERVICE_HOST", "value": "api.example.com"}]);
+    assert_eq!(translated(&json!({"extraEnv": address})).chart["agent"]["extraEnv"], address);
 }
 
 #[test]
@@ -150,6 +153,12 @@ fn template_fields_that_agents_cannot_fill_are_named() {
     let webhook = json!({"webhookURL": "https://chat.example.com/", "webhookTemplate": template});
     assert_named(&translated(&webhook), &[".AccountId", ".Region", ".LocalIP", ".LocalHostname"]);
     assert!(!translated(&with(queue_values(), webhook)).notes.concat().contains(".AccountId"));
+}
+
+#[test]
+fn a_template_with_raw_line_breaks_in_a_string_is_kept() {
+    let values = json!({"webhookURL": "https://example.com/", "webhookTemplate": "{\n\"text\": \"\\\"a\nb\"\n}"});
+    assert_eq!(translated(&values).config["actions"]["notify"]["body"], "{\n\"text\": \"\\\"a\\nb\"\n}");
 }
 
 #[test]

@@ -65,6 +65,21 @@ fn template(source: &str) -> Result<String, String> {
     Ok(out)
 }
 
+/// JSON with the line breaks inside its strings escaped. Chat services take them raw, and so templates have them.
+fn with_escaped_breaks(source: &str) -> String {
+    let (mut out, mut in_string, mut is_escaped) = (String::new(), false, false);
+    let is_json = source.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+    for c in source.chars() {
+        match c {
+            '\n' | '\r' | '\t' if in_string && is_json => out.extend(c.escape_default()),
+            _ => out.push(c),
+        }
+        in_string ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+    }
+    out
+}
+
 /// A value as it stands, or from the Secret that held it, by way of a variable.
 fn secret(variable: &str, value: Value, from: Option<Value>, out: &mut Translation) -> Value {
     let Some(from) = from else { return value };
@@ -113,7 +128,10 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> Result<
         let mut own = action.clone();
         let missing = || "is not in the input (pass its ConfigMap too)".to_owned();
         let tried = given.value.as_str().ok_or_else(missing).and_then(|source| {
-            own["body"] = json!(template(source).map_err(|tag| format!("has {tag}, which cannot be translated"))?);
+            own["body"] = json!(
+                template(&with_escaped_breaks(source))
+                    .map_err(|tag| format!("has {tag}, which cannot be translated"))?
+            );
             let parsed: Action = serde_json::from_value(own.clone()).map_err(|error| error.to_string())?;
             // A flaw in any other key is reported with the whole config.
             parsed.check().or_else(|(key, reason)| if key == "body" { Err(reason) } else { Ok(()) })
