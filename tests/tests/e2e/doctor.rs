@@ -31,6 +31,7 @@ async fn doctor_passes_a_sound_install_and_names_each_fault_with_its_fix() {
         Process::start("doctor", doctor, stack.dir()).finished().await
     };
     let report = in_pod().await.ok();
+    assert!(!report.contains("warn  rbac"), "{report}");
     for passed in ["the caller has all", "may make every call", "protects demo-workers", "covered: 1 of 1"] {
         assert!(report.contains(passed), "`{passed}` is not in:\n{report}");
     }
@@ -184,6 +185,12 @@ async fn another_handler_fails_and_an_optional_permission_only_warns() {
         stack.cluster.kubectl(&["get", "clusterrole", "ebbtide", "-o", "json"]).await.ok().parse::<Value>().unwrap();
     role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"] != json!(["pods/status"]));
     stack.cluster.kubectl(&["replace", "-f", stack.write("role.json", role.to_string()).to_str().unwrap()]).await.ok();
+    let without_backup = r#"[{"op": "test", "path": "/rules/2/resources/0", "value": "configmaps"}, {"op": "remove", "path": "/rules/2"}]"#;
+    stack
+        .cluster
+        .kubectl(&["patch", "role", "ebbtide", "-n", NAMESPACE, "--type=json", "-p", without_backup])
+        .await
+        .ok();
     let running = |name: &str, image: &str| {
         Pod::new(name).on(&node).with(json!({"spec": {"containers": [{"name": "lifecycle-manager", "image": image}]}}))
     };
@@ -191,7 +198,9 @@ async fn another_handler_fails_and_an_optional_permission_only_warns() {
     let file = stack.write("ebbtide.toml", config);
     let line = ["doctor", "--config", file.to_str().unwrap()];
 
-    assert_found(&stack.cli(&line).await.ok(), "warn", "patch pods/status: a pod that is deleted");
+    let report = stack.cli(&line).await.ok();
+    assert_found(&report, "warn", "patch pods/status: a pod that is deleted");
+    assert_found(&report, "warn", "patch configmaps in ebbtide: a pod that starts");
 
     stack.cluster.pod(running("old", "example.com/aws-node-termination-handler:v1")).await;
     assert_found(&stack.cli(&line).await.failed(), "FAIL", "is running: Pod old in default");

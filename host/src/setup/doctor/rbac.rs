@@ -39,11 +39,18 @@ fn rule(
 }
 
 /// The permissions that the daemon works without, and what is then lost.
-fn optional() -> Vec<(Vec<ResourceAttributes>, &'static str)> {
-    vec![(
+fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &'static str)> {
+    let mut optional = vec![(
         rule("", "pods/status", "patch", None, None),
         "a pod that is deleted past its budget lacks the DisruptionTarget condition, so its Job counts a failure",
-    )]
+    )];
+    if config.policy.dir.is_some() || config.policy.configmap.is_some() {
+        optional.push((
+            rule("", "configmaps", "get create patch", Some(namespace), Some("ebbtide-last-good-policies")),
+            "a pod that starts with a broken policy module cannot fall back on the last good one",
+        ));
+    }
+    optional
 }
 
 /// The permissions that the daemon cannot do without under this config.
@@ -132,7 +139,7 @@ pub async fn check(client: &Client, config: &Config, namespace: &str, subject: &
             [] => report.ok("rbac", format!("{who} has all {} permissions that it needs", needs.len())),
             lacking => report.fail("rbac", format!("{who} may not {}", some_of(lacking)), FIX),
         }
-        for (wanted, loss) in optional() {
+        for (wanted, loss) in optional(config, namespace) {
             let lacking = refused(client, account, &wanted).await?;
             if !lacking.is_empty() {
                 report.warn("rbac", format!("{who} may not {}: {loss}", some_of(&lacking)), FIX);

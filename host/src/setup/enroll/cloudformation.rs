@@ -62,6 +62,6 @@ impl Enrolment {
             "Resources": resources,
             "Outputs": {"QueueUrl": {"Value": {"Ref": "Queue"}}},
         });
-        printable(&format!("{template:#}\n"))
+        crate::text::escape_json(&format!("{template:#}\n"))
     }
 }

@@ -98,12 +98,6 @@ pub async fn find_groups(sdk: &SdkConfig, selection: &Selection) -> anyhow::Resu
     Ok(found.into_iter().map(String::from).collect())
 }
 
-/// JSON with DEL and the C1 controls escaped too: they are valid there, but a terminal acts on them.
-fn printable(json: &str) -> String {
-    let escaped = |c: char| if c >= '\x7f' && c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    json.chars().map(escaped).collect()
-}
-
 // The ARNs below are JSON values, so that templates can pass references.
 
 fn document(statement: Value) -> Value {

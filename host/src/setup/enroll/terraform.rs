@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::config::Config;
 use crate::setup::iam;
+use crate::text::escape_json;
 
 const QUEUE_ARN: &str = "aws_sqs_queue.ebbtide.arn";
 
@@ -13,7 +14,7 @@ const PREFIX_LIMIT: usize = 38;
 
 /// A string that HCL takes literally.
 fn quote(text: &str) -> String {
-    printable(&json!(text).to_string()).replace("${", "$${").replace("%{", "%%{")
+    escape_json(&json!(text).to_string()).replace("${", "$${").replace("%{", "%%{")
 }
 
 /// JSON is an HCL expression, in whose strings references are filled in.
