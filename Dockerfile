@@ -3,6 +3,8 @@ ARG BUILD_IMAGE=rust:1.95-bookworm
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY . .
+# For `ebbtide --version`, since the history is not copied.
+ARG EBBTIDE_COMMIT
 RUN cargo build --release --locked --workspace --bin ebbtide
 # The whole image: the binary, the C libraries that it links to, and the certificate authorities.
 RUN install -D target/release/ebbtide /image/usr/local/bin/ebbtide \

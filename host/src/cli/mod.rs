@@ -25,7 +25,7 @@ use self::cluster_args::ClusterArgs;
 
 /// Makes AWS node terminations harmless to a Kubernetes cluster.
 #[derive(Parser)]
-#[command(name = "ebbtide", version)]
+#[command(name = "ebbtide", version = concat!(env!("CARGO_PKG_VERSION"), " (", env!("EBBTIDE_COMMIT"), ")"))]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -129,6 +129,16 @@ async fn a_release_needs_the_right_tag_and_has_a_chart_that_names_its_image() {
 }
 
 #[tokio::test]
+async fn the_version_names_a_commit() {
+    let line = ebbtide(&["--version"]).await.ok();
+    let commit = line.strip_prefix(concat!("ebbtide ", env!("CARGO_PKG_VERSION"), " (")).expect(&line);
+    if root().join(".git").exists() {
+        let is_hash = commit.strip_suffix(")\n").is_some_and(|hash| u64::from_str_radix(hash, 16).is_ok());
+        assert!(is_hash, "{line}");
+    }
+}
+
+#[tokio::test]
 async fn alerts_fire_on_their_causes_and_only_then() {
     run(tool("promtool"), &["test", "rules", "tests/fixtures/alerts.test.yaml"]).await.ok();
     let cases = read("tests/fixtures/alerts.test.yaml");
