@@ -10,6 +10,8 @@ mod policy;
 mod trace;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -46,6 +48,8 @@ struct Run {
     faults: Faults,
     referee: Referee,
     trace: Option<Trace>,
+    /// Every call with its time and all its data, if a [`digest`] is wanted.
+    calls: Option<String>,
     events: u64,
     /// The number of the last call that the referee has seen.
     seen: u64,
@@ -57,7 +61,7 @@ impl Run {
         let scenario = cast::scenario(&mut dice);
         let mut world = World::new(&scenario, Native::new(seed, &scenario, None));
         let faults = Faults::new(dice, &mut world);
-        Self { seed, referee: Referee::new(&world), world, faults, trace: None, events: 0, seen: 0 }
+        Self { seed, referee: Referee::new(&world), world, faults, trace: None, calls: None, events: 0, seen: 0 }
     }
 
     /// The seed's own story, a lull, and then an operator who cancels whatever is left.
@@ -150,6 +154,7 @@ impl Run {
         for call in self.world.calls().filter(|call| call.number > before) {
             self.seen = self.seen.max(call.number);
             self.trace.iter_mut().for_each(|trace| trace.call(&self.world, call));
+            self.calls.iter_mut().for_each(|calls| write!(calls, "{call:?}").expect("a String takes any text"));
             self.referee.sent(&self.world, call)?;
         }
         if self.seen > before {
@@ -190,4 +195,12 @@ pub fn explain(seed: u64) -> String {
     let scenario = toml::to_string(&run.world.scenario).expect("a scenario is TOML");
     let timeline = run.trace.unwrap_or_default().with_story(&run.world);
     format!("{scenario}\n{timeline}\nseed {seed}: {verdict}\nTo run it again: make soak FIRST_SEED={seed} SEEDS=1\n")
+}
+
+/// A hash of all that the machine does and says in a seed. A change that alters no behaviour leaves it as it is.
+pub fn digest(seed: u64) -> u64 {
+    let mut run = Run { calls: Some(String::new()), ..Run::new(seed) };
+    let (verdict, mut hasher) = (run.play(), DefaultHasher::new());
+    (run.calls, run.events, format!("{verdict:?} {:?}", run.world.lines())).hash(&mut hasher);
+    hasher.finish()
 }

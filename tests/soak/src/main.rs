@@ -22,6 +22,11 @@ enum Command {
         #[arg(long, default_value_t = 20)]
         most_failures: usize,
     },
+    /// Print a hash of each seed's calls and Events, to compare two commits
+    Digests {
+        #[arg(long, default_value_t = 10_000)]
+        count: u64,
+    },
     /// Check that Drains and machines do not grow over many terminations
     Growth {
         #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(growth::WARM_UP + 1..))]
@@ -51,6 +56,10 @@ fn seeds(first: u64, count: u64, most_failures: usize) -> bool {
 fn main() -> ExitCode {
     let passed = match Command::parse() {
         Command::Seeds { first, count, most_failures } => seeds(first, count, most_failures.max(1)),
+        Command::Digests { count } => {
+            (0..count).for_each(|seed| println!("{seed} {:016x}", soak::digest(seed)));
+            true
+        }
         Command::Growth { terminations } => {
             let (early, late) = growth::run(terminations);
             println!("the first {} terminations: {early:?}\nthe rest of {terminations}: {late:?}", growth::WARM_UP);

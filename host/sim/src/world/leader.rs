@@ -154,7 +154,9 @@ impl World {
             driver.machine.step(&view, &mut leader.fleet)
         });
         self.leader = Some(leader);
-        let Some(output) = stepped else { return };
+        let Some(mut output) = stepped else { return };
+        // The daemon performs them concurrently, so the order in which the machine lists them means nothing.
+        output.effects.sort_by(|(one, _), (other, _)| one.cmp(other));
         for report in output.reports {
             self.log(Some(server), &report.reason.to_string(), report.message).warning = report.reason.is_warning();
         }
