@@ -7,7 +7,13 @@ use crate::cluster::cache::Cache;
 
 /// The drain machine.
 pub mod machine {
-    pub use ebbtide_core::drain::*;
+    pub use ebbtide_core::drain::{
+        ClusterView as Surroundings, EXCLUDE_LABEL, Effect, Fleet, HookView, Interest, LATEST_DEREGISTRATION, Machine,
+        Mark, Membership, Needs, OUT_OF_SERVICE_TAINT, Outcome, Output, PodRef, Reason, Report, RunOrder, Seen,
+        Settings, Task, View, open_hooks,
+    };
+
+    pub type Resident = ebbtide_core::drain::CachedPod;
 }
 
 /// Text from outside, made safe to log, store and print.

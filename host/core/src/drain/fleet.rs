@@ -1,11 +1,11 @@
-//! What drains need to know of each other: whose turn it is, and whether every doomed node is cordoned yet.
+//! What drains need to know of each other: whose turn it is, and whether every leaving node is cordoned yet.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::Time;
 
-use crate::record::Status;
+use crate::record::{Status, Subject};
 
 /// Shared by all machines of one leader. It can be rebuilt from their statuses.
 #[derive(Debug, Default)]
@@ -56,14 +56,14 @@ impl Fleet {
 
     pub(super) fn publish(&mut self, instance: &str, status: &Status, holds_hook: bool) {
         let times = &status.times;
-        if times.started.is_some() && times.finished.is_none() {
+        if status.is_running() {
             self.draining.insert(instance.to_owned());
         } else {
             self.draining.remove(instance);
         }
         let mut standing = Standing { replacement: status.replacement.clone(), holds_hook, ..Standing::default() };
         // A stopped instance cannot be registered again for as long as it stays so, and others must not wait for that.
-        let stalled = times.restoring.is_some() && status.setbacks.contains_key("register");
+        let stalled = times.restoring.is_some() && status.setback(Subject::Register).is_some();
         let over = times.restored.is_some() || times.settled.is_some() || stalled;
         if let Some(plan) = status.plan.as_ref().filter(|_| !over) {
             let busy = times.finished.is_none();
@@ -93,7 +93,7 @@ impl Fleet {
         self.draining.len()
     }
 
-    pub(super) fn has_turn(&mut self, instance: &str) -> bool {
+    pub(super) fn await_turn(&mut self, instance: &str) -> bool {
         if self.members.get(instance).is_some_and(|member| member.groups.is_empty()) {
             return true;
         }
@@ -122,19 +122,20 @@ impl Fleet {
         }
     }
 
-    pub(super) fn all_cordoned(&mut self, asker: &str) -> bool {
+    pub(super) fn await_cordons(&mut self, asker: &str) -> bool {
         if !self.uncordoned.is_empty() {
             self.awaiting_cordons.insert(asker.to_owned());
         }
         self.uncordoned.is_empty()
     }
 
-    pub(super) fn others_hold_hooks(&mut self, asker: &str) -> bool {
+    /// True once no other running drain holds a hook.
+    pub(super) fn await_other_hooks(&mut self, asker: &str) -> bool {
         let held = self.members.iter().any(|(instance, member)| member.holds_hook && instance != asker);
         if held {
             self.awaiting_hooks.insert(asker.to_owned());
         }
-        held
+        !held
     }
 
     pub(super) fn is_claimed(&self, node: &str) -> bool {

@@ -1,9 +1,8 @@
-//! Lifecycle hooks: following their keepers, and answering them.
+//! A drain's lifecycle hooks: following their heartbeats, and answering them.
 
 use ebbtide_sdk::{HookResult, HookState, Time};
 
-use super::step::Step;
-use super::{Effect, Outcome, Reason, Task};
+use super::{Context, Effect, Outcome, Reason, Task, planner};
 use crate::record::{Entry, Spec, Status};
 
 /// Whether a hook in this state may still need our answer.
@@ -20,81 +19,81 @@ pub fn open_hooks<'a>(spec: &'a Spec, status: &Status) -> impl Iterator<Item = (
     })
 }
 
-impl<'a> Step<'a> {
-    fn open_hooks(&self) -> Vec<(&'a String, &'a Entry)> {
-        open_hooks(self.view.spec, &self.machine.status).collect()
-    }
+fn open<'a>(cx: &Context<'a>) -> Vec<(&'a String, &'a Entry)> {
+    open_hooks(cx.view.spec, cx.status).collect()
+}
 
-    pub fn follow_hooks(&mut self) {
-        for (key, _) in self.open_hooks() {
-            // An answer that is under way decides how the hook ended.
-            if let Some(hook) = self.view.hooks.get(key).filter(|hook| hook.state != HookState::Checking)
-                && !self.machine.tasks.get(&Task::Answer(key.clone())).under_way
-            {
-                self.set_hook(key, hook.state.clone());
-            }
+pub fn state<'c>(key: &str, cx: &'c Context) -> Option<&'c HookState> {
+    cx.status.notices.get(key)?.hook.as_ref()
+}
+
+pub fn any_open(cx: &Context) -> bool {
+    open_hooks(cx.view.spec, cx.status).next().is_some()
+}
+
+/// Whether a notice that is acted on, and was first seen at this time or later, has an open hook.
+pub fn any_open_since(time: Time, cx: &Context) -> bool {
+    let seen = |key: &String| cx.status.notices.get(key).map_or(cx.now, |notice| notice.seen);
+    open_hooks(cx.view.spec, cx.status).any(|(key, entry)| !entry.ignored && seen(key) >= time)
+}
+
+/// Takes in what the heartbeats have found out.
+pub fn follow(cx: &mut Context) {
+    for (key, _) in open(cx) {
+        // An answer that is under way decides how the hook ended.
+        if let Some(hook) = cx.view.hooks.get(key).filter(|hook| hook.state != HookState::Checking)
+            && !cx.tasks.get(&Task::Answer(key.clone())).under_way
+        {
+            set_state(key, hook.state.clone(), cx);
         }
     }
+}
 
-    fn set_hook(&mut self, key: &str, state: HookState) {
-        let hook = self.view.spec.notices.get(key).and_then(|entry| entry.notice.hook.as_ref());
-        let (Some(hook), Some(seen)) = (hook, self.machine.status.notices.get_mut(key)) else { return };
-        let was_waiting = seen.hook.replace(state.clone()) == Some(HookState::Waiting);
-        if matches!(state, HookState::Answered | HookState::Gone) {
-            seen.hook_closed = Some(self.now);
-        }
-        // After the drain, a hook that is gone was most likely answered by a call whose reply was lost.
-        let early = self.machine.status.times.drained.is_none();
-        match state {
-            HookState::Answered => self.report(Reason::HookAnswered, format!("answered hook {}", hook.name)),
-            HookState::Gone if was_waiting && early => {
-                self.report(Reason::HookLost, format!("hook {} expired, or somebody else answered it", hook.name));
-            }
-            _ => {}
-        }
+fn set_state(key: &str, state: HookState, cx: &mut Context) {
+    let hook = cx.view.spec.notices.get(key).and_then(|entry| entry.notice.hook.as_ref());
+    let (Some(hook), Some(seen)) = (hook, cx.status.notices.get_mut(key)) else { return };
+    let was_waiting = seen.hook.replace(state.clone()) == Some(HookState::Waiting);
+    if matches!(state, HookState::Answered | HookState::Gone) {
+        seen.hook_closed = Some(cx.now);
     }
-
-    /// Answers the open hooks. True once none is left. How the drain went is no concern of an ignored notice's.
-    pub fn answer_hooks(&mut self, result: &HookResult) -> bool {
-        let open = self.open_hooks();
-        for (key, entry) in &open {
-            self.answer(key, if entry.ignored { &HookResult::Continue } else { result });
+    // After the drain, a hook that is gone was most likely answered by a call whose reply was lost.
+    let early = cx.status.times.drained.is_none();
+    match state {
+        HookState::Answered => cx.report(Reason::HookAnswered, format!("answered hook {}", hook.name)),
+        HookState::Gone if was_waiting && early => {
+            cx.report(Reason::HookLost, format!("hook {} expired, or somebody else answered it", hook.name));
         }
-        open.is_empty()
+        _ => {}
     }
+}
 
-    fn answer(&mut self, key: &str, result: &HookResult) {
-        if self.view.hooks.get(key).is_some_and(|hook| hook.state == HookState::Waiting) {
-            self.start(Task::Answer(key.into()), Effect::Answer { key: key.into(), result: result.clone() });
-        }
+/// Answers the open hooks. That of an ignored notice gets `CONTINUE`, however the drain went.
+pub fn answer_all(result: &HookResult, cx: &mut Context) {
+    for (key, entry) in open(cx) {
+        answer(key, if entry.ignored { &HookResult::Continue } else { result }, cx);
     }
+}
 
-    /// The hook of an ignored notice is let go at once, unless that would cut short a drain for another notice.
-    pub fn answer_ignored_hooks(&mut self) {
-        let status = &self.machine.status;
-        let idle = status.plan.is_some() && (status.times.queued.is_none() || status.times.finished.is_some());
-        if idle && self.plan_is_for_these_notices() || self.live().next().is_none() {
-            for (key, _) in self.open_hooks().into_iter().filter(|(_, entry)| entry.ignored) {
-                self.answer(key, &HookResult::Continue);
-            }
+/// The hook of an ignored notice is let go at once, unless that would cut short a drain for another notice.
+pub fn answer_ignored(cx: &mut Context) {
+    let idle = cx.status.plan.is_some() && (cx.status.times.queued.is_none() || cx.status.times.finished.is_some());
+    if idle && planner::is_for_these_notices(cx) || cx.notices().next().is_none() {
+        for (key, _) in open(cx).into_iter().filter(|(_, entry)| entry.ignored) {
+            answer(key, &HookResult::Continue, cx);
         }
     }
+}
 
-    pub fn hook_answered(&mut self, key: &str, outcome: Outcome) {
-        match outcome {
-            Outcome::Done => self.set_hook(key, HookState::Answered),
-            Outcome::Refused(_) => self.set_hook(key, HookState::Gone),
-            _ => {}
-        }
+fn answer(key: &str, result: &HookResult, cx: &mut Context) {
+    if cx.view.hooks.get(key).is_some_and(|hook| hook.state == HookState::Waiting) {
+        cx.start(Task::Answer(key.into()), Effect::Answer { key: key.into(), result: result.clone() });
     }
+}
 
-    pub fn has_open_hook(&self) -> bool {
-        !self.open_hooks().is_empty()
-    }
-
-    /// Whether a notice that is acted on, and was first seen at this time or later, has an open hook.
-    pub fn has_open_hook_since(&self, time: Time) -> bool {
-        let seen = |key: &String| self.machine.status.notices.get(key).map_or(self.now, |notice| notice.seen);
-        self.open_hooks().iter().any(|(key, entry)| !entry.ignored && seen(key) >= time)
+pub fn finish(key: &str, outcome: &Outcome, cx: &mut Context) {
+    match outcome {
+        Outcome::Done => set_state(key, HookState::Answered, cx),
+        Outcome::Refused(_) => set_state(key, HookState::Gone, cx),
+        _ => {}
     }
 }

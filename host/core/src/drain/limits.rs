@@ -2,7 +2,8 @@
 
 use ebbtide_sdk::{Duration, HookState, Notice, NoticeKind, Plan, Time};
 
-use super::step::Step;
+use super::instance::Power;
+use super::{Context, hooks};
 
 /// Before a limit that AWS sets, haste may begin at least this early, whatever the plan says: a spot warning's span.
 const LEAST_HASTE: Duration = Duration::minutes(2);
@@ -21,6 +22,18 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub fn of(plan: &Plan, cx: &Context) -> Self {
+        let soft = cx.status.times.started.map_or(Time::MAX, |started| started + plan.timeout);
+        let down = match cx.power() {
+            Power::On => false,
+            // A launching instance may be stopped for a while yet.
+            Power::GoingDown | Power::Stopped => !plan.await_ready && soft != Time::MAX,
+            Power::Gone => true,
+        };
+        let hard = if down { deadline(cx).min(cx.now) } else { deadline(cx) };
+        Self { soft, hard, haste: plan.haste, margin: plan.margin }
+    }
+
     pub fn end(&self) -> Time {
         self.soft.min(self.hard)
     }
@@ -39,38 +52,25 @@ impl Limits {
     }
 }
 
-impl Step<'_> {
-    pub fn limits(&self, plan: &Plan) -> Limits {
-        let soft = self.machine.status.times.started.map_or(Time::MAX, |started| started + plan.timeout);
-        // A launching instance may be stopped for a while yet.
-        let down = self.is_gone() || !plan.await_ready && soft != Time::MAX && self.is_down();
-        let hard = if down { self.deadline().min(self.now) } else { self.deadline() };
-        Limits { soft, hard, haste: plan.haste, margin: plan.margin }
-    }
-
-    /// The earliest of AWS's deadlines and the hooks' ends.
-    pub fn deadline(&self) -> Time {
-        let waiting = self.has_open_hook();
-        // A launch that has gone ahead ends the wait for it, but takes no time from a drain for something else.
-        let sets_off = |key: &String, notice: &Notice| {
-            notice.kind != NoticeKind::LaunchHook
-                || self.machine.status.plan.as_ref().is_some_and(|it| it.cause == *key)
+/// The earliest of AWS's deadlines and the hooks' ends.
+fn deadline(cx: &Context) -> Time {
+    let waiting = hooks::any_open(cx);
+    // A launch that has gone ahead ends the wait for it, but takes no time from a drain for something else.
+    let ends_this_drain = |key: &String, notice: &Notice| {
+        notice.kind != NoticeKind::LaunchHook || cx.status.plan.as_ref().is_some_and(|plan| plan.cause == *key)
+    };
+    let ends = cx.notices().flat_map(|(key, notice)| {
+        let hook_end = match hooks::state(key, cx) {
+            Some(HookState::Waiting) => cx.view.hooks.get(key).and_then(|hook| Some(hook.expires? - HOOK_MARGIN)),
+            Some(HookState::Gone) if !waiting && ends_this_drain(key, notice) => cx.status.notices[key].hook_closed,
+            _ => None,
         };
-        let ends = self.live().flat_map(|(key, notice)| {
-            let hook_end = match self.hook_state(key) {
-                Some(HookState::Waiting) => self.view.hooks.get(key).and_then(|hook| Some(hook.expires? - HOOK_MARGIN)),
-                Some(HookState::Gone) if !waiting && sets_off(key, notice) => {
-                    self.machine.status.notices[key].hook_closed
-                }
-                _ => None,
-            };
-            [notice.deadline, hook_end]
-        });
-        ends.flatten().min().unwrap_or(Time::MAX)
-    }
+        [notice.deadline, hook_end]
+    });
+    ends.flatten().min().unwrap_or(Time::MAX)
+}
 
-    /// Whether AWS's deadline is about as near as a spot warning's.
-    pub fn is_pressed(&self) -> bool {
-        self.deadline() <= self.now + LEAST_HASTE + LEAST_HASTE
-    }
+/// Whether AWS's deadline is about as near as a spot warning's.
+pub fn is_urgent(cx: &Context) -> bool {
+    deadline(cx) <= cx.now + LEAST_HASTE + LEAST_HASTE
 }

@@ -1,36 +1,40 @@
 //! The drain machine: plan + observations + time → effects + next wake-up.
 //!
-//! It does no I/O and reads no clock, so the daemon, `simulate` and the fault tests all run this same code. Its only
-//! lasting state is the Drain's [`Status`]; a new machine made from the stored status carries on where the last stopped.
+//! Its only lasting state is the Drain's [`Status`]; a new machine made from the stored status carries on where the
+//! last one stopped. [`Machine::step`] keeps the books, and `steps` has the order of a drain.
 
-mod afterwards;
-mod balancers;
+mod cached_pod;
+mod context;
 mod effect;
 mod fleet;
 mod hooks;
 mod instance;
 mod limits;
-mod marks;
 mod notices;
-mod planning;
-mod pods;
-mod progress;
-mod resident;
-mod rounds;
-mod runs;
-mod step;
+mod planner;
+mod report;
+mod retention;
+mod round;
+mod setbacks;
+mod state;
+mod steps;
 mod tasks;
 mod view;
+mod wait;
+mod writer;
 
 use ebbtide_sdk::Time;
 
-pub use self::balancers::LATEST_DEREGISTRATION;
+pub use self::cached_pod::CachedPod;
+use self::context::Context;
 pub use self::effect::*;
 pub use self::fleet::Fleet;
 pub use self::hooks::open_hooks;
-pub use self::marks::{EXCLUDE_LABEL, Mark, OUT_OF_SERVICE_TAINT};
-pub use self::resident::Resident;
-use self::step::Step;
+pub use self::report::{Reason, Report};
+pub use self::state::{End, State};
+use self::steps::Steps;
+pub use self::steps::balancers::LATEST_DEREGISTRATION;
+pub use self::steps::marks::{EXCLUDE_LABEL, Mark, OUT_OF_SERVICE_TAINT};
 pub use self::view::*;
 use crate::record::Status;
 
@@ -39,33 +43,14 @@ use crate::record::Status;
 pub struct Machine {
     instance_id: String,
     status: Status,
-    /// The status as the API server has it. Nothing is changed that this does not name.
-    stored: Status,
-    /// The status on its way there.
-    storing: Option<Status>,
-    /// When the last write began, or else this machine's first step.
-    last_store: Option<Time>,
-    /// Something waits on the next write, so it is not put off.
-    store_soon: bool,
-    tasks: tasks::Tasks,
     inbox: Vec<(Task, Outcome)>,
-    memory: Memory,
-}
-
-/// What a round can lose in a crash at no cost but a repeated call.
-#[derive(Debug, Default)]
-struct Memory {
-    planning: planning::Memory,
-    pods: pods::Memory,
-    instance: instance::Memory,
-    /// The marks that the patch under way takes off.
-    unmarking: Vec<Mark>,
-    /// When the drain first wanted to leave its load balancers.
-    excluding: Option<Time>,
-    /// When nothing but a last look at its load balancers was left to wait for.
-    last_look: Option<Time>,
-    /// When this machine first found the drain's time up.
-    overdue: Option<Time>,
+    // The rest can be lost in a crash, at no cost but a repeated call.
+    writer: writer::Writer,
+    tasks: tasks::Tasks,
+    planner: planner::Planner,
+    instance: instance::InstanceWatch,
+    shared: steps::Shared,
+    steps: Steps,
 }
 
 /// The result of a step.
@@ -90,14 +75,14 @@ impl Machine {
         fleet.set_uncordoned(instance_id, status.plan.is_none() && !status.phase.is_final());
         Self {
             instance_id: instance_id.to_owned(),
-            stored: status.clone(),
+            writer: writer::Writer::new(status.clone()),
             status,
-            storing: None,
-            last_store: None,
-            store_soon: false,
-            tasks: tasks::Tasks::default(),
             inbox: Vec::new(),
-            memory: Memory::default(),
+            tasks: Default::default(),
+            planner: Default::default(),
+            instance: Default::default(),
+            shared: Default::default(),
+            steps: Steps::new(),
         }
     }
 
@@ -113,6 +98,65 @@ impl Machine {
 
     /// Decides what to do now. Stepping more often than asked is harmless.
     pub fn step(&mut self, view: &View, fleet: &mut Fleet) -> Output {
-        Step::run(self, view, fleet)
+        let Self { instance_id, status, inbox, writer, tasks, planner, instance, shared, steps } = self;
+        let mut context = Context {
+            now: view.now,
+            instance_id,
+            view,
+            status,
+            fleet,
+            writer,
+            tasks,
+            planner,
+            instance,
+            shared,
+            waits: Vec::new(),
+            cordon_pending: false,
+            out: Output::default(),
+        };
+        let cx = &mut context;
+        for (task, outcome) in std::mem::take(inbox) {
+            take_in(task, outcome, steps, cx);
+        }
+        instance::follow_node(cx);
+        notices::follow(cx);
+        round::follow(steps, cx);
+        if cx.state().is_open()
+            && cx.notices().next().is_some()
+            && planner::await_plan(steps, cx)
+            && let Some(plan) = cx.status.plan.clone()
+        {
+            steps.carry_out(&plan, cx);
+        }
+        hooks::answer_ignored(cx);
+        instance::inspect(cx);
+        retention::follow(cx);
+        declare_needs(steps, cx);
+        writer::write(cx);
+        context.out
     }
+}
+
+/// Hands an outcome to the part that asked for it.
+fn take_in(task: Task, outcome: Outcome, steps: &mut Steps, cx: &mut Context) {
+    cx.tasks.end(&task, &outcome, cx.now);
+    setbacks::note(&task, &outcome, cx);
+    match (task, outcome) {
+        (Task::Store, outcome) => writer::finish(&outcome, cx),
+        (Task::Plan, Outcome::Planned(decision)) => planner::adopt(*decision, steps, cx),
+        (Task::Answer(key), outcome) => hooks::finish(&key, &outcome, cx),
+        (Task::Inspect, Outcome::Inspected { instance, lifecycle }) => cx.instance.finish(instance, lifecycle, cx.now),
+        (task, outcome) => steps.finish(&task, &outcome, cx),
+    }
+}
+
+/// Tells the driver what to watch, and the other drains where this one stands.
+fn declare_needs(steps: &Steps, cx: &mut Context) {
+    let running = cx.status.is_running();
+    cx.out.needs.pods |= running && cx.state().is_open();
+    cx.out.needs.hooks = open_hooks(cx.view.spec, cx.status).map(|(key, _)| key.clone()).collect();
+    cx.fleet.publish(cx.instance_id, cx.status, running && !cx.out.needs.hooks.is_empty());
+    cx.fleet.set_uncordoned(cx.instance_id, cx.cordon_pending);
+    cx.out.urgent = limits::is_urgent(cx);
+    steps.declare_needs(cx);
 }

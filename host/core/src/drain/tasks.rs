@@ -6,18 +6,20 @@ use ebbtide_sdk::{Duration, Time};
 
 use super::{Outcome, Task};
 
+/// A call that fails once or twice is routine. After this many it is reported, and what waits on it goes ahead.
+pub const LASTING_FAILURES: u32 = 3;
 /// The pause after a first failure. It doubles with each further one.
 const FIRST_PAUSE: Duration = Duration::millis(200);
 /// Short enough that several tries fit into a spot warning.
 const LONGEST_PAUSE: Duration = Duration::seconds(10);
 /// Between polls of something that is not ready yet.
-const POLL: Duration = Duration::seconds(1);
+const POLL_INTERVAL: Duration = Duration::seconds(1);
 
 #[derive(Debug, Default)]
-pub struct Tasks(BTreeMap<Task, State>);
+pub struct Tasks(BTreeMap<Task, Progress>);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct State {
+pub struct Progress {
     pub under_way: bool,
     /// In a row.
     pub failures: u32,
@@ -27,8 +29,12 @@ pub struct State {
 }
 
 impl Tasks {
-    pub fn get(&self, task: &Task) -> State {
+    pub fn get(&self, task: &Task) -> Progress {
         self.0.get(task).copied().unwrap_or_default()
+    }
+
+    pub fn failures(&self, task: &Task) -> u32 {
+        self.get(task).failures
     }
 
     pub fn begin(&mut self, task: Task) {
@@ -39,12 +45,12 @@ impl Tasks {
         let state = self.0.entry(task.clone()).or_default();
         *state = match outcome {
             Outcome::Handle(_) => return,
-            Outcome::NotYet => State { not_before: now + POLL, ..State::default() },
+            Outcome::NotYet => Progress { not_before: now + POLL_INTERVAL, ..Progress::default() },
             Outcome::Failed(_) | Outcome::Refused(_) => {
                 let pause = Duration::millis(FIRST_PAUSE.as_millis() << state.failures.min(16)).min(LONGEST_PAUSE);
-                State { failures: state.failures + 1, not_before: now + pause, ..State::default() }
+                Progress { failures: state.failures + 1, not_before: now + pause, ..Progress::default() }
             }
-            _ => State { done: true, ..State::default() },
+            _ => Progress { done: true, ..Progress::default() },
         };
     }
 
@@ -55,6 +61,10 @@ impl Tasks {
 
     pub fn any_under_way(&self, which: impl Fn(&Task) -> bool) -> bool {
         self.0.iter().any(|(task, state)| state.under_way && which(task))
+    }
+
+    pub fn any_run_under_way(&self) -> bool {
+        self.any_under_way(|task| matches!(task, Task::Run(_)))
     }
 
     /// Forgets how these tasks went, unless they are under way.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, HookState, Instance, Node, Pod, Replacement, Target, Time};
 
-use super::Resident;
+use super::CachedPod;
 use crate::record::Spec;
 
 /// Everything outside the machine, at one moment.
@@ -15,7 +15,7 @@ pub struct View<'a> {
     /// The Node of this instance, matched by id.
     pub node: Seen<&'a Node>,
     /// The pods on that Node, by UID. `None` while they are not watched, or the watch is broken.
-    pub pods: Option<&'a BTreeMap<String, Resident>>,
+    pub pods: Option<&'a BTreeMap<String, CachedPod>>,
     /// The instance as it was last looked up, for whatever reason.
     pub instance: Option<&'a Instance>,
     pub membership: &'a Membership,
@@ -23,7 +23,7 @@ pub struct View<'a> {
     pub hooks: &'a BTreeMap<String, HookView>,
     /// Rises when the policies are reloaded.
     pub policies: u64,
-    pub surroundings: &'a dyn Surroundings,
+    pub surroundings: &'a dyn ClusterView,
 }
 
 /// What the machine needs of the daemon's config.
@@ -65,7 +65,7 @@ pub struct HookView {
 }
 
 /// The parts of the cluster that are looked at only when they matter.
-pub trait Surroundings {
+pub trait ClusterView {
     /// The names of the budgets that select this pod, with the disruptions that each allows now.
     fn budgets(&self, pod: &Pod) -> Vec<(String, i32)>;
     /// The claims, as `NAMESPACE/NAME`, whose volumes are attached to this Node. `None` if that is not known.
@@ -81,7 +81,7 @@ pub trait Surroundings {
 pub struct Needs {
     /// The Node's pods.
     pub pods: bool,
-    /// A step whenever the [`Surroundings`] change.
+    /// A step whenever the [`ClusterView`] change.
     pub surroundings: bool,
     /// The keys of the notices whose hooks must be kept alive.
     pub hooks: BTreeSet<String>,

@@ -3,9 +3,11 @@
 pub mod merge;
 mod spec;
 mod status;
+mod words;
 
 pub use self::spec::*;
 pub use self::status::*;
+pub(crate) use self::words::*;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, Fate, Time};
 
 use super::{Call, World};
-use ebbtide_core::drain::{Outcome, Resident, Task};
+use ebbtide_core::drain::{CachedPod, Outcome, Task};
 use ebbtide_core::record::Entry;
 
 /// A number that stands first is a server's index. A `u64` names a [`Driver`](super::Driver), and an event for one that
@@ -54,7 +54,7 @@ pub enum Event {
     Land(Box<Call>),
     Reply(usize, u64, Task, Outcome),
     /// The pod watch of this number delivers.
-    Pods(usize, u64, BTreeMap<String, Resident>),
+    Pods(usize, u64, BTreeMap<String, CachedPod>),
     /// A keeper asks Auto Scaling about the hook of this notice key.
     CheckHook(usize, u64, String),
     /// The load balancer index reads.

@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, HookState, Time};
 
 use super::{Event, World};
 use ebbtide_core::drain::{
-    Fleet, HookView, Machine, Membership, Needs, Outcome, Resident, Seen, Task, View, open_hooks,
+    CachedPod, Fleet, HookView, Machine, Membership, Needs, Outcome, Seen, Task, View, open_hooks,
 };
 
 /// The first look at a hook: two calls.
@@ -31,7 +31,7 @@ pub struct Driver {
     pub due: Option<Time>,
     /// The number of its pod watch, and when that delivers last.
     watch: Option<(u64, Time)>,
-    pods: Option<BTreeMap<String, Resident>>,
+    pods: Option<BTreeMap<String, CachedPod>>,
     hooks: BTreeMap<String, HookView>,
     membership: Membership,
 }
@@ -205,7 +205,7 @@ impl World {
         self.at(due, Event::Pods(server, watch, pods));
     }
 
-    pub(super) fn show_pods(&mut self, server: usize, watch: u64, pods: BTreeMap<String, Resident>) {
+    pub(super) fn show_pods(&mut self, server: usize, watch: u64, pods: BTreeMap<String, CachedPod>) {
         if let Some(driver) = self.driver_mut(server, None).filter(|it| it.watch.is_some_and(|(of, _)| of == watch)) {
             driver.pods = Some(pods);
             self.stir(server);

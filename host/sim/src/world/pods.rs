@@ -7,7 +7,7 @@ use ebbtide_sdk::{Controller, Duration, Plan, Pod, Replacement, TaintEffect};
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Outcome, Surroundings};
+use ebbtide_core::drain::{ClusterView, Outcome};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
@@ -264,7 +264,7 @@ fn waits_for_the_old_pod(spec: &PodSpec) -> bool {
     matches!(spec.kind.as_str(), "StatefulSet" | "DaemonSet")
 }
 
-impl Surroundings for World {
+impl ClusterView for World {
     fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
         self.workloads.budget(&self.scenario, &pod.uid).into_iter().collect()
     }

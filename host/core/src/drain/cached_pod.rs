@@ -5,14 +5,14 @@ use std::ops::Deref;
 use ebbtide_sdk::{Map, Pod};
 
 /// Derefs to the pod **without labels and annotations**. Those are seldom needed, and as maps they would be most of a
-/// storm's memory, so they are kept as text until [`Resident::whole`] asks for them.
+/// storm's memory, so they are kept as text until [`CachedPod::whole`] asks for them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Resident {
+pub struct CachedPod {
     bare: Box<Pod>,
     packed: Box<str>,
 }
 
-impl From<Pod> for Resident {
+impl From<Pod> for CachedPod {
     fn from(mut pod: Pod) -> Self {
         let maps = (std::mem::take(&mut pod.labels), std::mem::take(&mut pod.annotations));
         // Copied, since a text that is shrunk in place leaves a hole in the heap.
@@ -20,7 +20,7 @@ impl From<Pod> for Resident {
     }
 }
 
-impl Resident {
+impl CachedPod {
     /// The pod with its labels and annotations.
     pub fn whole(&self) -> Pod {
         let (labels, annotations): (Map, Map) = serde_json::from_str(&self.packed).unwrap_or_default();
@@ -28,7 +28,7 @@ impl Resident {
     }
 }
 
-impl Deref for Resident {
+impl Deref for CachedPod {
     type Target = Pod;
 
     fn deref(&self) -> &Pod {
@@ -44,6 +44,6 @@ mod tests {
     fn a_pod_comes_back_whole_whatever_its_annotations_hold() {
         let pod = Pod::named("shop/web").with_label("tier", "front").with_annotation("note", "\"a\"\0\n\\ü");
 
-        assert_eq!(Resident::from(pod.clone()).whole(), pod);
+        assert_eq!(CachedPod::from(pod.clone()).whole(), pod);
     }
 }

@@ -1,0 +1,28 @@
+//! Deleting the Drain, some time after there is nothing left to do or undo.
+
+use super::instance::Power;
+use super::notices::Outlook;
+use super::steps::node_deletion;
+use super::{Context, Effect, Seen, State, Task, hooks};
+
+pub fn follow(cx: &mut Context) {
+    let gone = cx.power() == Power::Gone;
+    let nothing_to_undo = cx.state() == State::Restored
+        || gone && !cx.status.plan.as_ref().is_some_and(|plan| node_deletion::is_due(plan, cx))
+        || cx.view.node == Seen::Absent && (cx.status.targets.is_empty() || !cx.view.settings.aws);
+    // A notice for later still needs its Drain.
+    let latest = cx.notices().filter_map(|(_, notice)| notice.deadline).max();
+    let latest = latest.filter(|_| !gone && !Outlook::of(cx).is_final());
+    let more_to_come = latest.is_some_and(|deadline| !cx.await_time(deadline));
+    let settled = cx.status.phase.is_final()
+        && cx.status.times.finished.is_some()
+        && nothing_to_undo
+        && cx.status.surges.is_empty()
+        && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx));
+    let since = settled.then(|| cx.status.times.settled.unwrap_or(cx.now));
+    cx.status.times.settled = since;
+    if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains)) && cx.status == cx.writer.stored()
+    {
+        cx.start(Task::Forget, Effect::Forget);
+    }
+}

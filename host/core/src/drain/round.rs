@@ -1,0 +1,156 @@
+//! Rounds: opening one, taking it up again after its drain has ended, and undoing it.
+
+use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
+
+use super::steps::{actions, terminate};
+use super::{Context, Reason, State, Steps, Task, hooks, instance, limits};
+use crate::record::{ConditionType, Over, Phase, Status, Times};
+
+/// How long undoing may keep a further notice waiting. What is left then passes to the next round.
+const RESTORE_TIMEOUT: Duration = Duration::minutes(1);
+/// A node whose drain is put off by less than this stays out of service: pods would only land on it to be moved again.
+const WORTH_RESTORING: Duration = Duration::minutes(15);
+
+/// Undoes the round once its last notice is over, and opens the next when there is a new one.
+pub fn follow(steps: &mut Steps, cx: &mut Context) {
+    let wanted = cx.notices().next().is_some();
+    if cx.state().is_open() {
+        if wanted {
+            cx.status.round = cx.status.round.max(1);
+            return;
+        }
+        if cx.status.plan.is_none() && hooks::any_open(cx) {
+            return cx.set_phase(Phase::Releasing, "the notice is ignored; releasing its hook");
+        }
+        cx.status.times.restoring = Some(cx.now);
+    }
+    if cx.state() == State::Restoring {
+        restore(steps, cx);
+    }
+    let restored = cx.state() == State::Restored;
+    if let Some(plan) = cx.status.plan.clone().filter(|_| restored) {
+        actions::run_final_stage(&plan, cx);
+    }
+    let gives_up = cx.status.times.restoring.unwrap_or(cx.now) + RESTORE_TIMEOUT;
+    let pressing = limits::is_urgent(cx) || has_open_termination_hook(cx);
+    if wanted && (restored && !cx.tasks.any_run_under_way() || pressing || cx.await_time(gives_up)) {
+        open(steps, cx);
+    }
+}
+
+fn has_open_termination_hook(cx: &Context) -> bool {
+    hooks::any_open_since(Time::default(), cx)
+        && cx.notices().any(|(_, notice)| notice.kind == NoticeKind::TerminationHook)
+}
+
+/// Whatever is still to be undone stays on record.
+fn open(steps: &mut Steps, cx: &mut Context) {
+    let old = std::mem::take(cx.status);
+    *cx.status = Status {
+        revision: old.revision,
+        round: old.round + 1,
+        node: old.node,
+        notices: old.notices,
+        marks: old.marks,
+        targets: old.targets,
+        surges: old.surges,
+        timeline: old.timeline,
+        ..Status::default()
+    };
+    (*cx.planner, *cx.shared) = Default::default();
+    steps.start_round();
+    cx.tasks.forget(|task| *task != Task::Store);
+    instance::follow_node(cx);
+}
+
+/// Offers the round a new plan. False if the plan belongs to the next round, which then asks for its own.
+pub fn offer(plan: &Plan, steps: &mut Steps, cx: &mut Context) -> bool {
+    let status = &*cx.status;
+    let Some(previous) = status.plan.as_ref().filter(|_| cx.state().is_open()) else { return cx.state().is_open() };
+    let due = plan.start_at.is_none_or(|start| start <= cx.now);
+    let begun = status.times.queued.is_some() || status.marks != Marks::default();
+    let cause_is_over = status.notices.get(&previous.cause).is_none_or(|notice| notice.over.is_some());
+    let needs_node_now = (due || plan.mark_early) && plan.evict;
+    if begun && cause_is_over && !needs_node_now || is_put_off(previous, plan, cx) {
+        cx.status.times.restoring = Some(cx.now);
+        return false;
+    }
+    // A notice can come while hooks are being answered, and what was enough for the others need not be for it.
+    let concluded = status.times.finished.and(Some(Time::default())).or(status.times.drained);
+    let new_termination = (&plan.cause, &plan.terminate) != (&previous.cause, &previous.terminate);
+    if concluded.is_some_and(|at| plan.cause != previous.cause && due || hooks::any_open_since(at, cx) || cause_is_over)
+    {
+        if !previous.evict && plan.evict {
+            // A cordon that becomes a drain gets its own round, and so its own runs.
+            open(steps, cx);
+            return false;
+        }
+        drain_again(steps, cx);
+    }
+    if new_termination {
+        terminate::renew(plan, cx);
+    }
+    true
+}
+
+/// Whether AWS has moved the deadline of a drain that has started, and the new plan starts much later.
+fn is_put_off(previous: &Plan, plan: &Plan, cx: &Context) -> bool {
+    let deadline = cx.view.spec.notices.get(&previous.cause).and_then(|entry| entry.notice.deadline);
+    cx.status.times.started.is_some()
+        && cx.status.cause_deadline.is_some_and(|planned_for| deadline > Some(planned_for))
+        && plan.start_at.is_some_and(|start| start >= cx.now + WORTH_RESTORING && !plan.mark_early)
+}
+
+/// A further notice for a node that is still out of service: look again, and repeat no run.
+fn drain_again(steps: &mut Steps, cx: &mut Context) {
+    let Times { planned, excluded, terminated, .. } = cx.status.times;
+    cx.status.times = Times { planned, excluded, terminated, ..Times::default() };
+    (cx.status.failure, cx.status.deadline) = (None, None);
+    steps.restart(cx);
+    cx.set_condition(ConditionType::Drained, false, "Draining");
+    cx.set_phase(Phase::Pending, "looking at the node again");
+}
+
+/// Works on undoing the round, and ends it once that is done.
+fn restore(steps: &mut Steps, cx: &mut Context) {
+    let status = &*cx.status;
+    let cause = status.plan.as_ref().and_then(|plan| status.notices.get(&plan.cause));
+    let why = cause.map_or("no notice is in force", |notice| notice.over.as_deref().unwrap_or("put off")).to_owned();
+    let called_off = cause.is_some_and(|notice| {
+        notice.is_over_as(Over::Cancelled)
+            || notice.is_over_as(Over::Withdrawn) && status.cause == NoticeKind::Request.as_str()
+    });
+    let only_hooks =
+        status.plan.is_none() && status.notices.values().any(|seen| seen.hook == Some(HookState::Answered));
+    let cancelled = !only_hooks && (status.times.finished.is_none() || called_off);
+    if cancelled {
+        cx.set_phase(Phase::Restoring, &why);
+    }
+    if !steps.undo(cx) {
+        return;
+    }
+    let status = &mut *cx.status;
+    let changed = status.condition(ConditionType::Cordoned).is_some() || status.times.excluded.is_some();
+    status.times.restored = Some(cx.now);
+    status.times.finished.get_or_insert(cx.now);
+    (status.deadline, status.pods_left) = (None, 0);
+    status.setbacks.clear();
+    cx.writer.hurry();
+    cx.set_condition(ConditionType::Restored, true, "Undone");
+    if changed {
+        cx.set_condition(ConditionType::Cordoned, false, "Undone");
+        cx.set_condition(ConditionType::Drained, false, "Undone");
+        cx.report(Reason::Restored, format!("took our marks off and registered the targets again: {why}"));
+    }
+    if cancelled {
+        cx.set_phase(Phase::Cancelled, &why);
+        cx.report(Reason::DrainCancelled, why);
+    } else if only_hooks {
+        cx.set_phase(Phase::Completed, "the notice was ignored and its hook released");
+    }
+}
+
+/// Whether all changes on record are to be undone: this round is over, or has made none and starts only later.
+pub fn has_only_leftovers(cx: &Context) -> bool {
+    !cx.state().is_open() || cx.status.phase == Phase::Scheduled && cx.status.conditions.is_empty()
+}

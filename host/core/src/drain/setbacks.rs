@@ -1,0 +1,30 @@
+//! Calls that keep failing become setbacks, which people and policies can see.
+
+use super::tasks::LASTING_FAILURES;
+use super::{Context, Outcome, Reason, Task};
+use crate::record::Subject;
+
+/// Records a lasting failure of a task, and clears it again on success.
+pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
+    let subject = match task {
+        Task::Mark => Subject::Mark,
+        Task::ListPods => Subject::ListPods,
+        Task::Deregister(_) => Subject::Deregister,
+        Task::Register(_) => Subject::Register,
+        Task::Surge(_) | Task::Unsurge(_) => Subject::ScaleDeployment,
+        Task::Answer(_) => Subject::AnswerHook,
+        Task::Inspect => Subject::Inspect,
+        Task::Terminate => Subject::Terminate,
+        Task::DeleteNode => Subject::DeleteNode,
+        Task::Store | Task::Plan | Task::Evict(_) | Task::Delete(_) | Task::Run(_) | Task::Forget => return,
+    };
+    let error = match outcome {
+        Outcome::Failed(_) if cx.tasks.failures(task) < LASTING_FAILURES => return,
+        Outcome::Refused(error) if !matches!(task, Task::Answer(_)) => error,
+        Outcome::Failed(error) => error,
+        _ => return drop(cx.status.clear_setback(subject)),
+    };
+    if cx.set_back(subject, error) {
+        cx.report(Reason::Setback, format!("{}: {error}", subject.key()));
+    }
+}

@@ -1,0 +1,69 @@
+//! Where a round stands. The stored times are read for that here, and nowhere else.
+
+use crate::record::{Phase, Status};
+
+/// The state of a round. Unlike [`Phase`], which is stored and shown to people, it can gain a variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It waits for its first plan, or for a blocking action at `received`.
+    Planning,
+    /// It starts later.
+    Scheduled,
+    /// It waits for its turn.
+    Queued,
+    /// Traffic, pods and volumes are leaving the node.
+    Draining,
+    /// They have left, or time is up. The last actions run, and hooks are answered.
+    Releasing,
+    /// The node stays out of service until the instance goes or the last notice is over.
+    Finished(End),
+    /// Our changes are being undone.
+    Restoring,
+    /// The round is over. A new notice opens another.
+    Restored,
+}
+
+/// How a drain ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Completed,
+    Failed,
+}
+
+impl State {
+    pub fn of(status: &Status) -> Self {
+        let times = &status.times;
+        let end = if status.phase == Phase::Failed { End::Failed } else { End::Completed };
+        let latest_first = [
+            (times.restored, Self::Restored),
+            (times.restoring, Self::Restoring),
+            (times.finished, Self::Finished(end)),
+            (times.drained, Self::Releasing),
+            (times.started, Self::Draining),
+            (times.queued, Self::Queued),
+        ];
+        let before_those = if status.phase == Phase::Scheduled { Self::Scheduled } else { Self::Planning };
+        latest_first.into_iter().find_map(|(time, state)| time.and(Some(state))).unwrap_or(before_those)
+    }
+
+    /// Whether the round is neither being undone nor over.
+    pub fn is_open(self) -> bool {
+        !matches!(self, Self::Restoring | Self::Restored)
+    }
+
+    /// Whether the drain is still to start.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Planning | Self::Scheduled | Self::Queued)
+    }
+
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Finished(_))
+    }
+}
+
+impl Status {
+    /// Whether the drain has started and not finished. One that was called off midway counts until it is undone.
+    pub(crate) fn is_running(&self) -> bool {
+        self.times.started.is_some() && self.times.finished.is_none()
+    }
+}

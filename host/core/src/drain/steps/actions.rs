@@ -1,0 +1,179 @@
+//! Runs of actions: starting each once, and holding a stage for the blocking ones.
+
+use ebbtide_sdk::{Duration, OnFailure, Plan, Run, RunResult, Stage, Time};
+
+use super::{Role, Step};
+use crate::drain::limits::Limits;
+use crate::drain::wait::Wait;
+use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, Task, hooks, planner};
+use crate::record::{Phase, RunStatus};
+
+/// A policy that asks again and again cannot call its action more often than this.
+const LEAST_INTERVAL: Duration = Duration::seconds(1);
+/// Bounds the Drain's size, should a policy keep inventing names.
+const MAX_RUNS: usize = 64;
+
+/// Picks up the runs that an earlier leader began at stages that are past. It also hears how every run went.
+#[derive(Debug, Default)]
+pub struct Resume;
+
+impl Step for Resume {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        resume(plan, cx);
+        None
+    }
+
+    fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
+        let Task::Run(name) = task else { return };
+        let Some(begun) = cx.status.runs.get_mut(name) else { return };
+        cx.writer.hurry();
+        match outcome {
+            Outcome::Handle(handle) => begun.handle = Some(handle.clone()),
+            Outcome::Ran(result) => {
+                let (reason, how) = match result.ok {
+                    true => (Reason::ActionSucceeded, "succeeded".into()),
+                    false => (Reason::ActionFailed, format!("failed: {}", result.error)),
+                };
+                let message = format!("run {name} of action {} at {} {how}", begun.action, begun.stage);
+                let before =
+                    begun.result.replace(RunResult { repeat: begun.repeat, finished: cx.now, ..result.clone() });
+                if before.is_none_or(|before| before.ok != result.ok) {
+                    cx.report(reason, message);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Received;
+
+impl Step for Received {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let planned = cx.status.times.planned.unwrap_or(cx.now);
+        run_stage(plan, &Stage::Received, Limits::of(plan, cx).first_call().min(planned + plan.timeout), cx)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct PreDrain;
+
+impl Step for PreDrain {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        plan.evict.then(|| run_stage(plan, &Stage::PreDrain, Time::MAX, cx))?
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct PostDrain;
+
+impl Step for PostDrain {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let due = plan.evict && cx.status.times.emptied.is_some() && cx.first_wait(&[Role::Optional]).is_none();
+        due.then(|| run_stage(plan, &Stage::PostDrain, Time::MAX, cx))?
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct PreRelease;
+
+impl Step for PreRelease {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        // These runs get their own timeout even after the drain's, but never past AWS's.
+        let (limits, drained) = (Limits::of(plan, cx), cx.status.times.drained.unwrap_or(cx.now));
+        let longest = plan.runs.values().map(|run| run.timeout).max().unwrap_or_default();
+        let limit = limits.hard.min(limits.soft.max(drained + longest));
+        (plan.evict || hooks::any_open(cx)).then(|| run_stage(plan, &Stage::PreRelease, limit, cx))?
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Final;
+
+impl Step for Final {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        run_final_stage(plan, cx);
+        None
+    }
+}
+
+/// Runs `done` or `failed`. A drain that was cancelled before anything happened has nothing to wind up.
+pub fn run_final_stage(plan: &Plan, cx: &mut Context) {
+    if cx.status.times.started.is_some() || !cx.status.runs.is_empty() {
+        let stage = if cx.status.phase == Phase::Failed { Stage::Failed } else { Stage::Done };
+        run_stage(plan, &stage, cx.now, cx);
+        resume(plan, cx);
+    }
+}
+
+/// Starts the stage's runs, and names a blocking one that holds the stage. None does past `limit`.
+fn run_stage(plan: &Plan, stage: &Stage, limit: Time, cx: &mut Context) -> Option<Wait> {
+    let mut holder = None;
+    for (name, run) in plan.runs.iter().filter(|(_, run)| run.stage == *stage) {
+        if !await_run(name, run, cx) && run.blocking && !cx.await_time(limit) {
+            holder.get_or_insert_with(|| Wait::Action(name.clone()));
+        }
+    }
+    holder
+}
+
+fn resume(plan: &Plan, cx: &mut Context) {
+    for (name, run) in &plan.runs {
+        if cx.status.runs.get(name).is_some_and(|begun| begun.outcome().is_none()) {
+            await_run(name, run, cx);
+        }
+    }
+}
+
+/// Starts the run if it is due. True once it has ended, and its failure, if any, holds nothing back.
+fn await_run(name: &str, run: &Run, cx: &mut Context) -> bool {
+    if cx.tasks.get(&Task::Run(name.into())).under_way {
+        return false;
+    }
+    match cx.status.runs.get(name).cloned() {
+        None if cx.status.runs.len() >= MAX_RUNS => return true,
+        Some(begun) if begun.outcome().is_none() => call(name, run, begun, cx),
+        Some(begun) if run.repeat <= begun.repeat => return await_after_failure(name, run, &begun, cx),
+        earlier => {
+            let result = earlier.and_then(|earlier| earlier.result);
+            let rested = result.as_ref().map(|result| result.finished + LEAST_INTERVAL);
+            if cx.await_time(run.not_before.max(rested).unwrap_or_default()) {
+                let (action, stage) = (run.action.clone(), run.stage.clone());
+                let begun = RunStatus { action, stage, repeat: run.repeat, started: cx.now, handle: None, result };
+                cx.status.runs.insert(name.into(), begun.clone());
+                cx.writer.hurry();
+                call(name, run, begun, cx);
+            }
+        }
+    }
+    false
+}
+
+/// Applies `on_failure` to a run that has ended. True unless it holds the drain.
+fn await_after_failure(name: &str, run: &Run, begun: &RunStatus, cx: &mut Context) -> bool {
+    let Some(failed) = begun.outcome().filter(|result| !result.ok && run.blocking) else { return true };
+    if run.on_failure == OnFailure::Fail && cx.status.times.finished.is_none() && cx.status.failure.is_none() {
+        cx.status.failure = Some(format!("run {name} failed: {}", failed.error));
+        // Another run may hold this stage, and must not hold a drain that has failed.
+        cx.step_again();
+    }
+    run.on_failure != OnFailure::Hold || cx.await_time(begun.started + run.timeout)
+}
+
+fn call(name: &str, run: &Run, begun: RunStatus, cx: &mut Context) {
+    let status = &*cx.status;
+    let cause = status.plan.as_ref().and_then(|plan| cx.view.spec.notices.get(&plan.cause));
+    let order = RunOrder {
+        key: format!("{}/{name}/{}", status.round, begun.repeat),
+        name: name.into(),
+        run: Run { repeat: begun.repeat, ..run.clone() },
+        until: begun.started + run.timeout,
+        resume: begun.handle,
+        drain: planner::describe(cx),
+        cause: cause.map(|entry| entry.notice.clone()),
+        phase: status.phase,
+        message: status.message.clone(),
+    };
+    cx.start(Task::Run(name.into()), Effect::Run(Box::new(order)));
+}

@@ -1,0 +1,64 @@
+//! The order of a drain. At each step of the machine, the list of the round's state is polled from the top. It is left
+//! as soon as a step moves the round on to the state of another list.
+//!
+//! A step that stands in several lists has one memory for all of them.
+
+use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
+use super::{
+    Listed, actions, balancers, cordon, marks, node, node_deletion, own_pod, pods, release, replacement, settling,
+    step, surge, terminate, turn, verdict, volumes,
+};
+
+/// Before any other list, until the drain has finished.
+pub const UNFINISHED: &[Listed] = &[step::<actions::Resume>(Aside), step::<actions::Received>(Gate)];
+
+pub const WAITING: &[Listed] = &[step::<turn::Turn>(Essential), step::<marks::Apply>(Aside)];
+
+pub const DRAINING: &[Listed] = &[
+    step::<actions::PreDrain>(Gate),
+    step::<verdict::StopIfFailed>(Aside),
+    step::<cordon::AwaitOwn>(Hold),
+    step::<cordon::AwaitOthers>(Hold),
+    step::<settling::Await>(Hold),
+    step::<replacement::Await>(Hold),
+    step::<node::Await>(Essential),
+    step::<pods::Evict>(Essential),
+    step::<verdict::NoteEmptied>(Aside),
+    step::<balancers::Exclude>(Aside),
+    step::<marks::Apply>(Aside),
+    step::<balancers::Deregister>(Aside),
+    step::<terminate::Early>(Aside),
+    step::<volumes::AwaitDetach>(Optional),
+    step::<actions::PostDrain>(Optional),
+    step::<verdict::StopIfFailed>(Aside),
+    step::<marks::AwaitPatch>(Optional),
+    step::<balancers::AwaitDrained>(Optional),
+    step::<verdict::Conclude>(Aside),
+];
+
+pub const RELEASING: &[Listed] = &[
+    step::<marks::Apply>(Aside),
+    step::<balancers::Deregister>(Aside),
+    step::<surge::ScaleBack>(Aside),
+    step::<actions::PreRelease>(Next),
+    // Something may have registered a target again while those ran.
+    step::<balancers::AwaitDrained>(Next),
+    step::<terminate::AfterDrain>(Next),
+    step::<own_pod::AwaitOtherHooks>(Next),
+    step::<release::AnswerHooks>(Aside),
+];
+
+/// In place of [`RELEASING`] when an action has failed the drain, and AWS is not taking the instance.
+pub const ABORTING: &[Listed] = &[step::<surge::ScaleBack>(Aside), step::<release::AnswerHooks>(Aside)];
+
+pub const FINISHED: &[Listed] = &[
+    step::<actions::Final>(Aside),
+    step::<surge::ScaleBack>(Aside),
+    step::<marks::Apply>(Aside),
+    step::<balancers::Deregister>(Aside),
+    step::<own_pod::Evict>(Aside),
+    step::<node_deletion::Delete>(Aside),
+    step::<release::EndLaunch>(Aside),
+];
+
+pub const ALL: [&[Listed]; 6] = [UNFINISHED, WAITING, DRAINING, RELEASING, ABORTING, FINISHED];

@@ -1,0 +1,204 @@
+//! Moving the pods: in waves while there is time, and all that must go when there is not.
+
+mod census;
+mod evictions;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Duration, Plan, Pod, PodPlan};
+
+use self::census::Census;
+use self::evictions::{Evictions, is_evicting, is_going};
+use super::surge::{self, Surges};
+use super::{Role, Step, volumes};
+use crate::drain::limits::Limits;
+use crate::drain::wait::{PodWait, Wait};
+use crate::drain::{CachedPod, Context, Outcome, Reason, Seen, Task};
+use crate::record::Subject;
+
+/// How long even a pod in haste waits for the cordon, lest its successor land on the same node.
+const HASTY_CORDON_TIMEOUT: Duration = Duration::seconds(2);
+/// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
+const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
+/// The evictions that all drains together have under way, and the least that one may have. More would only wait for
+/// the API server, and take memory. Pods in haste do not wait for room.
+const MOST_EVICTIONS: usize = 800;
+const LEAST_SHARE: usize = 4;
+/// How many pods a message names.
+const NAMED: usize = 3;
+
+static UNNAMED: PodPlan = PodPlan {
+    wave: 0,
+    stay: false,
+    grace: None,
+    serial: None,
+    wait: Duration::ZERO,
+    replace_first: false,
+    reason: String::new(),
+};
+
+/// A pod that has to go, and how.
+type Leaving<'a> = (&'a CachedPod, &'a PodPlan);
+
+/// How the pod leaves, or `None` if it does not.
+pub fn departure<'p>(plan: &'p Plan, pod: &Pod) -> Option<&'p PodPlan> {
+    let how = plan.pods.get(&pod.key()).or((!pod.controlled_by("DaemonSet")).then_some(&UNNAMED))?;
+    (plan.evict && !how.stay && !pod.mirror && !pod.finished).then_some(how)
+}
+
+/// Whether the node is as closed to new pods as the plan wants it.
+fn is_closed(cx: &Context) -> bool {
+    cx.status.plan.as_ref().is_some_and(|plan| !plan.marks.cordon) || cx.node().is_some_and(|node| node.cordoned)
+}
+
+/// Evicts whichever pods may go. While an earlier step holds them back, only those in haste do.
+#[derive(Debug, Default)]
+pub struct Evict {
+    census: Census,
+    evictions: Evictions,
+    surges: Surges,
+}
+
+impl Step for Evict {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        if !plan.evict || cx.view.node == Seen::Absent {
+            cx.status.pods_left = 0;
+            return None;
+        }
+        let Some(pods) = cx.pods() else { return Some(Wait::Pods { what: PodWait::List, untried: true }) };
+        self.census.update(pods, is_closed(cx));
+        self.evictions.forget_departed(pods, cx);
+        let leaving = list_leaving(plan, pods, cx);
+        cx.status.pods_left = leaving.len() as u32;
+        let not_asked = leaving.iter().filter(|(pod, _)| !is_going(pod, cx));
+        let still_needed: BTreeSet<String> = not_asked.filter_map(|(pod, _)| surge::deployment(pod)).collect();
+        surge::scale_back(|name| !still_needed.contains(name), cx);
+
+        let hold = cx.first_wait(&[Role::Gate, Role::Hold]).cloned();
+        if leaving.is_empty() {
+            let what = self.await_empty(plan, pods, hold.is_some(), cx)?;
+            return Some(Wait::Pods { what, untried: true });
+        }
+        let untried = self.move_pods(plan, &leaving, hold.is_some(), cx);
+        let what = hold.map_or_else(|| name_pods(&leaving, cx), |hold| PodWait::Held(Box::new(hold)));
+        Some(Wait::Pods { what, untried })
+    }
+
+    fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
+        match (task, outcome) {
+            (Task::Evict(_) | Task::Delete(_), _) => self.evictions.finish(task, outcome, cx),
+            (Task::ListPods, Outcome::Listed(uids)) => self.census.listed(uids, cx),
+            (Task::Surge(deployment), Outcome::Refused(_)) => self.surges.refuse(deployment, cx),
+            _ => {}
+        }
+    }
+
+    fn before_plan(&mut self, cx: &mut Context) {
+        self.census.count_late_pods(is_closed(cx), cx);
+    }
+
+    fn restart(&mut self, cx: &mut Context) {
+        *self = Self::default();
+        cx.tasks.forget(|task| matches!(task, Task::Evict(_) | Task::Delete(_) | Task::ListPods));
+    }
+}
+
+impl Evict {
+    /// Says whether a pod in haste has yet to have its one try.
+    fn move_pods(&mut self, plan: &Plan, leaving: &[Leaving], held: bool, cx: &mut Context) -> bool {
+        let (limits, started) = (Limits::of(plan, cx), cx.started());
+        let wave = leaving.first().map(|(_, how)| how.wave);
+        let busy = leaving.iter().filter(|(pod, _)| is_going(pod, cx) || is_evicting(pod, cx));
+        let mut busy_groups: BTreeSet<&str> = busy.filter_map(|(_, how)| how.serial.as_deref()).collect();
+        let share = (MOST_EVICTIONS / cx.fleet.draining().max(1)).max(LEAST_SHARE);
+        let mut room = share.saturating_sub(leaving.iter().filter(|(pod, _)| is_evicting(pod, cx)).count());
+        let mut in_turn = leaving.to_vec();
+        if room < leaving.len() {
+            // Otherwise pods whose evictions keep failing slowly could take all the room for good.
+            in_turn.sort_by_cached_key(|(pod, _)| cx.tasks.failures(&Task::Evict(pod.uid.clone())));
+        }
+        let mut untried = false;
+        for (pod, how) in in_turn {
+            if is_going(pod, cx) {
+                continue;
+            }
+            if cx.await_time(limits.last_call(how.grace.unwrap_or(pod.grace))) {
+                let may_go =
+                    cx.planner.has_seen(pod) && (is_closed(cx) || cx.await_time(started + HASTY_CORDON_TIMEOUT));
+                untried |= !may_go || !self.evictions.hasten(plan, pod, how, &mut self.census, cx);
+            } else if !held
+                && cx.planner.has_seen(pod)
+                && Some(how.wave) == wave
+                && cx.await_time(started + how.wait)
+                && how.serial.as_deref().is_none_or(|group| !busy_groups.contains(group))
+                && (!how.replace_first || self.surges.await_successor(pod, cx))
+                && room > 0
+                && !is_evicting(pod, cx)
+            {
+                self.evictions.evict(pod, how, &mut self.census, cx);
+                if is_evicting(pod, cx) {
+                    room -= 1;
+                    busy_groups.extend(how.serial.as_deref());
+                }
+            }
+        }
+        untried
+    }
+
+    /// The watch shows no pod to move. Says why that does not count yet, if it does not.
+    fn await_empty(
+        &self,
+        plan: &Plan,
+        pods: &BTreeMap<String, CachedPod>,
+        held: bool,
+        cx: &mut Context,
+    ) -> Option<PodWait> {
+        // A DaemonSet's pod counts as staying until a plan says otherwise.
+        if !pods.values().all(|pod| cx.planner.has_seen(pod)) {
+            return Some(PodWait::Plan);
+        }
+        // Pods can still land on an empty node whose cordon is failing, so it is given a while to succeed.
+        let gives_up = (cx.started() + FAILING_CORDON_TIMEOUT).min(Limits::of(plan, cx).last_call(Duration::ZERO));
+        if !is_closed(cx) && !cx.await_time(gives_up) {
+            return Some(PodWait::Held(Box::new(Wait::Cordon)));
+        }
+        (!self.census.await_complete(is_closed(cx) || !held, cx)).then_some(PodWait::List)
+    }
+}
+
+/// The pods that the drain waits for, in the order of their waves. What has to be waited for after a pod has gone is
+/// put on record.
+fn list_leaving<'p>(plan: &'p Plan, pods: &'p BTreeMap<String, CachedPod>, cx: &mut Context) -> Vec<Leaving<'p>> {
+    let mut leaving = Vec::new();
+    for (pod, how) in pods.values().filter_map(|pod| Some((pod, departure(plan, pod)?))) {
+        if cx.view.settings.own_pod.as_ref() == Some(&pod.uid) {
+            continue;
+        }
+        if pod.stops_by.is_some_and(|stops_by| cx.await_time(stops_by + plan.stop_slack)) {
+            report_stuck(pod, cx);
+            continue;
+        }
+        cx.status.volumes.extend(volumes::claims(pod));
+        cx.status.addresses.extend(pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
+        leaving.push((pod, how));
+    }
+    leaving.sort_by_key(|(pod, how)| (how.wave, &pod.namespace, &pod.name));
+    leaving
+}
+
+/// A pod that outstays its grace, on a finalizer or a dead node, is no longer waited for.
+fn report_stuck(pod: &Pod, cx: &mut Context) {
+    let (key, cause) = (pod.key(), "still terminating after its grace period");
+    if cx.set_back(Subject::Pod(&key), cause) {
+        cx.report_on(Some(pod.into()), Reason::PodStuck, format!("{key} is {cause}; no longer waiting for it"));
+    }
+}
+
+/// Those that something hinders come first.
+fn name_pods(leaving: &[Leaving], cx: &Context) -> PodWait {
+    let hindered = |key: String| (cx.status.setback(Subject::Pod(&key)).map(String::from), key);
+    let mut pods: Vec<_> = leaving.iter().map(|(pod, _)| hindered(pod.key())).collect();
+    pods.sort_by_key(|(hindrance, _)| hindrance.is_none());
+    let named = pods.into_iter().take(NAMED).map(|(hindrance, key)| (key, hindrance)).collect();
+    PodWait::Leaving { count: leaving.len(), named }
+}

@@ -1,0 +1,53 @@
+//! Starting the drain, once its time and its turn have come.
+
+use ebbtide_sdk::{Plan, Time};
+
+use super::{Role, Step};
+use crate::drain::limits::Limits;
+use crate::drain::wait::Wait;
+use crate::drain::{Context, Reason};
+use crate::record::{ConditionType, Phase};
+
+#[derive(Debug, Default)]
+pub struct Turn;
+
+impl Step for Turn {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let limits = Limits::of(plan, cx);
+        cx.status.deadline = Some(limits.hard).filter(|end| *end != Time::MAX);
+        let wait = if cx.await_time(limits.first_call()) { None } else { await_turn(plan, cx) };
+        match &wait {
+            None => start(plan, cx),
+            Some(Wait::Start(time)) => cx.set_phase(Phase::Scheduled, &format!("starts at {time}")),
+            Some(action @ Wait::Action(_)) => cx.set_phase(Phase::Pending, &format!("waiting for {action}")),
+            Some(turn) => cx.set_phase(Phase::Queued, &format!("waiting for {turn}")),
+        }
+        wait
+    }
+}
+
+fn await_turn(plan: &Plan, cx: &mut Context) -> Option<Wait> {
+    let start_at = plan.start_at.unwrap_or_default();
+    if !cx.await_time(start_at) {
+        cx.status.times.queued = None;
+        cx.report_once(Reason::DrainScheduled, format!("the drain starts at {start_at}: {}", plan.reason));
+        return Some(Wait::Start(start_at));
+    }
+    if let Some(action) = cx.first_wait(&[Role::Gate]) {
+        return Some(action.clone());
+    }
+    let queued = *cx.status.times.queued.get_or_insert(cx.now);
+    cx.fleet.publish(cx.instance_id, cx.status, false);
+    let has_turn = cx.fleet.await_turn(cx.instance_id) || cx.await_time(queued + plan.queue_timeout);
+    (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect()))
+}
+
+fn start(plan: &Plan, cx: &mut Context) {
+    cx.status.times.queued.get_or_insert(cx.now);
+    cx.status.times.started = Some(cx.now);
+    // From now on, pods that the plan does not know call for a new one.
+    cx.step_again();
+    cx.set_phase(Phase::Draining, "started");
+    cx.set_condition(ConditionType::Drained, false, "Draining");
+    cx.report_once(Reason::DrainStarted, plan.reason.clone());
+}

@@ -1,0 +1,97 @@
+//! What a drain can wait for. `Display` completes the sentence "waiting for …".
+
+use std::fmt::{self, Display, Formatter};
+
+use ebbtide_sdk::Time;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// The plan's start time.
+    Start(Time),
+    /// A place in each of these groups.
+    Turn(Vec<String>),
+    /// A blocking run, by name.
+    Action(String),
+    Cordon,
+    OtherCordons,
+    Settling,
+    Replacement,
+    NodeList,
+    NodeJoin,
+    NodeReady,
+    /// `untried` is set while a pod in haste has not had its one try, or it is not known yet whether there is one.
+    Pods {
+        what: PodWait,
+        untried: bool,
+    },
+    Marks,
+    /// The volume of this claim.
+    Volume(String),
+    ExclusionLabel,
+    /// This many load balancer targets.
+    Targets(usize),
+    BalancerScan,
+    PodAddresses,
+    Termination,
+    OtherHooks,
+}
+
+/// Why the node does not count as empty.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodWait {
+    /// Its pods have not been listed since the cordon.
+    List,
+    /// The policies have not seen some of them.
+    Plan,
+    /// Something else has to happen before they may go.
+    Held(Box<Wait>),
+    /// They are leaving: how many, and the first few by key, each with what hinders it.
+    Leaving { count: usize, named: Vec<(String, Option<String>)> },
+}
+
+impl Display for Wait {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Start(time) => write!(f, "the start at {time}"),
+            Self::Turn(groups) => write!(f, "a turn in {}", groups.join(", ")),
+            Self::Action(name) => write!(f, "run {name}"),
+            Self::Cordon => f.write_str("the cordon"),
+            Self::OtherCordons => f.write_str("other leaving nodes to be cordoned"),
+            Self::Settling => f.write_str("the settling time"),
+            Self::Replacement => f.write_str("a replacement node"),
+            Self::NodeList => f.write_str("a good read of the Nodes"),
+            Self::NodeJoin => f.write_str("the Node to join"),
+            Self::NodeReady => f.write_str("the Node to be Ready"),
+            Self::Pods { what, .. } => what.fmt(f),
+            Self::Marks => f.write_str("the node's marks"),
+            Self::Volume(claim) => write!(f, "the volume of {claim} to detach"),
+            Self::ExclusionLabel => f.write_str("the exclusion label"),
+            Self::Targets(count) => write!(f, "{count} load balancer targets to drain"),
+            Self::BalancerScan => f.write_str("a fresh scan of the load balancers"),
+            Self::PodAddresses => f.write_str("pod addresses to leave their target groups"),
+            Self::Termination => f.write_str("Auto Scaling to terminate the instance"),
+            Self::OtherHooks => f.write_str("the other drains' hooks"),
+        }
+    }
+}
+
+impl Display for PodWait {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::List => f.write_str("a good read of the node's pods"),
+            Self::Plan => f.write_str("a plan for new pods"),
+            Self::Held(wait) => wait.fmt(f),
+            Self::Leaving { count, named } => {
+                f.write_str(if *count == 1 { "pod" } else { "pods" })?;
+                for (index, (key, hindrance)) in named.iter().enumerate() {
+                    write!(f, "{} {key}", if index == 0 { "" } else { "," })?;
+                    hindrance.iter().try_for_each(|cause| write!(f, " ({cause})"))?;
+                }
+                match count - named.len() {
+                    0 => Ok(()),
+                    more => write!(f, " and {more} more"),
+                }
+            }
+        }
+    }
+}

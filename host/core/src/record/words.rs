@@ -1,0 +1,111 @@
+//! The words that a status holds as text. They stay text there, so that a word of a later release survives a rollback.
+
+use super::{Condition, NoticeStatus, Status};
+
+/// The type of one of a Drain's conditions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ConditionType {
+    Cordoned,
+    Drained,
+    Restored,
+}
+
+impl ConditionType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cordoned => "Cordoned",
+            Self::Drained => "Drained",
+            Self::Restored => "Restored",
+        }
+    }
+}
+
+/// Why a notice is no longer in force.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Over {
+    InstanceBack,
+    /// By its sender.
+    Withdrawn,
+    Ignored,
+    /// Its launch hook has been answered.
+    Answered,
+    /// By an operator.
+    Cancelled,
+    Expired,
+}
+
+impl Over {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InstanceBack => "the instance is back",
+            Self::Withdrawn => "withdrawn",
+            Self::Ignored => "ignored",
+            Self::Answered => "answered",
+            Self::Cancelled => "cancelled",
+            Self::Expired => "expired",
+        }
+    }
+}
+
+/// What a setback is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subject<'a> {
+    /// By `NAMESPACE/NAME`.
+    Pod(&'a str),
+    Policy,
+    Volumes,
+    Mark,
+    ListPods,
+    Deregister,
+    Register,
+    ScaleDeployment,
+    AnswerHook,
+    Inspect,
+    Terminate,
+    DeleteNode,
+}
+
+impl<'a> Subject<'a> {
+    /// Its key in [`Status::setbacks`].
+    pub fn key(self) -> &'a str {
+        match self {
+            Self::Pod(key) => key,
+            Self::Policy => "policy",
+            Self::Volumes => "volumes",
+            Self::Mark => "mark",
+            Self::ListPods => "list-pods",
+            Self::Deregister => "deregister",
+            Self::Register => "register",
+            Self::ScaleDeployment => "scale-deployment",
+            Self::AnswerHook => "answer-hook",
+            Self::Inspect => "inspect",
+            Self::Terminate => "terminate",
+            Self::DeleteNode => "delete-node",
+        }
+    }
+}
+
+impl Status {
+    pub(crate) fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.r#type == kind.as_str())
+    }
+
+    /// Whether this condition is true.
+    pub(crate) fn has(&self, kind: ConditionType) -> bool {
+        self.is(kind.as_str())
+    }
+
+    pub(crate) fn setback(&self, subject: Subject) -> Option<&str> {
+        self.setbacks.get(subject.key()).map(String::as_str)
+    }
+
+    pub(crate) fn clear_setback(&mut self, subject: Subject) -> Option<String> {
+        self.setbacks.remove(subject.key())
+    }
+}
+
+impl NoticeStatus {
+    pub(crate) fn is_over_as(&self, why: Over) -> bool {
+        self.over.as_deref() == Some(why.as_str())
+    }
+}
