@@ -3,6 +3,12 @@
 //!
 //! This crate is a part of `ebbtide`, and changes with it. Only what `ebbtide` itself exports is stable.
 
+pub mod backoff;
 pub mod check;
 pub mod drain;
+pub mod fence;
+pub mod hook;
+pub mod intake;
+pub mod outage;
+pub mod preconditions;
 pub mod record;

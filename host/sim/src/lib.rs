@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `ebbtide`, and changes with it. Only what `ebbtide` itself exports is stable.
 
+mod compat;
 mod expect;
 #[cfg(feature = "sandbox")]
 mod sandbox;

@@ -123,7 +123,7 @@ impl Run {
         let ours = !world.blind && !world.scenario.node[server].cordoned;
         let Some(node) = world.servers[server].node.as_mut().filter(|_| ours) else { return };
         node.cordoned = false;
-        world.stir(server);
+        world.wake(server);
         self.referee.uncordoned(world, server);
         self.trace.iter_mut().for_each(|trace| trace.note(world, format!("node-{server} is uncordoned by hand")));
     }
@@ -133,7 +133,7 @@ impl Run {
         let world = &mut self.world;
         let Some(driver) = world.driver(server).filter(|driver| driver.due != Some(world.now)) else { return Ok(()) };
         let (id, before, seen) = (driver.id, driver.machine.status().clone(), self.seen);
-        world.stir(server);
+        world.wake(server);
         world.handle(Event::Step(server, id));
         // A write that holds only a new message is no work.
         let call = world

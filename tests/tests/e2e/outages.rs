@@ -114,7 +114,7 @@ async fn broken_watches_429s_and_a_rejected_token_are_outlived_and_never_read_as
         reads.hits() > 0
     };
     eventually("the watch of the pods has ended", broken).await;
-    waits_for(&stack, &unread, "a good read").await;
+    waits_for(&stack, &unread, "to list").await;
     stack.cluster.remove_pod("pods/unread").await;
     reads.struck(reads.hits() + 2).await;
     assert!(stack.aws.is_held(&unread.id));

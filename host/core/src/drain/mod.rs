@@ -30,6 +30,7 @@ use self::context::Context;
 pub use self::effect::*;
 pub use self::fleet::Fleet;
 pub use self::hooks::open_hooks;
+pub(crate) use self::notices::is_for_good;
 pub use self::report::{Reason, Report};
 pub use self::state::{End, State};
 use self::steps::Steps;

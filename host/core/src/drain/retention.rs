@@ -7,7 +7,7 @@ use super::{Context, Effect, Seen, State, Task, hooks};
 
 pub fn follow(cx: &mut Context) {
     let gone = cx.power() == Power::Gone;
-    let nothing_to_undo = cx.state() == State::Restored
+    let nothing_to_undo = cx.state() == State::Restored && cx.status.targets.is_empty()
         || gone && !cx.status.plan.as_ref().is_some_and(|plan| node_deletion::is_due(plan, cx))
         || cx.view.node == Seen::Absent && (cx.status.targets.is_empty() || !cx.view.settings.aws);
     // A notice for later still needs its Drain.

@@ -4,10 +4,13 @@ use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
 
 use super::steps::{actions, terminate};
 use super::{Context, Reason, State, Steps, Task, hooks, instance, limits};
-use crate::record::{ConditionType, Over, Phase, Status, Times};
+use crate::record::{ConditionType, Over, Phase, Status, Subject, Times};
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
 const RESTORE_TIMEOUT: Duration = Duration::minutes(1);
+/// How long a round stays `Restoring` for targets that ELB refuses, as it does while the instance is stopped. They stay
+/// on record after that, and are still tried.
+const REGISTER_TIMEOUT: Duration = Duration::minutes(5);
 /// A node whose drain is put off by less than this stays out of service: pods would only land on it to be moved again.
 const WORTH_RESTORING: Duration = Duration::minutes(15);
 
@@ -26,6 +29,8 @@ pub fn follow(steps: &mut Steps, cx: &mut Context) {
     }
     if cx.state() == State::Restoring {
         restore(steps, cx);
+    } else if !cx.status.targets.is_empty() {
+        steps.undo(cx);
     }
     let restored = cx.state() == State::Restored;
     if let Some(plan) = cx.status.plan.clone().filter(|_| restored) {
@@ -126,7 +131,7 @@ fn restore(steps: &mut Steps, cx: &mut Context) {
     if cancelled {
         cx.set_phase(Phase::Restoring, &why);
     }
-    if !steps.undo(cx) {
+    if !steps.undo(cx) && !await_register_timeout(cx) {
         return;
     }
     let status = &mut *cx.status;
@@ -134,13 +139,18 @@ fn restore(steps: &mut Steps, cx: &mut Context) {
     status.times.restored = Some(cx.now);
     status.times.finished.get_or_insert(cx.now);
     (status.deadline, status.pods_left) = (None, 0);
-    status.setbacks.clear();
+    status.setbacks.retain(|subject, _| subject == Subject::Register.key() && !status.targets.is_empty());
+    let targets = if status.targets.is_empty() {
+        "registered the targets again"
+    } else {
+        "will register the targets once ELB takes them"
+    };
     cx.writer.hurry();
     cx.set_condition(ConditionType::Restored, true, "Undone");
     if changed {
         cx.set_condition(ConditionType::Cordoned, false, "Undone");
         cx.set_condition(ConditionType::Drained, false, "Undone");
-        cx.report(Reason::Restored, format!("took our marks off and registered the targets again: {why}"));
+        cx.report(Reason::Restored, format!("took our marks off and {targets}: {why}"));
     }
     if cancelled {
         cx.set_phase(Phase::Cancelled, &why);
@@ -148,6 +158,14 @@ fn restore(steps: &mut Steps, cx: &mut Context) {
     } else if only_hooks {
         cx.set_phase(Phase::Completed, "the notice was ignored and its hook released");
     }
+}
+
+/// True once nothing is left to undo but targets that ELB has refused for long.
+fn await_register_timeout(cx: &mut Context) -> bool {
+    let status = &*cx.status;
+    let refused = status.setback(Subject::Register).is_some();
+    let since = status.times.restoring.unwrap_or(cx.now);
+    refused && status.marks == Marks::default() && status.surges.is_empty() && cx.await_time(since + REGISTER_TIMEOUT)
 }
 
 /// Whether all changes on record are to be undone: this round is over, or has made none and starts only later.

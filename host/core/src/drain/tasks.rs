@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, Time};
 
 use super::{Outcome, Task};
+use crate::backoff;
 
 /// A call that fails once or twice is routine. After this many it is reported, and what waits on it goes ahead.
 pub const LASTING_FAILURES: u32 = 3;
-/// The pause after a first failure. It doubles with each further one.
-const FIRST_PAUSE: Duration = Duration::millis(200);
 /// Short enough that several tries fit into a spot warning.
 const LONGEST_PAUSE: Duration = Duration::seconds(10);
 /// Between polls of something that is not ready yet.
@@ -47,7 +46,7 @@ impl Tasks {
             Outcome::Handle(_) => return,
             Outcome::NotYet => Progress { not_before: now + POLL_INTERVAL, ..Progress::default() },
             Outcome::Failed(_) | Outcome::Refused(_) => {
-                let pause = Duration::millis(FIRST_PAUSE.as_millis() << state.failures.min(16)).min(LONGEST_PAUSE);
+                let pause = backoff::pause(state.failures, LONGEST_PAUSE);
                 Progress { failures: state.failures + 1, not_before: now + pause, ..Progress::default() }
             }
             _ => Progress { done: true, ..Progress::default() },

@@ -47,6 +47,15 @@ pub enum Seen<T> {
 }
 
 impl<T> Seen<T> {
+    /// The same answer about something made from the thing.
+    pub fn map<U>(self, make: impl FnOnce(T) -> U) -> Seen<U> {
+        match self {
+            Self::Present(found) => Seen::Present(make(found)),
+            Self::Absent => Seen::Absent,
+            Self::Unknown => Seen::Unknown,
+        }
+    }
+
     /// The thing, if it is present.
     pub fn present(self) -> Option<T> {
         match self {
@@ -56,7 +65,7 @@ impl<T> Seen<T> {
     }
 }
 
-/// A hook as its keeper knows it.
+/// A hook as its heartbeat knows it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HookView {
     pub state: HookState,

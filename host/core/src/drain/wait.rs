@@ -1,4 +1,4 @@
-//! What a drain can wait for. `Display` completes the sentence "waiting for …".
+//! What a drain can wait for. `Display` completes the sentence "waiting …".
 
 use std::fmt::{self, Display, Formatter};
 
@@ -52,25 +52,25 @@ pub enum PodWait {
 impl Display for Wait {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Start(time) => write!(f, "the start at {time}"),
-            Self::Turn(groups) => write!(f, "a turn in {}", groups.join(", ")),
-            Self::Action(name) => write!(f, "run {name}"),
-            Self::Cordon => f.write_str("the cordon"),
-            Self::OtherCordons => f.write_str("other leaving nodes to be cordoned"),
-            Self::Settling => f.write_str("the settling time"),
-            Self::Replacement => f.write_str("a replacement node"),
-            Self::NodeList => f.write_str("a good read of the Nodes"),
-            Self::NodeJoin => f.write_str("the Node to join"),
-            Self::NodeReady => f.write_str("the Node to be Ready"),
+            Self::Start(time) => write!(f, "to start at {time}"),
+            Self::Turn(groups) => write!(f, "for a turn in {}", groups.join(", ")),
+            Self::Action(name) => write!(f, "for run {name}"),
+            Self::Cordon => f.write_str("for the cordon"),
+            Self::OtherCordons => f.write_str("for other leaving nodes to be cordoned"),
+            Self::Settling => f.write_str("for the settling time"),
+            Self::Replacement => f.write_str("for a replacement node"),
+            Self::NodeList => f.write_str("to list the Nodes"),
+            Self::NodeJoin => f.write_str("for the Node to join"),
+            Self::NodeReady => f.write_str("for the Node to be Ready"),
             Self::Pods { what, .. } => what.fmt(f),
-            Self::Marks => f.write_str("the node's marks"),
-            Self::Volume(claim) => write!(f, "the volume of {claim} to detach"),
-            Self::ExclusionLabel => f.write_str("the exclusion label"),
-            Self::Targets(count) => write!(f, "{count} load balancer targets to drain"),
-            Self::BalancerScan => f.write_str("a fresh scan of the load balancers"),
-            Self::PodAddresses => f.write_str("pod addresses to leave their target groups"),
-            Self::Termination => f.write_str("Auto Scaling to terminate the instance"),
-            Self::OtherHooks => f.write_str("the other drains' hooks"),
+            Self::Marks => f.write_str("to patch the Node"),
+            Self::Volume(claim) => write!(f, "for the volume of {claim} to detach"),
+            Self::ExclusionLabel => f.write_str("for the exclusion label"),
+            Self::Targets(count) => write!(f, "for {count} load balancer targets to drain"),
+            Self::BalancerScan => f.write_str("for a fresh scan of the load balancers"),
+            Self::PodAddresses => f.write_str("for pod addresses to leave their target groups"),
+            Self::Termination => f.write_str("for Auto Scaling to terminate the instance"),
+            Self::OtherHooks => f.write_str("for the other drains' hooks"),
         }
     }
 }
@@ -78,11 +78,11 @@ impl Display for Wait {
 impl Display for PodWait {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::List => f.write_str("a good read of the node's pods"),
-            Self::Plan => f.write_str("a plan for new pods"),
+            Self::List => f.write_str("to list the node's pods"),
+            Self::Plan => f.write_str("for a plan for new pods"),
             Self::Held(wait) => wait.fmt(f),
             Self::Leaving { count, named } => {
-                f.write_str(if *count == 1 { "pod" } else { "pods" })?;
+                f.write_str(if *count == 1 { "for pod" } else { "for pods" })?;
                 for (index, (key, hindrance)) in named.iter().enumerate() {
                     write!(f, "{} {key}", if index == 0 { "" } else { "," })?;
                     hindrance.iter().try_for_each(|cause| write!(f, " ({cause})"))?;

@@ -97,12 +97,13 @@ impl World {
         }
     }
 
-    pub(super) fn open_hook(&mut self, server: usize, key: &str, spec: &NoticeSpec, fate: Fate) {
+    pub(super) fn open_hook(&mut self, server: usize, key: &str, name: &str, spec: &NoticeSpec, fate: Fate) {
         let (timeout, launching) = (spec.heartbeat_timeout, spec.kind == NoticeKind::LaunchHook);
         let limit = self.now + Duration::millis(timeout.as_millis().saturating_mul(HEARTBEATS)).min(LONGEST_HOOK);
         let lapses = Some(self.now + timeout);
         let (foreign, back_after) = (spec.foreign, spec.back_after);
-        let hook = Hook { waiting: true, launching, foreign, lapses, limit, timeout, fate, back_after };
+        let (name, opened) = (name.into(), self.now);
+        let hook = Hook { waiting: true, launching, foreign, lapses, limit, name, opened, timeout, fate, back_after };
         let it = &mut self.servers[server];
         it.lifecycle = if launching { "Pending:Wait" } else { "Terminating:Wait" };
         // A launch that is overtaken goes where the termination goes.
@@ -111,19 +112,12 @@ impl World {
         let bar = Bar::new(Kind::Hook, spec.kind.as_str(), Some(self.now), Ending::Waiting);
         it.bars.insert((Kind::Hook, key.into()), bar);
         self.after(timeout, Event::HookTimeout(server, key.into()));
-        self.at(limit, Event::HookTimeout(server, key.into()));
     }
 
-    /// Begins or ends the heartbeats of a hook.
-    pub(super) fn keep_hook(&mut self, server: usize, key: &str, kept: bool) {
-        let Some(hook) = self.servers[server].hooks.get_mut(key).filter(|hook| !hook.foreign) else { return };
-        if kept {
-            hook.lapses = None;
-        } else if hook.lapses.is_none() {
-            // The last heartbeat may be a third of the timeout old.
-            let lapses = *hook.lapses.insert(self.now + Duration::millis(hook.timeout.as_millis() / 3 * 2));
-            self.at(lapses, Event::HookTimeout(server, key.into()));
-        }
+    /// A heartbeat. False if the hook does not wait.
+    pub(super) fn extend_hook(&mut self, server: usize, key: &str) -> bool {
+        let hook = self.servers[server].hooks.get_mut(key).filter(|hook| hook.waiting);
+        hook.map(|hook| hook.lapses = Some(self.now + hook.timeout)).is_some()
     }
 
     /// Whether this is the moment at which the hook expires.
@@ -136,12 +130,19 @@ impl World {
         if self.expires_now(server, key) {
             self.log(Some(server), "Hook", "expires".into()).warning = true;
             self.close_hook(server, key, Ending::Expired);
+        } else if let Some(hook) = self.servers[server].hooks.get(key).filter(|hook| hook.waiting) {
+            self.at(hook.lapses.unwrap_or(hook.limit).min(hook.limit), Event::HookTimeout(server, key.into()));
         }
     }
 
     pub(super) fn answer_hook(&mut self, server: usize, key: &str, result: &HookResult) -> Outcome {
         let ending = if *result == HookResult::Abandon { Ending::Abandon } else { Ending::Continue };
-        if self.close_hook(server, key, ending) { Outcome::Done } else { Outcome::Refused("no such action".into()) }
+        if self.close_hook(server, key, ending) {
+            return Outcome::Done;
+        }
+        let enrolment = Ok(Some(self.enrolment(server)));
+        let heartbeat = self.servers[server].heartbeats.get_mut(key);
+        heartbeat.map_or(Outcome::NotYet, |running| running.machine.answer_denied(&enrolment, self.now))
     }
 
     /// False if it was not waiting.
@@ -150,16 +151,13 @@ impl World {
         let Some(hook) = it.hooks.get_mut(key).filter(|hook| hook.waiting) else { return false };
         hook.waiting = false;
         let fate = if hook.launching && ending != Ending::Continue { Fate::Terminate } else { hook.fate.clone() };
-        let (back_after, heartbeat) = (hook.back_after, Duration::millis(hook.timeout.as_millis() / 3));
+        let back_after = hook.back_after;
         if let Some(bar) = it.bar(Kind::Hook, key) {
             (bar.end, bar.outcome) = (Some(self.now), ending);
         }
         if it.hooks.values().all(|hook| !hook.waiting) {
             it.lifecycle = if fate == Fate::Unknown { "InService" } else { "Terminating:Proceed" };
             self.after(AFTER_HOOK, Event::Down(server, self.now, fate, back_after));
-        }
-        if let Some(driver) = self.driver(server).map(|driver| driver.id) {
-            self.after(heartbeat, Event::CheckHook(server, driver, key.into()));
         }
         true
     }
@@ -184,6 +182,13 @@ impl World {
         places.collect()
     }
 
+    pub(super) fn deregister_all(&mut self, server: usize) {
+        for name in self.servers[server].targets.keys().cloned().collect::<Vec<_>>() {
+            self.deregister(server, &name);
+        }
+        self.targets_changed(server);
+    }
+
     pub(super) fn deregister(&mut self, server: usize, name: &str) {
         let delay = self.scenario.balancer.iter().find(|balancer| balancer.name == name).map(|found| found.delay);
         let it = &mut self.servers[server];
@@ -194,8 +199,9 @@ impl World {
         self.after(delay, Event::TargetDrained(server, name.into()));
     }
 
+    /// ELB takes only a running instance.
     pub(super) fn register(&mut self, server: usize, name: &str) {
-        if self.servers[server].instance.state != InstanceState::Terminated {
+        if self.is_running(server) {
             self.end_bar(server, Kind::Balancer, name);
             self.servers[server].targets.insert(name.into(), None);
             self.log(Some(server), "Balancer", format!("{name} has it registered again"));

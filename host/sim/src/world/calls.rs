@@ -5,6 +5,8 @@ use ebbtide_sdk::{Duration, Marks, RunResult};
 use super::{Event, World};
 use crate::story::{Bar, Ending, Kind};
 use ebbtide_core::drain::{Effect, Mark, Outcome, RunOrder, Task};
+use ebbtide_core::fence::{Fence, Refusal};
+use ebbtide_core::preconditions;
 use ebbtide_core::record::{Entry, NodeRef, Status};
 
 /// Each way, to an API server or to AWS in the same region.
@@ -113,7 +115,10 @@ impl World {
             Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
             Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),
             Effect::Deregister(target) => self.deregister(server, &target.balancer),
-            Effect::Register(target) => self.register(server, &target.balancer),
+            Effect::Register(target) => match preconditions::register(Some(&it.instance.state)) {
+                Ok(()) => self.register(server, &target.balancer),
+                Err(outcome) => return outcome,
+            },
             Effect::Surge { deployment, pod } => {
                 let owned = |owner: &str| pod.controller.as_ref().is_some_and(|controller| controller.name == owner);
                 let spec = self.scenario.pod.iter().find(|spec| spec.namespace == pod.namespace && owned(spec.owner()));
@@ -130,7 +135,7 @@ impl World {
                 let instance = (!self.network.denies_instance()).then(|| Box::new(it.instance.clone()));
                 return Outcome::Inspected { instance, lifecycle };
             }
-            Effect::Terminate(_) => return self.terminate(server),
+            Effect::Terminate(how) => return self.terminate(server, &how).err().unwrap_or(Outcome::Done),
             Effect::DeleteNode(node) if it.node.as_ref().is_some_and(|it| it.uid == node.uid) => {
                 self.remove_node(server)
             }
@@ -149,19 +154,28 @@ impl World {
         Outcome::Done
     }
 
-    /// [`Outcome::Refused`] if the write follows neither the stored revision nor one of its own whose reply was lost.
+    /// [`Outcome::Refused`] if another leader has written the Drain.
     fn store(&mut self, server: usize, driver: u64, mut status: Status) -> Outcome {
         let it = &mut self.servers[server];
-        status.leader = format!("driver-{driver}");
-        let follows = |stored: &&Status| stored.revision + 1 == status.revision || stored.leader == status.leader;
-        let Some(stored) = it.status().filter(follows) else {
-            return Outcome::Refused("another write came first".into());
-        };
-        status.revision = stored.revision + 1;
+        let own = self.leader.as_mut().and_then(|leader| leader.drivers.get_mut(&server)).filter(|it| it.id == driver);
+        // The write of a leader that has died was stamped when it was sent, and nobody sends it again.
+        let mut orphaned =
+            Fence::new(format!("driver-{driver}"), &Status { revision: status.revision - 1, ..Status::default() });
+        let (alive, fence) = (own.is_some(), own.map_or(&mut orphaned, |driver| &mut driver.fence));
+        loop {
+            fence.stamp(&mut status);
+            if it.status().is_some_and(|stored| stored.revision + 1 == status.revision) {
+                break;
+            }
+            if !alive || fence.refused(it.status()) != Refusal::Behind {
+                return Outcome::Refused("another write came first".into());
+            }
+        }
         it.note(&status);
         if let Some((_, stored)) = &mut it.drain {
             *stored = status;
         }
+        self.sync_heartbeats(server);
         Outcome::Done
     }
 

@@ -55,7 +55,7 @@ pub enum Event {
     Reply(usize, u64, Task, Outcome),
     /// The pod watch of this number delivers.
     Pods(usize, u64, BTreeMap<String, CachedPod>),
-    /// A keeper asks Auto Scaling about the hook of this notice key.
+    /// The heartbeat of this number, for the hook of this notice key, takes a step.
     CheckHook(usize, u64, String),
     /// The load balancer index reads.
     Scan(usize, u64),

@@ -1,11 +1,13 @@
 //! Notices: how they are issued, admitted and merged into a Drain.
 
-use ebbtide_sdk::{Arrival, Duration, Fate, Hook, InstanceState, Notice, NoticeKind, Owner, Source};
-
-use super::{Event, World};
-use crate::scenario::{NoticeSpec, applies};
-use ebbtide_core::drain::{Outcome, Reason};
+use ebbtide_core::drain::{ClusterView, Outcome, Reason};
+use ebbtide_core::intake::{self, Home, Judgement, Ruling};
 use ebbtide_core::record::{Entry, merge};
+use ebbtide_core::{outage, preconditions};
+use ebbtide_sdk::{Arrival, Drain, Duration, Fate, Hook, InstanceState, Notice, NoticeKind, Source, Terminate};
+
+use super::{Event, World, heartbeats};
+use crate::scenario::{NoticeSpec, applies};
 
 const SPOT_WARNING: Duration = Duration::minutes(2);
 /// Far enough ahead for the bundled policy to schedule the drain.
@@ -56,7 +58,9 @@ impl World {
         let warning = spec.deadline.or(usual_warning);
         let hook = matches!(spec.kind, TerminationHook | LaunchHook).then(|| Hook {
             name: match (&spec.kind, it.hooks.values().filter(|hook| !hook.launching).count()) {
-                (LaunchHook, _) => "launch".into(),
+                (LaunchHook, _) => format!("launch{}", "+".repeat(it.hooks.values().filter(|it| it.launching).count())),
+                // No hook of the group has this name.
+                _ if spec.disguised => "spot".into(),
                 (_, 0) => "drain".into(),
                 (_, earlier) => format!("drain-{}", earlier + 1),
             },
@@ -73,7 +77,8 @@ impl World {
         let mut acts = match spec.kind {
             TerminationHook if spec.disguised => Some(SPOT_WARNING),
             TerminationHook | LaunchHook => {
-                self.open_hook(server, &notice.key, spec, fate.clone());
+                let name = notice.hook.as_ref().map_or("", |hook| &hook.name);
+                self.open_hook(server, &notice.key, name, spec, fate.clone());
                 None
             }
             Stopping | Terminated => Some(Duration::ZERO),
@@ -122,52 +127,80 @@ impl World {
         self.send(server, Duration::ZERO, notice.into());
     }
 
-    /// `TerminateInstanceInAutoScalingGroup`, in a group that has a termination hook.
-    pub(super) fn terminate(&mut self, server: usize) -> Outcome {
-        if !self.is_running(server) {
-            self.go_down(server, &Fate::Terminate, None);
-        } else if !self.servers[server].lifecycle.starts_with("Terminating") {
+    /// `TerminateInstanceInAutoScalingGroup`, unless the daemon finds that it should not call it.
+    pub(super) fn terminate(&mut self, server: usize, how: &Terminate) -> Result<(), Outcome> {
+        let hooks = self.definitions(server);
+        if self.is_running(server) {
+            preconditions::terminate(Some(&self.enrolment(server)))?;
+            preconditions::terminate_with_hooks(how, &hooks, &heartbeats::ownership(&hooks))?;
             self.issue_as(server, &NoticeSpec { kind: NoticeKind::TerminationHook, ..NoticeSpec::default() });
+        } else {
+            self.go_down(server, &Fate::Terminate, None);
         }
-        Outcome::Done
+        Ok(())
     }
 
-    pub(super) fn deliver(&mut self, server: usize, mut entry: Entry) {
-        let (it, key) = (&self.servers[server], entry.notice.key.clone());
-        let ages = !matches!(entry.notice.kind, NoticeKind::Request | NoticeKind::LaunchHook);
-        let duplicate = it.drain.as_ref().is_some_and(|(spec, status)| merge::is_duplicate(spec, status, &entry));
-        if duplicate || ages && entry.notice.time < it.instance.launched {
-            return;
+    pub(super) fn deliver(&mut self, server: usize, entry: Entry) {
+        self.servers[server].unrecorded.remove(&entry.notice.key);
+        match self.admit(server, &entry) {
+            Ruling::Record(admitted) if self.blind => {
+                self.hold_unrecorded(server, *admitted);
+                self.after(REDELIVERY, Event::Deliver(server, Box::new(entry)));
+            }
+            Ruling::Record(admitted) => self.merge(server, *admitted),
+            Ruling::CannotTell(_) if self.blind || self.now < entry.notice.time + RETENTION => {
+                self.after(REDELIVERY, Event::Deliver(server, Box::new(entry)));
+            }
+            Ruling::Another(why) | Ruling::CannotTell(why) => {
+                let message = format!("{} notice: {why}", entry.notice.kind);
+                self.log(Some(server), &Reason::NoticeIgnored.to_string(), message);
+            }
+            Ruling::Duplicate | Ruling::Stale(_) | Ruling::Ignored(_) => {}
         }
-        if self.blind {
-            // The replica that holds the message keeps the hook alive meanwhile.
-            self.keep_hook(server, &key, true);
-            return self.after(REDELIVERY, Event::Deliver(server, Box::new(entry)));
+        self.sync_heartbeats(server);
+    }
+
+    fn admit(&mut self, server: usize, entry: &Entry) -> Ruling {
+        let it = &self.servers[server];
+        if let Some(ruling) = intake::screen(entry, Home::default(), it.drain.as_ref().map(|(spec, it)| (spec, it))) {
+            return ruling;
         }
-        let decision = self.policies.admit(&Arrival {
+        let node = self.seen_node(server);
+        let arrival = Arrival {
             now: self.now,
             cluster: self.scenario.cluster.clone(),
             notice: entry.notice.clone(),
-            node: it.node.clone(),
+            node: node.present().cloned(),
             instance: Some(it.instance.clone()),
             instance_missing: false,
-        });
-        let (admission, known) = (decision.answer, it.drain.as_ref().map(|(spec, _)| spec.notices.contains_key(&key)));
-        if admission.owner == Owner::CannotTell && self.now < entry.notice.time + RETENTION {
-            return self.after(REDELIVERY, Event::Deliver(server, Box::new(entry)));
-        }
-        (entry.ignored, entry.admitted_by) = (!admission.act, decision.authors);
-        let ours = admission.owner == Owner::Ours;
-        if known != Some(true) && (entry.ignored || !ours) {
-            let message = format!("{} notice: {}", entry.notice.kind, admission.reason);
+        };
+        let decision = self.policies.admit(&arrival);
+        let Judgement { ruling, ignored } =
+            intake::judge(entry.clone(), &arrival, node.map(drop), it.drain.is_some(), decision);
+        if let Some(message) = ignored.filter(|_| !self.blind) {
             self.log(Some(server), &Reason::NoticeIgnored.to_string(), message);
         }
-        let tells_of_return = entry.notice.kind == NoticeKind::Running && known.is_some();
-        if !ours {
-            self.keep_hook(server, &key, false);
-        } else if known == Some(true) || tells_of_return || !entry.ignored || entry.notice.hook.is_some() {
-            self.merge(server, entry);
+        ruling
+    }
+
+    /// The replica that holds the message keeps its hook alive, and may take the instance out of its load balancers.
+    fn hold_unrecorded(&mut self, server: usize, entry: Entry) {
+        let (it, notice) = (&self.servers[server], &entry.notice);
+        if outage::needs_plan(&entry) && self.now >= notice.time + outage::UNRECORDED_TIMEOUT {
+            let drain = Drain {
+                now: self.now,
+                notices: vec![notice.clone()],
+                node: it.node.clone(),
+                instance: Some(it.instance.clone()),
+                targets: self.targets(server),
+                fleet_size: self.fleet_size(),
+                ..Drain::default()
+            };
+            if outage::may_deregister(notice, &self.policies.plan(&drain).answer, self.now) {
+                self.deregister_all(server);
+            }
         }
+        self.servers[server].unrecorded.insert(entry.notice.key.clone(), entry);
     }
 
     fn merge(&mut self, server: usize, entry: Entry) {
@@ -177,16 +210,15 @@ impl World {
         json_patch::merge(&mut merged, &patch);
         let Ok(merged) = serde_json::from_value(merged) else { return };
         *spec = merged;
-        self.keep_hook(server, &entry.notice.key, true);
         self.take_up(server);
-        self.stir(server);
+        self.wake(server);
     }
 
     pub(super) fn cancel(&mut self, server: usize) {
         if let Some((spec, _)) = self.servers[server].drain.as_mut().filter(|_| !self.blind) {
             spec.cancel = true;
             self.log(Some(server), "Operator", "cancels the drain".into());
-            self.stir(server);
+            self.wake(server);
         }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_sdk::{Duration, HookState, Time};
+use ebbtide_core::fence::Fence;
+use ebbtide_core::outage;
+use ebbtide_sdk::{Duration, Node, Time};
 
 use super::{Event, World};
-use ebbtide_core::drain::{
-    CachedPod, Fleet, HookView, Machine, Membership, Needs, Outcome, Seen, Task, View, open_hooks,
-};
+use ebbtide_core::drain::{CachedPod, Fleet, Machine, Membership, Needs, Outcome, Seen, Task, View};
 
-/// The first look at a hook: two calls.
-const HOOK_CHECK: Duration = Duration::millis(60);
 /// A scan of a small account's load balancers, and the pause between reads of one that a drain waits for.
 const SCAN: Duration = Duration::millis(300);
 
@@ -32,7 +30,7 @@ pub struct Driver {
     /// The number of its pod watch, and when that delivers last.
     watch: Option<(u64, Time)>,
     pods: Option<BTreeMap<String, CachedPod>>,
-    hooks: BTreeMap<String, HookView>,
+    pub(super) fence: Fence,
     membership: Membership,
 }
 
@@ -42,16 +40,22 @@ impl World {
         self.leader.as_ref()?.drivers.get(&server)
     }
 
+    /// The server's Node, as the daemon's cache has it.
+    pub(super) fn seen_node(&self, server: usize) -> Seen<&Node> {
+        if self.blind { Seen::Unknown } else { self.servers[server].node.as_ref().map_or(Seen::Absent, Seen::Present) }
+    }
+
     fn driver_mut(&mut self, server: usize, id: Option<u64>) -> Option<&mut Driver> {
         self.leader.as_mut()?.drivers.get_mut(&server).filter(|driver| id.is_none_or(|id| id == driver.id))
     }
 
     pub(super) fn crash(&mut self, gap: Duration) {
-        let Some(leader) = self.leader.take() else { return };
-        self.log(None, "Leader", "dies".into());
-        for (server, driver) in leader.drivers {
-            driver.needs.hooks.iter().for_each(|key| self.keep_hook(server, key, false));
+        if self.leader.take().is_none() {
+            return;
         }
+        self.log(None, "Leader", "dies".into());
+        // The other replica's heartbeats go on.
+        (0..self.servers.len()).for_each(|server| self.sync_heartbeats(server));
         self.after(gap, Event::Elect);
     }
 
@@ -60,11 +64,12 @@ impl World {
             self.leader = Some(Leader::default());
             (0..self.servers.len()).for_each(|server| self.take_up(server));
         } else if self.leader.is_none() {
-            // With no Lease to be had, every replica keeps the hooks that it last saw.
             for server in 0..self.servers.len() {
-                let open = self.servers[server].drain.iter().flat_map(|(spec, status)| open_hooks(spec, status));
-                let keys: Vec<String> = open.map(|(key, _)| key.clone()).collect();
-                keys.iter().for_each(|key| self.keep_hook(server, key, true));
+                let drain = self.servers[server].drain.as_ref();
+                let under_way = drain.and_then(|(spec, status)| outage::under_way(spec, status));
+                if under_way.is_some_and(|(notice, plan)| outage::may_deregister(notice, plan, self.now)) {
+                    self.deregister_all(server);
+                }
             }
             self.after(Duration::seconds(1), Event::Elect);
         }
@@ -82,10 +87,10 @@ impl World {
             due: None,
             watch: None,
             pods: None,
-            hooks: BTreeMap::new(),
+            fence: Fence::new(format!("driver-{id}"), status),
             membership: Membership { targets, scanned: Some(self.now - SCAN), ..Membership::default() },
         });
-        self.stir(server);
+        self.wake(server);
     }
 
     /// Drops a machine, and makes a new one if the Drain is still there.
@@ -96,11 +101,12 @@ impl World {
             leader.fleet.remove(&self.servers[server].instance.id);
         }
         self.take_up(server);
+        self.sync_heartbeats(server);
         self.wake_fleet();
     }
 
     /// Has the machine step now.
-    pub fn stir(&mut self, server: usize) {
+    pub fn wake(&mut self, server: usize) {
         self.wake_at(server, self.now);
     }
 
@@ -117,7 +123,7 @@ impl World {
     fn wake_fleet(&mut self) {
         for instance in self.leader.as_mut().map(|leader| leader.fleet.take_wakeups()).unwrap_or_default() {
             if let Some(server) = self.servers.iter().position(|server| server.instance.id == instance) {
-                self.stir(server);
+                self.wake(server);
             }
         }
     }
@@ -125,7 +131,7 @@ impl World {
     pub(super) fn surroundings_changed(&mut self) {
         for server in 0..self.servers.len() {
             if self.driver(server).is_some_and(|driver| driver.needs.surroundings) {
-                self.stir(server);
+                self.wake(server);
             }
         }
     }
@@ -137,17 +143,17 @@ impl World {
         }
         // Taken out for the moment, since the view borrows the rest of the world.
         let Some(mut leader) = self.leader.take() else { return };
-        let it = &self.servers[server];
+        let (it, hooks) = (&self.servers[server], self.hook_views(server));
         let stepped = leader.drivers.get_mut(&server).zip(it.drain.as_ref()).map(|(driver, (spec, _))| {
             let view = View {
                 now,
                 settings: &self.settings,
                 spec,
-                node: if self.blind { Seen::Unknown } else { it.node.as_ref().map_or(Seen::Absent, Seen::Present) },
+                node: self.seen_node(server),
                 pods: driver.pods.as_ref(),
                 instance: None,
                 membership: &driver.membership,
-                hooks: &driver.hooks,
+                hooks: &hooks,
                 policies: self.reloads,
                 surroundings: self,
             };
@@ -166,17 +172,12 @@ impl World {
         self.wake_fleet();
     }
 
-    /// Starts and stops watches, keepers and scans.
+    /// Starts and stops watches, heartbeats and scans.
     fn meet(&mut self, server: usize, needs: Needs) {
         let Some(driver) = self.driver_mut(server, None).filter(|driver| driver.needs != needs) else { return };
-        let (id, old) = (driver.id, std::mem::replace(&mut driver.needs, needs.clone()));
-        driver.hooks.retain(|key, _| needs.hooks.contains(key));
-        for key in old.hooks.difference(&needs.hooks) {
-            self.keep_hook(server, key, false);
-        }
-        for key in needs.hooks.difference(&old.hooks) {
-            self.keep_hook(server, key, true);
-            self.after(HOOK_CHECK, Event::CheckHook(server, id, key.clone()));
+        let old = std::mem::replace(&mut driver.needs, needs.clone());
+        if old.hooks != needs.hooks {
+            self.sync_heartbeats(server);
         }
         if old.balancers != needs.balancers {
             self.targets_changed(server);
@@ -208,7 +209,7 @@ impl World {
     pub(super) fn show_pods(&mut self, server: usize, watch: u64, pods: BTreeMap<String, CachedPod>) {
         if let Some(driver) = self.driver_mut(server, None).filter(|it| it.watch.is_some_and(|(of, _)| of == watch)) {
             driver.pods = Some(pods);
-            self.stir(server);
+            self.wake(server);
         }
     }
 
@@ -217,21 +218,8 @@ impl World {
             self.log(None, "Kubernetes", if blind { "is out of reach" } else { "is back" }.into());
             for server in 0..self.servers.len() {
                 self.restart_watch(server);
-                self.stir(server);
+                self.wake(server);
             }
-        }
-    }
-
-    pub(super) fn check_hook(&mut self, server: usize, id: u64, key: String) {
-        let view = match self.servers[server].hooks.get(&key) {
-            Some(hook) if hook.foreign => HookView { state: HookState::Foreign, expires: None },
-            Some(hook) if hook.waiting => HookView { state: HookState::Waiting, expires: Some(hook.limit) },
-            Some(_) => HookView { state: HookState::Gone, expires: None },
-            None => HookView { state: HookState::Unrecognised, expires: None },
-        };
-        if let Some(driver) = self.driver_mut(server, Some(id)).filter(|driver| driver.needs.hooks.contains(&key)) {
-            driver.hooks.insert(key, view);
-            self.stir(server);
         }
     }
 
@@ -250,7 +238,7 @@ impl World {
         let addresses = (!wanted.addresses.is_empty()).then(Default::default);
         driver.membership = Membership { targets, scanned: now, rechecked: now, addresses };
         if news {
-            self.stir(server);
+            self.wake(server);
         }
     }
 
@@ -259,10 +247,11 @@ impl World {
         let Some(driver) = self.driver_mut(server, Some(id)) else { return };
         match (&task, &outcome) {
             (Task::Store, Outcome::Refused(_)) | (Task::Forget, Outcome::Done) => return self.drop_driver(server),
+            (Task::Store, Outcome::Done) => driver.fence.written(),
             (Task::Deregister(_) | Task::Register(_), Outcome::Done) => driver.membership.targets = targets,
             _ => {}
         }
         driver.machine.finish(task, outcome);
-        self.stir(server);
+        self.wake(server);
     }
 }

@@ -6,6 +6,7 @@
 mod aws;
 mod calls;
 mod event;
+mod heartbeats;
 mod intake;
 mod leader;
 mod pods;
@@ -140,7 +141,7 @@ impl World {
     /// Swaps the policies, as a reload does.
     pub fn reload(&mut self, policies: Box<dyn Policies>) {
         (self.policies, self.reloads) = (policies, self.reloads + 1);
-        (0..self.servers.len()).for_each(|server| self.stir(server));
+        (0..self.servers.len()).for_each(|server| self.wake(server));
     }
 
     /// Launches a new instance in the place of one that has gone with its Drain, and drops the story so far.

@@ -7,7 +7,7 @@ use ebbtide_sdk::{Duration, Fate, Instance, Node, Pod, Time};
 use super::{Event, World};
 use crate::scenario::Scenario;
 use crate::story::{Bar, Kind, NodeStory};
-use ebbtide_core::record::{Spec, Status};
+use ebbtide_core::record::{Entry, Spec, Status};
 
 /// How long before the start the instances were launched.
 const AGE: Duration = Duration::hours(24);
@@ -32,6 +32,10 @@ pub struct Server {
     pub story: NodeStory,
     /// By kind and whatever tells those of a kind apart.
     pub bars: BTreeMap<(Kind, String), Bar>,
+    /// The daemon's heartbeats, by notice key.
+    pub(super) heartbeats: BTreeMap<String, super::heartbeats::Running>,
+    /// The notices of ours whose messages the daemon holds because it cannot record them, by key.
+    pub(super) unrecorded: BTreeMap<String, Entry>,
 }
 
 /// A lifecycle action.
@@ -40,10 +44,12 @@ pub struct Hook {
     pub launching: bool,
     /// It is somebody else's, who lets it run out.
     pub foreign: bool,
-    /// When it expires without a heartbeat. `None` while it is being kept.
+    /// When it expires without a further heartbeat.
     pub lapses: Option<Time>,
     /// When it expires in any case.
     pub limit: Time,
+    pub(super) name: String,
+    pub(super) opened: Time,
     pub(super) timeout: Duration,
     pub(super) fate: Fate,
     pub(super) back_after: Option<Duration>,
@@ -76,7 +82,8 @@ impl Server {
         let rests = |status: &Status| {
             let in_force = |key: &String| status.notices.get(key).is_some_and(|notice| notice.over.is_none());
             let mut expiries = status.plan.iter().flat_map(|plan| &plan.expire);
-            let undoing = status.times.restoring.is_some() && status.times.restored.is_none();
+            let undoing =
+                status.times.restoring.is_some() && (status.times.restored.is_none() || !status.targets.is_empty());
             status.phase.is_final()
                 && status.times.settled.is_none()
                 && !undoing
@@ -164,7 +171,7 @@ impl World {
     }
 
     pub(super) fn node_changed(&mut self, server: usize) {
-        self.stir(server);
+        self.wake(server);
         self.surroundings_changed();
     }
 }

@@ -15,6 +15,10 @@ const LABEL_TIMEOUT: Duration = Duration::seconds(2);
 pub const LATEST_DEREGISTRATION: Duration = Duration::seconds(20);
 /// Between two deregistrations of one target, should something keep registering it.
 const DEREGISTER_INTERVAL: Duration = Duration::seconds(1);
+/// Once the round is over, tries to register a target thin out between these, and end after this long. A Node that
+/// becomes Ready has them made at once.
+const REGISTER_INTERVAL: (Duration, Duration) = (Duration::seconds(10), Duration::hours(6));
+const ABANDON_TIMEOUT: Duration = Duration::hours(14 * 24);
 
 fn reference(target: &Target) -> TargetRef {
     TargetRef { balancer: target.balancer.clone(), port: target.port }
@@ -41,7 +45,10 @@ impl Step for Exclude {
 
 /// Deregisters every target that the index shows as registered, however often it comes back.
 #[derive(Debug, Default)]
-pub struct Deregister;
+pub struct Deregister {
+    /// Whether the Node was Ready when targets were last to be registered again.
+    was_ready: bool,
+}
 
 impl Step for Deregister {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
@@ -78,11 +85,24 @@ impl Step for Deregister {
             (Task::Register(target), Outcome::Done) if round::has_only_leftovers(cx) => {
                 cx.status.targets.remove(target);
             }
+            (Task::Register(_), Outcome::Failed(_)) if !self.was_ready => {
+                let Some(restored) = cx.status.times.restored else { return };
+                let pause = Duration::millis((cx.now - restored).as_millis() / 2);
+                cx.tasks.schedule(task.clone(), cx.now + pause.clamp(REGISTER_INTERVAL.0, REGISTER_INTERVAL.1));
+            }
             _ => {}
         }
     }
 
     fn undo(&mut self, cx: &mut Context) -> bool {
+        if cx.status.times.restored.is_some_and(|restored| cx.await_time(restored + ABANDON_TIMEOUT)) {
+            let balancers = Vec::from_iter(std::mem::take(&mut cx.status.targets).into_iter().map(|it| it.balancer));
+            cx.report(Reason::Setback, format!("gave up registering the instance with {}", balancers.join(", ")));
+        }
+        let ready = cx.node().is_some_and(|node| node.ready);
+        if !std::mem::replace(&mut self.was_ready, ready) && ready {
+            cx.tasks.forget(|task| matches!(task, Task::Register(_)));
+        }
         for target in cx.status.targets.clone() {
             cx.start(Task::Register(target.clone()), Effect::Register(target));
         }

@@ -17,7 +17,7 @@ pub struct AnswerHooks;
 impl Step for AnswerHooks {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         if let Some(wait) = cx.first_wait(&[Role::Next]) {
-            cx.set_phase(Phase::Releasing, &format!("waiting for {wait}"));
+            cx.set_phase(Phase::Releasing, &format!("waiting {wait}"));
             return None;
         }
         let result = if cx.status.failure.is_some() { &plan.hook_result_on_failure } else { &plan.hook_result };

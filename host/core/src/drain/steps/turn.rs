@@ -19,8 +19,8 @@ impl Step for Turn {
         match &wait {
             None => start(plan, cx),
             Some(Wait::Start(time)) => cx.set_phase(Phase::Scheduled, &format!("starts at {time}")),
-            Some(action @ Wait::Action(_)) => cx.set_phase(Phase::Pending, &format!("waiting for {action}")),
-            Some(turn) => cx.set_phase(Phase::Queued, &format!("waiting for {turn}")),
+            Some(action @ Wait::Action(_)) => cx.set_phase(Phase::Pending, &format!("waiting {action}")),
+            Some(turn) => cx.set_phase(Phase::Queued, &format!("waiting {turn}")),
         }
         wait
     }

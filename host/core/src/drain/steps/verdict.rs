@@ -75,7 +75,7 @@ impl Step for Conclude {
         };
         // Load balancers and volumes often outlast a spot warning. That is no failure once the pods are safe.
         let harmless = essential.is_none() && Outlook::of(cx).is_forced();
-        cx.set_phase(Phase::Draining, &format!("waiting for {wait}"));
+        cx.set_phase(Phase::Draining, &format!("waiting {wait}"));
         if overdue && self.await_last_tries(cx) {
             if !harmless && plan.on_timeout == OnTimeout::Fail {
                 fail(&wait, cx);
@@ -99,7 +99,7 @@ impl Conclude {
 }
 
 fn fail(wait: &Wait, cx: &mut Context) {
-    let message = format!("time ran out while waiting for {wait}");
+    let message = format!("time ran out while waiting {wait}");
     if cx.status.pods_left > 0 {
         cx.report(Reason::DeadlineMissed, message.clone());
     }

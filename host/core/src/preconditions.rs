@@ -1,0 +1,33 @@
+//! Whether a call to AWS is worth making, by what AWS has just said. Each function gives the effect's outcome if the
+//! call is not to be made.
+
+use ebbtide_sdk::{InstanceState, Terminate};
+
+use crate::drain::Outcome;
+use crate::hook::{Definition, Enrolment, Ownership};
+
+/// ELB registers only running instances. `state` is `None` if EC2 does not know this one.
+pub fn register(state: Option<&InstanceState>) -> Result<(), Outcome> {
+    match state {
+        Some(InstanceState::Running) => Ok(()),
+        None | Some(InstanceState::ShuttingDown | InstanceState::Terminated) => Err(Outcome::Done),
+        Some(state) => Err(Outcome::Failed(format!("the instance is {state}, and has to be running"))),
+    }
+}
+
+/// Auto Scaling terminates only the members of a group.
+pub fn terminate(enrolment: Option<&Enrolment>) -> Result<&Enrolment, Outcome> {
+    match enrolment {
+        None => Err(Outcome::Refused("the instance is in no Auto Scaling group".into())),
+        Some(found) if found.state.starts_with("Terminat") && !found.is_retained() => Err(Outcome::Done),
+        Some(found) => Ok(found),
+    }
+}
+
+/// An instance that is terminated before its drain needs a hook of ours to hold it. `hooks` are its group's.
+pub fn terminate_with_hooks(how: &Terminate, hooks: &[Definition], ownership: &Ownership) -> Result<(), Outcome> {
+    match !how.early || hooks.iter().any(|hook| hook.terminating && ownership.is_ours(hook, hooks)) {
+        true => Ok(()),
+        false => Err(Outcome::Refused("its group has no termination hook of ours to hold it while it drains".into())),
+    }
+}
