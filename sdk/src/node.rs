@@ -52,6 +52,9 @@ record! {
         pub cordoned: bool,
         /// Whether its `Ready` condition is true.
         pub ready: bool,
+        /// Whether that condition is `Unknown`, because its kubelet has stopped reporting.
+        #[serde(skip_serializing_if = "crate::shapes::is_default")]
+        pub unreachable: bool,
         /// Changes when the machine restarts.
         pub boot_id: String,
     }

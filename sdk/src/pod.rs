@@ -96,6 +96,13 @@ record! {
         /// Why, for `explain` and `simulate`.
         #[serde(skip_serializing_if = "is_default")]
         pub reason: String,
+        /// While `wave` has this value, it is a default that nobody asked for. Such a wave waits at most 20 s for earlier
+        /// pods whose evictions are refused. Any other wave waits for as long as it takes.
+        #[serde(skip_serializing_if = "is_default")]
+        pub imposed_wave: Option<i32>,
+        /// What is wrong with the pod's annotations. The pod gets an Event that says so.
+        #[serde(skip_serializing_if = "is_default")]
+        pub warning: String,
     }
 }
 
@@ -135,7 +142,7 @@ impl Pod {
 impl PodPlan {
     /// Puts the pod in a wave.
     pub fn wave(&mut self, wave: i32) -> &mut Self {
-        self.wave = wave;
+        (self.wave, self.imposed_wave) = (wave, None);
         self
     }
 

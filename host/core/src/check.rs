@@ -50,6 +50,7 @@ pub fn plan(plan: &Plan, drain: &Drain, setup: &Setup) -> Checked {
     for (key, pod) in &plan.pods {
         require!(pods.contains(key), "pod `{key}` is not on this node");
         reason(&pod.reason)?;
+        reason(&pod.warning)?;
         pod.serial.as_deref().map_or(Ok(()), name)?;
     }
     require!(plan.groups.len().max(plan.runs.len()) <= ENTRIES, "there are over {ENTRIES} groups or runs");

@@ -68,6 +68,8 @@ pub fn judge(
         // Its Node has gone since we took the instance on, and the tags may have too. Its hook is still ours to answer.
         _ if node == Seen::Absent && has_drain => notice.hook.is_none(),
         Owner::Another if node != Seen::Unknown => return quietly(Ruling::Another(reason)),
+        // A message that is held holds up those behind it on a FIFO queue, so one that can start no drain is not.
+        _ if !has_drain && is_idle(&entry, node) => return quietly(Ruling::Another(reason)),
         _ => return quietly(Ruling::CannotTell(reason)),
     };
     let started_since = arrival.instance.as_ref().is_some_and(|instance| instance.launched > notice.time);
@@ -86,4 +88,15 @@ pub fn judge(
     }
     entry.admitted_by = authors;
     Judgement { ruling: Ruling::Record(Box::new(entry)), ignored }
+}
+
+/// Whether the notice can start no drain, whoever's it is.
+fn is_idle(entry: &Entry, node: Seen<()>) -> bool {
+    match entry.notice.kind {
+        NoticeKind::Running => true,
+        NoticeKind::Stopping | NoticeKind::Terminated | NoticeKind::Rebalance | NoticeKind::HealthIssue => {
+            node == Seen::Absent
+        }
+        _ => false,
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_core::drain::Ceiling;
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind, Time};
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +53,7 @@ table! {
         start: Time = START,
         cluster: String = "simulated".into(),
         other_nodes: u32 = 10,
+        max_out_of_service: Option<Ceiling> = None,
         node: Vec<NodeSpec> = vec![NodeSpec { name: "node-1".into(), ..NodeSpec::default() }],
         notice: Vec<NoticeSpec> = Vec::new(),
         pod: Vec<PodSpec> = Vec::new(),
@@ -127,6 +129,7 @@ table! {
         name: String = String::new(),
         delay: Duration = Duration::seconds(30),
         other_targets: u16 = 2,
+        group_health_check: bool = false,
     }
 }
 

@@ -104,6 +104,7 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
         None => format!("{}: drain for up to {}", lead.kind, lead.rules.drain_timeout.unwrap_or(plan.timeout)),
     });
     replacement(lead, drain, plan);
+    autoscaler(lead, plan);
     pods::plan(&lead.rules, drain, plan);
     if drain.has(NoticeKind::Stopping) || drain.has(NoticeKind::Terminated) {
         (plan.timeout, plan.haste, plan.bypass_budgets, plan.start_at) = (Duration::ZERO, SPOT_WARNING, false, None);
@@ -183,6 +184,15 @@ fn marks(lead: &Reading, plan: &mut Plan) {
     marks.taints.extend(lead.rules.taints.iter().flatten().map(|KeyedTaint(key, taint)| (key.clone(), taint.clone())));
     if lead.kind != NoticeKind::LaunchHook {
         marks.labels.insert("ebbtide.dev/leaving".into(), lead.kind.to_string());
+    }
+}
+
+/// cluster-autoscaler removes an empty node, which would leave nothing to restore.
+fn autoscaler(lead: &Reading, plan: &mut Plan) {
+    use NoticeKind::{HealthIssue, Maintenance, Rebalance, Request};
+    let reversible = matches!(lead.kind, Request | Maintenance | Rebalance | HealthIssue) && plan.terminate.is_none();
+    if lead.rules.keep_autoscaler_off.unwrap_or(reversible) {
+        plan.marks.annotations.insert("cluster-autoscaler.kubernetes.io/scale-down-disabled".into(), "true".into());
     }
 }
 

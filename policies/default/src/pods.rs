@@ -1,6 +1,6 @@
 //! The order in which pods leave, and the annotations that change it.
 
-use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, Plan, Pod, PodPlan, log};
+use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, Plan, Pod, PodPlan};
 
 use crate::settings::Tuning;
 
@@ -8,27 +8,35 @@ use crate::settings::Tuning;
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 /// A workload whose pods have landed on the cordoned node this often tolerates the cordon, and would do so for ever.
 const RETURNS: u32 = 3;
+/// These keep the plan of a full node within the host's limit, whatever the pods' annotations hold.
+const MAX_WARNINGS: usize = 32;
+const WARNING_CHARS: usize = 120;
+const MAX_GROUP_BYTES: usize = 32;
 
 pub fn plan(rules: &Tuning, drain: &Drain, plan: &mut Plan) {
     // A pod that asks not to be disturbed still has to go, and needs the other half of the time to do so.
     let patience =
         if plan.haste == Duration::ZERO { Duration::millis(plan.timeout.as_millis() / 2) } else { plan.timeout };
+    let mut warnings = 0;
     for pod in drain.pods().filter(|pod| !pod.finished) {
         let how = plan.pod(pod);
         by_kind(pod, how);
         let grace = rules.pod_grace.unwrap_or(pod.grace);
         how.grace = Some(rules.max_pod_grace.map_or(grace, |most| grace.min(most))).filter(|grace| *grace != pod.grace);
         how.replace_first = rules.replace_first == Some(true);
-        if pod.annotation("karpenter.sh/do-not-disrupt") == Some("true")
-            || pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false")
+        let unsafe_to_evict = pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
+        if rules.respect_do_not_disrupt != Some(false) && pod.annotation("karpenter.sh/do-not-disrupt") == Some("true")
+            || rules.respect_safe_to_evict != Some(false) && unsafe_to_evict
         {
             how.let_finish(patience).because("asks not to be disrupted");
         }
         for (name, value) in
             pod.annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix("ebbtide.dev/")?, value)))
         {
-            if by_annotation(name, value.trim(), how).is_none() {
-                log::warn(format_args!("{}: ebbtide.dev/{name}={value} is not understood", pod.key()));
+            if by_annotation(name, value.trim(), how).is_none() && how.warning.is_empty() && warnings < MAX_WARNINGS {
+                let annotation: String = format!("{name}=\"{value}\"").chars().take(WARNING_CHARS).collect();
+                how.warning = format!("ebbtide.dev/{annotation} is not understood, and is ignored");
+                warnings += 1;
             }
         }
         if pod.annotation("ebbtide.dev/evict") == Some("false") {
@@ -50,9 +58,9 @@ fn by_kind(pod: &Pod, how: &mut PodPlan) {
     } else if pod.controlled_by("DaemonSet") {
         how.wave(DAEMONS).stay().because("DaemonSet");
     } else if pod.has_label("app.kubernetes.io/name", "ebbtide") {
-        how.wave(EBBTIDE).because("ebbtide goes last");
+        how.wave(EBBTIDE).because("ebbtide goes last").imposed_wave = Some(EBBTIDE);
     } else if pod.priority >= SYSTEM_PRIORITY {
-        how.wave(CRITICAL).because("system-critical");
+        how.wave(CRITICAL).because("system-critical").imposed_wave = Some(CRITICAL);
     }
 }
 
@@ -68,7 +76,7 @@ fn by_annotation(name: &str, value: &str, how: &mut PodPlan) -> Option<()> {
         }
         ("grace", span) => how.grace(span.parse().ok()?),
         ("wait", span) => how.let_finish(span.parse().ok()?),
-        ("one-at-a-time", group) => how.one_at_a_time_in(group),
+        ("one-at-a-time", group) => how.one_at_a_time_in(group_name(group)?),
         ("replace-first", flag) => {
             how.replace_first = flag.parse().ok()?;
             how
@@ -77,4 +85,14 @@ fn by_annotation(name: &str, value: &str, how: &mut PodPlan) -> Option<()> {
     }
     .because("annotation");
     Some(())
+}
+
+/// A long name is replaced by a hash of it (FNV-1a), since only equality matters.
+fn group_name(text: &str) -> Option<String> {
+    let hash = || {
+        text.bytes()
+            .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    };
+    let name = if text.len() <= MAX_GROUP_BYTES { text.into() } else { hash().to_string() };
+    (!text.is_empty() && !text.contains(char::is_control)).then_some(name)
 }

@@ -31,6 +31,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         name: format!("front-{index}"),
         delay: dice.seconds(&[0, 5, 30, 150]),
         other_targets: dice.pick(&[0, 2, 2]),
+        ..BalancerSpec::default()
     });
     let balancer = balancer.collect();
     let action = ActionSpec { takes: dice.span(&[1, 10, 100]), fails: dice.percent(25), body: String::new() };

@@ -38,7 +38,7 @@ impl Network for Weather {
         let sound = Passage { there: dice.up_to(HOP), back: dice.up_to(HOP), lands: true, answered: true };
         match &mut self.outage {
             // Policies run in the daemon's own process.
-            _ if *task == Task::Plan => return sound,
+            _ if matches!(task, Task::Plan | Task::Admit(_)) => return sound,
             Some((kind, _, before @ 1..)) if *kind == discriminant(task) => *before -= 1,
             Some((kind, left @ 1.., _)) if *kind == discriminant(task) => {
                 *left -= 1;

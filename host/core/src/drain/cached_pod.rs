@@ -1,5 +1,6 @@
 //! A pod as it is held while its node drains.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Deref;
 
 use ebbtide_sdk::{Map, Pod};
@@ -10,17 +11,24 @@ use ebbtide_sdk::{Map, Pod};
 pub struct CachedPod {
     bare: Box<Pod>,
     packed: Box<str>,
+    fingerprint: u64,
 }
 
 impl From<Pod> for CachedPod {
     fn from(mut pod: Pod) -> Self {
         let maps = (std::mem::take(&mut pod.labels), std::mem::take(&mut pod.annotations));
         // Copied, since a text that is shrunk in place leaves a hole in the heap.
-        Self { bare: Box::new(pod), packed: serde_json::to_string(&maps).unwrap_or_default().as_str().into() }
+        let packed: Box<str> = serde_json::to_string(&maps).unwrap_or_default().as_str().into();
+        Self { bare: Box::new(pod), fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one(&packed), packed }
     }
 }
 
 impl CachedPod {
+    /// Changes when its labels or annotations do.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
     /// The pod with its labels and annotations.
     pub fn whole(&self) -> Pod {
         let (labels, annotations): (Map, Map) = serde_json::from_str(&self.packed).unwrap_or_default();

@@ -7,14 +7,16 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Node, Notice, Time};
 use ebbtide_text::brief;
 
+use super::brakes::Hold;
 use super::instance::{InstanceWatch, Power};
 use super::planner::Planner;
+use super::readmission::Readmissions;
 use super::steps::{Role, Shared};
 use super::tasks::Tasks;
 use super::wait::Wait;
 use super::writer::Writer;
 use super::{CachedPod, Effect, Fleet, Output, PodRef, Reason, Report, State, Task, View};
-use crate::record::{Condition, ConditionType, Moment, Phase, Status, Subject};
+use crate::record::{Condition, ConditionType, Moment, NoticeStatus, Phase, Status, Subject};
 
 /// These three keep a Drain far below the size that Kubernetes allows an object.
 const MAX_TIMELINE: usize = 64;
@@ -30,8 +32,11 @@ pub struct Context<'a> {
     pub writer: &'a mut Writer,
     pub tasks: &'a mut Tasks,
     pub planner: &'a mut Planner,
+    pub readmissions: &'a mut Readmissions,
     pub instance: &'a mut InstanceWatch,
     pub shared: &'a mut Shared,
+    /// What stops the drain wherever it stands, if anything does.
+    pub hold: Option<Hold>,
     /// What the earlier steps of the current list wait for.
     pub waits: Vec<(Role, Wait)>,
     /// The node is about to be cordoned, so other drains should not move pods yet.
@@ -53,9 +58,10 @@ impl<'a> Context<'a> {
         self.node().and(self.view.pods)
     }
 
-    /// The notices that are in force and acted on, by key.
+    /// The notices that are in force, believed and acted on, by key.
     pub fn notices(&self) -> impl Iterator<Item = (&'a String, &'a Notice)> {
-        let in_force = |key: &str| self.status.notices.get(key).is_none_or(|notice| notice.over.is_none());
+        let stands = |seen: &NoticeStatus| seen.over.is_none() && !seen.doubted && !seen.ignored;
+        let in_force = move |key: &str| self.status.notices.get(key).is_none_or(stands);
         let entries = self.view.spec.notices.iter().filter(move |(key, entry)| !entry.ignored && in_force(key));
         entries.map(|(key, entry)| (key, &entry.notice))
     }

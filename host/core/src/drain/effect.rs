@@ -1,6 +1,8 @@
 //! What the machine asks for, and what it is told in return. Every effect is safe to repeat.
 
-use ebbtide_sdk::{Drain, Duration, HookResult, Instance, Notice, Plan, Pod, Run, RunResult, Terminate, Time};
+use ebbtide_sdk::{
+    Admission, Arrival, Drain, Duration, HookResult, Instance, Notice, Plan, Pod, Run, RunResult, Terminate, Time,
+};
 
 use super::Mark;
 use crate::record::{Decision, NodeRef, Phase, Status, TargetRef};
@@ -30,9 +32,14 @@ pub enum Task {
     Terminate,
     DeleteNode,
     Forget,
+    /// By notice key.
+    Admit(String),
+    ReadNode,
+    HealthChecks,
+    Finalizer,
 }
 
-/// Something to do outside. Any of them but `Plan` and `Run` may end as [`Outcome::Failed`]; otherwise as
+/// Something to do outside. Any of them but `Plan`, `Admit` and `Run` may end as [`Outcome::Failed`]; otherwise as
 /// [`Outcome::Done`] unless it says so here. A pod, Node or target that is already gone is done.
 #[derive(Clone, Debug)]
 pub enum Effect {
@@ -89,6 +96,18 @@ pub enum Effect {
     DeleteNode(NodeRef),
     /// Delete the Drain, unless it has changed. When that is done, drop the machine.
     Forget,
+    /// Ask the policies about a notice once more. Ends as [`Outcome::Admitted`].
+    Admit(Box<Arrival>),
+    /// Ask the API server which Node the instance has, if any. By the time this is done, the view must show the answer.
+    ReadNode,
+    /// Ask Auto Scaling for the load balancers whose health checks can have the instance replaced. `group` is its group,
+    /// if that is known. Ends as [`Outcome::Listed`], or as [`Outcome::Refused`] if IAM does not allow it.
+    HealthChecks {
+        group: Option<String>,
+    },
+    /// Add our finalizer to the Drain, or remove it unless the Drain has changed. By the time this is done, the view must
+    /// show it.
+    Finalizer(bool),
 }
 
 /// How an effect went.
@@ -102,7 +121,8 @@ pub enum Outcome {
     /// Ask again shortly.
     NotYet,
     Planned(Box<Decision<Plan>>),
-    /// The UIDs of the Node's pods.
+    Admitted(Box<Decision<Admission>>),
+    /// The UIDs of the Node's pods, or the names of load balancers.
     Listed(Vec<String>),
     /// What a successor needs to pick the run up. The run goes on.
     Handle(String),

@@ -18,6 +18,7 @@ pub struct Fleet {
     awaiting_cordons: BTreeSet<String>,
     awaiting_hooks: BTreeSet<String>,
     wakeups: BTreeSet<String>,
+    pub(super) ceiling: super::ceiling::Count,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -33,6 +34,7 @@ struct Standing {
 impl Fleet {
     /// The instances whose machines should step, because something that they wait for has happened.
     pub fn take_wakeups(&mut self) -> BTreeSet<String> {
+        self.wakeups.append(&mut self.ceiling.wakeups);
         std::mem::take(&mut self.wakeups)
     }
 
@@ -50,12 +52,14 @@ impl Fleet {
         self.publish(instance, &Status::default(), false);
         self.set_uncordoned(instance, false);
         self.members.remove(instance);
+        self.ceiling.leave_line(instance);
         self.awaiting_cordons.remove(instance);
         self.awaiting_hooks.remove(instance);
     }
 
     pub(super) fn publish(&mut self, instance: &str, status: &Status, holds_hook: bool) {
         let times = &status.times;
+        self.ceiling.set(instance, status.is_out_of_service());
         if status.is_running() {
             self.draining.insert(instance.to_owned());
         } else {

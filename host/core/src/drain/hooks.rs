@@ -1,8 +1,8 @@
 //! A drain's lifecycle hooks: following their heartbeats, and answering them.
 
-use ebbtide_sdk::{HookResult, HookState, Time};
+use ebbtide_sdk::{HookResult, HookState, NoticeKind, Time};
 
-use super::{Context, Effect, Outcome, Reason, Task, planner};
+use super::{Context, Effect, Outcome, Reason, Task, brakes, planner};
 use crate::record::{Entry, Spec, Status};
 
 /// Whether a hook in this state may still need our answer.
@@ -33,8 +33,13 @@ pub fn any_open(cx: &Context) -> bool {
 
 /// Whether a notice that is acted on, and was first seen at this time or later, has an open hook.
 pub fn any_open_since(time: Time, cx: &Context) -> bool {
+    let is_acted_on = |key: &str, entry| !cx.status.ignores(key, entry) && !is_doubted(key, cx);
     let seen = |key: &String| cx.status.notices.get(key).map_or(cx.now, |notice| notice.seen);
-    open_hooks(cx.view.spec, cx.status).any(|(key, entry)| !entry.ignored && seen(key) >= time)
+    open_hooks(cx.view.spec, cx.status).any(|(key, entry)| is_acted_on(key, entry) && seen(key) >= time)
+}
+
+fn is_doubted(key: &str, cx: &Context) -> bool {
+    cx.status.notices.get(key).is_some_and(|notice| notice.doubted)
 }
 
 /// Takes in what the heartbeats have found out.
@@ -70,7 +75,7 @@ fn set_state(key: &str, state: HookState, cx: &mut Context) {
 /// Answers the open hooks. That of an ignored notice gets `CONTINUE`, however the drain went.
 pub fn answer_all(result: &HookResult, cx: &mut Context) {
     for (key, entry) in open(cx) {
-        answer(key, if entry.ignored { &HookResult::Continue } else { result }, cx);
+        answer(key, if cx.status.ignores(key, entry) { &HookResult::Continue } else { result }, cx);
     }
 }
 
@@ -78,8 +83,12 @@ pub fn answer_all(result: &HookResult, cx: &mut Context) {
 pub fn answer_ignored(cx: &mut Context) {
     let idle = cx.status.plan.is_some() && (cx.status.times.queued.is_none() || cx.status.times.finished.is_some());
     if idle && planner::is_for_these_notices(cx) || cx.notices().next().is_none() {
-        for (key, _) in open(cx).into_iter().filter(|(_, entry)| entry.ignored) {
-            answer(key, &HookResult::Continue, cx);
+        for (key, entry) in open(cx) {
+            // The answer to a termination hook stops every pod of the node.
+            let harmless = entry.notice.kind == NoticeKind::LaunchHook;
+            if cx.status.ignores(key, entry) && (harmless || brakes::await_resume(cx).is_none()) {
+                answer(key, &HookResult::Continue, cx);
+            }
         }
     }
 }

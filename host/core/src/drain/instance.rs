@@ -1,8 +1,8 @@
 //! What EC2 says of the instance, and which Node is its own.
 
-use ebbtide_sdk::{Duration, Fate, Instance, InstanceState, Marks, Node, Time};
+use ebbtide_sdk::{Duration, Fate, HookState, Instance, InstanceState, Marks, Node, Time};
 
-use super::{Context, Effect, Seen, Task};
+use super::{Context, Effect, Seen, Task, doubts};
 use crate::record::{ConditionType, NodeRef};
 
 /// EC2 is eventually consistent, so one "not found" proves nothing. This many in a row, over this long, do.
@@ -10,6 +10,7 @@ const MISSES: u32 = 3;
 const MISSING_FOR: Duration = Duration::seconds(10);
 /// How often a scheduled drain looks whether its instance is still there.
 const WHILE_SCHEDULED: Duration = Duration::minutes(5);
+const WHILE_IN_DOUBT: Duration = Duration::seconds(2);
 const WHILE_DRAINING: Duration = Duration::seconds(15);
 /// After a drain the instance usually goes within seconds. Looks begin that often and thin out.
 const AFTERWARDS: (Duration, Duration) = (Duration::seconds(1), Duration::minutes(1));
@@ -60,6 +61,15 @@ impl InstanceWatch {
             None if missing && lifeless => Power::Gone,
             _ => Power::On,
         }
+    }
+
+    /// Auto Scaling's state for it, if that has been asked for and is known.
+    pub fn lifecycle(&self) -> Option<&str> {
+        self.lifecycle.as_deref()
+    }
+
+    pub fn is_running_after(&self, time: Time) -> bool {
+        self.state() == Some(&InstanceState::Running) && self.looked >= Some(time)
     }
 
     pub fn is_in_service_after(&self, time: Time) -> bool {
@@ -122,11 +132,13 @@ pub fn follow_node(cx: &mut Context) {
 
 /// Asks EC2 about the instance whenever a look is due.
 pub fn inspect(cx: &mut Context) {
-    if !cx.view.settings.aws || cx.power() == Power::Gone || cx.notices().next().is_none() {
+    let in_doubt = doubts::any(cx);
+    if !cx.view.settings.aws || cx.power() == Power::Gone || cx.notices().next().is_none() && !in_doubt {
         return;
     }
     let (watch, times) = (&*cx.instance, &cx.status.times);
     let pause = match (times.finished, times.started) {
+        _ if in_doubt => WHILE_IN_DOUBT,
         (Some(finished), _) => {
             let quiet = cx.now.min(watch.looked.unwrap_or_default()) - finished.max(watch.invalidated);
             Duration::millis(quiet.as_millis() / 4).clamp(AFTERWARDS.0, AFTERWARDS.1)
@@ -137,8 +149,13 @@ pub fn inspect(cx: &mut Context) {
     let pause = if watch.missing.is_some_and(|(count, _)| count < MISSES) { pause.min(MISSING_FOR) } else { pause };
     let due = watch.looked.map_or(cx.now, |looked| looked + pause);
     if cx.await_time(due) && cx.await_task(&Task::Inspect) {
-        let closed = |key: &str| cx.status.notices.get(key).is_some_and(|seen| seen.hook_closed.is_some());
-        let lifecycle = cx.notices().any(|(key, notice)| notice.fate != Fate::Terminate && closed(key));
+        // Whether the instance is in service matters once a hook has ended, unless we have answered it with termination.
+        let lifecycle =
+            cx.status.notices.iter().filter(|(_, seen)| seen.over.is_none()).any(|(key, seen)| match seen.hook {
+                Some(HookState::Answered) => cx.view.spec.notices[key].notice.fate != Fate::Terminate,
+                Some(HookState::Gone | HookState::Foreign) => true,
+                _ => false,
+            });
         cx.instance.asked = cx.now;
         cx.start(Task::Inspect, Effect::Inspect { lifecycle });
     }

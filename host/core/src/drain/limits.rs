@@ -3,10 +3,10 @@
 use ebbtide_sdk::{Duration, HookState, Notice, NoticeKind, Plan, Time};
 
 use super::instance::Power;
-use super::{Context, hooks};
+use super::{Context, brakes, certainty, hooks};
 
 /// Before a limit that AWS sets, haste may begin at least this early, whatever the plan says: a spot warning's span.
-const LEAST_HASTE: Duration = Duration::minutes(2);
+pub const LEAST_HASTE: Duration = Duration::minutes(2);
 /// A hook is answered this long before heartbeats stop helping.
 const HOOK_MARGIN: Duration = Duration::seconds(30);
 
@@ -23,11 +23,13 @@ pub struct Limits {
 
 impl Limits {
     pub fn of(plan: &Plan, cx: &Context) -> Self {
-        let soft = cx.status.times.started.map_or(Time::MAX, |started| started + plan.timeout);
+        let started = cx.status.times.started;
+        let soft =
+            started.zip(brakes::extension(cx)).map_or(Time::MAX, |(started, more)| started + plan.timeout + more);
         let down = match cx.power() {
             Power::On => false,
             // A launching instance may be stopped for a while yet.
-            Power::GoingDown | Power::Stopped => !plan.await_ready && soft != Time::MAX,
+            Power::GoingDown | Power::Stopped => !plan.await_ready && started.is_some(),
             Power::Gone => true,
         };
         let hard = if down { deadline(cx).min(cx.now) } else { deadline(cx) };
@@ -53,7 +55,7 @@ impl Limits {
 }
 
 /// The earliest of AWS's deadlines and the hooks' ends.
-fn deadline(cx: &Context) -> Time {
+pub fn deadline(cx: &Context) -> Time {
     let waiting = hooks::any_open(cx);
     // A launch that has gone ahead ends the wait for it, but takes no time from a drain for something else.
     let ends_this_drain = |key: &String, notice: &Notice| {
@@ -63,9 +65,9 @@ fn deadline(cx: &Context) -> Time {
         let hook_end = match hooks::state(key, cx) {
             Some(HookState::Waiting) => cx.view.hooks.get(key).and_then(|hook| Some(hook.expires? - HOOK_MARGIN)),
             Some(HookState::Gone) if !waiting && ends_this_drain(key, notice) => cx.status.notices[key].hook_closed,
-            _ => None,
+            _ => certainty::disguised_deadline(key, notice, cx),
         };
-        [notice.deadline, hook_end]
+        [notice.deadline.filter(|_| !certainty::has_lapsed(key, notice, cx)), hook_end]
     });
     ends.flatten().min().unwrap_or(Time::MAX)
 }

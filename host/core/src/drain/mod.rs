@@ -3,15 +3,22 @@
 //! Its only lasting state is the Drain's [`Status`]; a new machine made from the stored status carries on where the
 //! last one stopped. [`Machine::step`] keeps the books, and `steps` has the order of a drain.
 
+mod brakes;
+mod briefing;
 mod cached_pod;
+mod ceiling;
+mod certainty;
 mod context;
+mod doubts;
 mod effect;
 mod fleet;
 mod hooks;
 mod instance;
 mod limits;
 mod notices;
+mod overrides;
 mod planner;
+mod readmission;
 mod report;
 mod retention;
 mod round;
@@ -25,6 +32,7 @@ mod writer;
 
 use ebbtide_sdk::Time;
 
+pub use self::brakes::{Brakes, Ceiling};
 pub use self::cached_pod::CachedPod;
 use self::context::Context;
 pub use self::effect::*;
@@ -49,6 +57,7 @@ pub struct Machine {
     writer: writer::Writer,
     tasks: tasks::Tasks,
     planner: planner::Planner,
+    readmissions: readmission::Readmissions,
     instance: instance::InstanceWatch,
     shared: steps::Shared,
     steps: Steps,
@@ -66,6 +75,8 @@ pub struct Output {
     pub wake: Option<Time>,
     /// Whether AWS's deadline is near, so that its calls should overtake those of patient drains.
     pub urgent: bool,
+    /// Whether the drain is held, so that evictions and deletions which have not been sent yet should not be.
+    pub held: bool,
 }
 
 impl Machine {
@@ -81,6 +92,7 @@ impl Machine {
             inbox: Vec::new(),
             tasks: Default::default(),
             planner: Default::default(),
+            readmissions: Default::default(),
             instance: Default::default(),
             shared: Default::default(),
             steps: Steps::new(),
@@ -99,7 +111,7 @@ impl Machine {
 
     /// Decides what to do now. Stepping more often than asked is harmless.
     pub fn step(&mut self, view: &View, fleet: &mut Fleet) -> Output {
-        let Self { instance_id, status, inbox, writer, tasks, planner, instance, shared, steps } = self;
+        let Self { instance_id, status, inbox, writer, tasks, planner, readmissions, instance, shared, steps } = self;
         let mut context = Context {
             now: view.now,
             instance_id,
@@ -109,6 +121,8 @@ impl Machine {
             writer,
             tasks,
             planner,
+            readmissions,
+            hold: None,
             instance,
             shared,
             waits: Vec::new(),
@@ -122,9 +136,12 @@ impl Machine {
         instance::follow_node(cx);
         notices::follow(cx);
         round::follow(steps, cx);
-        if cx.state().is_open()
-            && cx.notices().next().is_some()
-            && planner::await_plan(steps, cx)
+        overrides::follow(cx);
+        brakes::follow(cx);
+        if !cx.state().is_open() || cx.notices().next().is_none() {
+            brakes::publish(None, cx);
+        } else if planner::await_plan(steps, cx)
+            && readmission::await_all(cx)
             && let Some(plan) = cx.status.plan.clone()
         {
             steps.carry_out(&plan, cx);
@@ -145,6 +162,7 @@ fn take_in(task: Task, outcome: Outcome, steps: &mut Steps, cx: &mut Context) {
     match (task, outcome) {
         (Task::Store, outcome) => writer::finish(&outcome, cx),
         (Task::Plan, Outcome::Planned(decision)) => planner::adopt(*decision, steps, cx),
+        (Task::Admit(key), Outcome::Admitted(decision)) => readmission::finish(&key, &decision, cx),
         (Task::Answer(key), outcome) => hooks::finish(&key, &outcome, cx),
         (Task::Inspect, Outcome::Inspected { instance, lifecycle }) => cx.instance.finish(instance, lifecycle, cx.now),
         (task, outcome) => steps.finish(&task, &outcome, cx),

@@ -1,9 +1,17 @@
 //! Which notices are in force, what they mean for the instance, and what ends one.
 
-use ebbtide_sdk::{Fate, HookState, Node, Notice, NoticeKind, Time};
+use ebbtide_sdk::{Duration, Fate, HookState, Node, Notice, NoticeKind, Time};
 
-use super::{Context, Reason, hooks, instance};
+use super::{Context, Reason, certainty, doubts, hooks, instance};
 use crate::record::{ConditionType, Entry, NodeRef, NoticeStatus, Over};
+
+/// How long the instance may run on after a hook that is not ours to answer, before the hook is taken to have come to
+/// nothing.
+const UNANSWERED_HOOK_TIMEOUT: Duration = Duration::minutes(15);
+/// How long a notice waits for a good plan, past its deadline if it has one.
+const NO_PLAN_TIMEOUT: Duration = Duration::hours(24);
+/// A deletion's time is given in whole seconds.
+const DELETION_SLACK: Duration = Duration::seconds(1);
 
 /// What will become of the instance, by the notices in force.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,7 +86,8 @@ pub fn follow(cx: &mut Context) {
 fn take_up(key: &str, entry: &Entry, cx: &mut Context) {
     let notice = &entry.notice;
     let hook = notice.hook.as_ref().map(|_| HookState::Checking);
-    cx.status.notices.insert(key.into(), NoticeStatus { seen: cx.now, hook, ..NoticeStatus::default() });
+    let doubted = doubts::is_doubtful(entry, cx);
+    cx.status.notices.insert(key.into(), NoticeStatus { seen: cx.now, hook, doubted, ..NoticeStatus::default() });
     cx.instance.forget_state(cx.now);
     if !entry.ignored {
         let deadline = notice.deadline.map(|deadline| format!(", deadline {deadline}")).unwrap_or_default();
@@ -88,38 +97,60 @@ fn take_up(key: &str, entry: &Entry, cx: &mut Context) {
 
 fn await_end(key: &str, entry: &Entry, cx: &mut Context) -> Option<Over> {
     let notice = &entry.notice;
+    if cx.status.notices[key].doubted
+        && let Some(why) = doubts::resolve(key, notice, cx)
+    {
+        return Some(why);
+    }
     if hooks::state(key, cx).is_some_and(hooks::is_open) {
         return None;
     }
-    let expires = cx.status.plan.as_ref().and_then(|plan| plan.expire.get(key).copied()).unwrap_or(Time::MAX);
     if has_returned(key, notice, cx) {
         Some(Over::InstanceBack)
     } else if entry.withdrawn {
         Some(Over::Withdrawn)
-    } else if entry.ignored {
+    } else if cx.status.ignores(key, entry) {
         Some(Over::Ignored)
     } else if notice.kind == NoticeKind::LaunchHook && cx.status.times.finished.is_some() {
         Some(Over::Answered)
     } else if is_called_off(key, cx) {
         Some(Over::Cancelled)
     } else {
-        (cx.await_time(expires) && instance::is_up(cx)).then_some(Over::Expired)
+        (cx.await_time(expiry(key, notice, cx)) && instance::is_up(cx)).then_some(Over::Expired)
     }
 }
 
-/// An operator calls a drain off with `spec.cancel`, or by lifting our cordon once the drain has finished.
+/// When the notice lapses if the instance is still up: by the plan, or by the host's own limits.
+fn expiry(key: &str, notice: &Notice, cx: &Context) -> Time {
+    let seen = &cx.status.notices[key];
+    let planned = cx.status.plan.as_ref().and_then(|plan| plan.expire.get(key).copied());
+    let unplanned = cx.status.provisional.then(|| seen.seen.max(notice.deadline.unwrap_or_default()) + NO_PLAN_TIMEOUT);
+    let in_service = cx.instance.lifecycle().is_none_or(|state| state == "InService");
+    let unanswered = matches!(seen.hook, Some(HookState::Gone | HookState::Foreign)) && in_service;
+    let unanswered = unanswered.then(|| seen.hook_closed.unwrap_or(seen.seen) + UNANSWERED_HOOK_TIMEOUT);
+    [planned, unplanned, unanswered].into_iter().flatten().min().unwrap_or(Time::MAX)
+}
+
+/// Whether somebody has lifted our cordon since the drain finished.
+pub fn is_uncordoned(cx: &Context) -> bool {
+    let ours = cx.status.marks.cordon && cx.status.has(ConditionType::Cordoned);
+    cx.state().is_finished() && ours && cx.node().is_some_and(|node| !node.cordoned)
+}
+
+/// An operator calls a drain off with `spec.cancel`, or by deleting the Drain. Lifting our cordon does so too, unless the
+/// instance is sure to end: other controllers lift cordons as well.
 fn is_called_off(key: &str, cx: &Context) -> bool {
-    let status = &*cx.status;
-    let drained_for_it = cx.state().is_finished() && Some(status.notices[key].seen) <= status.times.finished;
-    let lifted =
-        status.marks.cordon && status.has(ConditionType::Cordoned) && cx.node().is_some_and(|node| !node.cordoned);
+    let (spec, seen) = (cx.view.spec, cx.status.notices[key].seen);
+    let sure = certainty::is_sure_to_end(cx);
+    let deleted = spec.deleted.is_some_and(|deleted| seen <= deleted + DELETION_SLACK || !sure);
+    let uncordoned = is_uncordoned(cx) && Some(seen) <= cx.status.times.finished && !sure;
     // Auto Scaling takes the instance once its hook is answered, so that drain has to be seen through.
     let binds = |(key, notice): (&String, &Notice)| {
         let answered = |state: &HookState| *state == HookState::Answered && notice.fate == Fate::Terminate;
         notice.kind == NoticeKind::TerminationHook
             && hooks::state(key, cx).is_some_and(|state| hooks::is_open(state) || answered(state))
     };
-    (cx.view.spec.cancel || drained_for_it && lifted) && !cx.notices().any(binds)
+    (spec.cancel || deleted || uncordoned) && !cx.notices().any(binds)
 }
 
 /// Whether the instance has been through what the notice announced, and is in service again.

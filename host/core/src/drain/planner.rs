@@ -1,18 +1,18 @@
-//! When the policies are asked, what they are shown, and what is made of their answer.
+//! When the policies are asked, and what is made of their answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Drain, Duration, HookState, Notice, NoticeKind, Plan, Pod, Time};
+use ebbtide_sdk::{Duration, HookState, Notice, NoticeKind, Plan, Pod, Time};
 
-use super::{CachedPod, Context, Effect, Reason, Seen, State, Steps, Task, hooks, instance, round};
+use super::{CachedPod, Context, Effect, Reason, Seen, Steps, Task, briefing, round};
 use crate::record::{Decision, Subject};
 
 /// If pods cannot be read for this long, the plan is made without them, so that the cordon does not wait.
 const POD_LIST_TIMEOUT: Duration = Duration::seconds(2);
 /// A policy cannot have itself asked more often than this.
 const LEAST_INTERVAL: Duration = Duration::seconds(1);
-/// The most pods that a plan is made for, several times what a kubelet runs. Further ones leave in the normal wave.
-const MAX_PODS: usize = 1_000;
+/// How often policies that have given no good plan yet are asked again.
+const RETRY_INTERVAL: Duration = Duration::seconds(30);
 
 #[derive(Debug, Default)]
 pub struct Planner {
@@ -28,8 +28,10 @@ struct Basis {
     at: Time,
     essentials: Essentials,
     setbacks: BTreeSet<String>,
-    pods: BTreeSet<String>,
-    policies: u64,
+    /// The fingerprint of each pod, by UID.
+    pods: BTreeMap<String, u64>,
+    /// The UIDs of the pods that a budget selects.
+    budgeted: BTreeSet<String>,
 }
 
 /// While these differ from the plan's, the plan is not acted on.
@@ -38,12 +40,23 @@ struct Essentials {
     notices: Vec<Notice>,
     node: Option<String>,
     results: Vec<(String, u32)>,
+    policies: u64,
 }
 
 impl Planner {
     /// Whether the policies have seen this pod.
     pub fn has_seen(&self, pod: &Pod) -> bool {
-        self.planned.as_ref().is_some_and(|basis| basis.pods.contains(&pod.uid))
+        self.planned.as_ref().is_some_and(|basis| basis.pods.contains_key(&pod.uid))
+    }
+
+    /// Whether they have seen it with the labels and annotations that it has now.
+    pub fn is_up_to_date(&self, pod: &CachedPod) -> bool {
+        self.planned.as_ref().is_some_and(|basis| basis.pods.get(&pod.uid) == Some(&pod.fingerprint()))
+    }
+
+    /// Whether a budget selected it when they did.
+    pub fn has_budget(&self, pod: &Pod) -> bool {
+        self.planned.as_ref().is_some_and(|basis| basis.budgeted.contains(&pod.uid))
     }
 }
 
@@ -52,7 +65,8 @@ pub fn await_plan(steps: &mut Steps, cx: &mut Context) -> bool {
     let essentials = essentials(cx);
     // A Node that cannot be read is no news. Asked now, the policies would take it for gone.
     let holds = |basis: &Essentials| {
-        (&basis.notices, &basis.results) == (&essentials.notices, &essentials.results)
+        (&basis.notices, &basis.results, basis.policies)
+            == (&essentials.notices, &essentials.results, essentials.policies)
             && (basis.node == essentials.node || cx.view.node == Seen::Unknown)
     };
     let current = cx.planner.planned.as_ref().is_some_and(|basis| holds(&basis.essentials))
@@ -79,7 +93,7 @@ pub fn is_for_these_notices(cx: &Context) -> bool {
 }
 
 fn essentials(cx: &Context) -> Essentials {
-    let mut notices = notices_for_policies(cx);
+    let mut notices = briefing::notices(cx);
     // A hook that merely moves on from `checking` changes nothing that a plan rests on.
     for hook in notices.iter_mut().filter_map(|notice| notice.hook.as_mut()) {
         if hook.state != HookState::Unrecognised {
@@ -88,83 +102,38 @@ fn essentials(cx: &Context) -> Essentials {
     }
     let runs = cx.status.runs.iter();
     let results = runs.filter_map(|(name, run)| Some((name.clone(), run.result.as_ref()?.repeat))).collect();
-    Essentials { notices, node: cx.node().map(|node| node.uid.clone()), results }
+    Essentials { notices, node: cx.node().map(|node| node.uid.clone()), results, policies: cx.view.policies }
 }
 
 /// The next time at which the plan wants the policies asked again.
 fn next_named_time(cx: &Context) -> Option<Time> {
     let (basis, plan) = (cx.planner.planned.as_ref()?, cx.status.plan.as_ref()?);
-    let next = [plan.replan_at, plan.start_at].into_iter().flatten().filter(|time| *time > basis.at).min()?;
+    let retry = (cx.status.provisional && !cx.state().is_finished()).then(|| basis.at + RETRY_INTERVAL);
+    let next = [plan.replan_at, plan.start_at, retry].into_iter().flatten().filter(|time| *time > basis.at).min()?;
     Some(next.max(basis.at + LEAST_INTERVAL))
 }
 
 fn details_have_changed(cx: &Context) -> bool {
     let Some(basis) = &cx.planner.planned else { return true };
-    match cx.state() {
-        _ if cx.status.times.started.is_none() => basis.policies != cx.view.policies,
-        State::Finished(_) => false,
-        _ => {
-            cx.status.setbacks.keys().any(|subject| !basis.setbacks.contains(subject))
-                || cx.view.pods.is_some_and(|pods| pods.keys().any(|uid| !basis.pods.contains(uid)))
-        }
-    }
+    // A pod on its way out has its annotations changed by network plugins, to no end.
+    let is_news =
+        |pod: &CachedPod| !cx.planner.has_seen(pod) || pod.stops_by.is_none() && !cx.planner.is_up_to_date(pod);
+    cx.status.is_running()
+        && (cx.status.setbacks.keys().any(|subject| !basis.setbacks.contains(subject))
+            || cx.view.pods.is_some_and(|pods| pods.values().any(is_news)))
 }
 
 fn ask(essentials: Essentials, cx: &mut Context) {
+    let drain = briefing::describe(cx);
     let basis = Basis {
         at: cx.now,
         essentials,
         setbacks: cx.status.setbacks.keys().cloned().collect(),
-        pods: cx.view.pods.into_iter().flat_map(|pods| pods.keys().cloned()).collect(),
-        policies: cx.view.policies,
+        pods: cx.view.pods.into_iter().flatten().map(|(uid, pod)| (uid.clone(), pod.fingerprint())).collect(),
+        budgeted: drain.pods().filter(|pod| !pod.budgets.is_empty()).map(|pod| pod.uid.clone()).collect(),
     };
     (cx.planner.asked, cx.planner.awaiting_pods) = (Some(basis), None);
-    cx.start(Task::Plan, Effect::Plan(Box::new(describe(cx))));
-}
-
-fn notices_for_policies(cx: &Context) -> Vec<Notice> {
-    let mut notices: Vec<Notice> = Vec::new();
-    for (key, notice) in cx.notices() {
-        let mut notice = Notice { key: key.clone(), instance_id: cx.instance_id.into(), ..notice.clone() };
-        if let Some(hook) = &mut notice.hook {
-            hook.state = hooks::state(key, cx).cloned().unwrap_or_default();
-        }
-        notices.push(notice);
-    }
-    notices.sort_by_key(|notice| notice.time);
-    notices
-}
-
-/// The drain as policies and actions see it.
-pub fn describe(cx: &Context) -> Drain {
-    let (status, cluster) = (&*cx.status, cx.view.surroundings);
-    let mut budgets = BTreeMap::new();
-    let mut pods: Vec<Pod> = cx.pods().into_iter().flat_map(|pods| pods.values().map(CachedPod::whole)).collect();
-    pods.sort_by(|a, b| (a.finished, &a.namespace, &a.name).cmp(&(b.finished, &b.namespace, &b.name)));
-    pods.truncate(MAX_PODS);
-    for pod in &mut pods {
-        let selecting = cluster.budgets(pod);
-        budgets.extend(selecting.iter().map(|(name, allowed)| (format!("{}/{name}", pod.namespace), *allowed)));
-        pod.budgets = selecting.into_iter().map(|(name, _)| name).collect();
-    }
-    let attached = cx.node().and_then(|node| cluster.attached(&node.name));
-    Drain {
-        now: cx.now,
-        cluster: cx.view.settings.cluster.clone(),
-        instance_id: cx.instance_id.into(),
-        notices: notices_for_policies(cx),
-        node: cx.node().cloned(),
-        instance: instance::latest(cx).cloned(),
-        pods,
-        budgets,
-        volumes: attached.into_iter().flatten().collect(),
-        targets: cx.view.membership.targets.clone(),
-        fleet_size: cluster.fleet_size(),
-        started: status.times.started.filter(|_| status.is_running()),
-        late_pods: status.late_pods.clone(),
-        setbacks: status.setbacks.clone(),
-        results: status.runs.iter().filter_map(|(name, run)| Some((name.clone(), run.result.clone()?))).collect(),
-    }
+    cx.start(Task::Plan, Effect::Plan(Box::new(drain)));
 }
 
 /// Takes in the policies' answer.
@@ -179,8 +148,12 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
     if !notices.iter().any(|notice| notice.key == plan.cause) {
         plan.cause = notices.last().map(|notice| notice.key.clone()).unwrap_or_default();
     }
+    let mut provisional = false;
     if let Some(failure) = failure {
-        plan = fall_back(plan, notices, cx);
+        let first_answered = authors.first().is_some_and(|author| author.error.is_none());
+        let standing = standing_plan(&plan, notices, first_answered, cx);
+        provisional = standing.is_none();
+        plan = standing.unwrap_or(Plan { bypass_budgets: false, ..plan });
         if cx.set_back(Subject::Policy, &failure) {
             cx.report(Reason::PolicyFailed, failure);
         }
@@ -194,7 +167,9 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
     }
     let cause = notices.iter().find(|notice| notice.key == plan.cause);
     if round::offer(&plan, steps, cx) {
+        report_warnings(&plan, cx);
         let status = &mut *cx.status;
+        status.provisional = provisional;
         status.cause = cause.map(|notice| notice.kind.to_string()).unwrap_or_default();
         status.cause_deadline = cause.and_then(|notice| notice.deadline);
         (status.plan, status.policies) = (Some(plan), authors);
@@ -203,16 +178,31 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
     }
 }
 
-/// With a policy failing, the previous plan stands, unless a new notice has overtaken it. `rest` is the answer of the
-/// policies that did not fail.
-fn fall_back(mut rest: Plan, notices: &[Notice], cx: &Context) -> Plan {
+/// With a policy failing, the previous good plan stands, unless a new notice has overtaken it. `rest` is the answer of
+/// the policies that did not fail.
+fn standing_plan(rest: &Plan, notices: &[Notice], first_answered: bool, cx: &Context) -> Option<Plan> {
     let overtaken = cx.planner.planned.as_ref().is_some_and(|basis| basis.essentials.notices != notices);
-    match cx.status.plan.clone().filter(|previous| previous.cause == rest.cause && !overtaken) {
-        Some(mut previous) => {
-            rest.pods.append(&mut previous.pods);
-            rest.expire.append(&mut previous.expire);
-            Plan { pods: rest.pods, expire: rest.expire, ..previous }
+    // Without the bundled policy, nothing has chosen a cause.
+    let has_cause = |plan: &Plan| {
+        if first_answered { plan.cause == rest.cause } else { notices.iter().any(|it| it.key == plan.cause) }
+    };
+    let mut plan = cx.status.plan.clone().filter(|plan| has_cause(plan) && !overtaken && !cx.status.provisional)?;
+    plan.pods = rest.pods.clone().into_iter().chain(plan.pods).collect();
+    plan.expire = rest.expire.clone().into_iter().chain(plan.expire).collect();
+    // Settings that were loaded to take the bypass away must do so whatever else is broken.
+    plan.bypass_budgets &= rest.bypass_budgets || !first_answered;
+    Some(plan)
+}
+
+/// Tells each pod what the plan has against it, unless the plan before has said the same.
+fn report_warnings(plan: &Plan, cx: &mut Context) {
+    for pod in cx.pods().into_iter().flat_map(BTreeMap::values) {
+        let key = pod.key();
+        let warning = |plan: &Plan| plan.pods.get(&key).map(|how| how.warning.clone()).filter(|text| !text.is_empty());
+        if let Some(text) =
+            warning(plan).filter(|text| cx.status.plan.as_ref().and_then(warning).as_ref() != Some(text))
+        {
+            cx.report_on(Some((&**pod).into()), Reason::AnnotationIgnored, format!("{key}: {text}"));
         }
-        None => Plan { bypass_budgets: false, ..rest },
     }
 }

@@ -40,6 +40,11 @@ pub enum Reason {
     Setback,
     PolicyFailed,
     PoliciesRejected,
+    DrainHeld,
+    DrainResumed,
+    DrainExtended,
+    LetGo,
+    AnnotationIgnored,
 }
 
 impl Reason {
@@ -58,6 +63,8 @@ impl Reason {
                 | Setback
                 | PolicyFailed
                 | PoliciesRejected
+                | DrainHeld
+                | AnnotationIgnored
         )
     }
 }

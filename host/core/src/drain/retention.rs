@@ -1,9 +1,9 @@
-//! Deleting the Drain, some time after there is nothing left to do or undo.
+//! The Drain's own end. It has a finalizer until there is nothing left to do or undo, and is deleted some time after.
 
 use super::instance::Power;
 use super::notices::Outlook;
 use super::steps::node_deletion;
-use super::{Context, Effect, Seen, State, Task, hooks};
+use super::{Context, Effect, Seen, State, Task, doubts, hooks};
 
 pub fn follow(cx: &mut Context) {
     let gone = cx.power() == Power::Gone;
@@ -18,11 +18,21 @@ pub fn follow(cx: &mut Context) {
         && cx.status.times.finished.is_some()
         && nothing_to_undo
         && cx.status.surges.is_empty()
-        && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx));
+        && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx) || doubts::any(cx));
     let since = settled.then(|| cx.status.times.settled.unwrap_or(cx.now));
     cx.status.times.settled = since;
-    if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains)) && cx.status == cx.writer.stored()
-    {
+    let stored = cx.status == cx.writer.stored();
+    let spec = cx.view.spec;
+    if since.is_none() {
+        // The API server adds no finalizer to an object that is being deleted.
+        if !spec.finalizer && spec.deleted.is_none() {
+            cx.start(Task::Finalizer, Effect::Finalizer(true));
+        }
+    } else if spec.finalizer {
+        if cx.await_record(|_| stored) {
+            cx.start(Task::Finalizer, Effect::Finalizer(false));
+        }
+    } else if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains)) && stored {
         cx.start(Task::Forget, Effect::Forget);
     }
 }

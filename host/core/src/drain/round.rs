@@ -3,7 +3,7 @@
 use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
 
 use super::steps::{actions, terminate};
-use super::{Context, Reason, State, Steps, Task, hooks, instance, limits};
+use super::{Context, Reason, State, Steps, Task, certainty, doubts, hooks, instance, limits, notices};
 use crate::record::{ConditionType, Over, Phase, Status, Subject, Times};
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
@@ -20,6 +20,17 @@ pub fn follow(steps: &mut Steps, cx: &mut Context) {
     if cx.state().is_open() {
         if wanted {
             cx.status.round = cx.status.round.max(1);
+            if notices::is_uncordoned(cx) && certainty::is_sure_to_end(cx) {
+                // Pods may have landed since.
+                cx.set_condition(ConditionType::Cordoned, false, "Uncordoned");
+                drain_again(steps, cx);
+            }
+            return;
+        }
+        if doubts::any(cx) {
+            if cx.status.plan.is_none() {
+                cx.set_phase(Phase::Pending, "waiting for AWS to bear the notice out");
+            }
             return;
         }
         if cx.status.plan.is_none() && hooks::any_open(cx) {
@@ -60,6 +71,8 @@ fn open(steps: &mut Steps, cx: &mut Context) {
         targets: old.targets,
         surges: old.surges,
         timeline: old.timeline,
+        unreadable: old.unreadable,
+        unknown: old.unknown,
         ..Status::default()
     };
     (*cx.planner, *cx.shared) = Default::default();
@@ -98,11 +111,13 @@ pub fn offer(plan: &Plan, steps: &mut Steps, cx: &mut Context) -> bool {
     true
 }
 
-/// Whether AWS has moved the deadline of a drain that has started, and the new plan starts much later.
+/// Whether a drain that has started is now to start much later: because AWS has moved its deadline, or because new
+/// settings say so before any pod has moved.
 fn is_put_off(previous: &Plan, plan: &Plan, cx: &Context) -> bool {
     let deadline = cx.view.spec.notices.get(&previous.cause).and_then(|entry| entry.notice.deadline);
+    let rescheduled = cx.status.cause_deadline.is_some_and(|planned_for| deadline > Some(planned_for));
     cx.status.times.started.is_some()
-        && cx.status.cause_deadline.is_some_and(|planned_for| deadline > Some(planned_for))
+        && (rescheduled || cx.state() == State::Draining && !cx.status.moved)
         && plan.start_at.is_some_and(|start| start >= cx.now + WORTH_RESTORING && !plan.mark_early)
 }
 
@@ -110,7 +125,7 @@ fn is_put_off(previous: &Plan, plan: &Plan, cx: &Context) -> bool {
 fn drain_again(steps: &mut Steps, cx: &mut Context) {
     let Times { planned, excluded, terminated, .. } = cx.status.times;
     cx.status.times = Times { planned, excluded, terminated, ..Times::default() };
-    (cx.status.failure, cx.status.deadline) = (None, None);
+    (cx.status.failure, cx.status.deadline, cx.status.extended) = (None, None, Duration::ZERO);
     steps.restart(cx);
     cx.set_condition(ConditionType::Drained, false, "Draining");
     cx.set_phase(Phase::Pending, "looking at the node again");
@@ -120,7 +135,9 @@ fn drain_again(steps: &mut Steps, cx: &mut Context) {
 fn restore(steps: &mut Steps, cx: &mut Context) {
     let status = &*cx.status;
     let cause = status.plan.as_ref().and_then(|plan| status.notices.get(&plan.cause));
-    let why = cause.map_or("no notice is in force", |notice| notice.over.as_deref().unwrap_or("put off")).to_owned();
+    let doubted = status.notices.values().filter(|notice| notice.doubted).max_by_key(|notice| notice.seen);
+    let why =
+        cause.or(doubted).map_or("no notice is in force", |it| it.over.as_deref().unwrap_or("put off")).to_owned();
     let called_off = cause.is_some_and(|notice| {
         notice.is_over_as(Over::Cancelled)
             || notice.is_over_as(Over::Withdrawn) && status.cause == NoticeKind::Request.as_str()
@@ -137,6 +154,7 @@ fn restore(steps: &mut Steps, cx: &mut Context) {
     let status = &mut *cx.status;
     let changed = status.condition(ConditionType::Cordoned).is_some() || status.times.excluded.is_some();
     status.times.restored = Some(cx.now);
+    status.bypass_at.clear();
     status.times.finished.get_or_insert(cx.now);
     (status.deadline, status.pods_left) = (None, 0);
     status.setbacks.retain(|subject, _| subject == Subject::Register.key() && !status.targets.is_empty());

@@ -9,6 +9,8 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
     let subject = match task {
         Task::Mark => Subject::Mark,
         Task::ListPods => Subject::ListPods,
+        Task::ReadNode => Subject::ReadNode,
+        Task::HealthChecks => Subject::HealthChecks,
         Task::Deregister(_) => Subject::Deregister,
         Task::Register(_) => Subject::Register,
         Task::Surge(_) | Task::Unsurge(_) => Subject::ScaleDeployment,
@@ -16,11 +18,13 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
         Task::Inspect => Subject::Inspect,
         Task::Terminate => Subject::Terminate,
         Task::DeleteNode => Subject::DeleteNode,
-        Task::Store | Task::Plan | Task::Evict(_) | Task::Delete(_) | Task::Run(_) | Task::Forget => return,
+        Task::Store | Task::Plan | Task::Admit(_) | Task::Finalizer | Task::Forget => return,
+        // Their steps have more to say about them.
+        Task::Evict(_) | Task::Delete(_) | Task::Run(_) => return,
     };
     let error = match outcome {
         Outcome::Failed(_) if cx.tasks.failures(task) < LASTING_FAILURES => return,
-        Outcome::Refused(error) if !matches!(task, Task::Answer(_)) => error,
+        Outcome::Refused(error) if !matches!(task, Task::Answer(_) | Task::HealthChecks) => error,
         Outcome::Failed(error) => error,
         _ => return drop(cx.status.clear_setback(subject)),
     };

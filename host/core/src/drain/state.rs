@@ -1,5 +1,6 @@
 //! Where a round stands. The stored times are read for that here, and nowhere else.
 
+use super::EXCLUDE_LABEL;
 use crate::record::{Phase, Status};
 
 /// The state of a round. Unlike [`Phase`], which is stored and shown to people, it can gain a variant.
@@ -65,5 +66,13 @@ impl Status {
     /// Whether the drain has started and not finished. One that was called off midway counts until it is undone.
     pub(crate) fn is_running(&self) -> bool {
         self.times.started.is_some() && self.times.finished.is_none()
+    }
+
+    /// Whether the node counts against the ceiling: from our first change until it is restored or gone.
+    pub(crate) fn is_out_of_service(&self) -> bool {
+        let (marks, times) = (&self.marks, &self.times);
+        let marked = marks.cordon || !marks.taints.is_empty() || marks.labels.contains_key(EXCLUDE_LABEL);
+        let started = times.started.is_some() && self.plan.as_ref().is_some_and(|plan| plan.evict || plan.marks.cordon);
+        (marked || started || !self.targets.is_empty()) && times.restored.is_none() && times.settled.is_none()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, HookState, Instance, Node, Pod, Replacement, Target, Time};
 
-use super::CachedPod;
+use super::{Brakes, CachedPod};
 use crate::record::Spec;
 
 /// Everything outside the machine, at one moment.
@@ -83,6 +83,10 @@ pub trait ClusterView {
     fn replacements(&self, wanted: &Replacement) -> Vec<String>;
     /// How many Nodes there are.
     fn fleet_size(&self) -> u32;
+    /// The pause and the ceiling. Step every machine when they change.
+    fn brakes(&self) -> Brakes {
+        Brakes::default()
+    }
 }
 
 /// What the machine wants watched until its next step.

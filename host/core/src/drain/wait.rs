@@ -4,10 +4,13 @@ use std::fmt::{self, Display, Formatter};
 
 use ebbtide_sdk::Time;
 
+use super::brakes::Hold;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
     /// The plan's start time.
     Start(Time),
+    Held(Hold),
     /// A place in each of these groups.
     Turn(Vec<String>),
     /// A blocking run, by name.
@@ -27,6 +30,7 @@ pub enum Wait {
     Marks,
     /// The volume of this claim.
     Volume(String),
+    VolumeList,
     ExclusionLabel,
     /// This many load balancer targets.
     Targets(usize),
@@ -53,6 +57,7 @@ impl Display for Wait {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Start(time) => write!(f, "to start at {time}"),
+            Self::Held(hold) => write!(f, "while {hold}"),
             Self::Turn(groups) => write!(f, "for a turn in {}", groups.join(", ")),
             Self::Action(name) => write!(f, "for run {name}"),
             Self::Cordon => f.write_str("for the cordon"),
@@ -65,6 +70,7 @@ impl Display for Wait {
             Self::Pods { what, .. } => what.fmt(f),
             Self::Marks => f.write_str("to patch the Node"),
             Self::Volume(claim) => write!(f, "for the volume of {claim} to detach"),
+            Self::VolumeList => f.write_str("to list the attached volumes"),
             Self::ExclusionLabel => f.write_str("for the exclusion label"),
             Self::Targets(count) => write!(f, "for {count} load balancer targets to drain"),
             Self::BalancerScan => f.write_str("for a fresh scan of the load balancers"),

@@ -210,8 +210,10 @@ impl Heartbeat {
                 self.go_to(Stage::Explain, now);
             }
             Reply::Beat(Err(_)) => {
-                // Answering a hook that turns out not to exist does no harm.
-                self.view.state = HookState::Waiting;
+                // Answering a hook that turns out not to exist does no harm, but draining for an old one would.
+                if now - self.entry.notice.time < FRESH {
+                    self.view.state = HookState::Waiting;
+                }
                 self.beat_again(now);
             }
             // An instance whose hook has been answered soon leaves its group, or stops in the warm pool.

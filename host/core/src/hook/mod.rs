@@ -4,6 +4,7 @@ mod heartbeat;
 
 use ebbtide_sdk::Duration;
 
+pub(crate) use self::heartbeat::FRESH;
 pub use self::heartbeat::{Call, Heartbeat, Reply, Unanswered};
 
 /// The hooks that EKS puts on managed node groups, and answers itself.

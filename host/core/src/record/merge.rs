@@ -17,7 +17,11 @@ pub fn is_duplicate(spec: &Spec, status: &Status, entry: &Entry) -> bool {
     };
     let old = &known.notice;
     let differs = (new.deadline, new.window_end, &new.details) != (old.deadline, old.window_end, &old.details);
-    let revises = differs && new.hook.is_none() && new.source == old.source && new.time >= old.time;
+    let later = match (entry.updated, known.updated) {
+        (None, _) => new.time >= old.time,
+        (updated, before) => updated >= before,
+    };
+    let revises = differs && later && new.hook.is_none() && new.source == old.source;
     known.withdrawn || !(entry.withdrawn || revises)
 }
 
@@ -61,7 +65,10 @@ mod tests {
     }
 
     fn spec(entries: impl IntoIterator<Item = Entry>) -> Spec {
-        Spec { notices: entries.into_iter().map(|entry| (entry.notice.key.clone(), entry)).collect(), cancel: false }
+        Spec {
+            notices: entries.into_iter().map(|entry| (entry.notice.key.clone(), entry)).collect(),
+            ..Spec::default()
+        }
     }
 
     #[test]

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{HookState, Marks, Node, Plan, RunResult, Stage, Time};
+use ebbtide_sdk::{Duration, HookState, Marks, Node, Plan, RunResult, Stage, Time};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Author, is_default};
 
@@ -32,7 +33,7 @@ pub struct Status {
     /// When the drain ends at the latest.
     #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Time>,
-    /// `Cordoned`, `Drained` and `Restored`.
+    /// `Cordoned`, `Drained`, `Restored`, and while it is true, `Held`.
     pub conditions: Vec<Condition>,
     /// By notice key. Unlike everything below, this lasts across rounds.
     pub notices: BTreeMap<String, NoticeStatus>,
@@ -41,7 +42,22 @@ pub struct Status {
     /// The policies that made the plan.
     #[serde(skip_serializing_if = "is_default")]
     pub policies: Vec<Author>,
+    /// A policy failed, and there was no good plan to stand in. Only a node that is sure to go is drained by this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provisional: bool,
     pub times: Times,
+    /// Added to the plan's timeout: the time spent paused, and what operators have granted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extended: Duration,
+    /// The entries of `spec.extend` and `spec.letGo` that have been taken in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overrides: BTreeSet<String>,
+    /// Whether a pod has been stopped in this round.
+    #[serde(skip_serializing_if = "is_default")]
+    pub moved: bool,
+    /// For each pod with a budget or a refused eviction, by `NAMESPACE/NAME`: when it is deleted if it is still there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bypass_at: BTreeMap<String, Time>,
     /// The marks that are ours to remove.
     #[serde(skip_serializing_if = "is_default")]
     pub marks: Marks,
@@ -75,6 +91,12 @@ pub struct Status {
     /// The main events, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub timeline: Vec<Moment>,
+    /// Parts of an earlier status that could not be read, by their path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unreadable: BTreeMap<String, Value>,
+    /// The fields that this release does not know, which [`write_status`](super::stored::write_status) puts back.
+    #[serde(skip)]
+    pub unknown: Value,
 }
 
 /// How far a drain has come.
@@ -150,6 +172,12 @@ pub struct NoticeStatus {
     /// When its hook stopped waiting for us.
     #[serde(skip_serializing_if = "is_default")]
     pub hook_closed: Option<Time>,
+    /// It is not acted on until AWS or the Node bears it out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubted: bool,
+    /// Policies that were loaded after it came have chosen not to act on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignored: bool,
 }
 
 /// When the round reached each point. All timers count from these.
@@ -165,6 +193,9 @@ pub struct Times {
     /// It got its turn.
     #[serde(skip_serializing_if = "is_default")]
     pub started: Option<Time>,
+    /// Its clock was stopped, if it is so now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: Option<Time>,
     /// It began to leave its load balancers.
     #[serde(skip_serializing_if = "is_default")]
     pub excluded: Option<Time>,

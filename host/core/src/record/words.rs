@@ -1,6 +1,6 @@
 //! The words that a status holds as text. They stay text there, so that a word of a later release survives a rollback.
 
-use super::{Condition, NoticeStatus, Status};
+use super::{Condition, Entry, NoticeStatus, Status};
 
 /// The type of one of a Drain's conditions.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -8,6 +8,7 @@ pub enum ConditionType {
     Cordoned,
     Drained,
     Restored,
+    Held,
 }
 
 impl ConditionType {
@@ -16,6 +17,7 @@ impl ConditionType {
             Self::Cordoned => "Cordoned",
             Self::Drained => "Drained",
             Self::Restored => "Restored",
+            Self::Held => "Held",
         }
     }
 }
@@ -32,6 +34,8 @@ pub enum Over {
     /// By an operator.
     Cancelled,
     Expired,
+    /// By EC2.
+    Contradicted,
 }
 
 impl Over {
@@ -43,6 +47,7 @@ impl Over {
             Self::Answered => "answered",
             Self::Cancelled => "cancelled",
             Self::Expired => "expired",
+            Self::Contradicted => "EC2 says that the instance is running",
         }
     }
 }
@@ -56,6 +61,8 @@ pub enum Subject<'a> {
     Volumes,
     Mark,
     ListPods,
+    ReadNode,
+    HealthChecks,
     Deregister,
     Register,
     ScaleDeployment,
@@ -74,6 +81,8 @@ impl<'a> Subject<'a> {
             Self::Volumes => "volumes",
             Self::Mark => "mark",
             Self::ListPods => "list-pods",
+            Self::ReadNode => "read-node",
+            Self::HealthChecks => "health-checks",
             Self::Deregister => "deregister",
             Self::Register => "register",
             Self::ScaleDeployment => "scale-deployment",
@@ -93,6 +102,11 @@ impl Status {
     /// Whether this condition is true.
     pub(crate) fn has(&self, kind: ConditionType) -> bool {
         self.is(kind.as_str())
+    }
+
+    /// Whether the policies have chosen not to act on a notice, when it came or since.
+    pub(crate) fn ignores(&self, key: &str, entry: &Entry) -> bool {
+        entry.ignored || self.notices.get(key).is_some_and(|notice| notice.ignored)
     }
 
     pub(crate) fn setback(&self, subject: Subject) -> Option<&str> {

@@ -48,7 +48,7 @@ impl World {
             _ => {}
         }
         if let Some(node) = &mut self.servers[server].node {
-            node.ready = false;
+            (node.ready, node.unreachable) = (false, true);
         }
         self.kill_pods(server);
         self.node_changed(server);

@@ -82,8 +82,10 @@ impl World {
     /// Whether a call takes effect if it lands now. One that was already on the wire outlives its sender.
     pub fn takes_effect(&self, call: &Call) -> bool {
         use Task::*;
-        let outside =
-            matches!(call.task, Plan | Deregister(_) | Register(_) | Answer(_) | Run(_) | Inspect | Terminate);
+        let outside = matches!(
+            call.task,
+            Plan | Admit(_) | HealthChecks | Deregister(_) | Register(_) | Answer(_) | Run(_) | Inspect | Terminate
+        );
         let awaited = self.driver(call.server).is_some_and(|driver| driver.id == call.driver);
         call.passage.lands && (outside || !self.blind) && (awaited || self.now <= call.sent + HOP + HOP)
     }
@@ -109,6 +111,21 @@ impl World {
                 let decision = self.policies.plan(&drain);
                 self.note_plan(server, &decision.answer);
                 return Outcome::Planned(Box::new(decision));
+            }
+            Effect::Admit(arrival) => return Outcome::Admitted(Box::new(self.policies.admit(&arrival))),
+            // A machine sees the Node without delay.
+            Effect::ReadNode => {}
+            Effect::HealthChecks { .. } => {
+                let checked = self.scenario.balancer.iter().filter(|balancer| balancer.group_health_check);
+                return Outcome::Listed(checked.map(|balancer| balancer.name.clone()).collect());
+            }
+            Effect::Finalizer(present) => {
+                let Some((spec, status)) = &mut it.drain else { return Outcome::Done };
+                if !present && !spec.notices.keys().eq(status.notices.keys()) {
+                    return Outcome::Failed("the Drain has changed".into());
+                }
+                spec.finalizer = present;
+                self.collect_drain(server);
             }
             Effect::Mark { node, add, remove } => self.patch(server, &node, add, remove),
             Effect::Evict { pod, grace } => return self.stop_pod(server, &pod.uid, grace, false),

@@ -2,7 +2,7 @@
 
 use ebbtide_core::drain::{ClusterView, Outcome, Reason};
 use ebbtide_core::intake::{self, Home, Judgement, Ruling};
-use ebbtide_core::record::{Entry, merge};
+use ebbtide_core::record::{Entry, Spec, merge};
 use ebbtide_core::{outage, preconditions};
 use ebbtide_sdk::{Arrival, Drain, Duration, Fate, Hook, InstanceState, Notice, NoticeKind, Source, Terminate};
 
@@ -209,9 +209,26 @@ impl World {
         let mut merged = serde_json::json!(spec);
         json_patch::merge(&mut merged, &patch);
         let Ok(merged) = serde_json::from_value(merged) else { return };
-        *spec = merged;
+        *spec = Spec { deleted: spec.deleted, finalizer: spec.finalizer, ..merged };
         self.take_up(server);
         self.wake(server);
+    }
+
+    /// `kubectl delete drain`.
+    pub fn delete_drain(&mut self, server: usize) {
+        if let Some((spec, _)) = self.servers[server].drain.as_mut().filter(|_| !self.blind) {
+            spec.deleted.get_or_insert(self.now);
+            self.log(Some(server), "Operator", "deletes the Drain".into());
+            self.collect_drain(server);
+        }
+    }
+
+    /// A Drain that has been deleted goes once it has no finalizer.
+    pub(super) fn collect_drain(&mut self, server: usize) {
+        match self.servers[server].drain.take_if(|(spec, _)| spec.deleted.is_some() && !spec.finalizer) {
+            Some(_) => self.drop_driver(server),
+            None => self.wake(server),
+        }
     }
 
     pub(super) fn cancel(&mut self, server: usize) {

@@ -23,7 +23,7 @@ pub use self::server::{Hook, Server};
 use super::scenario::Scenario;
 use super::story::{Line, Story};
 use ebbtide_core::drain::Settings;
-use ebbtide_core::record::Decision;
+use ebbtide_core::record::{Decision, Pause};
 
 /// A machine with nothing else to do looks at its instance at least this often, so after that nothing more will come.
 const QUIET: Duration = Duration::minutes(2);
@@ -54,6 +54,7 @@ pub struct World {
     pub blind: bool,
     policies: Box<dyn Policies>,
     reloads: u64,
+    pause: Option<Pause>,
     workloads: pods::Workloads,
     agenda: BTreeMap<(Time, u64), Event>,
     /// Numbers events, drivers and UIDs.
@@ -80,6 +81,7 @@ impl World {
             blind: false,
             policies,
             reloads: 0,
+            pause: None,
             workloads: pods::Workloads::default(),
             agenda: BTreeMap::new(),
             serial: 0,
@@ -141,6 +143,13 @@ impl World {
     /// Swaps the policies, as a reload does.
     pub fn reload(&mut self, policies: Box<dyn Policies>) {
         (self.policies, self.reloads) = (policies, self.reloads + 1);
+        (0..self.servers.len()).for_each(|server| self.wake(server));
+    }
+
+    /// `ebbtide pause`, or with `None`, `ebbtide resume`.
+    pub fn set_pause(&mut self, pause: Option<Pause>) {
+        self.log(None, "Operator", if pause.is_some() { "pauses all drains" } else { "resumes all drains" }.into());
+        self.pause = pause;
         (0..self.servers.len()).for_each(|server| self.wake(server));
     }
 

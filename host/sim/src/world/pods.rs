@@ -7,7 +7,7 @@ use ebbtide_sdk::{Controller, Duration, Plan, Pod, Replacement, TaintEffect};
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{ClusterView, Outcome};
+use ebbtide_core::drain::{Brakes, ClusterView, Outcome};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
@@ -280,6 +280,10 @@ impl ClusterView for World {
         let fit =
             nodes.filter(|it| it.ready && !it.cordoned && it.created >= wanted.since && it.matches(&wanted.labels));
         fit.map(|node| node.name.clone()).collect()
+    }
+
+    fn brakes(&self) -> Brakes {
+        Brakes { pause: self.pause.clone(), ceiling: self.scenario.max_out_of_service }
     }
 
     fn fleet_size(&self) -> u32 {

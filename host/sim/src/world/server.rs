@@ -157,7 +157,7 @@ impl World {
     pub(super) fn set_ready(&mut self, server: usize) {
         let running = self.is_running(server);
         if let Some(node) = &mut self.servers[server].node {
-            node.ready = running;
+            (node.ready, node.unreachable) = (running, !running);
             self.node_changed(server);
         }
     }

@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, OnFailure, Plan, Run, RunResult, Stage, Time};
 use super::{Role, Step};
 use crate::drain::limits::Limits;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, Task, hooks, planner};
+use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, Task, briefing, hooks, overrides};
 use crate::record::{Phase, RunStatus};
 
 /// A policy that asks again and again cannot call its action more often than this.
@@ -93,7 +93,9 @@ pub struct Final;
 
 impl Step for Final {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        run_final_stage(plan, cx);
+        if cx.state().is_finished() {
+            run_final_stage(plan, cx);
+        }
         None
     }
 }
@@ -111,11 +113,15 @@ pub fn run_final_stage(plan: &Plan, cx: &mut Context) {
 fn run_stage(plan: &Plan, stage: &Stage, limit: Time, cx: &mut Context) -> Option<Wait> {
     let mut holder = None;
     for (name, run) in plan.runs.iter().filter(|(_, run)| run.stage == *stage) {
-        if !await_run(name, run, cx) && run.blocking && !cx.await_time(limit) {
+        if !await_run(name, run, cx) && is_blocking(name, run, cx) && !cx.await_time(limit) {
             holder.get_or_insert_with(|| Wait::Action(name.clone()));
         }
     }
     holder
+}
+
+fn is_blocking(name: &str, run: &Run, cx: &Context) -> bool {
+    run.blocking && !overrides::is_run_let_go(name, cx)
 }
 
 fn resume(plan: &Plan, cx: &mut Context) {
@@ -152,7 +158,7 @@ fn await_run(name: &str, run: &Run, cx: &mut Context) -> bool {
 
 /// Applies `on_failure` to a run that has ended. True unless it holds the drain.
 fn await_after_failure(name: &str, run: &Run, begun: &RunStatus, cx: &mut Context) -> bool {
-    let Some(failed) = begun.outcome().filter(|result| !result.ok && run.blocking) else { return true };
+    let Some(failed) = begun.outcome().filter(|result| !result.ok && is_blocking(name, run, cx)) else { return true };
     if run.on_failure == OnFailure::Fail && cx.status.times.finished.is_none() && cx.status.failure.is_none() {
         cx.status.failure = Some(format!("run {name} failed: {}", failed.error));
         // Another run may hold this stage, and must not hold a drain that has failed.
@@ -170,7 +176,7 @@ fn call(name: &str, run: &Run, begun: RunStatus, cx: &mut Context) {
         run: Run { repeat: begun.repeat, ..run.clone() },
         until: begun.started + run.timeout,
         resume: begun.handle,
-        drain: planner::describe(cx),
+        drain: briefing::describe(cx),
         cause: cause.map(|entry| entry.notice.clone()),
         phase: status.phase,
         message: status.message.clone(),

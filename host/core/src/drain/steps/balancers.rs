@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Duration, Plan, Target, Time};
 
-use super::{Role, Step, marks};
+use super::{Role, Step, marks, spared};
 use crate::drain::limits::Limits;
 use crate::drain::notices::Outlook;
 use crate::drain::wait::Wait;
@@ -54,15 +54,15 @@ impl Step for Deregister {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let since = cx.status.times.excluded.or(cx.shared.excluding).filter(|_| marks::are_due(plan, cx))?;
         let labelled =
-            !plan.load_balancers.exclude || cx.node().is_none_or(|node| node.labels.contains_key(EXCLUDE_LABEL));
+            !marks::is_to_be_excluded(plan, cx) || cx.node().is_none_or(|node| node.labels.contains_key(EXCLUDE_LABEL));
         if cx.status.times.excluded.is_none() && (labelled || cx.await_time(since + LABEL_TIMEOUT)) {
             cx.status.times.excluded = Some(cx.now);
         }
-        if !plan.load_balancers.deregister {
+        if !plan.load_balancers.deregister || !spared::are_known(cx) {
             return None;
         }
-        let registered = cx.view.membership.targets.iter().filter(|target| !target.draining).map(reference);
-        let registered: Vec<TargetRef> = registered.collect();
+        let registered = cx.view.membership.targets.iter().filter(|it| !it.draining && !spared::is_spared(it, cx));
+        let registered: Vec<TargetRef> = registered.map(reference).collect();
         cx.status.targets.extend(registered.iter().cloned());
         if cx.status.times.excluded.is_none() || registered.is_empty() {
             return None;
@@ -95,7 +95,8 @@ impl Step for Deregister {
     }
 
     fn undo(&mut self, cx: &mut Context) -> bool {
-        if cx.status.times.restored.is_some_and(|restored| cx.await_time(restored + ABANDON_TIMEOUT)) {
+        let deleted = cx.view.spec.deleted.is_some();
+        if cx.status.times.restored.is_some_and(|restored| deleted || cx.await_time(restored + ABANDON_TIMEOUT)) {
             let balancers = Vec::from_iter(std::mem::take(&mut cx.status.targets).into_iter().map(|it| it.balancer));
             cx.report(Reason::Setback, format!("gave up registering the instance with {}", balancers.join(", ")));
         }
@@ -152,7 +153,8 @@ impl AwaitDrained {
         let (membership, emptied) = (cx.view.membership, cx.status.times.emptied);
         let Some(excluded) = cx.status.times.excluded else { return Some(Wait::ExclusionLabel) };
         let timed_out = cx.await_time(excluded + plan.load_balancers.timeout);
-        let left = membership.targets.iter().filter(|target| !(timed_out && target.draining)).count();
+        let is_left = |target: &&Target| !(timed_out && target.draining || spared::is_spared(target, cx));
+        let left = membership.targets.iter().filter(is_left).count();
         let clear = left == 0 && membership.scanned >= Some(excluded);
         self.last_look = clear.then(|| self.last_look.filter(|since| Some(*since) >= emptied).unwrap_or(cx.now));
         if left > 0 {

@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Duration, Marks, Node, Plan, Taint, TaintEffect};
 
-use super::{Role, Step};
+use super::{Role, Step, spared};
 use crate::drain::instance::Power;
 use crate::drain::notices::Outlook;
 use crate::drain::tasks::LASTING_FAILURES;
@@ -61,7 +61,9 @@ impl Mark {
 /// Whether the node is to be kept out of service in the round's present state.
 pub fn are_due(plan: &Plan, cx: &Context) -> bool {
     match cx.state() {
-        state if state.is_waiting() => plan.mark_early && cx.first_wait(&[Role::Gate]).is_none(),
+        state if state.is_waiting() => {
+            plan.mark_early && cx.first_wait(&[Role::Gate]).is_none() && !cx.status.has(ConditionType::Held)
+        }
         // A drain that an action stopped before the cordon leaves the node alone.
         State::Finished(_) if cx.status.failure.is_some() => {
             cx.status.has(ConditionType::Cordoned) || Outlook::of(cx).is_forced()
@@ -118,9 +120,14 @@ impl Step for Apply {
     }
 }
 
+/// Whether the Node gets the exclusion label, once the time for that has come.
+pub fn is_to_be_excluded(plan: &Plan, cx: &Context) -> bool {
+    plan.load_balancers.exclude && !spared::guards_control_plane(cx)
+}
+
 fn wanted(plan: &Plan, cx: &Context) -> Marks {
     let mut wanted = plan.marks.clone();
-    if plan.load_balancers.exclude && cx.shared.excluding.or(cx.status.times.excluded).is_some() {
+    if is_to_be_excluded(plan, cx) && cx.shared.excluding.or(cx.status.times.excluded).is_some() {
         wanted.labels.insert(EXCLUDE_LABEL.into(), "true".into());
     }
     // A new leader keeps the taint until it has heard from EC2 itself.

@@ -2,6 +2,7 @@
 
 pub mod actions;
 pub mod balancers;
+mod confirm;
 mod cordon;
 pub mod marks;
 mod node;
@@ -12,6 +13,7 @@ mod pods;
 mod release;
 mod replacement;
 mod settling;
+mod spared;
 mod surge;
 pub mod terminate;
 mod turn;
@@ -19,13 +21,14 @@ mod verdict;
 mod volumes;
 
 use std::any::TypeId;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use ebbtide_sdk::{Plan, Time};
 
 use super::limits::Limits;
 use super::wait::Wait;
-use super::{Context, Outcome, State, Task, round};
+use super::{Context, Outcome, State, Task, brakes, round};
 
 /// One part of a drain. Its memory is lost in a crash, so whatever must last belongs in the status.
 #[allow(unused_variables)]
@@ -78,6 +81,8 @@ pub enum Role {
 pub struct Shared {
     /// When the time came to leave the load balancers.
     excluding: Option<Time>,
+    /// The load balancers whose health checks the instance's group goes by, once that is known.
+    health_checked: Option<BTreeSet<String>>,
 }
 
 /// A step's line in a list.
@@ -133,6 +138,9 @@ impl Steps {
         }
         if Stage::of(cx) == Stage::Waiting {
             self.poll(order::WAITING, plan, cx);
+        } else {
+            let hold = cx.hold.clone().filter(|_| !cx.state().is_finished());
+            brakes::publish(hold.as_ref(), cx);
         }
         match Stage::of(cx) {
             Stage::Waiting if !plan.mark_early && round::has_only_leftovers(cx) => drop(self.undo(cx)),
@@ -144,6 +152,7 @@ impl Steps {
         for stage in [Stage::Draining, Stage::Releasing, Stage::Finished] {
             let list = match stage {
                 _ if stage != Stage::of(cx) => continue,
+                _ if cx.hold.is_some() => order::HELD,
                 Stage::Releasing if verdict::is_aborted(cx) => order::ABORTING,
                 Stage::Releasing => order::RELEASING,
                 Stage::Finished => order::FINISHED,

@@ -5,8 +5,8 @@
 
 use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
 use super::{
-    Listed, actions, balancers, cordon, marks, node, node_deletion, own_pod, pods, release, replacement, settling,
-    step, surge, terminate, turn, verdict, volumes,
+    Listed, actions, balancers, confirm, cordon, marks, node, node_deletion, own_pod, pods, release, replacement,
+    settling, spared, step, surge, terminate, turn, verdict, volumes,
 };
 
 /// Before any other list, until the drain has finished.
@@ -26,6 +26,7 @@ pub const DRAINING: &[Listed] = &[
     step::<verdict::NoteEmptied>(Aside),
     step::<balancers::Exclude>(Aside),
     step::<marks::Apply>(Aside),
+    step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
     step::<terminate::Early>(Aside),
     step::<volumes::AwaitDetach>(Optional),
@@ -33,11 +34,13 @@ pub const DRAINING: &[Listed] = &[
     step::<verdict::StopIfFailed>(Aside),
     step::<marks::AwaitPatch>(Optional),
     step::<balancers::AwaitDrained>(Optional),
+    step::<confirm::AwaitFreshRead>(Optional),
     step::<verdict::Conclude>(Aside),
 ];
 
 pub const RELEASING: &[Listed] = &[
     step::<marks::Apply>(Aside),
+    step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
     step::<surge::ScaleBack>(Aside),
     step::<actions::PreRelease>(Next),
@@ -55,10 +58,14 @@ pub const FINISHED: &[Listed] = &[
     step::<actions::Final>(Aside),
     step::<surge::ScaleBack>(Aside),
     step::<marks::Apply>(Aside),
+    step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
     step::<own_pod::Evict>(Aside),
     step::<node_deletion::Delete>(Aside),
     step::<release::EndLaunch>(Aside),
 ];
 
-pub const ALL: [&[Listed]; 6] = [UNFINISHED, WAITING, DRAINING, RELEASING, ABORTING, FINISHED];
+/// In place of any of the last four while a brake holds the drain: nothing that would take the node further out.
+pub const HELD: &[Listed] = &[step::<actions::Final>(Aside)];
+
+pub const ALL: [&[Listed]; 7] = [UNFINISHED, WAITING, DRAINING, RELEASING, ABORTING, FINISHED, HELD];

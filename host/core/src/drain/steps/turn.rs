@@ -5,7 +5,7 @@ use ebbtide_sdk::{Plan, Time};
 use super::{Role, Step};
 use crate::drain::limits::Limits;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Reason};
+use crate::drain::{Context, Reason, brakes};
 use crate::record::{ConditionType, Phase};
 
 #[derive(Debug, Default)]
@@ -15,7 +15,17 @@ impl Step for Turn {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let limits = Limits::of(plan, cx);
         cx.status.deadline = Some(limits.hard).filter(|end| *end != Time::MAX);
-        let wait = if cx.await_time(limits.first_call()) { None } else { await_turn(plan, cx) };
+        let forced = cx.await_time(limits.first_call());
+        // A node is marked early only if it would not be held then either.
+        let due = forced || plan.mark_early || plan.start_at.is_none_or(|start| start <= cx.now);
+        let hold = if due { cx.hold.clone().or_else(|| brakes::await_room(plan, cx)) } else { None };
+        brakes::publish(hold.as_ref(), cx);
+        if let Some(hold) = hold {
+            // It gives up its place, lest it keep others waiting or start without a turn once the queue times out.
+            cx.status.times.queued = None;
+            return Some(Wait::Held(hold));
+        }
+        let wait = if forced { None } else { await_turn(plan, cx) };
         match &wait {
             None => start(plan, cx),
             Some(Wait::Start(time)) => cx.set_phase(Phase::Scheduled, &format!("starts at {time}")),

@@ -28,6 +28,7 @@ pub fn is_aborted(cx: &Context) -> bool {
 
 fn conclude(verdict: Verdict, cx: &mut Context) {
     cx.status.times.drained = Some(cx.now);
+    cx.status.bypass_at.clear();
     cx.set_condition(ConditionType::Drained, verdict == Verdict::Drained, &format!("{verdict:?}"));
     if verdict == Verdict::Drained {
         cx.report_once(Reason::Drained, "the pods have left".into());

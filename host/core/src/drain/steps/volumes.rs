@@ -1,4 +1,5 @@
-//! Waiting for the evicted pods' volumes to detach, so that their successors can attach them.
+//! Waiting for volumes to detach, so that the pods' successors can attach them. Another tool may have evicted a pod just
+//! before the drain, so this is every volume that no remaining pod uses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,22 +20,24 @@ pub struct AwaitDetach;
 
 impl Step for AwaitDetach {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        let emptied = cx.status.times.emptied?;
-        let node = cx.node().filter(|_| !cx.status.volumes.is_empty())?;
-        let attached = cx.view.surroundings.attached(&node.name);
-        // A volume that a remaining pod mounts too will never detach.
+        let (emptied, node) = (cx.status.times.emptied.filter(|_| plan.evict)?, cx.node()?);
         let remaining = cx.pods().into_iter().flat_map(BTreeMap::values).filter(|pod| !pod.finished);
         let in_use: BTreeSet<String> = remaining.flat_map(|pod| claims(pod)).collect();
-        let is_attached = |claim: &&String| attached.as_ref().is_none_or(|attached| attached.contains(*claim));
-        let claim = cx.status.volumes.difference(&in_use).find(is_attached)?.clone();
+        let wait = match cx.view.surroundings.attached(&node.name) {
+            Some(attached) => Wait::Volume(attached.difference(&in_use).next()?.clone()),
+            None => Wait::VolumeList,
+        };
         if cx.await_time(emptied + plan.volume_timeout) {
-            let cause = format!("the volume of {claim} is still attached; no longer waiting for it");
+            let cause = match wait {
+                Wait::Volume(claim) => format!("the volume of {claim} is still attached; no longer waiting for it"),
+                _ => "cannot list the attached volumes; no longer waiting for them".into(),
+            };
             if cx.set_back(Subject::Volumes, &cause) {
                 cx.report(Reason::Setback, cause);
             }
             return None;
         }
         cx.out.needs.surroundings = true;
-        Some(Wait::Volume(claim))
+        Some(wait)
     }
 }

@@ -1,20 +1,23 @@
 //! Asking one pod to go, and what comes of that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use ebbtide_sdk::{Plan, Pod, PodPlan};
+use ebbtide_sdk::{Duration, Pod, PodPlan, Time};
 
 use super::census::Census;
-use crate::drain::instance::Power;
 use crate::drain::tasks::LASTING_FAILURES;
-use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Reason, Task};
+use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Reason, Task, overrides};
 use crate::record::Subject;
+
+/// How long an accepted eviction has to show as a `deletionTimestamp`. An admission webhook can make it a dry run.
+const EFFECT_TIMEOUT: Duration = Duration::seconds(5);
 
 /// Whether the pod's eviction has been sent, and not answered yet.
 pub fn is_evicting(pod: &Pod, cx: &Context) -> bool {
     cx.tasks.get(&Task::Evict(pod.uid.clone())).under_way
 }
 
+/// Whether it is terminating, or has just been told to.
 pub fn is_going(pod: &Pod, cx: &Context) -> bool {
     let accepted = |task: Task| cx.tasks.get(&task).done;
     pod.stops_by.is_some() || accepted(Task::Evict(pod.uid.clone())) || accepted(Task::Delete(pod.uid.clone()))
@@ -23,21 +26,38 @@ pub fn is_going(pod: &Pod, cx: &Context) -> bool {
 #[derive(Debug, Default)]
 pub struct Evictions {
     /// The pods that have been asked to go and are still there, by UID.
-    asked: BTreeMap<String, PodRef>,
-    /// Refused pods whose budgets were last seen to allow nothing.
-    out_of_budget: BTreeSet<String>,
+    asked: BTreeMap<String, Asked>,
+}
+
+#[derive(Debug)]
+struct Asked {
+    pod: PodRef,
+    /// Since when it has been refused.
+    refused: Option<Time>,
+    /// Its budget was last seen to allow nothing.
+    out_of_budget: bool,
+    /// When the API server last accepted its eviction or deletion.
+    accepted: Option<Time>,
+    /// That has come to nothing before.
+    ineffective: bool,
 }
 
 impl Evictions {
+    pub fn refused_since(&self, pod: &Pod) -> Option<Time> {
+        self.asked.get(&pod.uid)?.refused.filter(|_| pod.stops_by.is_none())
+    }
+
     /// Sends the pod's eviction, unless one is under way or backing off.
     pub fn evict(&mut self, pod: &CachedPod, how: &PodPlan, census: &mut Census, cx: &mut Context) {
         let task = Task::Evict(pod.uid.clone());
+        let new =
+            || Asked { pod: (&**pod).into(), refused: None, out_of_budget: false, accepted: None, ineffective: false };
+        let asked = self.asked.entry(pod.uid.clone()).or_insert_with(new);
         if cx.tasks.failures(&task) > 0 {
             // Try again the moment that the budget allows, however far the back-off has grown.
             cx.out.needs.surroundings = true;
-            if cx.view.surroundings.budgets(&pod.whole()).iter().any(|(_, allowed)| *allowed <= 0) {
-                self.out_of_budget.insert(pod.uid.clone());
-            } else if self.out_of_budget.remove(&pod.uid) {
+            let out_of_budget = cx.view.surroundings.budgets(&pod.whole()).iter().any(|(_, allowed)| *allowed <= 0);
+            if std::mem::replace(&mut asked.out_of_budget, out_of_budget) && !out_of_budget {
                 cx.tasks.schedule(task.clone(), cx.now);
             }
         }
@@ -45,23 +65,20 @@ impl Evictions {
             if super::is_closed(cx) {
                 census.add_witness(&pod.uid);
             }
-            self.asked.insert(pod.uid.clone(), PodRef::from(&**pod));
-            cx.start(task, Effect::Evict { pod: PodRef::from(&**pod), grace: how.grace });
+            cx.start(task, Effect::Evict { pod: asked.pod.clone(), grace: how.grace });
         }
     }
 
-    /// Evicts, and deletes if that has failed and the plan allows. True once all that has been tried.
+    /// Evicts, and with `bypass` deletes if that has failed. True once all that has been tried.
     pub fn hasten(
         &mut self,
-        plan: &Plan,
         pod: &CachedPod,
         how: &PodPlan,
+        bypass: bool,
         census: &mut Census,
         cx: &mut Context,
     ) -> bool {
         let (evict, delete) = (Task::Evict(pod.uid.clone()), Task::Delete(pod.uid.clone()));
-        // On a machine that is already down, a deletion buys the pod no grace.
-        let bypass = plan.bypass_budgets && cx.power() == Power::On;
         if cx.tasks.failures(&evict) == 0 || !bypass {
             self.evict(pod, how, census, cx);
             return cx.tasks.failures(&evict) > 0;
@@ -72,34 +89,65 @@ impl Evictions {
 
     pub fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
         let (Task::Evict(uid) | Task::Delete(uid)) = task else { return };
-        let Some(pod) = self.asked.get(uid).cloned() else { return };
-        let key = pod.key();
-        let cause = match outcome {
-            Outcome::Done => {
-                let refusal = cx.status.clear_setback(Subject::Pod(&key)).unwrap_or_else(|| "eviction failed".into());
-                let (reason, message) = match task {
-                    Task::Evict(_) => (Reason::Evicted, format!("evicted {key} for a {} notice", cx.status.cause)),
-                    _ => (Reason::BudgetBypassed, format!("deleted {key}, as time is short: {refusal}")),
-                };
-                return cx.report_on(Some(pod), reason, message);
-            }
-            Outcome::Refused(cause) => cause,
-            Outcome::Failed(cause) if cx.tasks.failures(task) >= LASTING_FAILURES => cause,
-            _ => return,
-        };
-        if cx.set_back(Subject::Pod(&key), cause) {
-            cx.report_on(Some(pod), Reason::EvictionBlocked, format!("cannot evict {key}: {cause}"));
+        let Some(asked) = self.asked.get_mut(uid) else { return };
+        match outcome {
+            Outcome::Done => asked.accept(task, cx),
+            Outcome::Refused(cause) => asked.refuse(cause, cx),
+            Outcome::Failed(cause) if cx.tasks.failures(task) >= LASTING_FAILURES => asked.refuse(cause, cx),
+            _ => {}
         }
     }
 
-    pub fn forget_departed(&mut self, pods: &BTreeMap<String, CachedPod>, cx: &mut Context) {
-        let tasks = &*cx.tasks;
-        let answered =
-            |uid: &str| ![Task::Evict, Task::Delete].iter().any(|task| tasks.get(&task(uid.into())).under_way);
-        for (uid, pod) in self.asked.extract_if(.., |uid, _| !pods.contains_key(uid) && answered(uid)) {
-            self.out_of_budget.remove(&uid);
-            cx.status.clear_setback(Subject::Pod(&pod.key()));
-        }
+    /// Forgets the pods that have gone, and takes an eviction that has come to nothing for a refusal.
+    pub fn follow(&mut self, pods: &BTreeMap<String, CachedPod>, cx: &mut Context) {
+        self.asked.retain(|uid, asked| {
+            let tasks = [Task::Evict(uid.clone()), Task::Delete(uid.clone())];
+            let pod = pods.get(uid);
+            // A call whose reply was lost may have stopped it too.
+            cx.status.moved |= pod.is_none_or(|pod| pod.stops_by.is_some());
+            if pod.is_none() && !tasks.iter().any(|task| cx.tasks.get(task).under_way) {
+                cx.status.clear_setback(Subject::Pod(&asked.pod.key()));
+                return false;
+            }
+            let runs_on = pod.is_some_and(|pod| pod.stops_by.is_none() && !pod.finished);
+            if asked.accepted.take_if(|at| runs_on && cx.await_time(*at + EFFECT_TIMEOUT)).is_some() {
+                let cause = "the API server accepted the eviction, but the pod is not terminating";
+                for task in tasks.iter().filter(|task| cx.tasks.get(task).done).cloned().collect::<Vec<_>>() {
+                    cx.tasks.end(&task, &Outcome::Refused(cause.into()), cx.now);
+                }
+                asked.ineffective = true;
+                asked.refuse(cause, cx);
+            }
+            true
+        });
         cx.tasks.forget(|task| matches!(task, Task::Evict(uid) | Task::Delete(uid) if !pods.contains_key(uid)));
+    }
+}
+
+impl Asked {
+    fn accept(&mut self, task: &Task, cx: &mut Context) {
+        (self.accepted, cx.status.moved) = (Some(cx.now), true);
+        let (key, evicted) = (self.pod.key(), matches!(task, Task::Evict(_)));
+        if self.ineffective && evicted {
+            return;
+        }
+        self.refused = None;
+        let refusal = cx.status.clear_setback(Subject::Pod(&key)).unwrap_or_else(|| "eviction failed".into());
+        let pod = cx.pods().and_then(|pods| pods.get(&self.pod.uid));
+        let why =
+            if pod.is_some_and(|pod| overrides::is_pod_let_go(pod, cx)) { "it is let go" } else { "time is short" };
+        let (reason, message) = match evicted {
+            true => (Reason::Evicted, format!("evicted {key} for a {} notice", cx.status.cause)),
+            false => (Reason::BudgetBypassed, format!("deleted {key}, as {why}: {refusal}")),
+        };
+        cx.report_on(Some(self.pod.clone()), reason, message);
+    }
+
+    fn refuse(&mut self, cause: &str, cx: &mut Context) {
+        self.refused.get_or_insert(cx.now);
+        let key = self.pod.key();
+        if cx.set_back(Subject::Pod(&key), cause) {
+            cx.report_on(Some(self.pod.clone()), Reason::EvictionBlocked, format!("cannot evict {key}: {cause}"));
+        }
     }
 }

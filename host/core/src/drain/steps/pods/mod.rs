@@ -2,18 +2,20 @@
 
 mod census;
 mod evictions;
+mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Duration, Plan, Pod, PodPlan};
+use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
 
 use self::census::Census;
 use self::evictions::{Evictions, is_evicting, is_going};
+use self::waves::OpenWaves;
 use super::surge::{self, Surges};
 use super::{Role, Step, volumes};
 use crate::drain::limits::Limits;
 use crate::drain::wait::{PodWait, Wait};
-use crate::drain::{CachedPod, Context, Outcome, Reason, Seen, Task};
+use crate::drain::{CachedPod, Context, Outcome, Reason, Seen, Task, certainty, overrides};
 use crate::record::Subject;
 
 /// How long even a pod in haste waits for the cordon, lest its successor land on the same node.
@@ -24,6 +26,8 @@ const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
 /// the API server, and take memory. Pods in haste do not wait for room.
 const MOST_EVICTIONS: usize = 800;
 const LEAST_SHARE: usize = 4;
+/// Bounds the Drain's size.
+const MAX_BYPASS_TIMES: usize = 128;
 /// How many pods a message names.
 const NAMED: usize = 3;
 
@@ -35,6 +39,8 @@ static UNNAMED: PodPlan = PodPlan {
     wait: Duration::ZERO,
     replace_first: false,
     reason: String::new(),
+    imposed_wave: None,
+    warning: String::new(),
 };
 
 /// A pod that has to go, and how.
@@ -57,6 +63,8 @@ pub struct Evict {
     census: Census,
     evictions: Evictions,
     surges: Surges,
+    /// Since when no kubelet has answered for the node.
+    unreachable: Option<Time>,
 }
 
 impl Step for Evict {
@@ -67,8 +75,10 @@ impl Step for Evict {
         }
         let Some(pods) = cx.pods() else { return Some(Wait::Pods { what: PodWait::List, untried: true }) };
         self.census.update(pods, is_closed(cx));
-        self.evictions.forget_departed(pods, cx);
-        let leaving = list_leaving(plan, pods, cx);
+        self.evictions.follow(pods, cx);
+        self.unreachable = cx.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(cx.now));
+        let leaving = list_leaving(plan, pods, self.unreachable, cx);
+        cx.status.bypass_at = bypass_times(plan, &leaving, cx);
         cx.status.pods_left = leaving.len() as u32;
         let not_asked = leaving.iter().filter(|(pod, _)| !is_going(pod, cx));
         let still_needed: BTreeSet<String> = not_asked.filter_map(|(pod, _)| surge::deployment(pod)).collect();
@@ -107,7 +117,8 @@ impl Evict {
     /// Says whether a pod in haste has yet to have its one try.
     fn move_pods(&mut self, plan: &Plan, leaving: &[Leaving], held: bool, cx: &mut Context) -> bool {
         let (limits, started) = (Limits::of(plan, cx), cx.started());
-        let wave = leaving.first().map(|(_, how)| how.wave);
+        let waves = OpenWaves::of(leaving, |pod| self.evictions.refused_since(pod), cx);
+        let bypass = plan.bypass_budgets && certainty::may_bypass(&plan.cause, cx);
         let busy = leaving.iter().filter(|(pod, _)| is_going(pod, cx) || is_evicting(pod, cx));
         let mut busy_groups: BTreeSet<&str> = busy.filter_map(|(_, how)| how.serial.as_deref()).collect();
         let share = (MOST_EVICTIONS / cx.fleet.draining().max(1)).max(LEAST_SHARE);
@@ -122,13 +133,14 @@ impl Evict {
             if is_going(pod, cx) {
                 continue;
             }
-            if cx.await_time(limits.last_call(how.grace.unwrap_or(pod.grace))) {
+            let let_go = overrides::is_pod_let_go(pod, cx);
+            if let_go || cx.await_time(limits.last_call(how.grace.unwrap_or(pod.grace))) {
                 let may_go =
                     cx.planner.has_seen(pod) && (is_closed(cx) || cx.await_time(started + HASTY_CORDON_TIMEOUT));
-                untried |= !may_go || !self.evictions.hasten(plan, pod, how, &mut self.census, cx);
+                untried |= !may_go || !self.evictions.hasten(pod, how, bypass || let_go, &mut self.census, cx);
             } else if !held
-                && cx.planner.has_seen(pod)
-                && Some(how.wave) == wave
+                && cx.planner.is_up_to_date(pod)
+                && waves.includes(how)
                 && cx.await_time(started + how.wait)
                 && how.serial.as_deref().is_none_or(|group| !busy_groups.contains(group))
                 && (!how.replace_first || self.surges.await_successor(pod, cx))
@@ -168,15 +180,26 @@ impl Evict {
 
 /// The pods that the drain waits for, in the order of their waves. What has to be waited for after a pod has gone is
 /// put on record.
-fn list_leaving<'p>(plan: &'p Plan, pods: &'p BTreeMap<String, CachedPod>, cx: &mut Context) -> Vec<Leaving<'p>> {
+fn list_leaving<'p>(
+    plan: &'p Plan,
+    pods: &'p BTreeMap<String, CachedPod>,
+    unreachable: Option<Time>,
+    cx: &mut Context,
+) -> Vec<Leaving<'p>> {
     let mut leaving = Vec::new();
     for (pod, how) in pods.values().filter_map(|pod| Some((pod, departure(plan, pod)?))) {
         if cx.view.settings.own_pod.as_ref() == Some(&pod.uid) {
             continue;
         }
-        if pod.stops_by.is_some_and(|stops_by| cx.await_time(stops_by + plan.stop_slack)) {
-            report_stuck(pod, cx);
-            continue;
+        let slack = if overrides::is_pod_let_go(pod, cx) { Duration::ZERO } else { plan.stop_slack };
+        if let Some(stops_by) = pod.stops_by {
+            if cx.await_time(stops_by + slack) {
+                report_stuck(pod, "still terminating after its grace period", cx);
+                continue;
+            } else if unreachable.is_some_and(|since| cx.await_time(since + slack)) {
+                report_stuck(pod, "terminating on a node whose kubelet does not answer", cx);
+                continue;
+            }
         }
         cx.status.volumes.extend(volumes::claims(pod));
         cx.status.addresses.extend(pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
@@ -186,9 +209,21 @@ fn list_leaving<'p>(plan: &'p Plan, pods: &'p BTreeMap<String, CachedPod>, cx: &
     leaving
 }
 
-/// A pod that outstays its grace, on a finalizer or a dead node, is no longer waited for.
-fn report_stuck(pod: &Pod, cx: &mut Context) {
-    let (key, cause) = (pod.key(), "still terminating after its grace period");
+/// When each pod that a budget may hold would be deleted past it.
+fn bypass_times(plan: &Plan, leaving: &[Leaving], cx: &Context) -> BTreeMap<String, Time> {
+    if !(plan.bypass_budgets && certainty::may_bypass(&plan.cause, cx)) {
+        return BTreeMap::new();
+    }
+    let limits = Limits::of(plan, cx);
+    let may_be_held = |pod: &Pod| cx.planner.has_budget(pod) || cx.tasks.failures(&Task::Evict(pod.uid.clone())) > 0;
+    let pods = leaving.iter().filter(|(pod, _)| pod.stops_by.is_none() && may_be_held(pod));
+    let times = pods.map(|(pod, how)| (pod.key(), limits.last_call(how.grace.unwrap_or(pod.grace))));
+    times.filter(|(_, time)| *time != Time::MAX).take(MAX_BYPASS_TIMES).collect()
+}
+
+/// A pod that will not be seen to stop, on a finalizer or a dead node, is no longer waited for.
+fn report_stuck(pod: &Pod, cause: &str, cx: &mut Context) {
+    let key = pod.key();
     if cx.set_back(Subject::Pod(&key), cause) {
         cx.report_on(Some(pod.into()), Reason::PodStuck, format!("{key} is {cause}; no longer waiting for it"));
     }
