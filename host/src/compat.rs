@@ -13,6 +13,7 @@ pub mod machine {
         Settings, Task, View, open_hooks,
     };
 
+    #[deprecated(note = "renamed to `ebbtide_core::drain::CachedPod`")]
     pub type Resident = ebbtide_core::drain::CachedPod;
 }
 
@@ -77,4 +78,15 @@ impl Api {
 #[deprecated(note = "use `memory::trim_heap`, which is all that this does")]
 pub fn shed_start_up() {
     crate::memory::trim_heap();
+}
+
+impl crate::daemon::Term {
+    #[deprecated(note = "renamed to `ensure_drivers`")]
+    pub fn attend(
+        self: &std::sync::Arc<Self>,
+        daemon: &std::sync::Arc<crate::daemon::Daemon>,
+        instances: impl IntoIterator<Item = String>,
+    ) {
+        self.ensure_drivers(daemon, instances);
+    }
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::types::LifecycleHook;
+use ebbtide_core::hook::{self, Ownership};
+pub use ebbtide_core::hook::{EKS_HOOKS, Enrolment};
 use ebbtide_sdk::{Hook, HookResult};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,8 +25,10 @@ const CALLS_PER_SECOND: u32 = 5;
 const HOOKS_FRESH: Duration = Duration::from_secs(10);
 /// Group names come from messages, so their number needs a bound.
 const MAX_GROUPS: usize = 1_000;
-/// The hooks that EKS puts on managed node groups, and answers itself.
-pub const EKS_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
+/// Heartbeats and answers that have failed for this long, and are still failing, show that Auto Scaling is out of reach.
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A failure this old says nothing any more. While there is a hook to keep alive, calls come more often.
+const FAILURE_EXPIRY: Duration = Duration::from_secs(30);
 
 /// A lifecycle hook of a group.
 #[derive(Clone, Debug, Default)]
@@ -52,43 +56,28 @@ impl From<LifecycleHook> for Definition {
     }
 }
 
+impl Definition {
+    fn for_core(&self) -> hook::Definition {
+        let Self { name, terminating, target, heartbeat_timeout, global_timeout } = self.clone();
+        let (heartbeat_timeout, global_timeout) = (heartbeat_timeout.into(), global_timeout.into());
+        hook::Definition { name, terminating, target, heartbeat_timeout, global_timeout }
+    }
+}
+
+/// What the config says about whose a hook is.
+pub(crate) fn ownership(config: &Config) -> Ownership {
+    let queues = config.queues.iter().map(|queue| queue.url.path().trim_end_matches('/').replace('/', ":"));
+    Ownership { names: config.hooks.clone(), queues: queues.collect() }
+}
+
 /// Whether a hook is ours by its name alone, if the name decides it.
 pub fn is_ours_by_name(config: &Config, name: &str, terminating: bool) -> Option<bool> {
-    match &config.hooks {
-        Some(ours) => Some(ours.iter().any(|own| own == name)),
-        None => (!terminating || EKS_HOOKS.contains(&name)).then_some(false),
-    }
+    ownership(config).by_name(name, terminating)
 }
 
 /// Whether a hook is ours, given all hooks of its group.
 pub fn is_ours(config: &Config, hook: &Definition, all: &[Definition]) -> bool {
-    let notifies_us = config.queues.iter().any(|queue| {
-        let account_and_name = queue.url.path().trim_end_matches('/').replace('/', ":");
-        hook.target.contains(":sqs:") && hook.target.ends_with(&account_and_name)
-    });
-    let only_one = all.iter().filter(|other| other.terminating).count() == 1;
-    is_ours_by_name(config, &hook.name, hook.terminating).unwrap_or(notifies_us || only_one)
-}
-
-/// An instance's place in its group.
-#[derive(Clone, Debug)]
-pub struct Enrolment {
-    pub instance_id: String,
-    pub group: String,
-    /// Such as `InService` or `Terminating:Wait`.
-    pub state: String,
-}
-
-impl Enrolment {
-    /// Whether its termination was abandoned, and it now runs on until somebody asks for that again.
-    pub fn is_retained(&self) -> bool {
-        self.state.ends_with(":Retained")
-    }
-
-    /// Whether some hook holds the instance.
-    pub fn is_waiting(&self) -> bool {
-        self.state.ends_with(":Wait")
-    }
+    ownership(config).is_ours(&hook.for_core(), &Vec::from_iter(all.iter().map(Definition::for_core)))
 }
 
 /// One lifecycle action.
@@ -105,6 +94,9 @@ pub struct Groups {
     client: Client,
     enrolments: Batcher<String, Enrolment>,
     hooks: Mutex<HashMap<String, Cached>>,
+    health_checks: Batcher<String, Vec<String>>,
+    /// When the current run of failed heartbeats and answers began, and when the latest of them ended.
+    failing: Mutex<Option<(Instant, Instant)>>,
 }
 
 impl Groups {
@@ -117,7 +109,42 @@ impl Groups {
                 Ok(describe(&client, Some(ids)).await?.into_iter().map(|it| (it.instance_id.clone(), it)).collect())
             }
         });
-        Self { client, enrolments, hooks: Mutex::default() }
+        let for_batches = client.clone();
+        let health_checks =
+            Batcher::start(BATCH, CALLS_PER_SECOND, move |names| health_checks(for_batches.clone(), names));
+        Self { client, enrolments, hooks: Mutex::default(), health_checks, failing: Mutex::default() }
+    }
+
+    /// Whether this replica has been unable to keep hooks alive or answer them.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        let failing = *self.failing.lock();
+        failing.is_some_and(|(first, last)| last - first >= UNREACHABLE_TIMEOUT && last.elapsed() < FAILURE_EXPIRY)
+    }
+
+    /// The load balancers whose health checks can have the group's instances replaced.
+    pub(crate) async fn health_checked_balancers(&self, group: &str) -> Result<Vec<String>, AwsError> {
+        Ok(self.health_checks.ask(group.into()).await?.unwrap_or_default())
+    }
+
+    /// As [`Self::hooks`], in the core's terms.
+    pub(crate) async fn definitions(&self, group: &str) -> Result<Vec<hook::Definition>, AwsError> {
+        Ok(self.hooks(group).await?.iter().map(Definition::for_core).collect())
+    }
+
+    /// Awaits a call on a lifecycle action. False if there is no such action: besides "No active Lifecycle Action", a
+    /// made-up group or token gives a `ValidationError`.
+    async fn on_action<T>(&self, call: impl Future<Output = Result<T, AwsError>>) -> Result<bool, AwsError> {
+        let began = Instant::now();
+        let result = match call.await {
+            Err(error) if error.code == "ValidationError" => Ok(false),
+            other => other.map(|_| true),
+        };
+        // Another replica would be throttled too.
+        let failed = result.as_ref().is_err_and(|error| !error.is_throttle());
+        let mut failing = self.failing.lock();
+        let first = failing.filter(|(_, last)| last.elapsed() < FAILURE_EXPIRY).map_or(began, |(first, _)| first);
+        *failing = failed.then(|| (first, Instant::now()));
+        result
     }
 
     /// `None` if the instance is in no group.
@@ -162,7 +189,7 @@ impl Groups {
     pub async fn heartbeat(&self, Action { instance, hook, token }: Action<'_>) -> Result<bool, AwsError> {
         let request = self.client.record_lifecycle_action_heartbeat().instance_id(instance);
         let request = request.auto_scaling_group_name(&hook.group).lifecycle_hook_name(&hook.name);
-        was_active(call("autoscaling", request.set_lifecycle_action_token(token.map(String::from)).send()).await)
+        self.on_action(call("autoscaling", request.set_lifecycle_action_token(token.map(String::from)).send())).await
     }
 
     /// Answers the action. False if there is no such action.
@@ -174,7 +201,7 @@ impl Groups {
         let result = if *result == HookResult::Abandon { "ABANDON" } else { "CONTINUE" };
         let request = self.client.complete_lifecycle_action().instance_id(instance).lifecycle_action_result(result);
         let request = request.auto_scaling_group_name(&hook.group).lifecycle_hook_name(&hook.name);
-        was_active(call("autoscaling", request.set_lifecycle_action_token(token.map(String::from)).send()).await)
+        self.on_action(call("autoscaling", request.set_lifecycle_action_token(token.map(String::from)).send())).await
     }
 
     pub async fn terminate(&self, instance: &str, decrement: bool) -> Result<(), AwsError> {
@@ -183,12 +210,17 @@ impl Groups {
     }
 }
 
-/// Besides "No active Lifecycle Action", a made-up group or token gives a `ValidationError`. None names an action.
-fn was_active<T>(result: Result<T, AwsError>) -> Result<bool, AwsError> {
-    match result {
-        Err(error) if error.code == "ValidationError" => Ok(false),
-        other => other.map(|_| true),
-    }
+/// By group. No more names are asked for than fit on a page.
+async fn health_checks(client: Client, names: Vec<String>) -> Result<HashMap<String, Vec<String>>, AwsError> {
+    let request = client.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names));
+    let groups = call("autoscaling", request.send()).await?.auto_scaling_groups.unwrap_or_default();
+    let checked =
+        groups.into_iter().filter(|group| group.health_check_type.as_ref().is_some_and(|it| it.contains("ELB")));
+    let balancers = checked.map(|group| {
+        let attached = group.load_balancer_names.into_iter().chain(group.target_group_arns).flatten();
+        (group.auto_scaling_group_name.unwrap_or_default(), attached.collect())
+    });
+    Ok(balancers.collect())
 }
 
 async fn describe(client: &Client, ids: Option<Vec<String>>) -> Result<Vec<Enrolment>, AwsError> {

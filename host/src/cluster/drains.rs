@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ebbtide_core::record::{FINALIZER, stored};
+use ebbtide_text::brief;
 use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -10,6 +12,7 @@ use tracing::warn;
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
 use super::object::Object;
+use crate::clock;
 use crate::record::{Entry, Spec, Status, merge};
 
 const PATH: &str = "/apis/ebbtide.dev/v1/drains";
@@ -26,26 +29,17 @@ pub struct Stored {
     pub status: Status,
 }
 
-/// People can write Drains too, and one that is malformed must not hide the others, or its own good notices.
-fn convert(Object { metadata, mut spec, status }: Raw) -> Stored {
+/// People can write Drains too, and one that is malformed must not hide the others, or its own good parts.
+fn convert(Object { metadata, spec, status }: Raw) -> Stored {
     let instance = metadata.name;
-    let mut parsed = Spec { cancel: spec["cancel"] == true, ..Spec::default() };
-    for (key, entry) in spec.get_mut("notices").and_then(Value::as_object_mut).map(std::mem::take).unwrap_or_default() {
-        match serde_json::from_value::<Entry>(entry) {
-            Ok(mut entry) => {
-                (entry.notice.key, entry.notice.instance_id) = (key.clone(), instance.clone());
-                parsed.notices.insert(key, entry);
-            }
-            Err(error) => warn!(instance, key, %error, "skipping a malformed notice in a Drain"),
-        }
+    let (mut spec, complaints) = stored::read_spec(&instance, &spec);
+    for complaint in complaints {
+        warn!(instance, complaint = brief(&complaint, 400), "skipping a malformed part of a Drain");
     }
-    let revision = status["revision"].as_u64().unwrap_or(0);
-    let status = serde_json::from_value::<Option<Status>>(status).unwrap_or_else(|error| {
-        warn!(instance, %error, "a Drain's status is malformed, so it starts afresh");
-        Some(Status { revision, ..Status::default() })
-    });
+    spec.deleted = metadata.deletion_timestamp.map(clock::from_timestamp);
+    spec.finalizer = metadata.finalizers.iter().any(|name| name == FINALIZER);
     let (uid, version) = (metadata.uid, metadata.resource_version);
-    Stored { instance_id: instance, uid, version, spec: parsed, status: status.unwrap_or_default() }
+    Stored { instance_id: instance, uid, version, spec, status: stored::read_status(status) }
 }
 
 /// All Drains, by instance id.
@@ -98,7 +92,8 @@ impl Drains {
             let drain = json!({
                 "apiVersion": "ebbtide.dev/v1",
                 "kind": "Drain",
-                "metadata": {"name": instance},
+                // The leader would add the finalizer next. Any other replica may be beside one of an earlier release.
+                "metadata": {"name": instance, "finalizers": Vec::from_iter(api.leads().then_some(FINALIZER))},
                 "spec": {"notices": {&entry.notice.key: entry}},
             });
             if let Some(created) = tolerating(&[409], api.call(lane, Method::POST, PATH, &drain).await)? {
@@ -125,11 +120,41 @@ impl Drains {
         let patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": drain.uid},
             {"op": "test", "path": "/status/revision", "value": status.revision.saturating_sub(1)},
-            {"op": "replace", "path": "/status", "value": status},
+            {"op": "replace", "path": "/status", "value": stored::write_status(status)},
         ]);
         // The status keeps unknown fields, so the search for them would find nothing.
         let path = format!("{PATH}/{}/status?fieldValidation=Ignore", drain.instance_id);
         Ok(tolerating(&[404, 422], api.call::<IgnoredAny>(lane, Method::PATCH, &path, &patch).await)?.is_some())
+    }
+
+    /// Adds our finalizer, or removes it unless a notice has been added since `drain` was seen.
+    pub(crate) async fn set_finalizer(
+        &self,
+        api: &Api,
+        lane: Lane,
+        drain: &Stored,
+        present: bool,
+    ) -> Result<(), ApiError> {
+        let path = format!("{PATH}/{}", drain.instance_id);
+        let Some(fresh): Option<Raw> = tolerating(&[404], api.get(lane, &path).await)? else {
+            self.mirror.remove(&drain.instance_id);
+            return Ok(());
+        };
+        let (mut finalizers, version) = (fresh.metadata.finalizers.clone(), fresh.metadata.resource_version.clone());
+        finalizers.retain(|name| name != FINALIZER);
+        finalizers.extend(present.then(|| FINALIZER.into()));
+        let goes = fresh.metadata.deletion_timestamp.is_some() && finalizers.is_empty();
+        if !self.cache_reply(fresh).is_some_and(|fresh| fresh.uid == drain.uid && (present || fresh.spec == drain.spec))
+        {
+            return Err(ApiError::unanswered("the Drain has changed"));
+        }
+        let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+        let patched = api.call(lane, Method::PATCH, &path, &patch).await?;
+        match goes {
+            true => self.mirror.remove(&drain.instance_id),
+            false => drop(self.cache_reply(patched)),
+        }
+        Ok(())
     }
 
     /// Deletes a Drain, unless a notice has been added since it was seen.

@@ -15,8 +15,8 @@ use tracing::debug;
 use super::api::{Api, Lane};
 use super::object::escaped;
 use crate::clock;
-use crate::machine::{PodRef, Reason};
 use crate::retry::Backoff;
+use ebbtide_core::drain::{PodRef, Reason};
 
 /// Holds a storm's worth. Past it, Events are dropped; the log and the Drain still have them.
 const BACKLOG: usize = 8_192;

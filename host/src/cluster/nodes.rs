@@ -20,8 +20,8 @@ use crate::aws::is_instance_id;
 use crate::clock::{self, from_timestamp};
 #[allow(deprecated)]
 pub use crate::compat::Member;
-use crate::machine::{Mark, Seen};
 use crate::record::NodeRef;
+use ebbtide_core::drain::{Mark, Seen};
 
 const PATH: &str = "/api/v1/nodes";
 /// Remembers the instance of a Node that was matched by its address.
@@ -121,6 +121,7 @@ impl CachedNode {
             taints: spec.taints.into_iter().map(|taint| (taint.key, Taint::new(taint.value, taint.effect))).collect(),
             cordoned: spec.unschedulable,
             ready: is_ready(&status.conditions),
+            unreachable: super::object::is_readiness_unknown(&status.conditions),
             boot_id,
         };
         Self { node, instance_id, unmatched_address, system_uuid, notices, hidden_annotations }

@@ -32,6 +32,7 @@ pub struct Meta {
     pub labels: Map,
     pub annotations: Map,
     pub owner_references: Vec<Owner>,
+    pub finalizers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -68,6 +69,11 @@ impl Meta {
     pub fn key(&self) -> String {
         if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }
     }
+}
+
+/// Whether nobody has reported on readiness for a while.
+pub(super) fn is_readiness_unknown(conditions: &[Condition]) -> bool {
+    conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "Unknown")
 }
 
 pub fn is_ready(conditions: &[Condition]) -> bool {

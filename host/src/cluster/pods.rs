@@ -18,7 +18,7 @@ use super::cache::{Cache, Change, Scope};
 use super::object::{Condition, Object, escaped, is_ready, visible_annotations};
 use super::subscribers::Subscription;
 use crate::clock::from_timestamp;
-use crate::machine::{PodRef, Resident};
+use ebbtide_core::drain::{CachedPod, PodRef};
 
 /// The longest that setting the `DisruptionTarget` condition delays a deletion.
 const CONDITION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
@@ -96,7 +96,7 @@ pub fn convert(object: PodObject) -> Pod {
 /// The pods of one node, watched until this is dropped.
 pub struct PodWatch {
     pub node_uid: String,
-    by_uid: Arc<Mutex<BTreeMap<String, Resident>>>,
+    by_uid: Arc<Mutex<BTreeMap<String, CachedPod>>>,
     /// Holds only the UID of each, so that no pod is in memory twice.
     cache: Arc<Cache<String>>,
     _task: AbortOnDropHandle<()>,
@@ -115,7 +115,7 @@ impl PodWatch {
         wake: Arc<Notify>,
         subscription: Option<Subscription>,
     ) -> Self {
-        let by_uid: Arc<Mutex<BTreeMap<String, Resident>>> = Arc::default();
+        let by_uid: Arc<Mutex<BTreeMap<String, CachedPod>>> = Arc::default();
         let (pods, on_change) = (by_uid.clone(), wake.clone());
         let cache = Arc::new(Cache::new(move |change: Change<String>| {
             if let Change::Item { old: Some(old), .. } = change {
@@ -129,7 +129,7 @@ impl PodWatch {
             if let Some(subscription) = &subscription {
                 subscription.add_namespace(&object.metadata.namespace);
             }
-            let (pod, mut pods) = (Resident::from(convert(object)), pods.lock());
+            let (pod, mut pods) = (CachedPod::from(convert(object)), pods.lock());
             let uid = pod.uid.clone();
             if pods.get(&uid) != Some(&pod) {
                 pods.insert(uid.clone(), pod);
@@ -142,7 +142,7 @@ impl PodWatch {
     }
 
     /// By UID; `None` while the watch is not in sync.
-    pub fn pods(&self) -> Option<MutexGuard<'_, BTreeMap<String, Resident>>> {
+    pub fn pods(&self) -> Option<MutexGuard<'_, BTreeMap<String, CachedPod>>> {
         self.cache.is_synced().then(|| self.by_uid.lock())
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use ebbtide_core::drain::Ceiling;
 use ebbtide_sdk::Duration;
 use serde::Deserialize;
 use url::Url;
@@ -30,6 +31,8 @@ pub struct Config {
     pub dry_run: bool,
     /// How long a Drain is kept once there is nothing left to do or undo.
     pub keep_drains: Duration,
+    /// The most nodes that may be out of service for causes that are not certain.
+    pub max_out_of_service: Option<Ceiling>,
     /// A Node label that holds the instance id, for Nodes whose providerID does not.
     pub instance_id_label: Option<String>,
     #[serde(rename = "queue")]
@@ -156,6 +159,7 @@ impl Default for Config {
             namespace: None,
             dry_run: false,
             keep_drains: Duration::hours(1),
+            max_out_of_service: None,
             instance_id_label: None,
             queues: Vec::new(),
             poll: None,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_core::drain::{Brakes, ClusterView, Machine, Membership, Needs, Output, Seen, View};
 use ebbtide_sdk::{Node, Pod, Replacement, Time};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -11,17 +12,16 @@ use tokio::time::Instant;
 use tracing::{Instrument, info};
 
 use super::effects::{Answer, Performer};
-use super::keeper::Kept;
+use super::heartbeats::LiveHook;
 use super::reports::Reporter;
 use super::{Daemon, Term};
 use crate::clock;
 use crate::cluster::api::Lane;
 use crate::cluster::drains::Stored;
 use crate::cluster::pods::PodWatch;
-use crate::machine::{Machine, Membership, Needs, Output, Seen, Surroundings, View};
 
 /// The longest that news of pods is left to gather.
-const LONGEST_REST: Duration = Duration::from_millis(100);
+const LONGEST_STEP_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Driver {
     daemon: Arc<Daemon>,
@@ -30,7 +30,7 @@ pub struct Driver {
     machine: Machine,
     wake: Arc<Notify>,
     pods: Option<PodWatch>,
-    hooks: BTreeMap<String, Arc<Kept>>,
+    hooks: BTreeMap<String, Arc<LiveHook>>,
 }
 
 impl Driver {
@@ -47,7 +47,7 @@ impl Driver {
         let mut reporter = Reporter::new(self.machine.status());
         let mut effects = JoinSet::new();
         let (mut surroundings, mut nodes) = (daemon.surroundings_changed.subscribe(), daemon.nodes_changed.subscribe());
-        let mut policies = daemon.policies.changes();
+        let (mut policies, mut pause) = (daemon.policies.changes(), daemon.pause.subscribe());
         let mut needs = Needs::default();
         while let Some(drain) = daemon.drains.mirror.get(&self.drain.instance_id).filter(|it| it.uid == self.drain.uid)
         {
@@ -55,7 +55,9 @@ impl Driver {
             surroundings.mark_unchanged();
             nodes.mark_unchanged();
             let generation = *policies.borrow_and_update();
+            pause.mark_unchanged();
             let output = self.step(generation);
+            performer.set_held(output.held);
             reporter.report(&daemon, &self.drain, self.machine.status(), output.reports);
             if let Some(watch) = balancers.as_ref().filter(|_| output.needs.balancers != needs.balancers) {
                 watch.set(output.needs.balancers.clone());
@@ -67,7 +69,7 @@ impl Driver {
                 effects
                     .spawn(performer.perform(task, effect, output.urgent, &self.drain, &self.hooks).in_current_span());
             }
-            let rested = Instant::now() + self.rest();
+            let rested = Instant::now() + self.step_interval();
             let mut next = tokio::select! {
                 answer = answers.recv() => answer,
                 () = self.wake.notified() => None,
@@ -75,6 +77,7 @@ impl Driver {
                 _ = surroundings.changed(), if needs.surroundings => None,
                 _ = nodes.changed(), if needs.surroundings => None,
                 _ = policies.changed() => None,
+                _ = pause.changed() => None,
             };
             if rested > Instant::now() {
                 tokio::time::sleep_until(rested).await;
@@ -90,11 +93,11 @@ impl Driver {
 
     /// The least time between two steps. Each leaving pod brings news several times, and each step looks at all of them,
     /// so in a storm the news is taken in batches.
-    fn rest(&self) -> Duration {
+    fn step_interval(&self) -> Duration {
         let status = self.machine.status();
         let busy = status.pods_left > 1 && status.is("Cordoned");
         let drains = if busy { self.term.with_fleet(|fleet| fleet.draining()) } else { 0 };
-        Duration::from_millis(drains.saturating_sub(1) as u64).min(LONGEST_REST)
+        Duration::from_millis(drains.saturating_sub(1) as u64).min(LONGEST_STEP_INTERVAL)
     }
 
     fn step(&mut self, policies: u64) -> Output {
@@ -116,14 +119,14 @@ impl Driver {
             pods: pods.as_deref(),
             instance: instance.as_deref(),
             membership: &daemon.membership(id),
-            hooks: &self.hooks.iter().map(|(key, kept)| (key.clone(), kept.view())).collect(),
+            hooks: &self.hooks.iter().map(|(key, hook)| (key.clone(), hook.view())).collect(),
             policies,
             surroundings: daemon,
         };
         self.term.with_fleet(|fleet| self.machine.step(&view, fleet))
     }
 
-    /// Starts and stops watches and hook keepers to match what the machine needs.
+    /// Starts and stops watches and heartbeats to match what the machine needs.
     fn watch(&mut self, needs: &Needs, urgent: bool) {
         let daemon = &self.daemon;
         let member = daemon.nodes.of(&self.drain.instance_id).present().filter(|_| needs.pods);
@@ -135,9 +138,9 @@ impl Driver {
         self.hooks.retain(|key, _| needs.hooks.contains(key));
         for (key, entry) in self.drain.spec.notices.iter().filter(|(key, _)| needs.hooks.contains(*key)) {
             self.hooks.entry(key.clone()).or_insert_with(|| {
-                // A keeper that was there before may have news already.
+                // A heartbeat that was there before may have news already.
                 self.wake.notify_one();
-                Kept::of(daemon, entry)
+                LiveHook::of(daemon, entry)
             });
         }
     }
@@ -156,7 +159,7 @@ impl Daemon {
     }
 }
 
-impl Surroundings for Daemon {
+impl ClusterView for Daemon {
     fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
         self.cluster.budgets(pod)
     }
@@ -179,6 +182,10 @@ impl Surroundings for Daemon {
                 && wanted.group.as_deref().is_none_or(in_group)
         });
         fits.map(|member| member.node.name.clone()).collect()
+    }
+
+    fn brakes(&self) -> Brakes {
+        Brakes { pause: self.pause.borrow().clone(), ceiling: self.config.max_out_of_service }
     }
 
     fn fleet_size(&self) -> u32 {

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ebbtide_sdk::{InstanceState, Terminate};
+use ebbtide_core::fence::{Fence, Refusal};
+use ebbtide_core::preconditions;
+use ebbtide_sdk::Terminate;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::{Semaphore, watch};
 use tracing::debug;
 
-use super::keeper::Kept;
+use super::heartbeats::LiveHook;
 use super::{Aws, Daemon, Term};
 use crate::actions::Call;
 use crate::aws::{AwsError, balancers, groups};
@@ -22,8 +25,8 @@ use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::deployments::Scaler;
 use crate::cluster::drains::Stored;
 use crate::cluster::{nodes, pods};
-use crate::machine::{Effect, Outcome, RunOrder, Task};
 use crate::record::{Status, TargetRef};
+use ebbtide_core::drain::{Effect, Outcome, RunOrder, Task};
 
 /// The longest that an eviction waits for the answers to earlier ones.
 const SLOW_START: Duration = Duration::from_millis(100);
@@ -43,9 +46,9 @@ pub struct Performer(Arc<Shared>);
 struct Shared {
     daemon: Arc<Daemon>,
     instance: String,
-    term: String,
-    /// The stored revision. It runs ahead of the machine's count after a write whose reply was lost.
-    revision: AtomicU64,
+    fence: Mutex<Fence>,
+    /// Whether a brake holds the drain.
+    held: watch::Sender<bool>,
     answers: UnboundedSender<Answer>,
     /// Evictions start slowly: one, and then two more for each answer. Sent all at once, they would race each other for
     /// their budgets and for the API server's time, and the first pod would wait for the last.
@@ -67,16 +70,19 @@ fn pod_outcome(result: Result<(), ApiError>) -> Outcome {
 
 impl Performer {
     pub fn new(daemon: Arc<Daemon>, term: &Term, drain: &Stored, answers: UnboundedSender<Answer>) -> Self {
-        let (instance, revision) = (drain.instance_id.clone(), drain.status.revision.into());
         Self(Arc::new(Shared {
             daemon,
-            instance,
-            term: term.name.clone(),
-            revision,
+            instance: drain.instance_id.clone(),
+            fence: Mutex::new(Fence::new(term.name.clone(), &drain.status)),
+            held: watch::Sender::new(false),
             answers,
             evictions: Semaphore::new(1),
             refused_by_elb: false.into(),
         }))
+    }
+
+    pub fn set_held(&self, held: bool) {
+        self.0.held.send_if_modified(|current| std::mem::replace(current, held) != held);
     }
 
     /// The future that performs the effect and answers it.
@@ -86,7 +92,7 @@ impl Performer {
         effect: Effect,
         urgent: bool,
         drain: &Arc<Stored>,
-        hooks: &BTreeMap<String, Arc<Kept>>,
+        hooks: &BTreeMap<String, Arc<LiveHook>>,
     ) -> impl Future<Output = ()> + use<> {
         let (shared, work) = (self.0.clone(), self.work(effect, urgent, drain.clone(), hooks));
         async move {
@@ -105,7 +111,7 @@ impl Performer {
         effect: Effect,
         urgent: bool,
         drain: Arc<Stored>,
-        hooks: &BTreeMap<String, Arc<Kept>>,
+        hooks: &BTreeMap<String, Arc<LiveHook>>,
     ) -> BoxFuture<'static, Outcome> {
         let (it, daemon) = (self.0.clone(), self.0.daemon.clone());
         let (lane, pod_lane) = (Lane::Control { urgent }, Lane::Pods { urgent });
@@ -119,13 +125,25 @@ impl Performer {
             }
             Effect::Evict { pod, grace } => async move {
                 let _turn = tokio::time::timeout(SLOW_START, it.evictions.acquire()).await;
-                let outcome = pod_outcome(pods::evict(&daemon.api, pod_lane, &pod, grace).await);
+                let outcome = it.unless_held(pods::evict(&daemon.api, pod_lane, &pod, grace)).await;
                 it.evictions.add_permits(1);
                 outcome
             }
             .boxed(),
             Effect::Delete { pod, grace } => {
-                async move { pod_outcome(pods::delete(&daemon.api, pod_lane, &pod, grace).await) }.boxed()
+                async move { it.unless_held(pods::delete(&daemon.api, pod_lane, &pod, grace)).await }.boxed()
+            }
+            Effect::Admit(arrival) => {
+                async move { Outcome::Admitted(Box::new(daemon.policies.admit(*arrival).await)) }.boxed()
+            }
+            Effect::ReadNode => {
+                async move { done(daemon.nodes.refresh(&daemon.api, lane, &it.instance).await) }.boxed()
+            }
+            Effect::HealthChecks { group } => {
+                async move { it.on_aws(async |aws| it.health_checks(aws, group).await).await }.boxed()
+            }
+            Effect::Finalizer(present) => {
+                async move { done(daemon.drains.set_finalizer(&daemon.api, lane, &drain, present).await) }.boxed()
             }
             Effect::ListPods { node } => async move {
                 match pods::list(&daemon.api, pod_lane, &node).await {
@@ -153,10 +171,10 @@ impl Performer {
             .boxed(),
             Effect::Unsurge { deployment } => async move { done(it.scaler(lane, &deployment).unsurge().await) }.boxed(),
             Effect::Answer { key, result } => {
-                let kept = hooks.get(&key).cloned();
+                let hook = hooks.get(&key).cloned();
                 async move {
-                    let Some(kept) = kept else { return Outcome::NotYet };
-                    it.on_aws(async |aws| kept.answer(aws, &result).await).await
+                    let Some(hook) = hook else { return Outcome::NotYet };
+                    it.on_aws(async |aws| hook.answer(aws, &result).await).await
                 }
                 .boxed()
             }
@@ -184,29 +202,45 @@ impl Shared {
         Scaler { api: &self.daemon.api, lane, deployment, instance: &self.instance }
     }
 
+    /// In a storm, a call that stops a pod can queue for seconds, and a pause must not wait for that.
+    async fn unless_held(&self, stop: impl Future<Output = Result<(), ApiError>>) -> Outcome {
+        let mut held = self.held.subscribe();
+        tokio::select! {
+            biased;
+            _ = held.wait_for(|held| *held) => Outcome::NotYet,
+            result = stop => pod_outcome(result),
+        }
+    }
+
     async fn store(&self, lane: Lane, drain: &Stored, mut status: Status) -> Result<(), ApiError> {
         let Daemon { api, drains, .. } = &*self.daemon;
-        status.leader.clone_from(&self.term);
         loop {
-            let known = self.revision.load(Ordering::Relaxed);
-            status.revision = known + 1;
+            self.fence.lock().stamp(&mut status);
             if drains.store(api, lane, drain, &status).await? {
-                self.revision.store(status.revision, Ordering::Relaxed);
+                self.fence.lock().written();
                 return Ok(());
             }
-            match drains.refresh(api, lane, &self.instance).await?.filter(|fresh| fresh.uid == drain.uid) {
-                Some(fresh) if fresh.status.revision == known => {
-                    return Err(ApiError::unanswered("the status was refused"));
-                }
-                // An earlier write of ours landed, though its reply was lost.
-                Some(fresh) if fresh.status.leader == self.term && fresh.status.revision == known + 1 => {
-                    self.revision.store(fresh.status.revision, Ordering::Relaxed);
-                }
-                _ => {
+            let fresh = drains.refresh(api, lane, &self.instance).await?.filter(|fresh| fresh.uid == drain.uid);
+            let refusal = self.fence.lock().refused(fresh.as_ref().map(|fresh| &fresh.status));
+            match refusal {
+                Refusal::Behind => {}
+                Refusal::Invalid => return Err(ApiError::unanswered("the status was refused")),
+                Refusal::Overtaken => {
                     let _ = self.answers.send(Answer::Overtaken);
                     return Err(ApiError::unanswered("another leader has written the Drain"));
                 }
             }
+        }
+    }
+
+    async fn health_checks(&self, aws: &Aws, mut group: Option<String>) -> Result<Outcome, AwsError> {
+        if group.is_none() {
+            group = aws.groups.enrolment(&self.instance).await?.map(|enrolment| enrolment.group);
+        }
+        let Some(group) = group else { return Ok(Outcome::Listed(Vec::new())) };
+        match aws.groups.health_checked_balancers(&group).await {
+            Err(error) if error.is_denial() => Ok(Outcome::Refused(error.to_string())),
+            balancers => balancers.map(Outcome::Listed),
         }
     }
 
@@ -227,10 +261,9 @@ impl Shared {
     /// ELB takes only running instances. After a refusal EC2 is asked first, which spares the few writes that ELB allows.
     async fn register(&self, aws: &Aws, target: &TargetRef) -> Result<Outcome, AwsError> {
         if self.refused_by_elb.load(Ordering::Relaxed) {
-            match aws.instances.look_up(&self.instance).await?.map(|found| found.state.clone()) {
-                Some(InstanceState::Running) => {}
-                None | Some(InstanceState::ShuttingDown | InstanceState::Terminated) => return Ok(Outcome::Done),
-                Some(state) => return Ok(Outcome::Failed(format!("the instance is {state}, and has to be running"))),
+            let found = aws.instances.look_up(&self.instance).await?;
+            if let Err(outcome) = preconditions::register(found.as_ref().map(|found| &found.state)) {
+                return Ok(outcome);
             }
         }
         let result = aws.balancers.register(&self.instance, target).await;
@@ -250,19 +283,14 @@ impl Shared {
         if !config.allow.terminate {
             return Ok(Outcome::Refused("allow.terminate is not set in the config".into()));
         }
-        let Some(enrolment) = aws.groups.enrolment(&self.instance).await? else {
-            return Ok(Outcome::Refused("the instance is in no Auto Scaling group".into()));
+        let enrolment = aws.groups.enrolment(&self.instance).await?;
+        let group = match preconditions::terminate(enrolment.as_ref()) {
+            Ok(enrolment) => &enrolment.group,
+            Err(outcome) => return Ok(outcome),
         };
-        if enrolment.state.starts_with("Terminat") && !enrolment.is_retained() {
-            return Ok(Outcome::Done);
-        }
-        if how.early {
-            let hooks = aws.groups.hooks(&enrolment.group).await?;
-            if !hooks.iter().any(|hook| hook.terminating && groups::is_ours(config, hook, &hooks)) {
-                return Ok(Outcome::Refused(
-                    "its group has no termination hook of ours to hold it while it drains".into(),
-                ));
-            }
+        let hooks = if how.early { aws.groups.definitions(group).await? } else { Vec::new() };
+        if let Err(outcome) = preconditions::terminate_with_hooks(how, &hooks, &groups::ownership(config)) {
+            return Ok(outcome);
         }
         Ok(match aws.groups.terminate(&self.instance, how.decrement).await {
             Err(error) if error.code == "ValidationError" => Outcome::Refused(error.message),

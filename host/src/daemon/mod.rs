@@ -1,12 +1,13 @@
 //! The daemon: it wires sources, policies, the machine and the adapters together.
 
-mod caretaker;
 mod driver;
 mod effects;
-mod keeper;
 mod listener;
+mod heartbeats;
+mod intake;
 mod reports;
 mod server;
+mod standby;
 mod survey;
 mod term;
 
@@ -19,11 +20,11 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
-pub use self::caretaker::hold_unrecorded;
-use self::keeper::Keepers;
+use self::heartbeats::Heartbeats;
+pub use self::standby::hold_unrecorded;
 pub use self::term::Term;
 use crate::actions::Actions;
 use crate::aws::balancers::Balancers;
@@ -38,15 +39,18 @@ use crate::cluster::pods::{self, PodObject};
 use crate::cluster::transport;
 use crate::cluster::view::ClusterView;
 use crate::config::Config;
-use crate::machine::{Reason, Settings};
 use crate::policy::Policies;
+use crate::record::Pause;
 use crate::retry::Backoff;
 use crate::sources;
+use ebbtide_core::drain::{Reason, Settings};
 
 /// How long start-up waits on the API server. After that the queues are read regardless, to keep hooks alive.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long shutting down may take to free the Lease.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long it may then take over the Drains' finalizers.
+const FINALIZERS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Changes not yet taken up. Past this, every drain is woken instead.
 const CHANGES: usize = 1_024;
 
@@ -66,6 +70,11 @@ pub struct Daemon {
     /// The instance whose Node or Drain has changed, or `None` for any.
     changes: broadcast::Sender<Option<String>>,
     actions: Actions,
+    heartbeats: Heartbeats,
+    /// The operator's pause, as the Lease last had it.
+    pause: watch::Sender<Option<Pause>>,
+    /// Since when each queue that cannot be read has been so.
+    failing_sources: Mutex<BTreeMap<String, Instant>>,
     settings: Settings,
     identity: String,
     lease: LeaseValidity,
@@ -82,7 +91,6 @@ pub struct Aws {
     pub groups: Groups,
     pub account: OnceLock<String>,
     balancers: Balancers,
-    keepers: Keepers,
 }
 
 impl Daemon {
@@ -156,7 +164,6 @@ impl Daemon {
                 groups: Groups::new(&sdk),
                 account: config.aws.account.clone().map(OnceLock::from).unwrap_or_default(),
                 balancers: Balancers::start(&sdk, &config.load_balancers, may_act),
-                keepers: Keepers::default(),
                 sdk,
             }
         });
@@ -180,6 +187,9 @@ impl Daemon {
             identity: pod_name.unwrap_or_else(|| format!("ebbtide-{}-{:08x}", std::process::id(), fastrand::u32(..))),
             problems: Mutex::new([("start-up".into(), "not finished".into())].into()),
             term: Mutex::default(),
+            heartbeats: Heartbeats::default(),
+            pause: watch::Sender::new(None),
+            failing_sources: Mutex::default(),
             policies: policies?,
             config,
             api,
@@ -219,6 +229,22 @@ async fn own_pod(api: &Api, namespaces: [&str; 2], name: &str) -> Option<PodObje
         warn!(name, "cannot read the pod that POD_NAME names, so it will be drained like any other");
     }
     found
+}
+
+/// There may be no next leader, or one of a release that knows no finalizer, and Drains must still be deletable then.
+/// Any other adds them again.
+async fn remove_finalizers(daemon: &Daemon) {
+    let drains = daemon.drains.mirror.all();
+    let removals =
+        drains.iter().filter(|drain| drain.spec.finalizer && drain.spec.deleted.is_none()).map(async |drain| {
+            let mut backoff = Backoff::up_to(Duration::from_secs(1));
+            while let Some(drain) = daemon.drains.mirror.get(&drain.instance_id)
+                && daemon.drains.set_finalizer(&daemon.api, Lane::Intake { urgent: true }, &drain, false).await.is_err()
+            {
+                backoff.wait().await;
+            }
+        });
+    futures::future::join_all(removals).await;
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -286,9 +312,13 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         ended = tasks.join_next() => Err(anyhow::anyhow!("a part of the daemon stopped: {ended:?}")),
     };
     info!("stopping");
+    let led = daemon.leads();
     tasks.shutdown().await;
     if !daemon.config.dry_run && !matches!(timeout(STOP_TIMEOUT, elector.resign()).await, Ok(Ok(()))) {
         warn!("could not free the Lease; another replica takes over when it runs out");
+    }
+    if led && timeout(FINALIZERS_TIMEOUT, remove_finalizers(&daemon)).await.is_err() {
+        warn!("could not take the finalizer off every Drain; those cannot be deleted until a daemon runs again");
     }
     outcome
 }

@@ -5,9 +5,9 @@ use tracing::{debug, info, warn};
 use super::Daemon;
 use crate::cluster::drains::Stored;
 use crate::cluster::events::Subject;
-use crate::machine::{Reason, Report};
 use crate::metrics::METRICS;
 use crate::record::{Phase, Status};
+use ebbtide_core::drain::{Reason, Report};
 
 /// Reports for one Drain, and counts it under its phase for as long as it lives.
 pub struct Reporter {

@@ -16,11 +16,11 @@ use crate::metrics::METRICS;
 use crate::retry::Backoff;
 
 /// How old a node's tags may get.
-const REFRESH: Duration = Duration::from_mins(10);
+const REFRESH_INTERVAL: Duration = Duration::from_mins(10);
 /// How soon a look-up that failed or found nothing is tried again.
-const RETRY: Duration = Duration::from_secs(15);
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 /// Between passes, so that a burst of Node changes costs one.
-const REST: Duration = Duration::from_millis(500);
+const PASS_INTERVAL: Duration = Duration::from_millis(500);
 /// Look-ups that wait at once: one call's worth, so that a notice's own never queues behind the whole fleet's.
 const LOOK_UPS: usize = 100;
 /// Nodes judged between pauses, so that a large fleet's survey leaves the processor to drains.
@@ -36,7 +36,7 @@ pub async fn run(daemon: Arc<Daemon>) {
 }
 
 async fn learn_account(aws: &Aws) {
-    let (client, mut backoff) = (aws_sdk_sts::Client::new(&aws.sdk), Backoff::up_to(REFRESH));
+    let (client, mut backoff) = (aws_sdk_sts::Client::new(&aws.sdk), Backoff::up_to(REFRESH_INTERVAL));
     while aws.account.get().is_none() {
         match client.get_caller_identity().send().await.map_err(aws::AwsError::from).map(|identity| identity.account) {
             Ok(Some(account)) => drop(aws.account.set(account)),
@@ -95,7 +95,7 @@ async fn survey(daemon: &Arc<Daemon>) {
             for (uid, covered) in tokio::task::spawn_blocking(verdicts).await.unwrap_or_default() {
                 known.entry(uid).and_modify(|surveyed| surveyed.covered = Some(covered));
             }
-            sleep(REST / 10).await;
+            sleep(PASS_INTERVAL / 10).await;
         }
         let covered = known.values().filter(|surveyed| surveyed.covered == Some(true)).count();
         if std::mem::take(&mut first) {
@@ -112,20 +112,20 @@ async fn survey(daemon: &Arc<Daemon>) {
         }
         warned = none;
 
-        sleep(REST).await;
+        sleep(PASS_INTERVAL).await;
         tokio::select! {
-            _ = timeout(RETRY, nodes.changed()) => {}
+            _ = timeout(RETRY_INTERVAL, nodes.changed()) => {}
             _ = policies.changed() => known.values_mut().for_each(|surveyed| surveyed.covered = None),
         }
     }
 }
 
 async fn warm(daemon: Arc<Daemon>, member: Arc<CachedNode>) -> (String, Surveyed) {
-    let mut pause = REFRESH;
+    let mut pause = REFRESH_INTERVAL;
     if let Some((aws, id)) = daemon.aws.as_ref().zip(member.instance_id.as_ref()) {
         match aws.instances.look_up(id).await {
             Ok(Some(instance)) => aws.instances.keep_warm(instance),
-            Ok(None) | Err(_) => pause = RETRY,
+            Ok(None) | Err(_) => pause = RETRY_INTERVAL,
         }
     }
     let (boot_id, instance_id) = (member.node.boot_id.clone(), member.instance_id.clone());

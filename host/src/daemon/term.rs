@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span};
 
 use super::driver::Driver;
-use super::{Daemon, caretaker};
+use super::{Daemon, standby};
 use crate::cluster::lease::Role;
-use crate::machine::{Fleet, Machine};
 use crate::sources;
+use ebbtide_core::drain::{Fleet, Machine};
 
 /// Does whatever this replica's role asks, and drops it all when the role changes.
 pub async fn follow_role(daemon: Arc<Daemon>) {
@@ -27,13 +27,12 @@ pub async fn follow_role(daemon: Arc<Daemon>) {
         let duty = async {
             match current {
                 Role::Leader => lead(&daemon).await,
-                Role::Unsure(_) => caretaker::run(&daemon).await,
-                Role::Follower => std::future::pending().await,
+                Role::Follower | Role::Unsure(_) => standby::run(&daemon).await,
             }
         };
         tokio::select! {
             () = duty => {}
-            _ = role.wait_for(|new| std::mem::discriminant(new) != std::mem::discriminant(&current)) => {}
+            _ = role.wait_for(|new| (*new == Role::Leader) != (current == Role::Leader)) => {}
         }
     }
 }
@@ -43,7 +42,7 @@ async fn lead(daemon: &Arc<Daemon>) {
     tokio::select! {
         biased;
         () = daemon.synced() => {}
-        () = caretaker::run(daemon) => {}
+        () = standby::run(daemon) => {}
     }
     let term = Arc::new(Term {
         name: format!("{}/{:04x}", daemon.identity, fastrand::u16(..)),
@@ -54,12 +53,12 @@ async fn lead(daemon: &Arc<Daemon>) {
     let _end = EndOfTerm(daemon);
     let mut changes = daemon.changes.subscribe();
     let dispatch = async {
-        term.attend_all(daemon);
+        term.ensure_all_drivers(daemon);
         *daemon.term.lock() = Some(term.clone());
         loop {
             match changes.recv().await {
-                Ok(Some(instance)) => term.attend(daemon, [instance]),
-                Ok(None) | Err(RecvError::Lagged(_) | RecvError::Closed) => term.attend_all(daemon),
+                Ok(Some(instance)) => term.ensure_drivers(daemon, [instance]),
+                Ok(None) | Err(RecvError::Lagged(_) | RecvError::Closed) => term.ensure_all_drivers(daemon),
             }
         }
     };
@@ -98,14 +97,14 @@ impl Term {
         result
     }
 
-    fn attend_all(self: &Arc<Self>, daemon: &Arc<Daemon>) {
+    fn ensure_all_drivers(self: &Arc<Self>, daemon: &Arc<Daemon>) {
         let mut instances: Vec<String> = self.drivers.lock().keys().cloned().collect();
         instances.extend(daemon.drains.mirror.all().iter().map(|drain| drain.instance_id.clone()));
-        self.attend(daemon, instances);
+        self.ensure_drivers(daemon, instances);
     }
 
     /// Wakes these instances' drivers, and starts one for each Drain that has none.
-    pub fn attend(self: &Arc<Self>, daemon: &Arc<Daemon>, instances: impl IntoIterator<Item = String>) {
+    pub fn ensure_drivers(self: &Arc<Self>, daemon: &Arc<Daemon>, instances: impl IntoIterator<Item = String>) {
         let mut new = Vec::new();
         for instance in instances {
             let mut drivers = self.drivers.lock();
@@ -134,7 +133,7 @@ impl Term {
                     term.with_fleet(|fleet| fleet.remove(&instance));
                 }
                 if !term.ended.is_cancelled() {
-                    term.attend(&daemon, [instance]);
+                    term.ensure_drivers(&daemon, [instance]);
                 }
             });
         }

@@ -5,7 +5,10 @@ use std::borrow::Cow;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-pub use ebbtide_core::record::*;
+pub use ebbtide_core::record::{
+    Author, Condition, Decision, Entry, Extension, LetGo, MAX_NOTICES, Moment, NodeRef, NoticeStatus, Pause, Phase,
+    RunStatus, Spec, Status, TargetRef, Times, merge,
+};
 
 /// The CustomResourceDefinition, as `ebbtide crd` prints it.
 pub const CRD: &str = include_str!("crd.yaml");

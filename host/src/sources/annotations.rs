@@ -4,75 +4,87 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_sdk::{Fate, Map, Notice, NoticeKind, Source};
+use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::intake::{self, Verdict};
+use super::{Adapters, Intake, Verdict};
 use crate::clock;
 use crate::cluster::api::Lane;
+use crate::cluster::drains::Stored;
 use crate::cluster::events::Subject;
 use crate::cluster::nodes::CachedNode;
-use crate::daemon::Daemon;
-use crate::machine::{Mark, Reason};
 use crate::record::{Entry, MAX_NOTICES, NodeRef};
 use crate::text::brief;
+use ebbtide_core::drain::{Mark, Reason};
 
 /// Asks for a drain. Removing it withdraws the request.
 const REQUEST: &str = "ebbtide.dev/drain";
 /// How soon a notice that could not be placed is tried again.
-const RETRY: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// Between passes, so that a burst of Node changes costs one.
-const REST: Duration = Duration::from_millis(50);
+const PASS_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The request and the report that were last taken from a Node, and the instance that they were taken for.
 type Taken = (Option<String>, Option<String>, Option<String>);
 
-pub async fn run(daemon: &Arc<Daemon>) {
-    let mut changed = daemon.nodes_changed.subscribe();
+pub async fn run(intake: &Arc<impl Intake>) {
+    let adapters = intake.adapters();
+    let mut changed = adapters.nodes_changed.subscribe();
     let mut taken: HashMap<String, Taken> = HashMap::new();
+    // By Node UID: the Drain that its request was last seen in.
+    let mut drains: HashMap<String, Arc<Stored>> = HashMap::new();
     loop {
-        let members = daemon.nodes.mirror.all();
+        let members = adapters.nodes.mirror.all();
         let mut earlier = std::mem::take(&mut taken);
         let mut fresh = Vec::new();
         for member in &members {
             let request = member.node.annotations.get(REQUEST);
-            let has_drain = member.instance_id.as_ref().is_some_and(|id| daemon.drains.mirror.get(id).is_some());
+            let has_drain = member.instance_id.as_ref().is_some_and(|id| adapters.drains.mirror.get(id).is_some());
             if request.is_some() || member.notices.is_some() || has_drain {
                 let now: Taken = (request.cloned(), member.notices.clone(), member.instance_id.clone());
                 match earlier.remove_entry(&member.node.uid).filter(|(_, before)| *before == now) {
                     Some((uid, same)) => drop(taken.insert(uid, same)),
                     None => {
-                        fresh.push(async move { take(daemon, member).await.then(|| (member.node.uid.clone(), now)) })
+                        fresh.push(async move { take(intake, member).await.then(|| (member.node.uid.clone(), now)) })
                     }
                 }
             }
         }
         taken.extend(join_all(fresh).await.into_iter().flatten());
-        join_all(
-            members.iter().filter(|member| taken.contains_key(&member.node.uid)).map(|member| tidy(daemon, member)),
-        )
-        .await;
-        sleep(REST).await;
-        let _ = timeout(RETRY, changed.changed()).await;
+        let mut before = std::mem::take(&mut drains);
+        let requesting =
+            members.iter().filter(|it| taken.contains_key(&it.node.uid) && it.node.annotations.contains_key(REQUEST));
+        let removals = requesting.filter_map(|member| {
+            let (now, before) =
+                (adapters.drains.mirror.get(member.instance_id.as_ref()?), before.remove(&member.node.uid));
+            let called_off = match (&now, &before) {
+                (Some(drain), _) => is_called_off(drain),
+                // Somebody has deleted the Drain.
+                (None, before) => before.is_some(),
+            };
+            drains.extend(now.or(before).map(|drain| (member.node.uid.clone(), drain)));
+            called_off.then(|| remove_request(adapters, &member.node))
+        });
+        join_all(removals).await;
+        sleep(PASS_INTERVAL).await;
+        let _ = timeout(RETRY_INTERVAL, changed.changed()).await;
     }
 }
 
-/// Removes a request that was called off some other way. Left there, it would drain the node anew once its Drain is gone.
-async fn tidy(daemon: &Daemon, CachedNode { node, instance_id, .. }: &CachedNode) {
-    let drain = instance_id.as_ref().and_then(|id| daemon.drains.mirror.get(id));
-    let Some((value, drain)) = node.annotations.get(REQUEST).zip(drain) else { return };
+/// Whether the Drain's annotated request was called off some other way than by removing the annotation.
+fn is_called_off(drain: &Stored) -> bool {
     let over = |entry: &Entry| drain.status.notices.get(&entry.notice.key).is_some_and(|seen| seen.over.is_some());
-    let unchanged =
-        daemon.nodes.mirror.get(&node.name).is_some_and(|now| now.node.annotations.get(REQUEST) == Some(value));
-    let requests: Vec<bool> = drain.spec.notices.values().filter(|entry| is_annotated(entry)).map(over).collect();
-    if unchanged && requests == [true] {
-        let pinned = NodeRef::from(node);
-        let request = [Mark::Annotation(REQUEST.into(), value.clone())];
-        if let Err(error) =
-            daemon.nodes.mark(&daemon.api, Lane::Control { urgent: false }, &pinned, &[], &request).await
-        {
+    drain.spec.notices.values().filter(|entry| is_annotated(entry)).map(over).eq([true])
+}
+
+/// Left there, the annotation would drain the node anew once its Drain is gone.
+async fn remove_request(adapters: Adapters<'_>, node: &Node) {
+    let Some(value) = node.annotations.get(REQUEST) else { return };
+    if adapters.nodes.mirror.get(&node.name).is_some_and(|now| now.node.annotations.get(REQUEST) == Some(value)) {
+        let (request, lane) = ([Mark::Annotation(REQUEST.into(), value.clone())], Lane::Control { urgent: false });
+        if let Err(error) = adapters.nodes.mark(adapters.api, lane, &NodeRef::from(node), &[], &request).await {
             warn!(node = node.name, %error, "cannot remove a request that was called off");
         }
     }
@@ -84,18 +96,18 @@ fn is_annotated(entry: &Entry) -> bool {
 }
 
 /// Submits all that the Node's annotations say. False if that has to be tried again.
-async fn take(daemon: &Arc<Daemon>, member: &CachedNode) -> bool {
-    let node = &member.node;
+async fn take(intake: &Arc<impl Intake>, member: &CachedNode) -> bool {
+    let (adapters, node) = (intake.adapters(), &member.node);
     let refuse = |why: String| {
         warn!(node = node.name, "{why}");
-        daemon.events.emit(Subject::node(&node.name, &node.uid), Reason::NoticeIgnored, why);
+        adapters.events.emit(Subject::node(&node.name, &node.uid), Reason::NoticeIgnored, why);
     };
     let Some(instance) = &member.instance_id else {
         refuse("the Node's instance is not known: its providerID names none; see instance_id_label".into());
         return true;
     };
     let mut entries = match node.annotations.get(REQUEST).map_or(Ok(None), |value| options(value)) {
-        Ok(wanted) => requests(daemon, instance, wanted),
+        Ok(wanted) => requests(adapters, instance, wanted),
         Err(why) => {
             refuse(format!("{REQUEST}: {why}"));
             Vec::new()
@@ -110,7 +122,7 @@ async fn take(daemon: &Arc<Daemon>, member: &CachedNode) -> bool {
     for mut entry in entries {
         // Whatever an annotation says, it speaks for its own Node alone.
         entry.notice.instance_id.clone_from(instance);
-        placed &= intake::submit(daemon, entry).await != Verdict::CannotTell;
+        placed &= intake.submit(entry).await != Verdict::CannotTell;
     }
     placed
 }
@@ -149,8 +161,8 @@ fn options(value: &str) -> Result<Option<Map>, String> {
 }
 
 /// The entries that bring the Drain's requests into line with the annotation.
-fn requests(daemon: &Daemon, instance: &str, wanted: Option<Map>) -> Vec<Entry> {
-    let drain = daemon.drains.mirror.get(instance);
+fn requests(adapters: Adapters<'_>, instance: &str, wanted: Option<Map>) -> Vec<Entry> {
+    let drain = adapters.drains.mirror.get(instance);
     let standing =
         drain.iter().flat_map(|drain| drain.spec.notices.values()).filter(|entry| is_annotated(entry)).cloned();
     let (same, old): (Vec<Entry>, Vec<Entry>) =

@@ -6,25 +6,24 @@ use ebbtide_sdk::{Fate, Hook, Notice, NoticeKind, Source};
 use futures::StreamExt;
 use tracing::warn;
 
-use super::intake;
+use super::{Adapters, AwsAdapters, Intake};
 use crate::aws::AwsError;
 use crate::aws::groups::{self, Action, Definition, Enrolment};
 use crate::clock;
 use crate::config::Poll;
-use crate::daemon::{Aws, Daemon};
-use crate::machine::open_hooks;
 use crate::record::Entry;
+use ebbtide_core::drain::open_hooks;
 
 /// Waiting instances that are looked into at once.
 const AT_ONCE: usize = 16;
 
-pub async fn run(daemon: &Arc<Daemon>, aws: &Aws, poll: &Poll) {
+pub async fn run(intake: &Arc<impl Intake>, aws: AwsAdapters<'_>, poll: &Poll) {
     loop {
         match aws.groups.all_enrolments().await {
             Ok(all) => {
                 let waiting = futures::stream::iter(all.into_iter().filter(Enrolment::is_waiting));
                 let look = async |waiting: Enrolment| {
-                    if let Err(error) = look_into(daemon, aws, &waiting).await {
+                    if let Err(error) = look_into(intake, aws, &waiting).await {
                         warn!(instance = waiting.instance_id, %error, "cannot look into a waiting instance");
                     }
                 };
@@ -36,20 +35,20 @@ pub async fn run(daemon: &Arc<Daemon>, aws: &Aws, poll: &Poll) {
     }
 }
 
-async fn look_into(daemon: &Arc<Daemon>, aws: &Aws, waiting: &Enrolment) -> Result<(), AwsError> {
-    let instance = &waiting.instance_id;
+async fn look_into(intake: &Arc<impl Intake>, aws: AwsAdapters<'_>, waiting: &Enrolment) -> Result<(), AwsError> {
+    let (Adapters { config, drains, .. }, instance) = (intake.adapters(), &waiting.instance_id);
     let hooks = aws.groups.hooks(&waiting.group).await?;
-    for definition in hooks.iter().filter(|hook| groups::is_ours(&daemon.config, hook, &hooks)) {
-        let known = daemon.drains.mirror.get(instance).is_some_and(|drain| {
+    for definition in hooks.iter().filter(|hook| groups::is_ours(config, hook, &hooks)) {
+        let known = drains.mirror.get(instance).is_some_and(|drain| {
             let mut open = open_hooks(&drain.spec, &drain.status).filter_map(|(_, entry)| entry.notice.hook.as_ref());
             open.any(|hook| hook.name == definition.name)
         });
         let Some(notice) = notice(waiting, definition).filter(|_| !known) else { continue };
         let hook = notice.hook.clone().unwrap_or_default();
-        let Ok(entry) = intake::admit(daemon, Entry::from(notice)).await else { continue };
+        let Ok(entry) = intake.admit(Entry::from(notice)).await else { continue };
         // The instance may be waiting only for somebody else's hook. A heartbeat is the one way to tell.
-        if daemon.config.dry_run || aws.groups.heartbeat(Action { instance, hook: &hook, token: None }).await? {
-            intake::record(daemon, &entry).await;
+        if config.dry_run || aws.groups.heartbeat(Action { instance, hook: &hook, token: None }).await? {
+            intake.record(&entry).await;
         }
     }
     Ok(())

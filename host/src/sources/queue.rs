@@ -18,13 +18,12 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::intake::{self, Verdict};
 use super::message::{self, Message};
+use super::{Adapters, Intake, Verdict};
 use crate::aws::batch::Batcher;
 use crate::aws::{AwsError, call};
 use crate::clock;
 use crate::config::Queue;
-use crate::daemon::Daemon;
 use crate::metrics::METRICS;
 use crate::record::Entry;
 use crate::retry::Backoff;
@@ -36,20 +35,20 @@ const EXTRA_RECEIVERS: usize = 3;
 /// How long a message stays hidden, in seconds. Short, because that is how long a crash delays it.
 const VISIBILITY: i32 = 10;
 /// How often that is renewed while a message is held.
-const RENEWAL: Duration = Duration::from_secs(4);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(4);
 /// Messages held at once. More wait in the queue.
 const MAX_HELD: usize = 10_000;
 /// How long a notice that cannot be placed is held and tried again, before the queue gets it back.
-const PATIENCE: Duration = Duration::from_mins(3);
+const HOLD_TIMEOUT: Duration = Duration::from_mins(3);
 /// The same on a shared queue, where its owner may be waiting for it.
-const SHARED_PATIENCE: Duration = Duration::from_secs(2);
+const SHARED_HOLD_TIMEOUT: Duration = Duration::from_secs(2);
 /// The notices of one message that are handled at once.
 const NOTICES_AT_ONCE: usize = 200;
 /// The most entries in a batch call, and a rate that only bounds a runaway.
 const BATCH: (usize, u32) = (10, 1_000);
 
-struct Reader {
-    daemon: Arc<Daemon>,
+struct Reader<I> {
+    intake: Arc<I>,
     queue: Queue,
     client: Client,
     /// By receipt handle. Both answer with the entries that failed.
@@ -60,12 +59,13 @@ struct Reader {
 }
 
 /// Reads all queues for as long as the returned future is polled. The daemon is not ready until each has answered.
-pub fn read_all(daemon: &Arc<Daemon>) -> impl Future<Output = ()> + use<> {
+pub fn read_all<I: Intake>(intake: &Arc<I>) -> impl Future<Output = ()> + use<I> {
+    let Adapters { config, aws, .. } = intake.adapters();
     let mut receivers = JoinSet::new();
-    for (queue, aws) in daemon.config.queues.iter().filter_map(|queue| Some((queue, daemon.aws.as_ref()?))) {
-        let client = Client::new(&crate::aws::beside_queue(&aws.sdk, &queue.url));
-        let reader = Arc::new(Reader::new(daemon.clone(), queue.clone(), client));
-        daemon.expect(&reader.name());
+    for (queue, aws) in config.queues.iter().filter_map(|queue| Some((queue, aws?))) {
+        let client = Client::new(&crate::aws::beside_queue(aws.sdk, &queue.url));
+        let reader = Arc::new(Reader::new(intake.clone(), queue.clone(), client));
+        intake.expect_source(&reader.name());
         receivers.spawn(reader.clone().receive_always());
         for _ in 0..EXTRA_RECEIVERS {
             receivers.spawn(reader.clone().receive_while_busy());
@@ -86,8 +86,8 @@ fn failures<K: Clone + Eq + std::hash::Hash>(keys: &[K], failed: Vec<BatchResult
         .collect()
 }
 
-impl Reader {
-    fn new(daemon: Arc<Daemon>, queue: Queue, client: Client) -> Self {
+impl<I: Intake> Reader<I> {
+    fn new(intake: Arc<I>, queue: Queue, client: Client) -> Self {
         let delete = client.delete_message_batch().queue_url(queue.url.as_str());
         let deletions = Batcher::start(BATCH.0, BATCH.1, move |handles: Vec<String>| {
             let entries = handles.iter().enumerate().filter_map(|(id, handle)| {
@@ -106,7 +106,7 @@ impl Reader {
             async move { Ok(failures(&changes, sent.await?.failed)) }
         });
         Self {
-            daemon,
+            intake,
             queue,
             client,
             deletions,
@@ -126,7 +126,7 @@ impl Reader {
         let mut wait = 0;
         loop {
             let received = self.receive(wait).await;
-            self.daemon.set_problem(&self.name(), received.as_ref().err().map(ToString::to_string));
+            self.intake.report_source(&self.name(), received.as_ref().err().map(ToString::to_string));
             wait = if received.is_ok() { LONG_POLL } else { 0 };
             match received {
                 Ok(0 | 1) => backoff.reset(),
@@ -196,7 +196,7 @@ impl Reader {
     async fn handle(&self, handle: String, entries: Vec<Entry>, receives: u64) {
         let keep_hidden = async {
             loop {
-                tokio::time::sleep(RENEWAL).await;
+                tokio::time::sleep(RENEWAL_INTERVAL).await;
                 let _ = self.hidings.ask((handle.clone(), VISIBILITY)).await;
             }
         };
@@ -206,7 +206,7 @@ impl Reader {
             () = keep_hidden => Verdict::CannotTell,
         };
         let kept = worst == Verdict::CannotTell || worst == Verdict::Another && self.queue.shared;
-        if kept || self.daemon.config.dry_run {
+        if kept || self.intake.adapters().config.dry_run {
             let _ = self.hidings.ask((handle, release_delay(receives))).await;
             return;
         }
@@ -217,10 +217,10 @@ impl Reader {
     }
 
     async fn place(&self, entry: Entry) -> Verdict {
-        let until = Instant::now() + if self.queue.shared { SHARED_PATIENCE } else { PATIENCE };
+        let until = Instant::now() + if self.queue.shared { SHARED_HOLD_TIMEOUT } else { HOLD_TIMEOUT };
         let mut backoff = Backoff::up_to(Duration::from_secs(10));
         loop {
-            let verdict = Box::pin(intake::submit(&self.daemon, entry.clone())).await;
+            let verdict = Box::pin(self.intake.submit(entry.clone())).await;
             if verdict != Verdict::CannotTell || Instant::now() >= until {
                 return verdict;
             }

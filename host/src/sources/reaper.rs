@@ -7,22 +7,21 @@ use ebbtide_sdk::{Fate, InstanceState, Notice, NoticeKind, Source};
 use futures::future::join_all;
 use tracing::{info, warn};
 
-use super::intake::{self, Verdict};
+use super::{Adapters, AwsAdapters, Intake, Verdict};
 use crate::clock;
 use crate::config::Reaper;
-use crate::daemon::{Aws, Daemon};
 
 /// In how many passes in a row EC2 must deny an instance. One "not found" is no proof.
 const MISSES: u32 = 3;
 
-pub async fn run(daemon: &Arc<Daemon>, aws: &Aws, reaper: &Reaper) {
+pub async fn run(intake: &Arc<impl Intake>, aws: AwsAdapters<'_>, reaper: &Reaper) {
+    let Adapters { nodes, drains, .. } = intake.adapters();
     let mut misses: HashMap<String, u32> = HashMap::new();
     loop {
-        let members = daemon.nodes.mirror.all();
+        let members = nodes.mirror.all();
         let silent = members.iter().filter(|member| !member.node.ready).filter_map(|member| member.instance_id.clone());
         // A Drain that is still open watches its instance itself.
-        let unattended =
-            |id: &String| daemon.drains.mirror.get(id).is_none_or(|drain| drain.status.times.restored.is_some());
+        let unattended = |id: &String| drains.mirror.get(id).is_none_or(|drain| drain.status.times.restored.is_some());
         let suspects: Vec<String> = silent.filter(unattended).collect();
         let found = join_all(suspects.iter().map(|id| aws.instances.look_up(id))).await;
         let earlier = std::mem::take(&mut misses);
@@ -49,7 +48,7 @@ pub async fn run(daemon: &Arc<Daemon>, aws: &Aws, reaper: &Reaper) {
                     time: clock::now(),
                     ..Notice::default()
                 };
-                if intake::submit(daemon, notice.clone().into()).await == Verdict::Taken {
+                if intake.submit(notice.clone().into()).await == Verdict::Taken {
                     info!(instance = notice.instance_id, "the instance of a Node is gone");
                     room -= 1;
                 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// Imports that may close a cycle, as (from, to).
-const TOLERATED: &[(&str, &str)] = &[("sources", "daemon")];
+const TOLERATED: &[(&str, &str)] = &[];
 
 type Imports = BTreeMap<String, BTreeSet<String>>;
 

@@ -1,13 +1,13 @@
 //! Notices that are not acted on until something bears them out: those that say that the instance is down, and those
 //! so old that it should be by now. Meanwhile policies do not see them, and a hook among them is kept alive.
 
-use ebbtide_sdk::{Duration, HookState, InstanceState, Notice, NoticeKind};
+use ebbtide_sdk::{Duration, HookState, InstanceState, Notice, NoticeKind, Time};
 
 use super::certainty::DEADLINE_SLACK;
 use super::instance::Power;
-use super::{Context, hooks};
+use super::{Context, Seen, hooks};
 use crate::hook::FRESH;
-use crate::record::{Entry, Over};
+use crate::record::Over;
 
 /// EC2 is eventually consistent, so it has to call the instance running this long after the notice came.
 const CONTRADICTION_TIMEOUT: Duration = Duration::seconds(30);
@@ -15,17 +15,13 @@ const CONTRADICTION_TIMEOUT: Duration = Duration::seconds(30);
 const DOUBT_TIMEOUT: Duration = Duration::minutes(15);
 
 /// Whether a notice that is first seen now is in doubt.
-pub fn is_doubtful(entry: &Entry, cx: &Context) -> bool {
-    let notice = &entry.notice;
-    !entry.ignored
-        && match notice.kind {
-            NoticeKind::Stopping | NoticeKind::Terminated => true,
-            NoticeKind::Spot | NoticeKind::CapacityReclaim => {
-                notice.deadline.is_some_and(|at| at + DEADLINE_SLACK < cx.now)
-            }
-            NoticeKind::TerminationHook => notice.hook.is_some() && cx.now - notice.time >= FRESH,
-            _ => false,
-        }
+pub fn is_doubtful(notice: &Notice, now: Time) -> bool {
+    match notice.kind {
+        NoticeKind::Stopping | NoticeKind::Terminated => true,
+        NoticeKind::Spot | NoticeKind::CapacityReclaim => notice.deadline.is_some_and(|at| at + DEADLINE_SLACK < now),
+        NoticeKind::TerminationHook => notice.hook.is_some() && now - notice.time >= FRESH,
+        _ => false,
+    }
 }
 
 pub fn any(cx: &Context) -> bool {
@@ -54,7 +50,6 @@ fn is_borne_out(key: &str, notice: &Notice, cx: &Context) -> bool {
     };
     let ec2_says_up = matches!(cx.instance.state(), Some(InstanceState::Running | InstanceState::Pending));
     // With EC2 silent, the kubelet's silence has to do. A hook needs Auto Scaling's word.
-    let lifeless =
-        notice.hook.is_none() && cx.view.node != super::Seen::Unknown && cx.node().is_none_or(|it| !it.ready);
+    let lifeless = notice.hook.is_none() && cx.view.node != Seen::Unknown && cx.node().is_none_or(|it| !it.ready);
     waits || cx.power() != Power::On || lifeless && !ec2_says_up
 }

@@ -35,6 +35,7 @@ use ebbtide_sdk::Time;
 pub use self::brakes::{Brakes, Ceiling};
 pub use self::cached_pod::CachedPod;
 use self::context::Context;
+pub(crate) use self::doubts::is_doubtful;
 pub use self::effect::*;
 pub use self::fleet::Fleet;
 pub use self::hooks::open_hooks;

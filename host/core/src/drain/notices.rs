@@ -86,7 +86,7 @@ pub fn follow(cx: &mut Context) {
 fn take_up(key: &str, entry: &Entry, cx: &mut Context) {
     let notice = &entry.notice;
     let hook = notice.hook.as_ref().map(|_| HookState::Checking);
-    let doubted = doubts::is_doubtful(entry, cx);
+    let doubted = !entry.ignored && doubts::is_doubtful(notice, cx.now);
     cx.status.notices.insert(key.into(), NoticeStatus { seen: cx.now, hook, doubted, ..NoticeStatus::default() });
     cx.instance.forget_state(cx.now);
     if !entry.ignored {

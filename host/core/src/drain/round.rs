@@ -136,10 +136,15 @@ fn restore(steps: &mut Steps, cx: &mut Context) {
     let status = &*cx.status;
     let cause = status.plan.as_ref().and_then(|plan| status.notices.get(&plan.cause));
     let doubted = status.notices.values().filter(|notice| notice.doubted).max_by_key(|notice| notice.seen);
-    let why =
-        cause.or(doubted).map_or("no notice is in force", |it| it.over.as_deref().unwrap_or("put off")).to_owned();
+    let why = match cause.or(doubted) {
+        None => "no notice is in force",
+        Some(notice) if notice.ignored => Over::Ignored.as_str(),
+        Some(notice) => notice.over.as_deref().unwrap_or("put off"),
+    }
+    .to_owned();
     let called_off = cause.is_some_and(|notice| {
-        notice.is_over_as(Over::Cancelled)
+        notice.ignored
+            || notice.is_over_as(Over::Cancelled)
             || notice.is_over_as(Over::Withdrawn) && status.cause == NoticeKind::Request.as_str()
     });
     let only_hooks =

@@ -186,7 +186,7 @@ impl World {
     /// The replica that holds the message keeps its hook alive, and may take the instance out of its load balancers.
     fn hold_unrecorded(&mut self, server: usize, entry: Entry) {
         let (it, notice) = (&self.servers[server], &entry.notice);
-        if outage::needs_plan(&entry) && self.now >= notice.time + outage::UNRECORDED_TIMEOUT {
+        if outage::needs_plan(&entry, self.now) && self.now >= notice.time + outage::UNRECORDED_TIMEOUT {
             let drain = Drain {
                 now: self.now,
                 notices: vec![notice.clone()],
@@ -196,7 +196,7 @@ impl World {
                 fleet_size: self.fleet_size(),
                 ..Drain::default()
             };
-            if outage::may_deregister(notice, &self.policies.plan(&drain).answer, self.now) {
+            if outage::may_deregister(notice, &self.policies.plan(&drain).answer, self.pause.as_ref(), self.now) {
                 self.deregister_all(server);
             }
         }

@@ -67,7 +67,9 @@ impl World {
             for server in 0..self.servers.len() {
                 let drain = self.servers[server].drain.as_ref();
                 let under_way = drain.and_then(|(spec, status)| outage::under_way(spec, status));
-                if under_way.is_some_and(|(notice, plan)| outage::may_deregister(notice, plan, self.now)) {
+                if under_way
+                    .is_some_and(|(notice, plan)| outage::may_deregister(notice, plan, self.pause.as_ref(), self.now))
+                {
                     self.deregister_all(server);
                 }
             }

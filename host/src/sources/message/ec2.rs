@@ -19,7 +19,8 @@ pub(super) fn parse(name: &str, detail: Fields, base: Notice) -> Option<Parsed> 
         "EC2 Spot Instance Interruption Warning" => spot(base, &action),
         "EC2 Capacity Reservation Instance Interruption Warning" => {
             let like_spot = spot(base, &action);
-            let deadline = detail.time("instance-termination-time").or(like_spot.deadline);
+            let deadline =
+                detail.time("instance-termination-time").filter(|end| *end >= like_spot.time).or(like_spot.deadline);
             timed(NoticeKind::CapacityReclaim, Notice { deadline, ..like_spot })
         }
         "EC2 Instance Rebalance Recommendation" => rebalance(base),

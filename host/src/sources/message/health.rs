@@ -18,7 +18,7 @@ pub(super) fn parse(event: Fields, base: Notice) -> Parsed {
             kind: NoticeKind::Maintenance,
             fate: maintenance_fate(&code),
             deadline: detail.time("startTime"),
-            window_end: detail.time("endTime"),
+            window_end: detail.time("endTime").filter(|end| Some(*end) >= detail.time("startTime")),
             ..base
         },
         (Some("EC2"), Some("issue")) => Notice { kind: NoticeKind::HealthIssue, ..base },
@@ -42,6 +42,7 @@ pub(super) fn parse(event: Fields, base: Notice) -> Parsed {
     };
     let entry = |(id, resolved): (&str, bool)| Entry {
         withdrawn: closed || resolved,
+        updated: detail.time("lastUpdatedTime"),
         ..Notice { instance_id: id.into(), ..notice.clone() }.into()
     };
     Ok(Message::Notices(instances.into_iter().map(entry).collect()))

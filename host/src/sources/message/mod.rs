@@ -8,7 +8,7 @@ pub mod key;
 #[cfg(test)]
 mod tests;
 
-use ebbtide_sdk::{Notice, Source, Time};
+use ebbtide_sdk::{Duration, Notice, Source, Time};
 use serde_json::Value;
 
 pub use self::ec2::{SPOT_WARNING, rebalance, spot, spot_warning};
@@ -24,6 +24,8 @@ pub const MAX_BYTES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 32;
 /// The most instances that one message may name. A full 256 KB page of a Health event holds about 4,000.
 pub const MAX_INSTANCES: usize = 5_000;
+/// How far a sender's clock may be ahead of the queue's.
+const CLOCK_SKEW: Duration = Duration::seconds(5);
 
 /// What a queue message holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,8 +43,8 @@ pub enum Message {
 /// The error is the reason for [`Message::Junk`].
 type Parsed = Result<Message, String>;
 
-/// Reads a message. `received` stands in for the time of one that states none, so it should be the same for every
-/// delivery: the message's `SentTimestamp` is best.
+/// Reads a message. `received` stands in for the time of one that states none, or one that was still to come. So it
+/// should be the same for every delivery: the message's `SentTimestamp` is best.
 pub fn parse(body: &str, received: Time) -> Message {
     unwrap_sns(body, received).unwrap_or_else(Message::Junk)
 }
@@ -53,7 +55,7 @@ fn unwrap_sns(body: &str, received: Time) -> Parsed {
     match outer.raw("Type") {
         Some("Notification") => {
             let inner = object(outer.raw("Message").unwrap_or_default()).map_err(|why| format!("from SNS, {why}"))?;
-            payload(Fields(&inner), outer.time("Timestamp").unwrap_or(received), false)
+            payload(Fields(&inner), outer.time("Timestamp").map_or(received, |time| time.min(received)), false)
         }
         Some("SubscriptionConfirmation") => {
             Ok(Message::Unconfirmed(outer.text("TopicArn").ok_or("a subscription to no topic")?))
@@ -87,7 +89,7 @@ fn depth(value: &Value) -> usize {
 fn payload(message: Fields, received: Time, bare: bool) -> Parsed {
     let base = |time, account, region| Notice {
         source: Source::Queue,
-        time: message.time(time).unwrap_or(received),
+        time: message.time(time).filter(|time| *time <= received + CLOCK_SKEW).unwrap_or(received),
         account: message.text(account),
         region,
         ..Notice::default()

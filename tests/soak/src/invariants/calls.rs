@@ -2,7 +2,7 @@
 
 use ebbtide_core::drain::{Effect, Mark, OUT_OF_SERVICE_TAINT, PodRef};
 use ebbtide_core::record::{Spec, Status};
-use ebbtide_sdk::{DeleteNode, Fate, HookResult, InstanceState, NoticeKind};
+use ebbtide_sdk::{DeleteNode, Duration, Fate, HookResult, InstanceState, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::world::Call;
 
@@ -80,7 +80,7 @@ impl Referee {
                 ensure!(gone, "gone-means-gone", "node-{server} is deleted while {}", it.instance.state);
             }
             Effect::Store(new) => {
-                let lone = spec.notices.len() == 1 && new.round == stored.round;
+                let lone = spec.notices.len() == 1 && new.round == stored.round && !self.0[server].meddled;
                 let kept = stored.times.started.is_none_or(|at| new.times.started == Some(at));
                 ensure!(kept || !lone, "timers-stand", "node-{server} starts anew at {:?}", new.times.started);
             }
@@ -122,7 +122,10 @@ impl Referee {
         let known = must_leave(world, server).filter(|other| other.ready);
         let own = wave(&format!("{}/{name}", pod.namespace));
         let ahead = known.into_iter().find(|other| wave(&other.key()).is_some_and(|wave| Some(wave) < own));
-        let ahead = ahead.filter(|other| !other.controlled_by("StatefulSet"));
+        let imposed = plan.pods.get(&pod.key()).is_some_and(|how| how.imposed_wave == Some(how.wave));
+        let bars = world.servers[server].bars.values();
+        let long_refused = bars.filter_map(|bar| bar.refused).any(|at| world.now >= at + Duration::seconds(20));
+        let ahead = ahead.filter(|other| !other.controlled_by("StatefulSet") && !(imposed && long_refused));
         ensure!(ahead.is_none(), "waves-in-order", "{name} is told to stop before {:?}", ahead.map(|pod| &pod.name));
         Ok(())
     }
@@ -143,7 +146,7 @@ fn may_answer(world: &World, server: usize, key: &str, result: &HookResult, drai
     let (spec, status) = drain;
     let entry = spec.notices.get(key).filter(|_| world.servers[server].hooks.get(key).is_some_and(|it| !it.foreign));
     ensure!(entry.is_some(), "own-hooks-only", "node-{server} answers {key}");
-    if entry.is_some_and(|entry| entry.ignored) {
+    if entry.is_some_and(|entry| entry.ignored) || status.notices.get(key).is_some_and(|seen| seen.ignored) {
         ensure!(*result == HookResult::Continue, "drained-first", "the ignored {key} is abandoned");
         return Ok(());
     }

@@ -145,7 +145,8 @@ fn drain(world: &World, server: usize) -> Option<(&Spec, &Status)> {
 
 /// The notices that are acted on and not over.
 fn live<'a>((spec, status): (&'a Spec, &'a Status)) -> impl Iterator<Item = &'a Notice> {
-    let over = |key: &String| status.notices.get(key).is_some_and(|seen| seen.over.is_some());
+    let over =
+        |key: &String| status.notices.get(key).is_some_and(|seen| seen.over.is_some() || seen.ignored || seen.doubted);
     spec.notices.iter().filter(move |(key, entry)| !entry.ignored && !over(key)).map(|(_, entry)| &entry.notice)
 }
 

@@ -1,7 +1,7 @@
 //! What a drain may say of itself, and how far it must have come.
 
 use ebbtide_core::record::{Spec, Status};
-use ebbtide_sdk::{Duration, NoticeKind, Plan};
+use ebbtide_sdk::{Duration, Notice, NoticeKind, Plan};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
@@ -59,6 +59,9 @@ impl Referee {
     fn started(&self, world: &World, server: usize, plan: &Plan, drain: (&Spec, &Status)) -> Checked {
         let haste = plan.haste.max(Duration::minutes(2));
         let hooks = world.servers[server].hooks.values().map(|hook| if hook.waiting { hook.limit } else { world.now });
+        let disguised =
+            |it: &&Notice| it.kind == NoticeKind::TerminationHook && !world.servers[server].hooks.contains_key(&it.key);
+        let hooks = hooks.chain(live(drain).filter(disguised).map(|notice| notice.time + Duration::minutes(2)));
         let ends = live(drain).filter_map(|notice| notice.deadline).chain(hooks).chain(self.0[server].down);
         if drain.1.failure.is_some() || ends.min().is_some_and(|end| world.now + haste + super::RECOVERY >= end) {
             return Ok(());

@@ -3,7 +3,7 @@
 
 use ebbtide_sdk::{DeleteNode, Duration, Plan, Time};
 
-use super::Step;
+use super::{Role, Step};
 use crate::drain::wait::{PodWait, Wait};
 use crate::drain::{Context, Effect, Outcome, Task, hooks};
 
@@ -45,7 +45,8 @@ impl Step for AwaitFreshRead {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let irreversible =
             hooks::any_open(cx) || plan.terminate.is_some() || plan.delete_node == DeleteNode::AfterDrain;
-        if !(cx.waits.is_empty() && plan.evict && irreversible) {
+        let last = cx.first_wait(&[Role::Gate, Role::Essential, Role::Optional]).is_none();
+        if !(last && plan.evict && irreversible) {
             *self = Self::default();
             return None;
         }

@@ -93,7 +93,7 @@ impl Evictions {
         match outcome {
             Outcome::Done => asked.accept(task, cx),
             Outcome::Refused(cause) => asked.refuse(cause, cx),
-            Outcome::Failed(cause) if cx.tasks.failures(task) >= LASTING_FAILURES => asked.refuse(cause, cx),
+            Outcome::Failed(cause) if cx.tasks.failures(task) >= LASTING_FAILURES => asked.report(cause, cx),
             _ => {}
         }
     }
@@ -145,6 +145,10 @@ impl Asked {
 
     fn refuse(&mut self, cause: &str, cx: &mut Context) {
         self.refused.get_or_insert(cx.now);
+        self.report(cause, cx);
+    }
+
+    fn report(&self, cause: &str, cx: &mut Context) {
         let key = self.pod.key();
         if cx.set_back(Subject::Pod(&key), cause) {
             cx.report_on(Some(self.pod.clone()), Reason::EvictionBlocked, format!("cannot evict {key}: {cause}"));

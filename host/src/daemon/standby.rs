@@ -1,0 +1,85 @@
+//! What a replica does without the Lease. It keeps hooks alive, in case the leader cannot. And if the Kubernetes API is out
+//! of reach, so that nobody leads, it takes instances that are sure to end out of their load balancers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebbtide_core::drain::open_hooks;
+use ebbtide_core::outage;
+use ebbtide_sdk::{Drain, Notice, Plan};
+use futures::future::join_all;
+use tracing::{debug, warn};
+
+use super::Daemon;
+use super::heartbeats::LiveHook;
+use crate::clock;
+use crate::cluster::lease::Role;
+use crate::record::{Entry, TargetRef};
+
+/// How often the Drains and the load balancer index are looked at again.
+const PASS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Looks after the Drains as they were last seen, for as long as this is polled.
+pub async fn run(daemon: &Arc<Daemon>) {
+    let mut live = Vec::new();
+    loop {
+        let drains = daemon.drains.mirror.all();
+        let hooks = drains.iter().flat_map(|drain| open_hooks(&drain.spec, &drain.status));
+        // The new ones are taken before the old ones are dropped, so no heartbeat restarts.
+        let current: Vec<Arc<LiveHook>> = hooks.map(|(_, entry)| LiveHook::of(daemon, entry)).collect();
+        drop(std::mem::replace(&mut live, current));
+        // First, so that a replica that is merely starting has read the Lease before it would act.
+        tokio::time::sleep(PASS_INTERVAL).await;
+        if *daemon.role.borrow() != Role::Follower {
+            let under_way = drains.iter().filter_map(|drain| outage::under_way(&drain.spec, &drain.status));
+            join_all(under_way.map(|(notice, plan)| deregister(daemon, notice, plan))).await;
+        }
+    }
+}
+
+/// Looks after a notice of ours that cannot be recorded, for as long as this is polled.
+pub async fn hold_unrecorded(daemon: &Arc<Daemon>, entry: &Entry) {
+    let notice = &entry.notice;
+    let _live = notice.hook.is_some().then(|| LiveHook::of(daemon, entry));
+    if outage::needs_plan(entry, clock::now()) {
+        tokio::time::sleep(outage::UNRECORDED_TIMEOUT.into()).await;
+        let plan = daemon.policies.plan(daemon.preview(notice)).await.answer;
+        loop {
+            tokio::join!(deregister(daemon, notice, &plan), tokio::time::sleep(PASS_INTERVAL));
+        }
+    }
+    std::future::pending().await
+}
+
+async fn deregister(daemon: &Daemon, notice: &Notice, plan: &Plan) {
+    let due = outage::may_deregister(notice, plan, daemon.pause.borrow().as_ref(), clock::now());
+    let Some(aws) = daemon.aws.as_ref().filter(|_| due) else { return };
+    let instance = &notice.instance_id;
+    let registered = aws.balancers.view(instance).targets.into_iter().filter(|target| !target.draining);
+    join_all(registered.map(async |target| {
+        let target = TargetRef { balancer: target.balancer, port: target.port };
+        match aws.balancers.deregister(instance, &target).await {
+            Ok(()) => warn!(instance, balancer = target.balancer, "deregistered without the Kubernetes API"),
+            Err(error) => debug!(instance, %error, "cannot deregister"),
+        }
+    }))
+    .await;
+}
+
+impl Daemon {
+    /// What the policies would be shown for this notice alone, but for the pods.
+    pub fn preview(&self, notice: &Notice) -> Drain {
+        let id = &notice.instance_id;
+        Drain {
+            now: clock::now(),
+            cluster: self.config.cluster.clone(),
+            instance_id: id.clone(),
+            notices: vec![notice.clone()],
+            node: self.nodes.of(id).present().map(|member| member.node.clone()),
+            instance: self.aws.as_ref().and_then(|aws| aws.instances.warm(id)).map(|instance| (*instance).clone()),
+            targets: self.membership(id).targets,
+            fleet_size: self.nodes.mirror.count() as u32,
+            ..Drain::default()
+        }
+    }
+}
