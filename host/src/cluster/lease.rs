@@ -1,4 +1,4 @@
-//! Leader election on a Lease, with a hand-over for a leader whose own node is leaving.
+//! Leader election on a Lease, with a hand-over for a leader whose own node is leaving, or who has lost AWS.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,9 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// The leader's node, so that others can tell when it is leaving.
 const NODE_ANNOTATION: &str = "ebbtide.dev/node";
-/// A replica on a node that stays, offering to take over.
+/// Set while the leader cannot reach AWS.
+const CUT_OFF_ANNOTATION: &str = "ebbtide.dev/cut-off";
+/// A replica that is better placed than the leader, offering to take over.
 const SUCCESSOR_ANNOTATION: &str = "ebbtide.dev/successor";
 
 /// What this replica is to the others.
@@ -70,6 +72,8 @@ pub struct Elector {
     /// The node that this replica runs on, if it runs in the cluster.
     pub node: Option<String>,
     pub is_cordoned: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    /// Whether this replica cannot reach AWS.
+    pub is_cut_off: Box<dyn Fn() -> bool + Send + Sync>,
     pub entitlement: LeaseValidity,
     pub role: watch::Sender<Role>,
 }
@@ -124,7 +128,7 @@ impl Elector {
         if let Some(successor) =
             annotation(SUCCESSOR_ANNOTATION).filter(|successor| ours && **successor != self.identity)
         {
-            info!(successor, "handing over, because this replica's node is leaving");
+            info!(successor, "handing over, because this replica's node is leaving or AWS is out of its reach");
             self.set_role(Role::Follower);
             self.set_holder(lease.as_ref(), successor).await?;
         } else if ours || spec.holder_identity.is_empty() || observed.1.elapsed() >= LEASE_DURATION {
@@ -134,9 +138,9 @@ impl Elector {
         } else {
             self.set_role(Role::Follower);
             let leaving = |node: Option<&String>| node.is_some_and(|node| (self.is_cordoned)(node));
-            if leaving(annotation(NODE_ANNOTATION))
-                && !leaving(self.node.as_ref())
-                && annotation(SUCCESSOR_ANNOTATION).is_none()
+            // Losing AWS is worse than being on a node that is leaving.
+            let leader = (annotation(CUT_OFF_ANNOTATION).is_some(), leaving(annotation(NODE_ANNOTATION)));
+            if ((self.is_cut_off)(), leaving(self.node.as_ref())) < leader && annotation(SUCCESSOR_ANNOTATION).is_none()
             {
                 self.patch(lease.as_ref(), json!({"metadata": {"annotations": {SUCCESSOR_ANNOTATION: self.identity}}}))
                     .await?;
@@ -180,8 +184,9 @@ impl Elector {
     async fn set_holder(&self, lease: Option<&Lease>, holder: &str) -> Result<(), ApiError> {
         let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
         let node = self.node.as_ref().filter(|_| holder == self.identity);
+        let cut_off = (holder == self.identity && (self.is_cut_off)()).then_some("true");
         let mut change = json!({
-            "metadata": {"annotations": {NODE_ANNOTATION: node, SUCCESSOR_ANNOTATION: null}},
+            "metadata": {"annotations": {NODE_ANNOTATION: node, CUT_OFF_ANNOTATION: cut_off, SUCCESSOR_ANNOTATION: null}},
             "spec": {"holderIdentity": holder, "leaseDurationSeconds": LEASE_DURATION.as_secs(), "renewTime": now},
         });
         if lease.is_none_or(|lease| lease.spec.holder_identity != holder) {

@@ -51,6 +51,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(5);
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long it may then take over the Drains' finalizers.
 const FINALIZERS_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a queue may be unreadable before another replica that can read it should lead.
+const CUT_OFF_TIMEOUT: Duration = Duration::from_secs(5);
 /// Changes not yet taken up. Past this, every drain is woken instead.
 const CHANGES: usize = 1_024;
 
@@ -121,6 +123,12 @@ impl Daemon {
     /// Whether this replica may change things at this very moment.
     pub fn leads(&self) -> bool {
         self.lease.holds()
+    }
+
+    /// Whether this replica has lost AWS, by its heartbeats or its queues.
+    fn is_cut_off(&self) -> bool {
+        let failing = self.failing_sources.lock().values().any(|since| since.elapsed() >= CUT_OFF_TIMEOUT);
+        failing || self.aws.as_ref().is_some_and(|aws| aws.groups.is_unreachable())
     }
 
     /// Waits until Nodes and Drains have been read.
@@ -262,7 +270,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         "starting"
     );
 
-    let nodes = daemon.clone();
+    let (nodes, reach) = (daemon.clone(), daemon.clone());
     // The election has a thread and a connection of its own. A leader that is short of processor time would otherwise
     // lose the Lease, take every drain up afresh, and be shorter of it still.
     let apart =
@@ -276,6 +284,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         identity: daemon.identity.clone(),
         node,
         is_cordoned: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.node.cordoned)),
+        is_cut_off: Box::new(move || reach.is_cut_off()),
         entitlement: daemon.lease.clone(),
         role: daemon.role.clone(),
     });

@@ -4,9 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-/// Imports that may close a cycle, as (from, to).
-const TOLERATED: &[(&str, &str)] = &[];
-
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
 /// The code of a file or of a whole folder, without comments.
@@ -48,7 +45,7 @@ fn imported(code: &str) -> BTreeSet<String> {
 /// A chain of imports that continues `chain` and comes back to its start.
 fn cycle<'a>(imports: &'a Imports, chain: &[&'a str]) -> Option<Vec<&'a str>> {
     let from = *chain.last()?;
-    let mut targets = imports.get(from)?.iter().filter(|to| *to != from && !TOLERATED.contains(&(from, to)));
+    let mut targets = imports.get(from)?.iter().filter(|to| *to != from);
     targets.find_map(|to| {
         let longer = [chain, &[to]].concat();
         match chain.iter().position(|earlier| earlier == to) {
