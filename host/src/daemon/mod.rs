@@ -2,9 +2,9 @@
 
 mod driver;
 mod effects;
-mod listener;
 mod heartbeats;
 mod intake;
+mod listener;
 mod reports;
 mod server;
 mod standby;
