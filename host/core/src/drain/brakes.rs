@@ -6,6 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use ebbtide_sdk::{Duration, NoticeKind, Plan};
 use serde::{Deserialize, Serialize};
 
+use super::state::takes_out_of_service;
 use super::{Context, Reason, certainty};
 use crate::record::{ConditionType, Pause, Phase};
 
@@ -127,11 +128,8 @@ pub fn follow(cx: &mut Context) {
 
 /// Awaits room under the ceiling for a drain that is about to take its node out of service, and says what holds it.
 pub fn await_room(plan: &Plan, cx: &mut Context) -> Option<Hold> {
-    let (marks, balancers) = (&plan.marks, &plan.load_balancers);
-    let takes_it_out =
-        plan.evict || marks.cordon || !marks.taints.is_empty() || balancers.exclude || balancers.deregister;
     let requested = cx.notices().any(|(_, notice)| notice.kind == NoticeKind::Request);
-    if !takes_it_out || requested || cx.status.is_out_of_service() || certainty::await_end(cx) {
+    if !takes_out_of_service(plan) || requested || cx.status.is_out_of_service() || certainty::await_end(cx) {
         return None;
     }
     let (cluster, share) = (cx.view.surroundings, plan.groups.get(SHARE_GROUP).filter(|it| it.while_out_of_service));

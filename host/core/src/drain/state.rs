@@ -1,5 +1,7 @@
 //! Where a round stands. The stored times are read for that here, and nowhere else.
 
+use ebbtide_sdk::Plan;
+
 use super::EXCLUDE_LABEL;
 use crate::record::{Phase, Status};
 
@@ -62,6 +64,12 @@ impl State {
     }
 }
 
+/// Whether the plan takes pods or traffic off the node, or keeps them from it.
+pub fn takes_out_of_service(plan: &Plan) -> bool {
+    let (marks, balancers) = (&plan.marks, &plan.load_balancers);
+    plan.evict || marks.cordon || !marks.taints.is_empty() || balancers.exclude || balancers.deregister
+}
+
 impl Status {
     /// Whether the drain has started and not finished. One that was called off midway counts until it is undone.
     pub(crate) fn is_running(&self) -> bool {
@@ -72,7 +80,7 @@ impl Status {
     pub(crate) fn is_out_of_service(&self) -> bool {
         let (marks, times) = (&self.marks, &self.times);
         let marked = marks.cordon || !marks.taints.is_empty() || marks.labels.contains_key(EXCLUDE_LABEL);
-        let started = times.started.is_some() && self.plan.as_ref().is_some_and(|plan| plan.evict || plan.marks.cordon);
+        let started = times.started.is_some() && self.plan.as_ref().is_some_and(takes_out_of_service);
         (marked || started || !self.targets.is_empty()) && times.restored.is_none() && times.settled.is_none()
     }
 }
