@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, HookState, InstanceState, Notice, NoticeKind, Time};
 
 use super::certainty::DEADLINE_SLACK;
 use super::instance::Power;
-use super::{Context, Seen, hooks};
+use super::{Context, Seen, hooks, instance};
 use crate::hook::FRESH;
 use crate::record::Over;
 
@@ -30,7 +30,7 @@ pub fn any(cx: &Context) -> bool {
 
 /// Believes the notice if it is borne out, and says why it is over if it is refuted.
 pub fn resolve(key: &str, notice: &Notice, cx: &mut Context) -> Option<Over> {
-    if is_borne_out(key, notice, cx) {
+    if await_proof(key, notice, cx) {
         cx.status.notices.entry(key.into()).or_default().doubted = false;
         return None;
     }
@@ -42,7 +42,7 @@ pub fn resolve(key: &str, notice: &Notice, cx: &mut Context) -> Option<Over> {
     cx.await_time(seen + DOUBT_TIMEOUT).then_some(Over::Expired)
 }
 
-fn is_borne_out(key: &str, notice: &Notice, cx: &Context) -> bool {
+fn await_proof(key: &str, notice: &Notice, cx: &mut Context) -> bool {
     let waits = match hooks::state(key, cx) {
         Some(HookState::Waiting) => true,
         Some(HookState::Foreign) => cx.instance.lifecycle().is_some_and(|state| state.ends_with(":Wait")),
@@ -51,5 +51,5 @@ fn is_borne_out(key: &str, notice: &Notice, cx: &Context) -> bool {
     let ec2_says_up = matches!(cx.instance.state(), Some(InstanceState::Running | InstanceState::Pending));
     // With EC2 silent, the kubelet's silence has to do. A hook needs Auto Scaling's word.
     let lifeless = notice.hook.is_none() && cx.view.node != Seen::Unknown && cx.node().is_none_or(|it| !it.ready);
-    waits || cx.power() != Power::On || lifeless && !ec2_says_up
+    waits || cx.power() != Power::On || lifeless && !ec2_says_up && instance::await_look(cx)
 }

@@ -14,6 +14,8 @@ const WHILE_IN_DOUBT: Duration = Duration::seconds(2);
 const WHILE_DRAINING: Duration = Duration::seconds(15);
 /// After a drain the instance usually goes within seconds. Looks begin that often and thin out.
 const AFTERWARDS: (Duration, Duration) = (Duration::seconds(1), Duration::minutes(1));
+/// How long a notice that EC2 could contradict waits for its answer.
+const LOOK_TIMEOUT: Duration = Duration::seconds(2);
 /// How far Auto Scaling's answers may lag behind the answer to a hook.
 const LIFECYCLE_LAG: Duration = Duration::seconds(2);
 
@@ -105,6 +107,12 @@ pub fn latest<'c>(cx: &'c Context) -> Option<&'c Instance> {
 pub fn is_up(cx: &Context) -> bool {
     let running = cx.instance.state() == Some(&InstanceState::Running);
     cx.power() == Power::On && cx.node().map_or(running, |node| node.ready)
+}
+
+/// True once EC2 has answered since the last hint of a change, or is not going to do so soon.
+pub fn await_look(cx: &mut Context) -> bool {
+    let out_of_reach = !cx.view.settings.aws || cx.tasks.failures(&Task::Inspect) > 0;
+    out_of_reach || cx.instance.looked.is_some() || cx.await_time(cx.instance.invalidated + LOOK_TIMEOUT)
 }
 
 /// Pins the Node. If the instance has registered anew, our marks went with the old object.
