@@ -1,0 +1,57 @@
+//! Putting a notice to policies that were loaded after it came.
+
+use crate::rig::*;
+
+fn reload_as(rig: &mut Rig, owner: Owner, act: bool) -> &mut Rig {
+    rig.admission = Admission { owner, act, ..Admission::default() };
+    rig.reload(|_| {});
+    rig
+}
+
+#[test]
+fn a_drain_that_has_moved_no_pod_is_called_off_only_by_a_clear_no() {
+    let cases = [
+        (Owner::Ours, false, None, Phase::Cancelled),
+        (Owner::Another, false, None, Phase::Cancelled),
+        (Owner::Ours, true, None, Phase::Draining),
+        (Owner::CannotTell, false, None, Phase::Draining),
+        (Owner::Ours, false, Some(1), Phase::Draining),
+    ];
+    for (owner, act, failing, phase) in cases {
+        let mut rig = Rig::new(Rebalance).blocked("web");
+        reload_as(rig.run_to(10), owner.clone(), act).failing_policy = failing;
+        assert_eq!((rig.run_to(100).phase(), rig.times("admit")), (phase, vec![10.0]), "{owner}, {act}, {failing:?}");
+        assert_eq!(rig.node().cordoned, phase == Phase::Draining);
+        assert_eq!(rig.message() == "ignored", phase == Phase::Cancelled);
+    }
+}
+
+#[test]
+fn it_is_not_asked_once_something_has_been_done_that_cannot_be_undone() {
+    let terminating = |plan: &mut Plan| plan.terminate = Some(Terminate { early: true, ..Terminate::default() });
+    let cases = [
+        ("a pod has moved", Rig::new(Rebalance).pod(Pod::named("db")).blocked("db")),
+        ("an eviction is under way", Rig::new(Rebalance).slow("evict", 50)),
+        ("the hook is answered", Rig::new(TerminationHook).with(|rig| rig.pods.clear())),
+        ("termination is asked for", Rig::new(Rebalance).blocked("web").plan(terminating)),
+        ("no policy admitted it", Rig::new(Request).blocked("web").with(|rig| rig.entry(Request).admitted_by.clear())),
+    ];
+    for (why, mut rig) in cases {
+        reload_as(rig.run_to(10), Owner::Ours, false).run_to(100);
+        assert_eq!((rig.times("admit"), rig.node().cordoned), (vec![], true), "{why}");
+    }
+}
+
+#[test]
+fn no_pod_moves_while_the_answer_is_awaited() {
+    let mut rig = Rig::new(Rebalance).slow("admit", 7).plan(|plan| plan.evict_after = secs(500));
+    assert_eq!(reload_as(rig.run_to(10), Owner::Ours, true).run_to(30).times("evict"), [17.0]);
+}
+
+#[test]
+fn a_hook_is_released_if_its_notice_is_now_ignored_but_not_if_it_is_disowned() {
+    for (owner, answered) in [(Owner::Ours, Some(10.0)), (Owner::Another, None)] {
+        let mut rig = Rig::new(TerminationHook).blocked("web");
+        assert_eq!(reload_as(rig.run_to(10), owner, false).run_to(100).first("answer continue"), answered);
+    }
+}
