@@ -7,6 +7,7 @@ queueUrl: ""
 # A change restarts the pods.
 config: {}
 #  hooks: [ebbtide]
+#  max_out_of_service: 20%
 #  allow: {terminate: true}
 #  actions:
 #    mute: {type: webhook, url: "https://monitoring.example.com/mute"}

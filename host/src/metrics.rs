@@ -1,5 +1,5 @@
 //! Every Prometheus metric. Labels come from fixed lists or from the config, never from outside, and each series exists
-//! from start-up.
+//! from start-up. The one exception is the single series that says who has paused, and why.
 
 use std::sync::LazyLock;
 
@@ -35,6 +35,10 @@ pub struct Metrics {
     pub messages: By<Counter>,
     pub notices: By<Counter>,
     pub drains: By<Gauge>,
+    pub drains_held: By<Gauge>,
+    pub blocked_seconds: Gauge,
+    pub paused: Gauge,
+    pub pause_info: By<Gauge>,
     pub drains_finished: By<Counter>,
     pub phase_seconds: By<Histogram>,
     pub pods: By<Counter>,
@@ -58,6 +62,8 @@ pub struct Metrics {
 }
 
 const APIS: &[&str] = &["kubernetes", "sqs", "autoscaling", "ec2", "elb", "elbv2", "ssm"];
+/// The reasons of the `Held` condition.
+pub(crate) const HOLDS: &[&str] = &["Paused", "NoPlan", "Ceiling"];
 const CALLS: &[&str] = &["validate", "admit", "plan"];
 
 impl Metrics {
@@ -86,6 +92,10 @@ impl Metrics {
                 gauge,
                 &[("phase", &["Pending", "Scheduled", "Queued", "Draining", "Releasing", "Restoring"])],
             ),
+            drains_held: b.by("drains_held", "Drains that a brake holds", gauge, &[("reason", HOLDS)]),
+            blocked_seconds: b.one("blocked_seconds", "The longest that a drain has been blocked with no pod leaving"),
+            paused: b.one("paused", "1 while an operator's pause is in force"),
+            pause_info: b.by("pause_info", "1, with who has paused and why", gauge, &[("by", &[]), ("reason", &[])]),
             drains_finished: b.by(
                 "drains_finished",
                 "Drains that have ended",

@@ -76,3 +76,30 @@ groups:
         annotations:
           summary: ebbtide would not drain {{ $value }} of the nodes.
           description: "`ebbtide doctor` names them. This is expected for Fargate's and Karpenter's nodes."
+      - alert: EbbtidePaused
+        expr: max by (by, reason) (ebbtide_pause_info) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.by }} has paused ebbtide: {{ $labels.reason }}"
+          description: Nodes are not being drained. `ebbtide status` shows those that wait, and `ebbtide resume` ends it.
+      - alert: EbbtideCeilingReached
+        expr: sum(ebbtide_drains_held{reason="Ceiling"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The ceiling on nodes out of service holds {{ $value }} of the drains back.
+          description: "`ebbtide status` names them. Put nodes back with `ebbtide cancel`, or pass it with `ebbtide drain`."
+      - alert: EbbtideDrainHasNoPlan
+        expr: sum(ebbtide_drains_held{reason="NoPlan"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A drain is held, because a policy fails and has left it without a good plan.
+          description: "`ebbtide explain NODE` names the policy. Mend or remove it."
+      - alert: EbbtideDrainBlocked
+        expr: max(ebbtide_blocked_seconds) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: A drain has been blocked for {{ $value | humanizeDuration }}.
+          description: "`ebbtide explain NODE` says by what. `ebbtide extend` gives it time, and `ebbtide let-go` ends the wait."

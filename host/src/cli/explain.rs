@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 
 use super::operator::{self, Board, columns, safe, subject, time_of_day};
-use crate::record::{Author, DrainObject, Status};
+use crate::record::{Author, DrainObject, Phase, Status};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ebbtide explain worker-7")]
@@ -26,11 +26,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn explain(drain: &DrainObject) -> String {
     let status = &drain.status;
     let left = operator::time_left(drain).map(|left| format!(", {left} left")).unwrap_or_default();
-    let heading = format!("{} ({}): {}{left}", subject(drain), drain.instance_id(), status.phase);
+    let held = status.held_by().map(|reason| format!(", held ({reason})")).unwrap_or_default();
+    let heading = format!("{} ({}): {}{held}{left}", subject(drain), drain.instance_id(), status.phase);
     let mut text = format!("{}\n{}\n", safe(heading), safe(&status.message));
     let setbacks = status.setbacks.iter().map(|(subject, why)| vec![subject.clone(), why.clone()]).collect();
     let sections = [
         (if status.phase.is_final() { "Setbacks" } else { "Blocked by" }, setbacks),
+        ("Deleted past its budget, if it is still there", bypasses(status)),
         ("Notices", notices(drain)),
         ("Planned by", status.policies.iter().map(author).collect()),
         ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
@@ -43,6 +45,16 @@ fn explain(drain: &DrainObject) -> String {
         text.extend(columns(rows).lines().map(|line| format!("  {line}\n")));
     }
     text
+}
+
+fn bypasses(status: &Status) -> Rows {
+    let mut times: Vec<_> = status.bypass_at.iter().filter(|_| status.phase == Phase::Draining).collect();
+    times.sort_by_key(|(_, time)| **time);
+    let when = |time: Time| match status.held_by() {
+        Some(_) => "not while the drain is held".into(),
+        None => format!("at {time}, in {}", operator::whole(time - crate::clock::now())),
+    };
+    times.into_iter().map(|(pod, time)| vec![pod.clone(), when(*time)]).collect()
 }
 
 fn notices(drain: &DrainObject) -> Rows {

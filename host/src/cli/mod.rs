@@ -8,10 +8,14 @@ mod doctor;
 mod drain;
 mod enroll;
 mod explain;
+mod extend;
 mod iam_policy;
+mod let_go;
 mod migrate;
 mod operator;
+mod pause;
 mod policy;
+mod resume;
 pub mod run;
 mod serve;
 mod simulate;
@@ -41,6 +45,14 @@ enum Command {
     Drain(drain::Args),
     /// Call drains off, and put their nodes back in service
     Cancel(cancel::Args),
+    /// Stop all drains where they are
+    Pause(pause::Args),
+    /// End a pause
+    Resume(resume::Args),
+    /// Give one drain more time
+    Extend(extend::Args),
+    /// Have one drain stop waiting for a pod or a blocking action
+    LetGo(let_go::Args),
     /// List the drains
     Status(status::Args),
     /// Show one drain: its notices, plan and timeline, and what blocks it
@@ -73,6 +85,10 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Agent(args) => agent::run(args).await,
         Command::Drain(args) => drain::run(args).await,
         Command::Cancel(args) => cancel::run(args).await,
+        Command::Pause(args) => pause::run(args).await,
+        Command::Resume(args) => resume::run(args).await,
+        Command::Extend(args) => extend::run(args).await,
+        Command::LetGo(args) => let_go::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Explain(args) => explain::run(args).await,
         Command::Policy(command) => policy::run(command),

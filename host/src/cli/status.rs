@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use console::Term;
 use ebbtide_sdk::Time;
 use serde::Serialize;
 
-use super::operator::{self, Board, columns};
+use super::operator::{self, Board, Leases, Namespace, columns, describe_pause};
 use crate::clock;
 use crate::record::{DrainObject, Phase};
+
+/// How often `--watch` looks for a pause.
+const PAUSE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -23,6 +27,8 @@ pub struct Args {
     /// JSON is an array; with --watch it is one object a line
     #[arg(long, short, value_enum, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    namespace: Namespace,
     #[command(flatten)]
     kubernetes: super::ClusterArgs,
 }
@@ -46,6 +52,8 @@ struct Summary {
     deadline: Option<Time>,
     created: Option<Time>,
     message: String,
+    /// `Paused`, `NoPlan` or `Ceiling`.
+    held: Option<String>,
 }
 
 impl Summary {
@@ -61,32 +69,50 @@ impl Summary {
             deadline: status.deadline,
             created: drain.metadata.creation_timestamp.as_ref().map(|time| clock::from_timestamp(time.0)),
             message: status.message.clone(),
+            held: status.held_by().map(String::from),
         }
     }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut board = Board::open(&args.kubernetes.connect().await?).await?;
+    let client = args.kubernetes.connect().await?;
+    let (board, leases) = tokio::join!(Board::open(&client), Leases::find(&client, &args.namespace));
+    // Without the right to read the Lease, a pause still shows in the drains that it holds.
+    let (mut board, mut leases) = (board?, leases.ok());
+    let mut heading = pause_line(leases.as_ref());
+    if args.output == Format::Json {
+        eprint!("{heading}");
+    }
     if !args.watch {
         return super::print(&match args.output {
-            Format::Table => table(&board),
+            Format::Table => heading + &table(&board),
             Format::Json => ebbtide_text::pretty_json(&sorted(&board).map(Summary::of).collect::<Vec<_>>()),
         });
     }
     let (term, mut shown, mut drawn) = (Term::stdout(), None::<HashMap<String, Summary>>, 0);
+    let mut pause_read = Instant::now();
     loop {
+        if let Some(leases) =
+            leases.as_mut().filter(|_| args.output == Format::Table && pause_read.elapsed() >= PAUSE_INTERVAL)
+        {
+            let _ = tokio::time::timeout(PAUSE_INTERVAL, leases.refresh()).await;
+            pause_read = Instant::now();
+            if std::mem::replace(&mut heading, pause_line(Some(leases))) != heading {
+                shown = None;
+            }
+        }
         let now: HashMap<_, _> = board.drains().map(|drain| (drain.instance_id().into(), Summary::of(drain))).collect();
         let text = match args.output {
             Format::Table if term.is_term() => {
                 // Only what fits is drawn, or the next redraw could not reach it.
                 let (rows, width) = term.size();
-                let table = table(&board);
+                let table = heading.clone() + &table(&board);
                 let lines = table.lines().take(usize::from(rows).saturating_sub(1));
                 let lines: Vec<_> = lines.map(|line| console::truncate_str(line, width.into(), "…")).collect();
                 term.clear_last_lines(std::mem::replace(&mut drawn, lines.len()))?;
                 lines.join("\n") + "\n"
             }
-            Format::Table if shown.as_ref() != Some(&now) => table(&board) + "\n",
+            Format::Table if shown.as_ref() != Some(&now) => heading.clone() + &table(&board) + "\n",
             Format::Table => String::new(),
             Format::Json => {
                 let is_new = |summary: &Summary| {
@@ -105,6 +131,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         shown = Some(now);
         board.changed().await;
     }
+}
+
+fn pause_line(leases: Option<&Leases>) -> String {
+    leases.and_then(Leases::pause).map(|pause| format!("ebbtide is {}\n", describe_pause(&pause))).unwrap_or_default()
 }
 
 /// Those under way first.

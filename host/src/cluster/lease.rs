@@ -16,6 +16,7 @@ use super::cache::{Cache, Scope};
 use super::object::{Object, escaped};
 #[allow(deprecated)]
 pub use crate::compat::Entitlement;
+use crate::record::Pause;
 
 /// The Lease's name.
 pub const NAME: &str = "ebbtide";
@@ -76,6 +77,8 @@ pub struct Elector {
     pub is_cut_off: Box<dyn Fn() -> bool + Send + Sync>,
     pub entitlement: LeaseValidity,
     pub role: watch::Sender<Role>,
+    /// The operator's pause, as of the latest look at the Lease. That comes before any term as leader.
+    pub pause: watch::Sender<Option<Pause>>,
 }
 
 impl Elector {
@@ -94,8 +97,10 @@ impl Elector {
             let mut observed = (Spec::default(), Instant::now());
             loop {
                 let tried = timeout(RENEW_INTERVAL + RENEW_INTERVAL, self.observe_and_renew(&mut observed)).await;
-                let pause = match tried.unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer"))) {
-                    Ok(pause) => pause,
+                let interval = match tried
+                    .unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer")))
+                {
+                    Ok(interval) => interval,
                     // Somebody else has written it; the next look shows who.
                     Err(error) if error.code == 409 => RETRY_INTERVAL / 10,
                     Err(error) => {
@@ -107,7 +112,7 @@ impl Elector {
                         RETRY_INTERVAL
                     }
                 };
-                let _ = timeout(pause, changed.notified()).await;
+                let _ = timeout(interval, changed.notified()).await;
             }
         };
         // The campaign reads the Lease itself every few seconds, so the watch needs no probes.
@@ -124,6 +129,7 @@ impl Elector {
             *observed = (spec.clone(), Instant::now());
         }
         let annotation = |key: &str| lease.as_ref().and_then(|lease| lease.metadata.annotations.get(key));
+        self.set_pause(annotation(Pause::ANNOTATION).map(|text| Pause::read(text)));
         let ours = spec.holder_identity == self.identity;
         if let Some(successor) =
             annotation(SUCCESSOR_ANNOTATION).filter(|successor| ours && **successor != self.identity)
@@ -156,6 +162,16 @@ impl Elector {
         match self.get().await?.filter(|lease| lease.spec.holder_identity == self.identity) {
             Some(lease) => self.set_holder(Some(&lease), "").await,
             None => Ok(()),
+        }
+    }
+
+    fn set_pause(&self, pause: Option<Pause>) {
+        if *self.pause.borrow() != pause {
+            match &pause {
+                Some(Pause { by, reason, until, all, .. }) => warn!(by, reason, ?until, all, "paused"),
+                None => info!("resumed"),
+            }
+            self.pause.send_replace(pause);
         }
     }
 

@@ -44,7 +44,7 @@ impl Driver {
         let (answer, mut answers) = mpsc::unbounded_channel();
         let performer = Performer::new(daemon.clone(), &self.term, &self.drain, answer);
         let balancers = daemon.aws.as_ref().map(|aws| aws.balancers.watch(&self.drain.instance_id, self.wake.clone()));
-        let mut reporter = Reporter::new(self.machine.status());
+        let mut reporter = Reporter::new(&self.drain.instance_id, self.machine.status());
         let mut effects = JoinSet::new();
         let (mut surroundings, mut nodes) = (daemon.surroundings_changed.subscribe(), daemon.nodes_changed.subscribe());
         let (mut policies, mut pause) = (daemon.policies.changes(), daemon.pause.subscribe());
@@ -186,6 +186,10 @@ impl ClusterView for Daemon {
 
     fn brakes(&self) -> Brakes {
         Brakes { pause: self.pause.borrow().clone(), ceiling: self.config.max_out_of_service }
+    }
+
+    fn has_hidden_annotation(&self, node: &str, key: &str, value: &str) -> Option<bool> {
+        self.nodes.mirror.get(node)?.has_hidden_annotation(key, value)
     }
 
     fn fleet_size(&self) -> u32 {

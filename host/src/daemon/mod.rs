@@ -1,5 +1,6 @@
 //! The daemon: it wires sources, policies, the machine and the adapters together.
 
+mod blocked;
 mod driver;
 mod effects;
 mod heartbeats;
@@ -287,6 +288,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         is_cut_off: Box::new(move || reach.is_cut_off()),
         entitlement: daemon.lease.clone(),
         role: daemon.role.clone(),
+        pause: daemon.pause.clone(),
     });
     let mut spawn =
         |work: fn(Arc<Daemon>) -> futures::future::BoxFuture<'static, ()>| tasks.spawn(work(daemon.clone()));

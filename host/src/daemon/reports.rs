@@ -3,15 +3,24 @@
 use tracing::{debug, info, warn};
 
 use super::Daemon;
+use super::blocked::Stopwatch;
 use crate::cluster::drains::Stored;
 use crate::cluster::events::Subject;
-use crate::metrics::METRICS;
+use crate::metrics::{HOLDS, METRICS};
 use crate::record::{Phase, Status};
 use ebbtide_core::drain::{Reason, Report};
 
-/// Reports for one Drain, and counts it under its phase for as long as it lives.
+/// Reports for one Drain, and counts it under its phase and its brake for as long as it lives.
 pub struct Reporter {
     phase: Phase,
+    held: Option<&'static str>,
+    blocked: Stopwatch,
+}
+
+fn count_held(reason: Option<&str>, by: i64) {
+    if let Some(reason) = reason {
+        METRICS.drains_held.with(&[reason]).inc_by(by);
+    }
 }
 
 fn count(phase: Phase, by: i64) {
@@ -21,9 +30,9 @@ fn count(phase: Phase, by: i64) {
 }
 
 impl Reporter {
-    pub fn new(status: &Status) -> Self {
+    pub fn new(instance: &str, status: &Status) -> Self {
         count(status.phase, 1);
-        Self { phase: status.phase }
+        Self { phase: status.phase, held: None, blocked: Stopwatch::new(instance) }
     }
 
     pub fn report(&mut self, daemon: &Daemon, drain: &Stored, status: &Status, reports: Vec<Report>) {
@@ -31,6 +40,12 @@ impl Reporter {
             count(std::mem::replace(&mut self.phase, status.phase), -1);
             count(self.phase, 1);
         }
+        let held = HOLDS.iter().copied().find(|reason| status.held_by() == Some(reason));
+        if self.held != held {
+            count_held(std::mem::replace(&mut self.held, held), -1);
+            count_held(held, 1);
+        }
+        self.blocked.follow(status);
         let node = status.node.as_ref();
         for Report { reason, message, pod } in reports {
             measure(reason, status);
@@ -56,6 +71,7 @@ impl Reporter {
 impl Drop for Reporter {
     fn drop(&mut self) {
         count(self.phase, -1);
+        count_held(self.held, -1);
     }
 }
 

@@ -62,5 +62,16 @@ async fn metrics(State(served): State<Served>) -> impl IntoResponse {
     METRICS.ready.set(problems(&served).is_empty().into());
     METRICS.leader.set(served.get().is_some_and(|daemon| daemon.leads()).into());
     METRICS.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+    METRICS.blocked_seconds.set(super::blocked::longest().as_secs() as i64);
+    // Another scrape must not clear the pause's series before this one has encoded it.
+    static SCRAPE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _alone = SCRAPE.lock();
+    let pause = served.get().and_then(|daemon| daemon.pause.borrow().clone());
+    let pause = pause.filter(|pause| pause.is_in_force(crate::clock::now()));
+    METRICS.paused.set(pause.is_some().into());
+    METRICS.pause_info.clear();
+    if let Some(pause) = pause {
+        METRICS.pause_info.with(&[&pause.by, &pause.reason]).set(1);
+    }
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.encode())
 }

@@ -8,6 +8,8 @@ use url::Url;
 
 use crate::config::Config;
 
+const HEALTH_CHECKS: &str = "FindHealthChecks";
+
 /// Actions that are needed on some resources.
 #[derive(Clone, Debug)]
 pub struct Grant {
@@ -21,6 +23,13 @@ impl Grant {
     /// Whether it is only for what AWS says that it may do on the daemon's behalf.
     pub fn is_indirect(&self) -> bool {
         self.purpose.starts_with("Behind")
+    }
+
+    /// What is lost without it, if the daemon works all the same.
+    pub fn loss(&self) -> Option<&'static str> {
+        let replaced = "a node of a group with ELB health checks leaves its load balancers even if its drain may be \
+            undone, and Auto Scaling may then replace it";
+        (self.purpose == HEALTH_CHECKS).then_some(replaced)
     }
 }
 
@@ -104,6 +113,12 @@ pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> V
         "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
     ];
     grant(balancers.classic, "MoveClassicMembers", &change, vec![arn("elasticloadbalancing", "loadbalancer/*")]);
+    grant(
+        balancers.target_groups || balancers.classic,
+        HEALTH_CHECKS,
+        &["autoscaling:DescribeAutoScalingGroups"],
+        any(),
+    );
     // ebbtide never makes these calls, but ELB's guide lists them as needed by whoever makes the ones above.
     let behind = ["ec2:DescribeInternetGateways", "ec2:DescribeSubnets", "ec2:DescribeVpcs"];
     grant(balancers.target_groups, "BehindTargetGroups", &behind, any());

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use super::balancers::{Balancer, Kind};
 use super::hooks::TERMINATION;
 use super::wire::{Refusal, Reply, Request, refuse, text};
 use super::{ACCOUNT, Ending, Hook, Instance, REGION, Route, State, notices, sqs, uuid};
@@ -162,10 +163,14 @@ impl State {
             })
         };
         let listed: Vec<_> = members.iter().filter(|it| !it.lifecycle.starts_with("Warmed")).collect();
+        let attached: Vec<_> = self.balancers.values().filter(|it| it.checks_for.as_deref() == Some(group)).collect();
+        let (classic, groups): (Vec<&Balancer>, Vec<_>) = attached.iter().partition(|it| it.kind == Kind::Classic);
         filters.iter().all(passes).then(|| {
             json!({
                 "AutoScalingGroupName": group, "AutoScalingGroupARN": group_arn(group),
-                "MinSize": 0, "MaxSize": 10_000, "DefaultCooldown": 300, "HealthCheckType": "EC2",
+                "MinSize": 0, "MaxSize": 10_000, "DefaultCooldown": 300, "HealthCheckType": if attached.is_empty() { "EC2" } else { "ELB" },
+                "TargetGroupARNs": groups.iter().map(|it| it.arn()).collect::<Vec<_>>(),
+                "LoadBalancerNames": classic.iter().map(|it| &it.name).collect::<Vec<_>>(),
                 "DesiredCapacity": listed.iter().filter(|it| !it.lifecycle.starts_with("Terminating")).count(),
                 "CreatedTime": "2026-01-01T00:00:00Z", "AvailabilityZones": [format!("{REGION}a")],
                 "Instances": listed.iter().map(|it| describe_instance(it)).collect::<Vec<_>>(),

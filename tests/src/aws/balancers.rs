@@ -27,6 +27,7 @@ pub struct Balancer {
     pub(super) kind: Kind,
     pub(super) delay: Duration,
     pub(super) tags: BTreeMap<String, String>,
+    pub(super) checks_for: Option<String>,
     targets: BTreeMap<(String, u16), Target>,
 }
 
@@ -35,7 +36,14 @@ impl Balancer {
     pub const PORT: u16 = 80;
 
     fn new(name: &str, kind: Kind) -> Self {
-        Self { name: name.into(), kind, delay: Duration::ZERO, tags: BTreeMap::new(), targets: BTreeMap::new() }
+        Self {
+            name: name.into(),
+            kind,
+            delay: Duration::ZERO,
+            tags: BTreeMap::new(),
+            checks_for: None,
+            targets: BTreeMap::new(),
+        }
     }
 
     /// An empty target group of instances, with no deregistration delay.
@@ -56,6 +64,11 @@ impl Balancer {
     /// Sets the deregistration delay, or the connection draining timeout.
     pub fn delay(self, seconds: u64) -> Self {
         Self { delay: secs(seconds), ..self }
+    }
+
+    /// Attaches it to an Auto Scaling group, which then goes by ELB's health checks.
+    pub fn checks_health_for(self, group: &str) -> Self {
+        Self { checks_for: Some(group.into()), ..self }
     }
 
     /// Adds a tag.

@@ -41,6 +41,11 @@ async fn doctor_passes_a_sound_install_and_names_each_fault_with_its_fix() {
     stack.aws.attach_policy(without);
     assert_found(&in_pod().await.ok(), "warn", "ec2:DescribeSubnets");
 
+    let mut older: Value = serde_json::from_str(&policy).unwrap();
+    older["Statement"].as_array_mut().unwrap().retain(|it| it["Sid"] != "FindHealthChecks");
+    stack.aws.attach_policy(older);
+    assert_found(&in_pod().await.ok(), "warn", "DescribeAutoScalingGroups: a node of a group with ELB health checks");
+
     let mut barred: Value = serde_json::from_str(&policy).unwrap();
     barred["BarredByOrganisation"] = "ec2:DescribeInstances".into();
     stack.aws.attach_policy(barred);

@@ -88,6 +88,7 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     let unused: Vec<_> = granted.filter(|action| !made.contains(*action) && !rare.contains(action)).collect();
     assert!(unused.is_empty(), "iam-policy grants {unused:?} for nothing");
 
+    stack.cli(&["pause"]).await.ok();
     let dashboard: Value = serde_json::from_str(&read("config/chart/files/dashboard.json")).unwrap();
     for target in dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
     {

@@ -43,7 +43,8 @@ fn the_manual_lists_every_phase_and_event_and_no_others() {
 
 #[test]
 fn the_manual_lists_every_metric_with_its_labels_and_no_others() {
-    // These two have series only for what the config and the policies name.
+    // These have series only for what the config, the policies and an operator name.
+    METRICS.pause_info.with(&["somebody", "a reason"]);
     METRICS.actions.with(&["action", "ok"]);
     METRICS.policy_shadow_differences.with(&["policy", "plan"]);
     let scrape = METRICS.encode();
@@ -60,7 +61,7 @@ fn the_manual_lists_every_metric_with_its_labels_and_no_others() {
 #[test]
 fn the_manual_names_every_flag_of_the_operators_commands() {
     let manual = read("docs/operating.md");
-    for name in ["drain", "cancel", "status", "explain"] {
+    for name in ["drain", "cancel", "pause", "resume", "extend", "let-go", "status", "explain"] {
         let help = String::from_utf8(command(binary()).args([name, "--help"]).output().unwrap().stdout).unwrap();
         assert!(help.contains("Example"), "{help}");
         let words = help.split([' ', '\n']).map(|word| word.trim_end_matches(|c: char| !c.is_alphabetic()));
@@ -68,4 +69,11 @@ fn the_manual_names_every_flag_of_the_operators_commands() {
             assert!(manual.contains(flag), "{flag} of `ebbtide {name}` is not documented");
         }
     }
+}
+
+#[test]
+fn the_runbook_has_every_alert_and_no_others() {
+    let alerts = read("config/chart/files/alerts.yaml");
+    let alerts = alerts.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).map(String::from);
+    assert_eq!(names("Runbook"), alerts.collect());
 }

@@ -2,14 +2,9 @@
 
 use ebbtide_tests::*;
 
-const REQUEST: &str = "ebbtide.dev/drain";
+use crate::steps::assert_says;
 
-#[track_caller]
-fn assert_says(output: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(output.contains(phrase), "no `{phrase}` in:\n{output}");
-    }
-}
+const REQUEST: &str = "ebbtide.dev/drain";
 
 async fn request_of(stack: &Stack, node: &Node) -> Value {
     stack.cluster.node(node).await["metadata"]["annotations"][REQUEST].clone()
@@ -243,6 +238,10 @@ async fn every_command_that_talks_to_a_cluster_takes_a_kubeconfig_and_a_context(
     for args in [
         &["drain", "a"][..],
         &["cancel", "a"],
+        &["pause"],
+        &["resume"],
+        &["extend", "a", "1m"],
+        &["let-go", "a", "--pod", "b"],
         &["status"],
         &["explain", "a"],
         &["simulate", "--node", "a", "--notice", "spot"],

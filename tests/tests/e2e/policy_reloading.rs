@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use ebbtide_tests::*;
 
 /// A policy whose `plan` runs these instructions, and then sets the priority.
-fn policy(instructions: &str, priority: u8) -> Vec<u8> {
+pub fn policy(instructions: &str, priority: u8) -> Vec<u8> {
     let reply = json!({"patch": {"priority": priority}}).to_string();
     let text = format!(
         r#"(module (import "ebbtide" "reply" (func $reply (param i32 i32))) (@custom "ebbtide-abi" "1")

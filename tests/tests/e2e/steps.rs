@@ -106,3 +106,30 @@ pub async fn restored(stack: &Stack, node: &Node) {
     assert_as_it_joined(stack, node).await;
     assert_eq!(stack.aws.registrations(&node.id).len(), 1, "the targets of {}", node.name);
 }
+
+/// Asserts that a command's output holds each of these phrases.
+#[track_caller]
+pub fn assert_says(output: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(output.contains(phrase), "no `{phrase}` in:\n{output}");
+    }
+}
+
+/// Waits until a brake holds the node's drain: `Paused`, `NoPlan` or `Ceiling`.
+pub async fn held(stack: &Stack, node: &Node, reason: &str) -> Value {
+    let is_it = |condition: &Value| condition["type"] == "Held" && condition["reason"] == reason;
+    let conditions = |drain: &Value| drain["status"]["conditions"].as_array().is_some_and(|all| all.iter().any(is_it));
+    stack.drain_until(&node.id, conditions).await
+}
+
+/// Adds a pod of the node's name, with a budget of that name that never lets it go.
+pub async fn guarded_pod(stack: &Stack, node: &Node) {
+    stack.cluster.pod(pod_on(node).grace(1)).await;
+    stack.cluster.budget(&node.name, &node.name, 1).await;
+}
+
+/// The messages of the Drain's timeline that have this reason.
+pub fn timeline(drain: &Value, reason: &str) -> Vec<String> {
+    let moments = drain["status"]["timeline"].as_array().into_iter().flatten();
+    moments.filter(|it| it["reason"] == reason).filter_map(|it| it["message"].as_str().map(String::from)).collect()
+}

@@ -83,6 +83,10 @@ pub trait ClusterView {
     fn replacements(&self, wanted: &Replacement) -> Vec<String>;
     /// How many Nodes there are.
     fn fleet_size(&self) -> u32;
+    /// Whether the Node's annotation has this value, if it is one that is too large to be in [`View::node`].
+    fn has_hidden_annotation(&self, _node: &str, _key: &str, _value: &str) -> Option<bool> {
+        None
+    }
     /// The pause and the ceiling. Step every machine when they change.
     fn brakes(&self) -> Brakes {
         Brakes::default()

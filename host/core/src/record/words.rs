@@ -99,6 +99,11 @@ impl Status {
         self.conditions.iter().find(|condition| condition.r#type == kind.as_str())
     }
 
+    /// The reason of the `Held` condition, while a brake holds the drain.
+    pub fn held_by(&self) -> Option<&str> {
+        self.condition(ConditionType::Held).map(|condition| condition.reason.as_str())
+    }
+
     /// Whether this condition is true.
     pub(crate) fn has(&self, kind: ConditionType) -> bool {
         self.is(kind.as_str())

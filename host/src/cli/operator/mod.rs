@@ -1,6 +1,8 @@
 //! What the operator's commands share. They need no daemon's address: all goes through the API server.
 
 mod board;
+mod leases;
+mod overrides;
 mod raw_drain;
 mod selection;
 
@@ -8,12 +10,15 @@ use std::fmt::Display;
 
 use anyhow::Context;
 use ebbtide_sdk::{Duration, Time};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{Patch, PatchParams};
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 pub use self::board::Board;
+pub use self::leases::{Leases, Namespace, describe as describe_pause};
+pub use self::overrides::{Override, unfinished};
 pub use self::selection::{Selection, instance_id};
 use crate::clock;
 use crate::record::{DrainObject, Entry};
@@ -28,12 +33,23 @@ pub const NO_DAEMON: &str = "check that ebbtide runs in this cluster, is ready, 
 /// The most of any text from the cluster that is printed in one place.
 const MAX_TEXT: usize = 1000;
 
+/// A brake does not wait longer than this to learn who pulls it.
+const WHO_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// An API error without the dump of its status.
 pub fn plain(error: kube::Error) -> anyhow::Error {
     anyhow::anyhow!(match error {
         kube::Error::Api(status) => brief(&status.message, MAX_TEXT),
         other => crate::text::causes(&other),
     })
+}
+
+/// The caller's name as the API server knows it, else the local user's. It is for people to read, and proves nothing.
+pub async fn who(client: &Client) -> String {
+    let (reviews, post, review) = (Api::all(client.clone()), PostParams::default(), SelfSubjectReview::default());
+    let reply = tokio::time::timeout(WHO_TIMEOUT, reviews.create(&post, &review)).await.ok().and_then(Result::ok);
+    let name = reply.and_then(|review| review.status?.user_info?.username);
+    brief(&name.or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| "an operator".into()), 200)
 }
 
 /// Sets or removes the request on this very Node, and not on a successor of the same name.

@@ -41,7 +41,7 @@ pub async fn check(
     let mut config = config.clone();
     config.aws.region = sdk.region().map(ToString::to_string);
     config.aws.account = config.aws.account.or_else(|| who.split(':').nth(4).map(String::from));
-    let Denied { by_role, by_organisation, indirect } = match simulate(sdk, &config, &who, groups).await {
+    let Denied { by_role, by_organisation, indirect, optional } = match simulate(sdk, &config, &who, groups).await {
         Ok(denied) => denied,
         // A role with a session exists, and the simulator may miss it for want of its path.
         Err(error) if error.code == "NoSuchEntity" && !has_session => {
@@ -51,7 +51,7 @@ pub async fn check(
     };
     let listed = |actions: BTreeSet<String>| (!actions.is_empty()).then(|| some_of(&Vec::from_iter(actions)));
     let [by_role, by_organisation, indirect] = [by_role, by_organisation, indirect].map(listed);
-    if by_role.is_none() && by_organisation.is_none() && indirect.is_none() {
+    if by_role.is_none() && by_organisation.is_none() && indirect.is_none() && optional.is_empty() {
         report.ok("iam", format!("{who} may make every call"));
     }
     if let Some(actions) = by_role {
@@ -65,6 +65,9 @@ pub async fn check(
         let loss = "ELB's guide asks these of its callers, so it may refuse to register a target again";
         report.warn("iam", format!("{who} may not call {actions}: {loss}"), FIX);
     }
+    for (action, loss) in optional {
+        report.warn("iam", format!("{who} may not call {action}: {loss}"), FIX);
+    }
 }
 
 /// The actions that the simulator refuses.
@@ -73,17 +76,23 @@ struct Denied {
     by_role: BTreeSet<String>,
     by_organisation: BTreeSet<String>,
     indirect: BTreeSet<String>,
+    /// Each with what is lost without it.
+    optional: Vec<(String, &'static str)>,
 }
 
 async fn simulate(sdk: &SdkConfig, config: &Config, who: &str, groups: &[String]) -> Result<Denied, AwsError> {
     let (iam, mut denied) = (Iam::new(sdk), Denied::default());
     let region = config.aws.region.as_deref().unwrap_or_default();
     for grant in grants(config, &["*".into()]) {
-        let indirect = grant.is_indirect();
+        let (indirect, loss) = (grant.is_indirect(), grant.loss());
         let on_groups = grant.actions[0].starts_with("autoscaling:") && grant.resources != ["*"] && !groups.is_empty();
         let resources = if on_groups { groups.to_vec() } else { grant.resources };
         let results = iam.simulate(who, &grant.actions, &resources, region).await?;
         for result in results.into_iter().filter(|result| !result.is_allowed()) {
+            if let Some(loss) = loss {
+                denied.optional.push((result.action, loss));
+                continue;
+            }
             let set = match (indirect, result.is_denied_by_organisation()) {
                 (true, _) => &mut denied.indirect,
                 (_, true) => &mut denied.by_organisation,

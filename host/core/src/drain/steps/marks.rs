@@ -35,11 +35,14 @@ impl Mark {
     }
 
     /// `None` if the Node lacks its key, else whether the value is the same.
-    fn on(&self, node: &Node) -> Option<bool> {
+    fn on(&self, node: &Node, cx: &Context) -> Option<bool> {
         match self {
             Self::Cordon => node.cordoned.then_some(true),
             Self::Label(key, value) => node.labels.get(key).map(|found| found == value),
-            Self::Annotation(key, value) => node.annotations.get(key).map(|found| found == value),
+            Self::Annotation(key, value) => {
+                let hidden = || cx.view.surroundings.has_hidden_annotation(&node.name, key, value);
+                node.annotations.get(key).map(|found| found == value).or_else(hidden)
+            }
             Self::Taint(key, taint) => node.taints.get(key).map(|found| found == taint),
         }
     }
@@ -154,13 +157,14 @@ impl Apply {
         let mut remove = Vec::new();
         for mark in recorded.into_iter().filter(|mark| !wanted.contains(mark)) {
             // A mark that the Node seems to lack is removed all the same: its patch may have landed unseen.
-            match mark.on(node) {
+            match mark.on(node, cx) {
                 Some(false) => mark.set(&mut cx.status.marks, false),
                 _ => remove.push(mark),
             }
         }
         // Removals go first and alone, so that a key is never on record with a value other than the Node's.
-        let add: Vec<Mark> = wanted.into_iter().filter(|mark| remove.is_empty() && mark.on(node).is_none()).collect();
+        let add: Vec<Mark> =
+            wanted.into_iter().filter(|mark| remove.is_empty() && mark.on(node, cx).is_none()).collect();
         if add.is_empty() && remove.is_empty() {
             // A patch that seemed to fail may have landed, and no further one would clear its failure.
             if cx.tasks.failures(&Task::Mark) > 0 {
