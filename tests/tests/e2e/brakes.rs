@@ -14,7 +14,7 @@ fn pause_annotation(value: Value) -> Value {
 #[tokio::test]
 async fn a_pause_holds_drains_and_their_clocks_on_every_replica_while_hooks_live_and_undoing_goes_on() {
     let stack = Stack::start().await;
-    let [running, later, drained, spot] = nodes(&stack, ["running", "later", "drained", "spot"]).await;
+    let [running, later, _, spot] = nodes(&stack, ["running", "later", "drained", "spot"]).await;
     let first = Pod::new("first").on(&running).annotation("ebbtide.dev/wave", "first").lingers();
     stack.cluster.pods([first, pod_on(&running), pod_on(&later), pod_on(&spot)]).await;
     stack.aws.put_hook(GROUP, Hook::terminate(HOOK).heartbeat(30));

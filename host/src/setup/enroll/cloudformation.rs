@@ -62,6 +62,6 @@ impl Enrolment {
             "Resources": resources,
             "Outputs": {"QueueUrl": {"Value": {"Ref": "Queue"}}},
         });
-        crate::text::escape_json(&format!("{template:#}\n"))
+        ebbtide_text::escape_json(&format!("{template:#}\n"))
     }
 }

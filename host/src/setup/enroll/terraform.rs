@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::config::Config;
 use crate::setup::iam;
-use crate::text::escape_json;
+use ebbtide_text::escape_json;
 
 const QUEUE_ARN: &str = "aws_sqs_queue.ebbtide.arn";
 
