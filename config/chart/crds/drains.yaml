@@ -37,6 +37,31 @@ spec:
                 cancel:
                   description: Calls off every notice that has no hook waiting. A new notice clears it.
                   type: boolean
+                extend:
+                  description: More time for the drain, by a key of the writer's choosing. See `ebbtide extend`.
+                  type: object
+                  maxProperties: 256
+                  additionalProperties:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    required: [round, time]
+                    properties:
+                      by: {type: string}
+                      round: {description: The status.round that it is for., type: integer, minimum: 0}
+                      time: {description: A duration such as 20m., type: string}
+                letGo:
+                  description: Pods and blocking runs that hold the drain up no longer, likewise. See `ebbtide let-go`.
+                  type: object
+                  maxProperties: 256
+                  additionalProperties:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    required: [round]
+                    properties:
+                      by: {type: string}
+                      round: {description: The status.round that it is for., type: integer, minimum: 0}
+                      pod: {description: As NAMESPACE/NAME., type: string}
+                      run: {description: By its name in the plan., type: string}
                 notices:
                   description: What AWS and operators have said about the instance, by key.
                   type: object
