@@ -63,6 +63,13 @@ bench:
 	cargo build --release --workspace --locked --bin ebbtide --bin bench
 	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/release/bench" $(if $(PEERS),--peers "$(PEERS)") $(BENCH_FLAGS)
 
+# Needs root. PEERS is as for bench, and HARM_FLAGS picks the runs: see docs/performance.md.
+.PHONY: harm
+harm:
+	tests/scripts/setup cluster nodes
+	cargo build --workspace --locked --bin ebbtide --bin test-app --bin harm
+	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/debug/harm" $(if $(PEERS),--peers "$(PEERS)") $(HARM_FLAGS)
+
 FUZZ_SECONDS ?= 60
 .PHONY: fuzz
 fuzz:
@@ -85,6 +92,7 @@ soak-growth:
 .PHONY: setup
 setup:
 	tests/scripts/setup cluster wasm moto prometheus
+	tests/scripts/setup nodes || echo "The tests on real nodes will be skipped."
 
 # The files of config/ that are made from the code and the chart. A test fails while they are stale.
 .PHONY: generate

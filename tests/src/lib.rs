@@ -28,6 +28,7 @@ mod aws;
 mod cluster;
 mod daemon;
 mod moto;
+pub mod real;
 mod receiver;
 mod stack;
 mod support;

@@ -161,6 +161,13 @@ impl Aws {
             .collect()
     }
 
+    /// The targets of a balancer that are registered and not draining.
+    pub fn registered(&self, balancer: &str) -> Vec<String> {
+        self.balancer(balancer, |balancer| {
+            balancer.present().filter(|(.., target)| target.drained.is_none()).map(|(id, ..)| id.into()).collect()
+        })
+    }
+
     /// Waits until a target is draining or gone everywhere.
     pub async fn deregistered(&self, id: &str) {
         eventually(&format!("{id} is deregistered everywhere"), || async {

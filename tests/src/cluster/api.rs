@@ -15,6 +15,8 @@ const RESOURCES: &[(&str, &str, &str)] = &[
     ),
     ("apis/apps/v1", "deployments replicasets daemonsets statefulsets", ""),
     ("apis/batch/v1", "jobs", ""),
+    ("apis/autoscaling/v2", "horizontalpodautoscalers", ""),
+    ("apis/discovery.k8s.io/v1", "endpointslices", ""),
     ("apis/policy/v1", "poddisruptionbudgets", ""),
     ("apis/coordination.k8s.io/v1", "leases", ""),
     ("apis/storage.k8s.io/v1", "", "volumeattachments"),

@@ -205,13 +205,13 @@ pub(super) fn status_patch(pod: &Value, ready: bool, exit_code: Option<i32>) -> 
     })
 }
 
-struct Update {
-    object: Value,
-    deleted: bool,
+pub(crate) struct Update {
+    pub object: Value,
+    pub deleted: bool,
 }
 
 /// Lists and watches for ever, giving `on` each object's previous state (null if new) and its change.
-async fn follow(api: &Api, collection: &str, on: impl Fn(&Value, &Update)) {
+pub(super) async fn follow(api: &Api, collection: &str, on: impl Fn(&Value, &Update)) {
     let apply = |known: &mut HashMap<String, Value>, mut update: Update| {
         update.object["metadata"]["managedFields"].take();
         let uid = text(&update.object, "/metadata/uid").to_owned();

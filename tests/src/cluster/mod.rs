@@ -18,9 +18,10 @@ pub use self::api::{Api, has_condition, merge};
 pub use self::history::{Change, Happening};
 use self::kubelet::Kubelet;
 pub use self::kubelet::Play;
+pub(crate) use self::kubelet::Update;
 pub use self::node::Node;
 pub use self::proxy::{KubeRequest, Lines, Proxy};
-use self::servers::{KEYS, Servers};
+use self::servers::{KEYS, Nodes, Servers};
 pub use self::workload::Pod;
 use crate::support::process::command;
 use crate::support::server::Background;
@@ -37,7 +38,7 @@ pub struct Cluster {
     pub proxy: Proxy,
     api: Api,
     kubelet: Arc<Kubelet>,
-    _playing: Background,
+    _playing: Option<Background>,
     servers: Servers,
 }
 
@@ -57,11 +58,20 @@ impl Cluster {
 
     /// The same, with more flags for the API server.
     pub async fn start_with(flags: &[&str]) -> Self {
-        let servers = Servers::new(flags).await;
+        Self::start_for(Nodes::Played, flags).await
+    }
+
+    /// A control plane for real kubelets, which listens on every address of the sandbox. No kubelet is played.
+    pub(crate) async fn for_real_nodes() -> Self {
+        Self::start_for(Nodes::Real, &[]).await
+    }
+
+    async fn start_for(nodes: Nodes, flags: &[&str]) -> Self {
+        let servers = Servers::new(nodes, flags).await;
         servers.start_api().await;
         let admin = || Api::new(&servers.url(), &KEYS.admin_token);
         let kubelet = Kubelet::new(admin());
-        let playing = Background::run(kubelet.clone().run());
+        let playing = (nodes == Nodes::Played).then(|| Background::run(kubelet.clone().run()));
         let cluster = Self { proxy: Proxy::start(servers.url()), api: admin(), kubelet, _playing: playing, servers };
         cluster.until("namespaces/default", |_| true).await;
         cluster
@@ -71,6 +81,11 @@ impl Cluster {
     pub fn start_controllers(&self) {
         self.servers.start_controllers();
         self.servers.start_scheduler();
+    }
+
+    /// Gives `on` every object of a collection (which ends in a query) and every change, with the state before it.
+    pub(crate) async fn follow(&self, collection: &str, on: impl Fn(&Value, &Update)) {
+        kubelet::follow(&self.api, collection, on).await;
     }
 
     /// Kills the API server. Its data stays.

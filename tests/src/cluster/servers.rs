@@ -9,6 +9,7 @@ use rcgen::KeyPair;
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::real::{API_SERVICE, GATEWAY};
 use crate::support::paths::{scratch, tool};
 use crate::support::process::{Process, command};
 use crate::support::server::Port;
@@ -21,6 +22,9 @@ const APIS_OFF: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k
 /// etcd 3.4 cannot serve streaming lists, and while they are on, a plain watch from version 0 is taken for one.
 const GATES: &str = "WatchList=false";
 const CONTROLLERS: &str = "deployment,replicaset,disruption,daemonset,statefulset,job,namespace,garbagecollector";
+/// Those that only real nodes need.
+const NODE_CONTROLLERS: &str = "endpointslice,nodelifecycle,taint-eviction-controller,podgc,horizontalpodautoscaling,\
+    serviceaccount,root-ca-cert-publisher";
 
 /// The defaults of 20 and 50 requests a second would make the controllers the slowest part of a storm.
 const CLIENT_RATE: [&str; 2] = ["--kube-api-qps=2000", "--kube-api-burst=4000"];
@@ -34,7 +38,8 @@ pub(super) struct Keys {
 }
 
 pub(super) static KEYS: LazyLock<Keys> = LazyLock::new(|| {
-    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()]).expect("a certificate");
+    let names = ["127.0.0.1", "localhost", GATEWAY, API_SERVICE].map(String::from);
+    let pair = rcgen::generate_simple_self_signed(names).expect("a certificate");
     let secret = KeyPair::generate().expect("a key").serialize_der();
     Keys {
         certificate: pair.cert.pem(),
@@ -44,12 +49,20 @@ pub(super) static KEYS: LazyLock<Keys> = LazyLock::new(|| {
     }
 });
 
+/// What the control plane's nodes are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Nodes {
+    Played,
+    Real,
+}
+
 pub(super) struct Servers {
     // In the order in which they should go, and before the directory that they write to.
     scheduler: OnceLock<Process>,
     controllers: OnceLock<Process>,
     api: Mutex<Option<Process>>,
     etcd: Process,
+    nodes: Nodes,
     api_flags: Vec<String>,
     api_port: Port,
     _etcd_ports: [Port; 2],
@@ -66,7 +79,7 @@ fn launch(name: &str, dir: &Path, flags: impl IntoIterator<Item: AsRef<str>>) ->
 
 impl Servers {
     /// Starts etcd; the API server is started by [`Self::start_api`].
-    pub async fn new(extra_flags: &[&str]) -> Self {
+    pub async fn new(nodes: Nodes, extra_flags: &[&str]) -> Self {
         let dir = scratch();
         let users = format!("{},admin,admin,system:masters\n", KEYS.admin_token);
         for (name, text) in
@@ -83,13 +96,23 @@ impl Servers {
              --heartbeat-interval=20 --election-timeout=100"
         );
         let etcd = launch("etcd", dir.path(), etcd_flags.split(' '));
+        let for_nodes = match nodes {
+            Nodes::Played => format!(
+                "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
+                 --service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins={PLUGINS_OFF} \
+                 --runtime-config={APIS_OFF}"
+            ),
+            Nodes::Real => format!(
+                "--advertise-address={GATEWAY} --service-cluster-ip-range={API_SERVICE}/24 \
+                 --kubelet-preferred-address-types=InternalIP"
+            ),
+        };
         let api_flags = format!(
-            "--etcd-servers={client} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
-             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 --cert-dir=. \
+            "--etcd-servers={client} --secure-port={} {for_nodes} --cert-dir=. \
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users --authorization-mode=RBAC \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=tls.pub \
              --service-account-signing-key-file=tls.key --profiling=false --allow-privileged \
-             --disable-admission-plugins={PLUGINS_OFF} --runtime-config={APIS_OFF} --feature-gates={GATES}",
+             --feature-gates={GATES}",
             api_port.number
         );
         let servers = Self {
@@ -97,6 +120,7 @@ impl Servers {
             controllers: OnceLock::new(),
             api: Mutex::default(),
             etcd,
+            nodes,
             api_flags: api_flags.split(' ').chain(extra_flags.iter().copied()).map(String::from).collect(),
             api_port,
             _etcd_ports: etcd_ports,
@@ -127,8 +151,12 @@ impl Servers {
     }
 
     pub fn start_controllers(&self) {
-        let controllers = format!("--controllers={CONTROLLERS}");
-        self.controllers.get_or_init(|| self.launch_client("kube-controller-manager", &[&controllers]));
+        let flags = match self.nodes {
+            Nodes::Played => format!("--controllers={CONTROLLERS}"),
+            Nodes::Real => format!("--controllers={CONTROLLERS},{NODE_CONTROLLERS} --root-ca-file=tls.crt"),
+        };
+        let flags: Vec<_> = flags.split(' ').collect();
+        self.controllers.get_or_init(|| self.launch_client("kube-controller-manager", &flags));
     }
 
     pub fn start_scheduler(&self) {

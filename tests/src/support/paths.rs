@@ -85,11 +85,20 @@ fn outside_cargo(program: PathBuf) -> Command {
 ///
 /// `cargo test` does not build another package's binary, so this does when it is missing or older than its sources.
 pub fn binary() -> &'static Path {
-    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| env::var_os("EBBTIDE_BIN").map_or_else(build, PathBuf::from));
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| named_or_built("EBBTIDE_BIN", "ebbtide"));
     &BINARY
 }
 
-fn build() -> PathBuf {
+/// The same for the program of `tests/app`, and `EBBTIDE_APP_BIN`.
+pub(crate) fn app_binary() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| named_or_built("EBBTIDE_APP_BIN", "test-app"));
+    &BINARY
+}
+
+fn named_or_built(variable: &str, name: &str) -> PathBuf {
+    if let Some(named) = env::var_os(variable) {
+        return std::path::absolute(named).unwrap_or_else(|error| panic!("{variable}: {error}"));
+    }
     let cargo = |args: &[&str]| {
         let program = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
         let output = outside_cargo(program.into()).current_dir(root()).args(args).output().expect("cargo runs");
@@ -98,9 +107,9 @@ fn build() -> PathBuf {
     };
     let metadata: Value = serde_json::from_slice(&cargo(&["metadata", "--no-deps", "--format-version=1"])).unwrap();
     let (profile, folder) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
-    let binary = Path::new(metadata["target_directory"].as_str().unwrap()).join(folder).join("ebbtide");
+    let binary = Path::new(metadata["target_directory"].as_str().unwrap()).join(folder).join(name);
     if is_fresh(&binary) != Some(true) {
-        cargo(&["build", "--workspace", "--bin", "ebbtide", "--profile", profile]);
+        cargo(&["build", "--workspace", "--bin", name, "--profile", profile]);
     }
     binary
 }

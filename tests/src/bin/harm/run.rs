@@ -1,0 +1,166 @@
+//! One run: ordered from outside a sandbox, carried out inside it, and kept in a directory of its own.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::ValueEnum;
+use ebbtide_tests::real::{Layout, Machine, Outcome, Site, Trial, Workload, sandbox};
+use ebbtide_tests::*;
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use crate::contender::Contender;
+
+const ORDER_FILE: &str = "order.json";
+const RECORD_FILE: &str = "record.json";
+const STAYING_NODES: u8 = 2;
+const CONTROL_TIME: Duration = secs(30);
+/// An instance that is still held after this long is terminated all the same.
+const LONGEST_DRAIN: Duration = secs(420);
+const BALANCER_LAG: Duration = secs(10);
+const FULL_TIME: Duration = secs(60);
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    /// One of three nodes is scaled in
+    Hook,
+    /// One of three nodes gets two minutes' warning
+    Spot,
+    /// Three of five nodes are scaled in at once, with all members of the StatefulSet
+    ThreeHooks,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Condition {
+    /// Nothing
+    Plain,
+    /// Load balancers send to an instance for 10 s after its deregistration
+    Lag,
+    /// No other node has room for a minute
+    Full,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Order {
+    pub contender: Contender,
+    pub cause: Cause,
+    pub condition: Condition,
+    pub workloads: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Record {
+    pub order: Order,
+    pub outcome: Outcome,
+}
+
+/// The runs under `dir` that came to an end.
+pub fn records(dir: &Path) -> anyhow::Result<Vec<Record>> {
+    let mut files: Vec<_> = fs::read_dir(dir)?.flatten().map(|run| run.path().join(RECORD_FILE)).collect();
+    files.retain(|file| file.exists());
+    files.sort();
+    files.iter().map(|file| read(file)).collect()
+}
+
+fn read<T: serde::de::DeserializeOwned>(file: &Path) -> anyhow::Result<T> {
+    let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
+    parse().with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// Waits without a limit of its own.
+pub async fn until(check: impl Fn() -> bool) {
+    while !check() {
+        sleep(millis(100)).await;
+    }
+}
+
+impl Order {
+    /// Has it carried out in a new sandbox, with a new directory under `runs`.
+    pub async fn place(&self, runs: &Path) -> anyhow::Result<()> {
+        let name = format!("{}-{:?}-{:?}", self.contender.name(), self.cause, self.condition);
+        let name = name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "-");
+        let prefix = format!("{}-{name}-", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
+        let dir = tempfile::Builder::new().prefix(&prefix).rand_bytes(3).tempdir_in(runs)?.keep();
+        fs::write(dir.join(ORDER_FILE), json!(self).to_string())?;
+        eprintln!("{name}: running in {}", dir.display());
+        let ended = sandbox::run([""; 0], &dir).await;
+        anyhow::ensure!(ended.code == Some(0), "{} broke:\n{}", dir.display(), ended.stderr);
+        let Record { outcome, .. } = read(&dir.join(RECORD_FILE))?;
+        let failed: usize = outcome.workloads.values().map(|harm| harm.failed).sum();
+        eprintln!("{name}: {failed} requests failed, and the drain took {:.0} s", outcome.duration);
+        Ok(())
+    }
+
+    async fn terminate(&self, trial: &Trial<'_>, machine: &Machine) {
+        let (aws, id) = (&trial.site.aws, &machine.instance.id);
+        if self.contender == Contender::Control {
+            return sleep(CONTROL_TIME).await;
+        }
+        trial.note(&format!("{} gets its notice", machine.link));
+        if self.cause == Cause::Spot {
+            aws.spot_warning(id);
+        } else {
+            aws.scale_in(id);
+        }
+        let handled = async {
+            self.contender.handle(trial, machine).await;
+            // The rest of a spot instance's two minutes can change nothing once nothing depends on it.
+            until(|| self.cause == Cause::Spot && trial.is_vacated(machine)).await;
+        };
+        tokio::select! {
+            _ = timeout(LONGEST_DRAIN, handled) => aws.set_state(id, "terminated"),
+            () = until(|| !machine.is_on()) => {}
+        }
+    }
+}
+
+async fn set_room(trial: &Trial<'_>, room: bool) {
+    for machine in &trial.layout.staying {
+        trial.site.cluster.patch(&format!("nodes/{}", machine.name), json!({"spec": {"unschedulable": !room}})).await;
+    }
+}
+
+/// Carries out the order in `dir`, inside the sandbox.
+pub async fn carry_out(dir: &Path) -> anyhow::Result<()> {
+    let order: Order = read(&dir.join(ORDER_FILE))?;
+    let workloads: Vec<_> = order.workloads.iter().filter_map(|name| Workload::named(name)).collect();
+    let site = Site::start(STAYING_NODES + if order.cause == Cause::ThreeHooks { 3 } else { 1 }, &[]).await;
+    let (staying, leaving) = site.machines.split_at(STAYING_NODES.into());
+    let layout = Layout { staying: staying.iter().collect(), leaving: leaving.iter().collect() };
+    let lag = if order.condition == Condition::Lag { BALANCER_LAG } else { Duration::ZERO };
+    let trial = Trial::deploy(&site, layout, &workloads, lag).await;
+    let handler = order.contender.start(&site).await;
+
+    let full = order.condition == Condition::Full;
+    if full {
+        set_room(&trial, false).await;
+    }
+    let (noticed, notice) = tokio::sync::oneshot::channel();
+    let event = async {
+        let _ = noticed.send(());
+        join_all(leaving.iter().map(|machine| order.terminate(&trial, machine))).await;
+    };
+    let make_room = async {
+        if full && notice.await.is_ok() {
+            sleep(FULL_TIME).await;
+            set_room(&trial, true).await;
+        }
+    };
+    let (outcome, ()) = tokio::join!(trial.measure(event), make_room);
+
+    if let Some(handler) = handler {
+        fs::write(dir.join("logs/handler.log"), handler.log())?;
+    }
+    let drains = site.cluster.call("GET", "drains", &Value::Null).await;
+    if let (200, drains) = drains {
+        fs::write(dir.join("logs/drains.json"), format!("{drains:#}"))?;
+    }
+    // Renamed into place, since another invocation may be writing its report.
+    fs::write(dir.join("draft.json"), json!(Record { order, outcome }).to_string())?;
+    Ok(fs::rename(dir.join("draft.json"), dir.join(RECORD_FILE))?)
+}
