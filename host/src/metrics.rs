@@ -2,6 +2,7 @@
 //! from start-up. The one exception is the single series that says who has paused, and why.
 
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
 
 use ebbtide_sdk::NoticeKind;
 use prometheus_client::metrics::counter::Counter;
@@ -41,6 +42,7 @@ pub struct Metrics {
     pub pause_info: By<Gauge>,
     pub drains_finished: By<Counter>,
     pub phase_seconds: By<Histogram>,
+    pub step_seconds: Counter<f64, AtomicU64>,
     pub pods: By<Counter>,
     pub deadlines_missed: Counter,
     pub budgets_bypassed: Counter,
@@ -108,6 +110,7 @@ impl Metrics {
                 || Histogram::new(exponential_buckets(0.025, 3.0, 12)),
                 &[("phase", &["queued", "pods", "detach", "release", "total"])],
             ),
+            step_seconds: b.one("step_seconds", "Time that drains spent deciding, which they do one at a time"),
             pods: b.by("pods", "Pods moved, or given up on", counter, &[("outcome", &["evicted", "deleted", "stuck"])]),
             deadlines_missed: b.one("deadlines_missed", "Drains that ran out of time with pods left"),
             budgets_bypassed: b.one("budgets_bypassed", "Pods deleted after their eviction was refused"),

@@ -39,6 +39,11 @@ impl Budget {
         Arc::new(Self { namespace, name, selector, allowed })
     }
 
+    /// Whether both select the same pods, and give an eviction the same answer.
+    pub fn decides_like(&self, other: &Self) -> bool {
+        self.selector == other.selector && (self.allowed > 0) == (other.allowed > 0)
+    }
+
     /// The buckets that it may be filed in: one for each label that it requires, or else that of its namespace.
     fn buckets(&self) -> Vec<String> {
         let required = self.selector.clone().into_iter().flatten().filter_map(|expression| match expression {
@@ -123,6 +128,17 @@ mod tests {
 
         budgets.iter().for_each(|budget| index.remove(budget));
         assert!(index.0.is_empty());
+    }
+
+    #[test]
+    fn only_a_new_selector_or_crossing_zero_changes_what_a_budget_decides() {
+        let of = |app: &str, allowed| {
+            let selecting = Arc::into_inner(budget("shop", "web", json!({"matchLabels": {"app": app}}))).unwrap();
+            Budget { allowed, ..selecting }
+        };
+        let later = [of("web", 1), of("web", 7), of("web", 0), of("api", 1)];
+
+        assert_eq!(later.map(|later| of("web", 1).decides_like(&later)), [true, true, false, false]);
     }
 
     #[test]

@@ -1,10 +1,10 @@
 //! Nodes: which instance each is, and patching and deleting them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect};
+use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect, Time};
 use http::Method;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -141,10 +141,17 @@ impl CachedNode {
     }
 }
 
-/// All Nodes, by name and by instance.
+/// Creation times are whole seconds.
+fn second(time: Time) -> u64 {
+    time.unix_millis() / 1_000
+}
+
+/// All Nodes, by name, by instance and by age.
 pub struct Nodes {
     pub mirror: Cache<CachedNode>,
     names: Arc<Mutex<HashMap<String, Vec<String>>>>,
+    /// The second in which each Node was created, and its name.
+    by_age: Arc<Mutex<BTreeSet<(u64, String)>>>,
     /// The UIDs of the Nodes that were deleted last, so that a late reply does not bring one back.
     deleted: Arc<Mutex<VecDeque<String>>>,
     /// When the latest list that [`Self::refresh`] completed had begun. It is locked during such a list.
@@ -157,13 +164,20 @@ impl Nodes {
     pub fn new(id_label: Option<String>, changed: impl Fn(Option<&str>) + Send + Sync + 'static) -> Self {
         let names: Arc<Mutex<HashMap<String, Vec<String>>>> = Arc::default();
         let deleted: Arc<Mutex<VecDeque<String>>> = Arc::default();
-        let (index, gone) = (names.clone(), deleted.clone());
+        let by_age: Arc<Mutex<BTreeSet<(u64, String)>>> = Arc::default();
+        let (index, ages, gone) = (names.clone(), by_age.clone(), deleted.clone());
         let cache = Cache::new(move |change: Change<CachedNode>| {
             let Change::Item { old, new } = change else { return changed(None) };
             if let Some(old) = old.filter(|old| new.is_none_or(|new| new.node.uid != old.node.uid)) {
                 let mut gone = gone.lock();
                 gone.truncate(RECENTLY_DELETED - 1);
                 gone.push_front(old.node.uid.clone());
+            }
+            let [was, is] = [old, new].map(|it| it.map(|it| (second(it.node.created), it.node.name.clone())));
+            if was != is {
+                let mut ages = ages.lock();
+                was.inspect(|was| _ = ages.remove(was));
+                ages.extend(is);
             }
             let [old, new] =
                 [old, new].map(|member| member.and_then(|it| Some((it.instance_id.clone()?, it.node.name.clone()))));
@@ -184,7 +198,7 @@ impl Nodes {
             }
             changed(Some(new.as_ref().map_or("", |(id, _)| id)));
         });
-        Self { mirror: cache, names, deleted, listed: None.into(), id_label }
+        Self { mirror: cache, names, by_age, deleted, listed: None.into(), id_label }
     }
 
     pub async fn follow(&self, api: &Api) {
@@ -201,6 +215,12 @@ impl Nodes {
             None if self.mirror.is_synced() => Seen::Absent,
             None => Seen::Unknown,
         }
+    }
+
+    /// The Nodes that were created in this second or later, oldest first.
+    pub fn created_since(&self, time: Time) -> Vec<Arc<CachedNode>> {
+        let recent: Vec<_> = self.by_age.lock().range((second(time), String::new())..).cloned().collect();
+        recent.iter().filter_map(|(_, name)| self.mirror.get(name)).collect()
     }
 
     /// Reads from the API server whether the instance has a Node, and which, and updates the cache with the answer.
@@ -300,6 +320,24 @@ mod tests {
         for provider in ["", "k3s://i-0a1b2c3d.local", "aws:///us-east-1a/f00/fargate-ip-10-0-0-1"] {
             assert_eq!(id(json!({"metadata": {"name": "i-0a1b2c3d"}, "spec": {"providerID": provider}})), None);
         }
+    }
+
+    #[test]
+    fn recent_nodes_are_found_by_the_second_until_they_are_deleted_or_replaced() {
+        let nodes = Nodes::new(None, |_| {});
+        let put = |name: &str, second: u8| {
+            let metadata = json!({"name": name, "creationTimestamp": format!("2026-01-01T00:00:{second}Z")});
+            let object = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+            nodes.mirror.insert(name, "1", CachedNode::new(object, None));
+        };
+        for (name, second) in [("old", 19), ("same", 20), ("gone", 21), ("again", 22), ("again", 23)] {
+            put(name, second);
+        }
+        nodes.mirror.remove("gone");
+
+        let found = nodes.created_since(from_timestamp("2026-01-01T00:00:20.9Z".parse().unwrap()));
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.node.name)), ["same", "again"]);
+        assert_eq!(nodes.by_age.lock().len(), 3);
     }
 
     #[test]

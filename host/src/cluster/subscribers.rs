@@ -11,6 +11,8 @@ pub enum Place<'a> {
     Namespace(&'a str),
     Node(&'a str),
     Anywhere,
+    /// No drain waits for a change of this kind.
+    Nowhere,
 }
 
 /// The drains that are watching their pods.
@@ -55,6 +57,7 @@ impl Subscribers {
             Place::Namespace(namespace) => drain.namespaces.lock().contains(namespace),
             Place::Node(node) => drain.node == node,
             Place::Anywhere => true,
+            Place::Nowhere => false,
         };
         self.drains.lock().iter().filter(is_concerned).for_each(|drain| drain.wake.notify_one());
         self.changed.send_replace(());
@@ -90,7 +93,7 @@ mod tests {
         subscription.add_namespace("shop");
 
         assert_eq!([Place::Namespace("shop"), Place::Node("a"), Place::Anywhere].map(is_woken_by), [true; 3]);
-        assert_eq!([Place::Namespace("a"), Place::Node("b")].map(is_woken_by), [false; 2]);
+        assert_eq!([Place::Namespace("a"), Place::Node("b"), Place::Nowhere].map(is_woken_by), [false; 3]);
         assert!(*subscribers.any.borrow());
 
         drop(subscription);

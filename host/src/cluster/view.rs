@@ -44,7 +44,8 @@ impl ClusterView {
         let budgets = indexed(&indexes, &subscribers, |indexes, old: Option<&Arc<Budget>>, new| {
             old.inspect(|old| indexes.budgets.remove(old));
             new.inspect(|new| indexes.budgets.insert(new));
-            new.or(old).map(|budget| Place::Namespace(&budget.namespace))
+            let same = old.zip(new).is_some_and(|(old, new)| old.decides_like(new));
+            new.or(old).map(|budget| if same { Place::Nowhere } else { Place::Namespace(&budget.namespace) })
         });
         let attachments = indexed(&indexes, &subscribers, |indexes, old, new| {
             indexes.volumes_by_node.replace(old, new);
@@ -72,10 +73,10 @@ impl ClusterView {
         );
     }
 
-    /// Watches a node's pods. While that lasts, `wake` also hears of the node's attachments, and of the budgets and claims
-    /// in those pods' namespaces; and a silent watch of any of these is noticed within seconds.
-    pub fn watch_pods(&self, api: &Api, lane: Lane, node: &Node, wake: Arc<Notify>) -> PodWatch {
-        let subscription = self.subscribers.subscribe(&node.name, wake.clone());
+    /// Watches a node's pods, of which `wake` hears. While that lasts, `nearby` hears of the node's attachments, and of the
+    /// budgets and claims in those pods' namespaces; and a silent watch of any of these is noticed within seconds.
+    pub fn watch_pods(&self, api: &Api, lane: Lane, node: &Node, wake: Arc<Notify>, nearby: Arc<Notify>) -> PodWatch {
+        let subscription = self.subscribers.subscribe(&node.name, nearby);
         PodWatch::start_with(api, lane, node, wake, Some(subscription))
     }
 

@@ -19,6 +19,7 @@ use crate::clock;
 use crate::cluster::api::Lane;
 use crate::cluster::drains::Stored;
 use crate::cluster::pods::PodWatch;
+use crate::metrics::METRICS;
 
 /// The longest that news of pods is left to gather.
 const LONGEST_STEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -29,13 +30,15 @@ pub struct Driver {
     drain: Arc<Stored>,
     machine: Machine,
     wake: Arc<Notify>,
+    /// Hears of the budgets and volumes around the node. It causes a step only while the machine waits for such news.
+    nearby: Arc<Notify>,
     pods: Option<PodWatch>,
     hooks: BTreeMap<String, Arc<LiveHook>>,
 }
 
 impl Driver {
     pub fn new(daemon: Arc<Daemon>, term: Arc<Term>, drain: Arc<Stored>, machine: Machine, wake: Arc<Notify>) -> Self {
-        Self { daemon, term, drain, machine, wake, pods: None, hooks: BTreeMap::new() }
+        Self { daemon, term, drain, machine, wake, nearby: Arc::default(), pods: None, hooks: BTreeMap::new() }
     }
 
     /// Runs until the Drain is deleted, or turns out to have been written by another leader.
@@ -56,7 +59,7 @@ impl Driver {
             nodes.mark_unchanged();
             let generation = *policies.borrow_and_update();
             pause.mark_unchanged();
-            let output = self.step(generation);
+            let (output, draining) = self.step(generation);
             performer.set_held(output.held);
             reporter.report(&daemon, &self.drain, self.machine.status(), output.reports);
             if let Some(watch) = balancers.as_ref().filter(|_| output.needs.balancers != needs.balancers) {
@@ -69,11 +72,12 @@ impl Driver {
                 effects
                     .spawn(performer.perform(task, effect, output.urgent, &self.drain, &self.hooks).in_current_span());
             }
-            let rested = Instant::now() + self.step_interval();
+            let rested = Instant::now() + self.step_interval(draining);
             let mut next = tokio::select! {
                 answer = answers.recv() => answer,
                 () = self.wake.notified() => None,
                 () = clock::sleep_until(output.wake.unwrap_or(Time::MAX)) => None,
+                () = self.nearby.notified(), if needs.surroundings => None,
                 _ = surroundings.changed(), if needs.surroundings => None,
                 _ = nodes.changed(), if needs.surroundings => None,
                 _ = policies.changed() => None,
@@ -93,14 +97,18 @@ impl Driver {
 
     /// The least time between two steps. Each leaving pod brings news several times, and each step looks at all of them,
     /// so in a storm the news is taken in batches.
-    fn step_interval(&self) -> Duration {
+    fn step_interval(&self, draining: usize) -> Duration {
         let status = self.machine.status();
         let busy = status.pods_left > 1 && status.is("Cordoned");
-        let drains = if busy { self.term.with_fleet(|fleet| fleet.draining()) } else { 0 };
+        let drains = if busy { draining } else { 0 };
         Duration::from_millis(drains.saturating_sub(1) as u64).min(LONGEST_STEP_INTERVAL)
     }
 
-    fn step(&mut self, policies: u64) -> Output {
+    /// Also says how many drains are running.
+    ///
+    /// Drains step one at a time, so that a limit over all of them is checked and used up at once. Nothing that a step
+    /// reads may therefore cost more in a larger cluster.
+    fn step(&mut self, policies: u64) -> (Output, usize) {
         let (daemon, id) = (&*self.daemon, &self.drain.instance_id);
         let member = daemon.nodes.of(id);
         let node = match &member {
@@ -123,7 +131,12 @@ impl Driver {
             policies,
             surroundings: daemon,
         };
-        self.term.with_fleet(|fleet| self.machine.step(&view, fleet))
+        self.term.with_fleet(|fleet| {
+            let began = Instant::now();
+            let output = self.machine.step(&view, fleet);
+            METRICS.step_seconds.inc_by(began.elapsed().as_secs_f64());
+            (output, fleet.draining())
+        })
     }
 
     /// Starts and stops watches and heartbeats to match what the machine needs.
@@ -132,8 +145,8 @@ impl Driver {
         let member = daemon.nodes.of(&self.drain.instance_id).present().filter(|_| needs.pods);
         let node: Option<&Node> = member.as_ref().map(|member| &member.node);
         if self.pods.as_ref().map(|watch| &watch.node_uid) != node.map(|node| &node.uid) {
-            self.pods = node
-                .map(|node| daemon.cluster.watch_pods(&daemon.api, Lane::Control { urgent }, node, self.wake.clone()));
+            let (lane, wake, nearby) = (Lane::Control { urgent }, self.wake.clone(), self.nearby.clone());
+            self.pods = node.map(|node| daemon.cluster.watch_pods(&daemon.api, lane, node, wake, nearby));
         }
         self.hooks.retain(|key, _| needs.hooks.contains(key));
         for (key, entry) in self.drain.spec.notices.iter().filter(|(key, _)| needs.hooks.contains(*key)) {
@@ -169,14 +182,12 @@ impl ClusterView for Daemon {
     }
 
     fn replacements(&self, wanted: &Replacement) -> Vec<String> {
-        let members = self.nodes.mirror.all();
+        let members = self.nodes.created_since(wanted.since);
         let fits = members.iter().filter(|member| {
             let node = &member.node;
             let instance = || self.aws.as_ref()?.instances.warm(member.instance_id.as_ref()?);
             let in_group = |group: &str| instance().is_some_and(|instance| instance.group() == Some(group));
-            // Creation times are whole seconds.
-            let new = node.created.unix_millis() / 1_000 >= wanted.since.unix_millis() / 1_000;
-            new && node.ready
+            node.ready
                 && !node.cordoned
                 && node.matches(&wanted.labels)
                 && wanted.group.as_deref().is_none_or(in_group)
