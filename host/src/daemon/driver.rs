@@ -187,10 +187,7 @@ impl ClusterView for Daemon {
             let node = &member.node;
             let instance = || self.aws.as_ref()?.instances.warm(member.instance_id.as_ref()?);
             let in_group = |group: &str| instance().is_some_and(|instance| instance.group() == Some(group));
-            node.ready
-                && !node.cordoned
-                && node.matches(&wanted.labels)
-                && wanted.group.as_deref().is_none_or(in_group)
+            node.ready && !node.cordoned && node.matches(&wanted.labels) && wanted.group.as_deref().is_none_or(in_group)
         });
         fits.map(|member| member.node.name.clone()).collect()
     }

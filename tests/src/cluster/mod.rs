@@ -38,7 +38,7 @@ pub struct Cluster {
     pub proxy: Proxy,
     api: Api,
     kubelet: Arc<Kubelet>,
-    _playing: Option<Background>,
+    playing: Option<Background>,
     servers: Servers,
 }
 
@@ -72,7 +72,7 @@ impl Cluster {
         let admin = || Api::new(&servers.url(), &KEYS.admin_token);
         let kubelet = Kubelet::new(admin());
         let playing = (nodes == Nodes::Played).then(|| Background::run(kubelet.clone().run()));
-        let cluster = Self { proxy: Proxy::start(servers.url()), api: admin(), kubelet, _playing: playing, servers };
+        let cluster = Self { proxy: Proxy::start(servers.url()), api: admin(), kubelet, playing, servers };
         cluster.until("namespaces/default", |_| true).await;
         cluster
     }
@@ -86,6 +86,11 @@ impl Cluster {
     /// Gives `on` every object of a collection (which ends in a query) and every change, with the state before it.
     pub(crate) async fn follow(&self, collection: &str, on: impl Fn(&Value, &Update)) {
         kubelet::follow(&self.api, collection, on).await;
+    }
+
+    /// Stops playing the kubelet for good. Pods then stay as they were created, and [`Self::history`] ends.
+    pub fn stop_kubelet(&self) {
+        self.playing.iter().for_each(Background::cancel);
     }
 
     /// Kills the API server. Its data stays.

@@ -59,6 +59,11 @@ impl Background {
         });
         Self { stop, thread: Some(thread) }
     }
+
+    /// Ends the work, without waiting for its thread.
+    pub fn cancel(&self) {
+        self.stop.cancel();
+    }
 }
 
 impl Drop for Background {

@@ -2,18 +2,17 @@
 
 use quick_xml::escape::escape;
 
-use crate::contender::{EBBTIDE, FLOOR};
+use crate::contender::{BASELINE, EBBTIDE, FLOOR};
 use crate::results::{Measure, Results, figure};
-use crate::storm;
+use crate::storm::Storm;
 
 const ROW: usize = 20;
 const NAMES: usize = 150;
 const LONGEST: f64 = 480.0;
 
 /// Each measure has a linear scale of its own. An unfinished run is an outline across the whole of it.
-pub fn draw(results: &Results) -> String {
+pub fn draw(results: &Results, many: Storm) -> String {
     let (mut shapes, mut y) = (Vec::new(), 0);
-    let many = storm::LARGE;
     for measure in [Measure::FirstEviction, Measure::Release, Measure::Cordoned(many), Measure::Drained(many)] {
         let bars = results.contenders.iter().filter_map(|name| Some((name, results.median(name, measure)?)));
         let bars: Vec<_> = bars.collect();
@@ -27,6 +26,7 @@ pub fn draw(results: &Results) -> String {
             let paint = match name.as_str() {
                 _ if value.is_infinite() => r#"fill="none" stroke="goldenrod" stroke-dasharray="4""#,
                 EBBTIDE => r#"fill="steelblue""#,
+                BASELINE => r#"fill="lightsteelblue""#,
                 FLOOR => r#"fill="gray""#,
                 _ => r#"fill="goldenrod""#,
             };

@@ -1,7 +1,7 @@
 //! Who is measured, and how each is started.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use ebbtide_tests::*;
@@ -11,9 +11,10 @@ use crate::rig::Rig;
 use crate::{Scenario, floor};
 
 pub const EBBTIDE: &str = "ebbtide";
+pub const BASELINE: &str = "baseline";
 pub const FLOOR: &str = "floor";
 
-/// A handler. All but the two built in are `[[peer]]` tables of the peers file.
+/// A handler. All but ebbtide, its baseline and the floor are `[[peer]]` tables of the peers file.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contender {
@@ -25,6 +26,9 @@ pub struct Contender {
     pub hooks_only: bool,
     #[serde(default)]
     skip: Vec<Scenario>,
+    /// The baseline's.
+    #[serde(skip)]
+    binary: Option<PathBuf>,
 }
 
 /// A contender that is at work. It derefs to its process.
@@ -34,26 +38,28 @@ pub enum Running {
 }
 
 impl Contender {
-    pub fn all(peers: Option<&Path>) -> anyhow::Result<Vec<Self>> {
+    pub fn all(baseline: Option<&Path>, peers: Option<&Path>) -> anyhow::Result<Vec<Self>> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct File {
             peer: Vec<Contender>,
         }
         let named = |name: &str, skip| Self { name: name.into(), skip, ..Self::default() };
-        let mut all = vec![named(EBBTIDE, vec![]), named(FLOOR, vec![Scenario::Footprint, Scenario::Idle])];
+        let mut all = vec![named(EBBTIDE, vec![])];
+        if let Some(path) = baseline {
+            let binary = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+            all.push(Self { binary: Some(binary), ..named(BASELINE, vec![]) });
+        }
+        all.push(named(FLOOR, vec![Scenario::RealisticStorm, Scenario::Footprint, Scenario::Idle]));
         if let Some(path) = peers {
             let read = || anyhow::Ok(toml::from_str::<File>(&std::fs::read_to_string(path)?)?);
             for peer in read().with_context(|| format!("cannot read {}", path.display()))?.peer {
-                anyhow::ensure!(all.iter().all(|other| other.name != peer.name), "the name {} is taken", peer.name);
+                let free = peer.name != BASELINE && all.iter().all(|other| other.name != peer.name);
+                anyhow::ensure!(free, "the name {} is taken", peer.name);
                 all.push(peer);
             }
         }
         Ok(all)
-    }
-
-    pub fn is_ebbtide(&self) -> bool {
-        self.name == EBBTIDE
     }
 
     pub fn is_floor(&self) -> bool {
@@ -61,13 +67,14 @@ impl Contender {
     }
 
     pub fn enters(&self, scenario: Scenario) -> bool {
-        !self.skip.contains(&scenario) && (scenario != Scenario::Plan || self.is_ebbtide())
+        !self.skip.contains(&scenario) && (scenario != Scenario::Plan || self.name == EBBTIDE)
     }
 
     /// Starts it, and waits until it is ready: ebbtide by `/readyz`, and any other by its first read of the queue.
     pub async fn start(&self, rig: &Rig) -> Running {
-        if self.is_ebbtide() {
-            return Running::Ebbtide(rig.daemon().direct().token(&rig.token).start().await);
+        if [EBBTIDE, BASELINE].contains(&self.name.as_str()) {
+            let launch = rig.daemon().binary(self.binary.as_deref().unwrap_or_else(|| binary()));
+            return Running::Ebbtide(launch.direct().token(&rig.token).start().await);
         }
         let mut command;
         if self.is_floor() {
@@ -93,6 +100,11 @@ impl Contender {
     }
 }
 
+/// Whether the contender of this name is someone else's handler.
+pub fn is_peer(name: &str) -> bool {
+    ![EBBTIDE, BASELINE, FLOOR].contains(&name)
+}
+
 impl Running {
     /// [`Process::memory`] in MB.
     pub fn megabytes(&self, key: &str) -> f64 {
@@ -102,6 +114,14 @@ impl Running {
     /// Makes `VmHWM` count from now.
     pub fn forget_peak(&self) {
         std::fs::write(format!("/proc/{}/clear_refs", self.pid()), "5").expect("a running process");
+    }
+
+    /// The value of one of ebbtide's metrics.
+    pub async fn metric(&self, name: &str) -> Option<f64> {
+        match self {
+            Self::Ebbtide(daemon) => daemon.metric(name).await,
+            Self::Other(_) => None,
+        }
     }
 
     /// Its own and its children's, in user and kernel mode.

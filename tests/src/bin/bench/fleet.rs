@@ -46,23 +46,30 @@ pub fn node() -> Node {
     Node::on(&name, instance).with(object)
 }
 
-/// A Deployment's pod, with the usual labels, annotations, environment and probe.
+/// A Deployment's pod. Its ReplicaSet need not exist.
 pub fn pod(name: &str, number: usize) -> Pod {
     let app = format!("app-{number}");
+    template(&app).with(json!({"metadata": {
+        "name": name,
+        "labels": {"pod-template-hash": "7d9f8b6c5d"},
+        "ownerReferences": [{
+            "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-7d9f8b6c5d"),
+            "uid": format!("00000000-0000-4000-8000-{number:012}"), "controller": true,
+        }],
+    }}))
+}
+
+/// A workload's template, with the usual labels, annotations, environment and probe.
+pub fn template(app: &str) -> Pod {
     let env =
         (0..8).map(|it| json!({"name": format!("SERVICE_{it}_URL"), "value": format!("http://service-{it}:8080")}));
-    Pod::new(name).with(json!({
+    Pod::new(app).with(json!({
         "metadata": {
             "labels": {
                 "app": app, "app.kubernetes.io/name": app, "app.kubernetes.io/instance": format!("{app}-prod"),
                 "app.kubernetes.io/version": "1.42.0", "app.kubernetes.io/managed-by": "Helm",
-                "pod-template-hash": "7d9f8b6c5d",
             },
             "annotations": {"checksum/config": digest(), "prometheus.io/scrape": "true", "prometheus.io/port": "9090"},
-            "ownerReferences": [{
-                "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-7d9f8b6c5d"),
-                "uid": format!("00000000-0000-4000-8000-{number:012}"), "controller": true,
-            }],
         },
         "spec": {"containers": [{
             "name": "main", "image": format!("registry.example.com/platform/{app}:v1.42.0"),

@@ -1,39 +1,45 @@
 //! What a handler costs while nothing happens: start-up time, memory and AWS calls.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use ebbtide_tests::*;
 use tokio::time::sleep;
 
-use crate::Scenario;
 use crate::balancers::PROCESSOR;
 use crate::contender::{Contender, Running};
 use crate::results::{Measure, Results};
 use crate::rig::{Rig, SETTLE};
+use crate::{Scenario, turns, workloads};
 
-pub const SIZES: [usize; 3] = [500, 1_000, 5_000];
+pub const USUAL: usize = 1_000;
+/// The most nodes that Kubernetes supports.
+pub const LARGEST: usize = 5_000;
 /// Long enough to hold one of each of ebbtide's refreshes.
 const IDLE: Duration = secs(600);
 const IDLE_GROUPS: usize = 50;
 
-pub async fn run(contenders: &[&Contender], results: &Results, rounds: usize) {
+pub async fn run(contenders: Vec<&Contender>, results: &Results, rounds: usize, largest: usize) {
     if contenders.is_empty() {
         return;
     }
     let mut rig = Rig::start(Scenario::Footprint).await;
-    for size in SIZES {
-        rig.grow_to(size).await;
-        let entered = contenders.iter().filter(|contender| contender.is_ebbtide() || size == SIZES[1]);
-        for contender in entered.flat_map(|contender| std::iter::repeat_n(contender, rounds)) {
+    // Starting the pods would take twice as long as creating them, and no handler looks at them here.
+    rig.cluster.stop_kubelet();
+    for size in BTreeSet::from([largest / 10, USUAL.min(largest), largest]) {
+        workloads::grow_at_rest(&mut rig, size).await;
+        for contender in (0..rounds).flat_map(|round| turns::order(&contenders, round)) {
+            let add = |measure: fn(usize) -> Measure, value| results.add(&contender.name, measure(size), value);
             let began = Instant::now();
             let running = contender.start(&rig).await;
-            results.add(&contender.name, Measure::Ready(size), began.elapsed().as_secs_f64());
+            add(Measure::Ready, began.elapsed().as_secs_f64());
             if let Running::Ebbtide(daemon) = &running {
                 daemon.metric_reaches("ebbtide_covered_nodes", size as f64).await;
             }
             sleep(SETTLE).await;
-            results.add(&contender.name, Measure::IdleMemory(size), running.megabytes("VmRSS"));
-            results.add(&contender.name, Measure::IdleHeap(size), running.megabytes("RssAnon"));
+            add(Measure::StartProcessor, running.cpu_seconds());
+            add(Measure::IdleMemory, running.megabytes("VmRSS"));
+            add(Measure::IdleHeap, running.megabytes("RssAnon"));
             running.terminate().await;
         }
     }
@@ -42,7 +48,7 @@ pub async fn run(contenders: &[&Contender], results: &Results, rounds: usize) {
 pub async fn idle(contender: &Contender, results: &Results) {
     let turn = PROCESSOR.lock().await;
     let mut rig = Rig::start(Scenario::Idle).await;
-    rig.grow_to(SIZES[1]).await;
+    rig.grow_to(USUAL).await;
     (0..IDLE_GROUPS).for_each(|number| rig.aws.add_balancer(Balancer::target_group(&format!("group-{number}"))));
     let _running = contender.start(&rig).await;
     drop(turn);

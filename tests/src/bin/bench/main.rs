@@ -13,19 +13,19 @@ mod results;
 mod rig;
 mod storm;
 mod targets;
+mod turns;
+mod workloads;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 use futures::future::join_all;
 
-use self::contender::Contender;
+use self::contender::{Contender, EBBTIDE};
 use self::results::Results;
-
-/// A peer whose rounds of one scenario have taken this long gets no further ones.
-const ENOUGH: Duration = Duration::from_secs(60);
+use self::storm::Storm;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -33,6 +33,7 @@ enum Scenario {
     Plan,
     Latency,
     Storm,
+    RealisticStorm,
     Backlog,
     Footprint,
     Balancers,
@@ -45,6 +46,9 @@ struct Args {
     /// A TOML file that lists other handlers
     #[arg(long, value_name = "FILE")]
     peers: Option<PathBuf>,
+    /// Another ebbtide binary, which enters under the name `baseline`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// Run only these scenarios
     #[arg(long, value_delimiter = ',', value_name = "SCENARIO")]
     only: Vec<Scenario>,
@@ -52,8 +56,10 @@ struct Args {
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     who: Vec<String>,
     /// How often each scenario is run
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 3, value_parser = at_least(1))]
     rounds: usize,
+    #[command(flatten)]
+    sizes: Sizes,
     /// Where the table, the chart and the samples go
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     out: PathBuf,
@@ -62,13 +68,40 @@ struct Args {
     floor: Option<PathBuf>,
 }
 
+/// How many nodes each scenario has. ebbtide also runs it with a tenth of them.
+#[derive(Clone, Copy, clap::Args)]
+struct Sizes {
+    /// Nodes that are interrupted in `storm`
+    #[arg(long, value_name = "COUNT", default_value_t = storm::USUAL, value_parser = at_least(10))]
+    storm_nodes: usize,
+    /// Nodes that are interrupted in `realistic-storm`
+    #[arg(long, value_name = "COUNT", default_value_t = 50, value_parser = at_least(10))]
+    realistic_nodes: usize,
+    /// Nodes in the largest cluster of `footprint`
+    #[arg(long, value_name = "COUNT", default_value_t = footprint::LARGEST, value_parser = at_least(10))]
+    idle_nodes: usize,
+}
+
+impl Sizes {
+    fn storms(self) -> [Storm; 2] {
+        [Storm { realistic: false, nodes: self.storm_nodes }, Storm { realistic: true, nodes: self.realistic_nodes }]
+    }
+}
+
+fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..)
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     if let Some(briefing) = &args.floor {
         return floor::run(briefing).await;
     }
-    let mut contenders = Contender::all(args.peers.as_deref())?;
+    let mut contenders = Contender::all(args.baseline.as_deref(), args.peers.as_deref())?;
+    if let Some(name) = args.who.iter().find(|name| contenders.iter().all(|it| it.name != **name)) {
+        anyhow::bail!("--who: no contender is called {name}");
+    }
     contenders.retain(|contender| args.who.is_empty() || args.who.contains(&contender.name));
     let results = Results::new(contenders.iter().map(|contender| contender.name.clone()).collect());
     let wanted = |scenario| args.only.is_empty() || args.only.contains(&scenario);
@@ -77,42 +110,29 @@ async fn main() -> anyhow::Result<()> {
     if field(Scenario::Plan).next().is_some() {
         plan::run(&results)?;
     }
-    for contender in field(Scenario::Latency) {
-        latency::run(contender, &results, 5 * args.rounds).await;
+    latency::run(field(Scenario::Latency).collect(), &results, 5 * args.rounds).await;
+    for storm in args.sizes.storms() {
+        let small = field(storm.scenario()).filter(|it| it.name == EBBTIDE).map(|it| (it, storm.tenth()));
+        let entries = small.chain(field(storm.scenario()).map(|it| (it, storm))).collect();
+        turns::take(entries, args.rounds, async |it, storm| storm::run(it, &results, storm).await).await;
     }
-    for size in [storm::SMALL, storm::LARGE] {
-        let entered = field(Scenario::Storm).filter(|it| size == storm::LARGE || it.is_ebbtide() || it.is_floor());
-        take_turns(entered.collect(), args.rounds, async |it| storm::run(it, &results, size).await).await;
-    }
-    take_turns(field(Scenario::Backlog).collect(), args.rounds, async |it| backlog::run(it, &results).await).await;
-    footprint::run(&field(Scenario::Footprint).collect::<Vec<_>>(), &results, args.rounds).await;
+    let entries = field(Scenario::Backlog).map(|it| (it, ())).collect();
+    turns::take(entries, args.rounds, async |it, ()| backlog::run(it, &results).await).await;
+    footprint::run(field(Scenario::Footprint).collect(), &results, args.rounds, args.sizes.idle_nodes).await;
     // These two mostly wait on timers, so their runs share the machine, each on a stack of its own.
     tokio::join!(
         join_all(field(Scenario::Balancers).map(|it| balancers::run(it, &results, args.rounds))),
         join_all(field(Scenario::Idle).map(|it| footprint::idle(it, &results))),
     );
 
-    let report = format!("{}\n{}", results.table(), targets::table(&results));
+    let report = [results.table(), results.ratio_table(), targets::table(&results, args.sizes)].join("\n");
     println!("\n{report}");
     std::fs::create_dir_all(&args.out)?;
-    let files = [("report.md", report), ("chart.svg", chart::draw(&results)), ("samples.json", results.json())];
+    let chart = chart::draw(&results, args.sizes.storms()[0]);
+    let files = [("report.md", report), ("chart.svg", chart), ("samples.json", results.json())];
     for (name, text) in files {
         let path = args.out.join(name);
         std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
-}
-
-/// Goes round the contenders, so that a slow spell of the machine falls on all of them.
-async fn take_turns(contenders: Vec<&Contender>, rounds: usize, run: impl AsyncFn(&Contender)) {
-    let mut spent = vec![Duration::ZERO; contenders.len()];
-    for _ in 0..rounds {
-        for (contender, spent) in contenders.iter().zip(&mut spent) {
-            if *spent < ENOUGH || contender.is_ebbtide() || contender.is_floor() {
-                let began = Instant::now();
-                run(contender).await;
-                *spent += began.elapsed();
-            }
-        }
-    }
 }

@@ -6,26 +6,33 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::contender::EBBTIDE;
+use crate::storm::Storm;
+
 /// A row of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
     FirstEviction,
     Release,
-    /// By the number of nodes, as are the others with a number.
-    Cordoned(usize),
-    Drained(usize),
-    Requests(usize),
-    NodeLists(usize),
-    StormMemory(usize),
-    StormProcessor(usize),
+    Cordoned(Storm),
+    Drained(Storm),
+    Recovered(Storm),
+    Requests(Storm),
+    NodeLists(Storm),
+    StormMemory(Storm),
+    StormHeap(Storm),
+    StormProcessor(Storm),
+    Stepping(Storm),
     SpotCordoned,
     HooksExpired,
     FirstDeregistration,
     BalancerRelease,
+    /// By the number of nodes, as are the others with a number.
     BalancerCalls(usize),
     PlanMedian,
     PlanTail,
     Ready(usize),
+    StartProcessor(usize),
     IdleMemory(usize),
     IdleHeap(usize),
     IdleCalls,
@@ -34,16 +41,18 @@ pub enum Measure {
 
 impl Measure {
     pub fn label(self) -> String {
-        let storm = |nodes, what| format!("{nodes} nodes × 20 pods at once: {what}");
         match self {
             Self::FirstEviction => "Message sent → first eviction, ms".into(),
             Self::Release => "Last pod stopped → hook completed, ms".into(),
-            Self::Cordoned(nodes) => storm(nodes, "all cordoned, s"),
-            Self::Drained(nodes) => storm(nodes, "all drained, s"),
-            Self::Requests(nodes) => storm(nodes, "Kubernetes requests per node"),
-            Self::NodeLists(nodes) => storm(nodes, "listings of Nodes"),
-            Self::StormMemory(nodes) => storm(nodes, "peak memory, MB"),
-            Self::StormProcessor(nodes) => storm(nodes, "the handler's own CPU time, s"),
+            Self::Cordoned(storm) => format!("{storm}: all cordoned, s"),
+            Self::Drained(storm) => format!("{storm}: all drained, s"),
+            Self::Recovered(storm) => format!("{storm}: all Ready elsewhere, s"),
+            Self::Requests(storm) => format!("{storm}: Kubernetes requests per node"),
+            Self::NodeLists(storm) => format!("{storm}: listings of Nodes"),
+            Self::StormMemory(storm) => format!("{storm}: peak memory, resident, MB"),
+            Self::StormHeap(storm) => format!("{storm}: peak memory, anonymous, MB"),
+            Self::StormProcessor(storm) => format!("{storm}: the handler's own CPU time, s"),
+            Self::Stepping(storm) => format!("{storm}: time under the drains' shared lock, s"),
             Self::SpotCordoned => "50 spot warnings behind 600 hooks: all cordoned, s".into(),
             Self::HooksExpired => "50 spot warnings behind 600 hooks: hooks expired".into(),
             Self::FirstDeregistration => "In 3 of 500 target groups: first deregistration, s".into(),
@@ -53,6 +62,7 @@ impl Measure {
             Self::PlanMedian => "`plan` for 110 pods: median, ms".into(),
             Self::PlanTail => "`plan` for 110 pods: p99, ms".into(),
             Self::Ready(nodes) => format!("Start → ready with {nodes} nodes, s"),
+            Self::StartProcessor(nodes) => format!("Start → idle with {nodes} nodes: the handler's own CPU time, s"),
             Self::IdleMemory(nodes) => format!("Idle memory with {nodes} nodes: resident, MB"),
             Self::IdleHeap(nodes) => format!("Idle memory with {nodes} nodes: anonymous, MB"),
             Self::IdleCalls => "Idle AWS calls a minute, other than to SQS".into(),
@@ -61,7 +71,8 @@ impl Measure {
     }
 }
 
-/// The samples of each measure, by contender. What did not happen within its scenario's limit is infinite.
+/// The samples of each measure, by contender and then by round. What did not happen within its scenario's limit is
+/// infinite, so that the samples of one round stay side by side.
 pub struct Results {
     pub contenders: Vec<String>,
     samples: Mutex<BTreeMap<Measure, BTreeMap<String, Vec<f64>>>>,
@@ -91,6 +102,13 @@ pub fn quantile(samples: &[f64], share: f64) -> f64 {
     sorted[place.floor() as usize].midpoint(sorted[place.ceil() as usize])
 }
 
+/// The median, with the least and greatest sample.
+fn cell(samples: Option<Vec<f64>>) -> String {
+    let Some(samples) = samples else { return "–".into() };
+    let [least, median, most] = [0.0, 0.5, 1.0].map(|share| figure(quantile(&samples, share)));
+    if least == most { median } else { format!("{median} ({least}–{most})") }
+}
+
 impl Results {
     pub fn new(contenders: Vec<String>) -> Self {
         Self { contenders, samples: Mutex::default() }
@@ -109,21 +127,44 @@ impl Results {
         self.of(contender, measure).map(|samples| quantile(&samples, 0.5))
     }
 
-    /// Markdown, with the median, least and greatest sample in each cell.
+    /// One series over another, round by round. A round has no ratio if both are zero or both unfinished.
+    fn ratios(&self, over: (&str, Measure), under: (&str, Measure)) -> Option<Vec<f64>> {
+        let pairs = self.of(over.0, over.1)?.into_iter().zip(self.of(under.0, under.1)?);
+        let ratios: Vec<f64> = pairs.map(|(over, under)| over / under).filter(|ratio| !ratio.is_nan()).collect();
+        (!ratios.is_empty()).then_some(ratios)
+    }
+
+    /// The median of [`Self::ratios`]. Unlike a ratio of medians, it does not drift with the machine's speed.
+    pub fn paired(&self, over: (&str, Measure), under: (&str, Measure)) -> Option<f64> {
+        self.ratios(over, under).map(|ratios| quantile(&ratios, 0.5))
+    }
+
+    /// The samples, as Markdown.
     pub fn table(&self) -> String {
-        let mut table =
-            format!("| | {} |\n{}|\n", self.contenders.join(" | "), "|---".repeat(self.contenders.len() + 1));
+        self.tabulate("", &Vec::from_iter(&self.contenders), |name, measure| self.of(name, measure))
+    }
+
+    /// ebbtide's samples over each other contender's, as Markdown.
+    pub fn ratio_table(&self) -> String {
+        let others: Vec<_> = self.contenders.iter().filter(|name| *name != EBBTIDE).collect();
+        self.tabulate("ebbtide, times that of", &others, |name, measure| {
+            self.ratios((EBBTIDE, measure), (name, measure))
+        })
+    }
+
+    /// Rows with no figure are left out, and so is the head of a table with no rows.
+    fn tabulate(&self, corner: &str, names: &[&String], series: impl Fn(&str, Measure) -> Option<Vec<f64>>) -> String {
+        let mut rows = String::new();
         let measures: Vec<Measure> = self.samples.lock().keys().copied().collect();
-        for measure in measures {
-            let cell = |contender: &String| {
-                let Some(samples) = self.of(contender, measure) else { return "–".into() };
-                let [least, median, most] = [0.0, 0.5, 1.0].map(|share| figure(quantile(&samples, share)));
-                if least == most { median } else { format!("{median} ({least}–{most})") }
-            };
-            let cells: Vec<String> = self.contenders.iter().map(cell).collect();
-            let _ = writeln!(table, "| {} | {} |", measure.label(), cells.join(" | "));
+        for measure in measures.into_iter().filter(|it| names.iter().any(|name| series(name, *it).is_some())) {
+            let cells: Vec<String> = names.iter().map(|name| cell(series(name, measure))).collect();
+            let _ = writeln!(rows, "| {} | {} |", measure.label(), cells.join(" | "));
         }
-        table
+        if rows.is_empty() {
+            return rows;
+        }
+        let names: Vec<&str> = names.iter().map(|name| name.as_str()).collect();
+        format!("| {corner} | {} |\n{}|\n{rows}", names.join(" | "), "|---".repeat(names.len() + 1))
     }
 
     /// Every sample. An unfinished one is null.
@@ -131,5 +172,31 @@ impl Results {
         let samples = self.samples.lock();
         let labelled: BTreeMap<_, _> = samples.iter().map(|(measure, all)| (measure.label(), all)).collect();
         format!("{:#}\n", serde_json::json!(labelled))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paired(ours: &[f64], theirs: &[f64]) -> Option<f64> {
+        let (results, measure) = (Results::new(Vec::new()), Measure::Release);
+        ours.iter().for_each(|value| results.add("a", measure, *value));
+        theirs.iter().for_each(|value| results.add("b", measure, *value));
+        results.paired(("a", measure), ("b", measure))
+    }
+
+    #[test]
+    fn a_ratio_is_taken_within_each_round() {
+        // The medians are equal.
+        assert_eq!(paired(&[2.0, 4.0, 8.0], &[1.0, 8.0, 4.0]), Some(2.0));
+        assert_eq!(paired(&[3.0, 50.0, 50.0], &[1.0]), Some(3.0));
+    }
+
+    #[test]
+    fn a_round_that_neither_finished_says_nothing() {
+        assert_eq!(paired(&[f64::INFINITY, 1.0], &[f64::INFINITY, 2.0]), Some(0.5));
+        assert_eq!(paired(&[f64::INFINITY], &[1.0]), Some(f64::INFINITY));
+        assert_eq!(paired(&[0.0], &[0.0]), None);
     }
 }

@@ -1,47 +1,119 @@
 //! Many nodes interrupted at once.
 
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt::{self, Display, Formatter};
 use std::time::{Duration, Instant};
 
 use ebbtide_tests::*;
 use tokio::time::sleep;
 
-use crate::Scenario;
-use crate::contender::Contender;
+use crate::contender::{Contender, Running};
 use crate::results::{Measure, Results, seconds};
-use crate::rig::{Rig, SETTLE};
+use crate::rig::{Rig, SETTLE, before};
+use crate::{Scenario, workloads};
 
-pub const SMALL: usize = 20;
-pub const LARGE: usize = 200;
+/// The size that the targets are set for.
+pub const USUAL: usize = 200;
 pub const PODS: usize = 20;
 /// A spot warning's time.
 const LIMIT: Duration = secs(120);
+/// The kernel keeps a peak only of the resident size, so the anonymous part is read this often.
+const SAMPLE_INTERVAL: Duration = millis(50);
 
-pub async fn run(contender: &Contender, results: &Results, size: usize) {
-    let mut rig = Rig::start(Scenario::Storm).await;
-    rig.grow_to(size).await;
-    rig.fill(PODS, |_, _, pod| pod).await;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Storm {
+    /// Its pods have controllers, budgets and volumes, and their successors start on other nodes.
+    pub realistic: bool,
+    pub nodes: usize,
+}
+
+impl Storm {
+    pub fn scenario(self) -> Scenario {
+        if self.realistic { Scenario::RealisticStorm } else { Scenario::Storm }
+    }
+
+    pub fn tenth(self) -> Self {
+        Self { nodes: self.nodes / 10, ..self }
+    }
+}
+
+impl Display for Storm {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} nodes", if self.realistic { "Realistic storm" } else { "Storm" }, self.nodes)
+    }
+}
+
+pub async fn run(contender: &Contender, results: &Results, storm: Storm) {
+    let mut rig = Rig::start(storm.scenario()).await;
+    rig.grow_to(storm.nodes).await;
+    if storm.realistic {
+        workloads::deploy(&mut rig).await;
+    } else {
+        rig.fill(PODS, |_, _, pod| pod).await;
+    }
     let running = contender.start(&rig).await;
     sleep(SETTLE).await;
 
     running.forget_peak();
-    let idle = running.cpu_seconds();
-    let (sent, since) = (Instant::now(), jiff::Timestamp::now());
-    rig.nodes.iter().for_each(|node| contender.interrupt(&rig, node));
-    let add = |measure: fn(usize) -> Measure, value| results.add(&contender.name, measure(size), value);
-    add(Measure::Cordoned, seconds(sent, rig.all_changed(Change::Cordoned, size, |_| true, sent + LIMIT).await));
-    let drained = rig.all_changed(Change::Gone, size * PODS, |_| true, sent + LIMIT).await;
-    add(Measure::Drained, seconds(sent, drained));
-    if drained.is_some() {
-        add(Measure::StormProcessor, running.cpu_seconds() - idle);
-        // A handler's last writes come after the last pod.
-        sleep(SETTLE).await;
-        let requests = rig.requests(since);
-        let counted = requests.iter().filter(|request| request.resource != "events").count();
-        add(Measure::Requests, counted as f64 / size as f64);
-        add(
-            Measure::NodeLists,
-            requests.iter().filter(|it| it.verb == "list" && it.resource == "nodes").count() as f64,
-        );
+    let add = |measure: fn(Storm) -> Measure, value| results.add(&contender.name, measure(storm), value);
+    let heap = Cell::new(0.0_f64);
+    let sample = async {
+        loop {
+            heap.set(heap.get().max(running.megabytes("RssAnon")));
+            sleep(SAMPLE_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        () = interrupt(contender, &running, &rig, storm, &add) => {}
+        () = sample => {}
+        () = workloads::move_volumes(&rig), if storm.realistic => {}
     }
     add(Measure::StormMemory, running.megabytes("VmHWM"));
+    add(Measure::StormHeap, heap.get());
+}
+
+async fn interrupt(
+    contender: &Contender,
+    running: &Running,
+    rig: &Rig,
+    storm: Storm,
+    add: &impl Fn(fn(Storm) -> Measure, f64),
+) {
+    let nodes = &rig.nodes[..storm.nodes];
+    let leaving: HashSet<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
+    let idle = running.cpu_seconds();
+    let (sent, since) = (Instant::now(), jiff::Timestamp::now());
+    let limit = sent + LIMIT;
+    nodes.iter().for_each(|node| contender.interrupt(rig, node));
+    add(Measure::Cordoned, seconds(sent, rig.all_changed(Change::Cordoned, storm.nodes, |_| true, limit).await));
+    let drained = before(limit, || emptied(rig, &leaving)).await.filter(|at| *at <= limit);
+    add(Measure::Drained, seconds(sent, drained));
+    if storm.realistic {
+        let elsewhere = |pod: &Happening| !leaving.contains(pod.node.as_str()) && workloads::moves(pod);
+        let recovered = rig.all_changed(Change::Ready, storm.nodes * workloads::MOVING, elsewhere, limit).await;
+        add(Measure::Recovered, seconds(sent, recovered));
+    }
+    // A handler's last writes come after the last pod.
+    sleep(SETTLE).await;
+    let total = |value: f64| if drained.is_some() { value } else { f64::INFINITY };
+    add(Measure::StormProcessor, total(running.cpu_seconds() - idle));
+    if let Some(stepping) = running.metric("ebbtide_step_seconds_total").await {
+        add(Measure::Stepping, total(stepping));
+    }
+    let requests = rig.requests(since);
+    let counted = requests.iter().filter(|request| request.resource != "events").count();
+    add(Measure::Requests, total(counted as f64 / storm.nodes as f64));
+    let lists = requests.iter().filter(|request| request.verb == "list" && request.resource == "nodes");
+    add(Measure::NodeLists, total(lists.count() as f64));
+}
+
+/// When the last pod left these nodes, if all have. That includes successors that landed on one before its cordon.
+fn emptied(rig: &Rig, nodes: &HashSet<&str>) -> Option<Instant> {
+    let [gone, bound] = [Change::Gone, Change::Bound].map(|change| {
+        let mut pods = rig.cluster.all(change);
+        pods.retain(|pod| nodes.contains(pod.node.as_str()) && workloads::moves(pod));
+        pods
+    });
+    gone.last().filter(|_| gone.len() == bound.len()).map(|pod| pod.at)
 }
