@@ -1,6 +1,6 @@
 //! No pod moves until every node that is known to leave is cordoned, so that none has to move twice.
 
-use ebbtide_sdk::{Duration, Plan};
+use ebbtide_sdk::{Duration, Plan, Time};
 
 use super::Step;
 use crate::drain::tasks::LASTING_FAILURES;
@@ -15,14 +15,24 @@ const URGENT_CORDON_TIMEOUT: Duration = Duration::seconds(3);
 
 /// Awaits this node's cordon, and the record of the drain's start.
 #[derive(Debug, Default)]
-pub struct AwaitOwn;
+pub struct AwaitOwn {
+    /// When the wait began, by the drain's clock, which stands still in a pause. That need not be the drain's start: a
+    /// launch can turn into a drain.
+    since: Option<Time>,
+}
 
 impl Step for AwaitOwn {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let failing = cx.tasks.failures(&Task::Mark).max(cx.tasks.failures(&Task::Store)) >= LASTING_FAILURES;
         let closed = cx.node()?.cordoned || !plan.marks.cordon;
         let ready = closed && cx.await_record(|stored| stored.times.started.is_some());
-        (!ready && !failing && !cx.await_time(cx.started() + CORDON_TIMEOUT)).then_some(Wait::Cordon)
+        let extended = cx.status.extended;
+        self.since = (!ready).then(|| self.since.unwrap_or(cx.now - extended));
+        (!failing && !cx.await_time(self.since? + extended + CORDON_TIMEOUT)).then_some(Wait::Cordon)
+    }
+
+    fn restart(&mut self, _: &mut Context) {
+        self.since = None;
     }
 }
 

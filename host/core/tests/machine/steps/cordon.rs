@@ -15,6 +15,19 @@ fn pods_wait_for_their_own_nodes_cordon_until_it_fails_for_good_or_takes_thirty_
 }
 
 #[test]
+fn that_wait_is_not_used_up_by_a_pause_or_by_a_launch_that_came_first() {
+    let mut paused = Rig::new(Request).answering("mark", Done);
+    paused.run_to(1).cluster.brakes.pause = Some(Pause { until: Some(at(100)), ..pause() });
+    let mut launched = Rig::new(LaunchHook).plan(|plan| plan.await_ready = plan.cause == "launch-hook");
+    launched.node().ready = false;
+    launched.run_to(100).notify(Spot);
+    for mut rig in [paused, launched] {
+        rig.script("mark", 3, None);
+        assert_eq!(rig.run_to(150).first("evict"), Some(103.0));
+    }
+}
+
+#[test]
 fn pods_wait_for_the_start_to_be_on_record_even_on_a_cordoned_node() {
     let mut rig = Rig::new(Request).slow("store", 3).with(|rig| rig.node().cordoned = true);
     assert_eq!(rig.run_to(50).first("evict"), Some(3.0));
