@@ -1,0 +1,68 @@
+//! What is done while nothing can be recorded.
+
+use ebbtide_core::outage;
+
+use crate::rig::*;
+
+#[test]
+fn only_a_notice_that_stands_and_is_believed_is_worth_a_plan() {
+    let spot = || Entry::from(Notice::of(Spot));
+    let entries =
+        [spot(), Entry { ignored: true, ..spot() }, Entry { withdrawn: true, ..spot() }, Notice::of(Terminated).into()];
+    assert_eq!(entries.map(|entry| outage::needs_plan(&entry, at(0))), [true, false, false, false]);
+}
+
+#[test]
+fn a_drain_is_under_way_from_its_start_to_its_end() {
+    let mut rig = Rig::new(Spot).plan(|plan| plan.start_at = None).slow("plan", 1);
+    let causes = [0, 2, 10].map(|time| {
+        rig.run_to(time);
+        outage::under_way(&rig.spec, &rig.stored).map(|(notice, _)| notice.kind.clone())
+    });
+    assert_eq!(causes, [None, Some(Spot), None]);
+}
+
+#[test]
+fn only_an_instance_that_will_not_come_back_leaves_its_balancers_and_a_pause_holds_what_it_can() {
+    let cases = [
+        (Notice::of(Spot), None, true),
+        (Notice::of(TerminationHook), None, true),
+        (Notice { fate: Fate::Stop, ..Notice::of(Spot) }, None, false),
+        (maintenance(Fate::Terminate, 10), None, false),
+        (Notice::of(Spot), Some(pause()), true),
+        (Notice::of(Spot), Some(Pause { all: true, ..pause() }), false),
+        (Notice::of(TerminationHook), Some(pause()), false),
+        (Notice::of(TerminationHook), Some(Pause { until: Some(at(6)), ..pause() }), false),
+        (Notice::of(TerminationHook), Some(Pause { until: Some(at(5)), ..pause() }), true),
+    ];
+    for (notice, pause, leaves) in cases {
+        assert_eq!(
+            outage::may_deregister(&notice, &Plan::default(), pause.as_ref(), at(5)),
+            leaves,
+            "{notice:?}, {pause:?}"
+        );
+    }
+}
+
+#[test]
+fn what_the_plan_puts_first_stays_first_until_twenty_seconds_before_the_deadline() {
+    let cases: [(fn(&mut Plan), _); 8] = [
+        (|plan| plan.load_balancers.after_pods = true, [false, true]),
+        (|plan| plan.limit("zone", 1).limit = 1, [false, true]),
+        (|plan| plan.run("gate", "job").at(Stage::Received).blocking = true, [false, true]),
+        (|plan| plan.run("gate", "job").at(Stage::PreDrain).blocking = true, [false, true]),
+        (|plan| plan.run("gate", "job").at(Stage::PreDrain).blocking = false, [true, true]),
+        (|plan| plan.run("gate", "job").at(Stage::PostDrain).blocking = true, [true, true]),
+        (|plan| plan.start_at = Some(at(100)), [false, true]),
+        (|plan| plan.load_balancers.deregister = false, [false, false]),
+    ];
+    for (index, (planning, leaves)) in cases.into_iter().enumerate() {
+        let mut plan = Plan::default();
+        planning(&mut plan);
+        assert_eq!(
+            [99, 100].map(|now| outage::may_deregister(&Notice::of(Spot), &plan, None, at(now))),
+            leaves,
+            "case {index}"
+        );
+    }
+}
