@@ -4,6 +4,7 @@
 
 mod compat;
 mod expect;
+mod mishaps;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 pub mod scenario;

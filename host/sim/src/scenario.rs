@@ -7,6 +7,7 @@ use ebbtide_sdk::{Duration, Fate, Map, NoticeKind, Time};
 use serde::{Deserialize, Serialize};
 
 use super::expect::Expect;
+pub use super::mishaps::{EventSpec, FaultSpec};
 use ebbtide_text::toml_file::{Problem, TomlFile};
 
 /// These keep a run within seconds. A scenario is meant to show a few nodes.
@@ -59,6 +60,8 @@ table! {
         pod: Vec<PodSpec> = Vec::new(),
         balancer: Vec<BalancerSpec> = Vec::new(),
         action: BTreeMap<String, ActionSpec> = BTreeMap::new(),
+        event: Vec<EventSpec> = Vec::new(),
+        fault: Vec<FaultSpec> = Vec::new(),
         settings: BTreeMap<String, toml::Table> = BTreeMap::new(),
         expect: Expect = Expect::default(),
     }
@@ -95,6 +98,7 @@ table! {
         heartbeat_timeout: Duration = Duration::minutes(5),
         disguised: bool = false,
         foreign: bool = false,
+        mistaken: bool = false,
         details: Map = Map::new(),
     }
 }
@@ -182,7 +186,7 @@ pub(super) fn one_of(key: String, word: &str, words: &[&str]) -> Result<(), Flaw
     }
 }
 
-fn require(holds: bool, key: &str, reason: &str) -> Result<(), Flaw> {
+pub(super) fn require(holds: bool, key: &str, reason: &str) -> Result<(), Flaw> {
     if holds { Ok(()) } else { Err((key.into(), reason.into())) }
 }
 
@@ -229,6 +233,8 @@ impl Scenario {
             let hook = notice.kind == NoticeKind::TerminationHook;
             require(hook || !notice.disguised, &key("disguised"), "is only for a termination-hook")?;
             require(hook || !notice.foreign, &key("foreign"), "is only for a termination-hook")?;
+            let hooked = hook || notice.kind == NoticeKind::LaunchHook;
+            require(!hooked || !notice.mistaken, &key("mistaken"), "is not for a hook")?;
             require(notice.withdrawn_at.is_none_or(|at| at >= notice.at), &key("withdrawn_at"), "is before `at`")?;
             let movable = notice.kind == NoticeKind::Maintenance;
             require(movable || notice.moved_at.is_none(), &key("moved_at"), "is only for maintenance")?;
@@ -241,6 +247,7 @@ impl Scenario {
         require(pods <= MAX_PODS, "pod", &format!("makes {pods} pods, and the limit is {MAX_PODS}"))?;
         let notices: usize = self.notice.iter().map(|notice| spread(&notice.node)).sum();
         require(notices <= MAX_NOTICES, "notice", &format!("makes {notices} notices, and the limit is {MAX_NOTICES}"))?;
+        super::mishaps::check(self)?;
         self.expect.check(self)
     }
 }

@@ -69,7 +69,7 @@ pub struct Call {
 
 impl World {
     pub(super) fn call(&mut self, server: usize, driver: u64, task: Task, effect: Effect) {
-        let (number, passage) = (self.number(), self.network.passage(&task));
+        let (number, passage) = (self.number(), self.passage(server, &task));
         let call = Call { number, server, driver, task, effect, passage, sent: self.now };
         self.after(passage.there, Event::Land(Box::new(call)));
     }

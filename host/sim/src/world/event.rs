@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, Fate, Time};
 
 use super::{Call, World};
 use ebbtide_core::drain::{CachedPod, Outcome, Task};
-use ebbtide_core::record::Entry;
+use ebbtide_core::record::{Entry, Pause};
 
 /// A number that stands first is a server's index. A `u64` names a [`Driver`](super::Driver), and an event for one that
 /// is no longer there is dropped.
@@ -18,6 +18,11 @@ pub enum Event {
     Deliver(usize, Box<Entry>),
     /// An operator sets `spec.cancel`.
     Cancel(usize),
+    Pause(Pause),
+    DeleteDrain(usize),
+    Uncordon(usize),
+    /// A pod of the scenario's table of this index lands on the Node, cordoned or not.
+    Bind(usize, usize),
     /// The instance goes down, unless it has been launched anew since this time. If it only stops, it is back this long
     /// after.
     Down(usize, Time, Fate, Option<Duration>),
@@ -80,6 +85,11 @@ impl World {
             Event::Issue(server, notice) => self.issue(server, notice),
             Event::Deliver(server, entry) => self.deliver(server, *entry),
             Event::Cancel(server) => self.cancel(server),
+            Event::Pause(pause) => self.set_pause(Some(pause)),
+            Event::DeleteDrain(server) => self.delete_drain(server),
+            Event::Uncordon(server) => self.uncordon(server),
+            Event::Bind(server, table) if self.servers[server].node.is_some() => self.bind_pod(table, server),
+            Event::Bind(..) => {}
             Event::Down(server, since, ..) if since < self.servers[server].instance.launched => {}
             Event::Down(server, _, fate, back_after) => self.go_down(server, &fate, back_after),
             Event::Off(server) => self.power_off(server),

@@ -90,7 +90,7 @@ impl World {
             self.send(server, moved, Notice { time, deadline, ..notice.clone() }.into());
         }
         let withdrawn = spec.withdrawn_at.map(|at| at - spec.at);
-        if let Some(acts) = acts.filter(|acts| withdrawn.is_none_or(|withdrawn| withdrawn >= *acts)) {
+        if let Some(acts) = acts.filter(|acts| !spec.mistaken && withdrawn.is_none_or(|at| at >= *acts)) {
             self.after(acts, Event::Down(server, self.now, fate, spec.back_after));
         }
         if let Some(withdrawn) = withdrawn {

@@ -9,6 +9,7 @@ mod event;
 mod heartbeats;
 mod intake;
 mod leader;
+mod mishaps;
 mod pods;
 mod server;
 
@@ -93,6 +94,7 @@ impl World {
         world.place_pods(0..scenario.node.len());
         world.after(Duration::ZERO, Event::Elect);
         world.plan_notices();
+        world.plan_events();
         world
     }
 

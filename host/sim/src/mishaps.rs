@@ -1,0 +1,86 @@
+//! `[[event]]` and `[[fault]]`: what operators do during a run, and what goes wrong in it.
+
+use ebbtide_core::drain::Task;
+use ebbtide_sdk::Duration;
+use serde::{Deserialize, Serialize};
+
+use super::scenario::{Flaw, Scenario, one_of, require, table};
+
+/// Of each of the two tables. It keeps a run within seconds.
+const MAX_TABLES: usize = 100;
+const EVENTS: [&str; 8] =
+    ["pause", "cancel", "delete-drain", "uncordon", "delete-node", "bind-pod", "leader-dies", "api-outage"];
+const CALLS: [&str; 9] =
+    ["store", "mark", "evict", "delete", "deregister", "register", "answer-hook", "inspect", "terminate"];
+
+table! {
+    /// `[[event]]`.
+    EventSpec {
+        kind: String = String::new(),
+        at: Duration = Duration::ZERO,
+        node: Option<String> = None,
+        pod: Option<String> = None,
+        lasts: Duration = Duration::minutes(1),
+        all: bool = false,
+    }
+}
+
+table! {
+    /// `[[fault]]`.
+    FaultSpec {
+        call: String = String::new(),
+        node: Option<String> = None,
+        at: Duration = Duration::ZERO,
+        lasts: Duration = Duration::minutes(1),
+        takes: Option<Duration> = None,
+    }
+}
+
+impl FaultSpec {
+    /// Whether it is about this kind of call.
+    pub(super) fn names(&self, task: &Task) -> bool {
+        self.call
+            == match task {
+                Task::Store => "store",
+                Task::Mark => "mark",
+                Task::Evict(_) => "evict",
+                Task::Delete(_) => "delete",
+                Task::Deregister(_) => "deregister",
+                Task::Register(_) => "register",
+                Task::Answer(_) => "answer-hook",
+                Task::Inspect => "inspect",
+                Task::Terminate => "terminate",
+                _ => return false,
+            }
+    }
+}
+
+pub(super) fn check(scenario: &Scenario) -> Result<(), Flaw> {
+    let nodes: Vec<&str> = scenario.node.iter().map(|node| node.name.as_str()).collect();
+    let pods: Vec<&str> = scenario.pod.iter().map(|pod| pod.name.as_str()).collect();
+    for (name, count) in [("event", scenario.event.len()), ("fault", scenario.fault.len())] {
+        require(count <= MAX_TABLES, name, &format!("takes up to {MAX_TABLES} tables"))?;
+    }
+    for (index, event) in scenario.event.iter().enumerate() {
+        let key = |name: &str| format!("event.{index}.{name}");
+        require(!event.kind.is_empty(), &key("kind"), "is missing")?;
+        one_of(key("kind"), &event.kind, &EVENTS)?;
+        event.node.iter().try_for_each(|node| one_of(key("node"), node, &nodes))?;
+        event.pod.iter().try_for_each(|pod| one_of(key("pod"), pod, &pods))?;
+        let for_all = matches!(event.kind.as_str(), "pause" | "leader-dies" | "api-outage");
+        require(!for_all || event.node.is_none(), &key("node"), &format!("is not for {}", event.kind))?;
+        require(
+            event.pod.is_some() == (event.kind == "bind-pod"),
+            &key("pod"),
+            "goes with bind-pod, and only with it",
+        )?;
+        require(!event.all || event.kind == "pause", &key("all"), "is only for a pause")?;
+    }
+    for (index, fault) in scenario.fault.iter().enumerate() {
+        let key = |name: &str| format!("fault.{index}.{name}");
+        require(!fault.call.is_empty(), &key("call"), "is missing")?;
+        one_of(key("call"), &fault.call, &CALLS)?;
+        fault.node.iter().try_for_each(|node| one_of(key("node"), node, &nodes))?;
+    }
+    Ok(())
+}
