@@ -1,9 +1,9 @@
 //! What a seed holds: its nodes, pods, budgets, notices and settings.
 
-use ebbtide_core::drain::EXCLUDE_LABEL;
+use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
 use ebbtide_sim::Scenario;
-use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, NodeSpec, NoticeSpec, PodSpec};
+use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, EventSpec, NodeSpec, NoticeSpec, PodSpec};
 
 use super::dice::Dice;
 
@@ -31,7 +31,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         name: format!("front-{index}"),
         delay: dice.seconds(&[0, 5, 30, 150]),
         other_targets: dice.pick(&[0, 2, 2]),
-        ..BalancerSpec::default()
+        group_health_check: dice.percent(15),
     });
     let balancer = balancer.collect();
     let action = ActionSpec { takes: dice.span(&[1, 10, 100]), fails: dice.percent(25), body: String::new() };
@@ -48,12 +48,20 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         notice,
         action: [("call".into(), action)].into(),
         other_nodes: dice.pick(&[0, 10]),
+        max_out_of_service: dice
+            .maybe(40, |dice| dice.pick(&[Ceiling::Count(1), Ceiling::Count(1), Ceiling::Percent(70)])),
+        event: Vec::from_iter(dice.maybe(20, pause)),
         settings: [("default".into(), settings(dice))].into(),
         node,
         pod,
         balancer,
         ..Scenario::default()
     }
+}
+
+fn pause(dice: &mut Dice) -> EventSpec {
+    let (at, lasts) = (dice.span(&[0, 2, 30, 200]), dice.span(&[10, 100, 600]));
+    EventSpec { kind: "pause".into(), at, lasts, all: dice.percent(30), ..EventSpec::default() }
 }
 
 fn node(dice: &mut Dice, index: usize) -> NodeSpec {
@@ -82,6 +90,8 @@ fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
         ("ebbtide.dev/evict", "false"),
         ("ebbtide.dev/wait", "100s"),
         ("ebbtide.dev/one-at-a-time", "group"),
+        ("ebbtide.dev/one-at-a-time", "group"),
+        ("ebbtide.dev/grace", "300s"),
         ("ebbtide.dev/replace-first", "true"),
         ("karpenter.sh/do-not-disrupt", "true"),
     ];
@@ -120,6 +130,7 @@ fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
         ..NoticeSpec::default()
     };
     match spec.kind {
+        Stopping | Terminated => spec.mistaken = dice.percent(50),
         Spot => spec.fate = dice.maybe(20, |_| Fate::Stop),
         TerminationHook if dice.percent(10) => spec.disguised = true,
         TerminationHook => (spec.fate, spec.foreign) = (dice.maybe(20, |_| Fate::Stop), dice.percent(10)),
@@ -161,7 +172,7 @@ pub fn settings(dice: &mut Dice) -> toml::Table {
         "await_replacement = '40s'|await_replacement = '150s'",
         "wait_for_pod_addresses = true",
     ];
-    table(dice, "[notice.all]", 10, &all);
+    table(dice, "[notice.all]", 12, &all);
     table(dice, "[notice.spot]\nexpire_after = '4m'", 20, &["terminate_early = true"]);
     let hook = ["action = 'ignore'", "max_parallel = 1", "hook_result_on_failure = 'abandon'"];
     table(dice, "[notice.termination-hook]\ndrain_timeout = '5m'", 12, &hook);

@@ -10,7 +10,8 @@ use ebbtide_sim::world::{Call, Calm, Event, Network, Passage};
 
 use super::cast;
 use super::dice::Dice;
-use super::policy::Native;
+use super::invariants::Loaded;
+use super::policy::{self, Native};
 
 /// A sound call takes no longer than this each way.
 pub const HOP: Duration = Duration::millis(40);
@@ -76,8 +77,8 @@ impl Network for Weather {
 #[derive(Clone, Copy, Debug)]
 pub enum Cue {
     Reload,
-    /// An operator lifts this server's cordon.
-    Uncordon(usize),
+    /// An operator deletes this server's Drain, if it has its finalizer by then.
+    DeleteDrain(usize),
     /// This server's machine is stepped unasked.
     Probe(usize),
 }
@@ -89,10 +90,17 @@ pub struct Faults {
     crashing: (u32, usize),
     /// Whether an operator is still to cancel a drain in the middle of its calls.
     cancelling: bool,
+    /// The chance in percent that a pod gets in just ahead of a cordon.
+    racing: u32,
     cues: Vec<Cue>,
 }
 
 impl Faults {
+    /// For a scenario that says itself what goes wrong.
+    pub fn none() -> Self {
+        Self { dice: Dice::new(0), crashing: (0, 0), cancelling: false, racing: 0, cues: Vec::new() }
+    }
+
     /// Sets a world up to go wrong. One seed in four has sound calls and no crash, so that times can be checked closely.
     pub fn new(mut dice: Dice, world: &mut World) -> Self {
         let rough = dice.percent(75);
@@ -127,7 +135,7 @@ impl Faults {
         let mut cues = Vec::new();
         for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 3]) {
             let (at, server) = (dice.span(WHEN), dice.below(world.servers.len()));
-            let event = match dice.below(10) {
+            let event = match dice.below(12) {
                 0 | 1 => Event::Cancel(server),
                 2 if !world.scenario.balancer.is_empty() => Event::Reregister(server, "front-0".into()),
                 3 => Event::RemoveNode(server),
@@ -135,8 +143,9 @@ impl Faults {
                     world.after(at + HOP + dice.span(&[5, 40, 200]), Event::Blind(false));
                     Event::Blind(true)
                 }
+                6 if !world.scenario.node[server].cordoned => Event::Uncordon(server),
                 choice => {
-                    cues.push(if choice == 6 { Cue::Uncordon(server) } else { Cue::Reload });
+                    cues.push(if choice >= 10 { Cue::DeleteDrain(server) } else { Cue::Reload });
                     Event::Cue(cues.len() - 1)
                 }
             };
@@ -147,14 +156,14 @@ impl Faults {
             world.after(at, event);
         }
         let crashing = if rough { (dice.pick(&[0, 1, 4, 15]), 1 + dice.below(4)) } else { (0, 0) };
-        Self { cancelling: dice.percent(15), dice, crashing, cues }
+        Self { cancelling: dice.percent(15), dice, crashing, racing: 20, cues }
     }
 
     /// A call is about to land. If it is a cordon, a pod may just get in ahead of it.
     pub fn ahead_of(&mut self, world: &mut World, call: &Call) {
         let cordons = matches!(&call.effect, Effect::Mark { add, .. } if add.contains(&Mark::Cordon));
         let open = world.servers[call.server].node.as_ref().is_some_and(|node| node.ready && !node.cordoned);
-        if cordons && open && self.dice.percent(20) {
+        if cordons && open && self.dice.percent(self.racing) {
             let table = world.scenario.pod.iter().position(|pod| pod.kind == "Deployment" && pod.name != cast::OWN_POD);
             table.into_iter().for_each(|table| world.bind_pod(table, call.server));
         }
@@ -187,12 +196,12 @@ impl Faults {
         self.cues.get(index).copied()
     }
 
-    /// Loads other settings, perhaps with a policy that traps, and gives the settings.
-    pub fn reload(&mut self, seed: u64, world: &mut World) -> toml::Table {
-        let (mut scenario, settings) = (world.scenario.clone(), cast::settings(&mut self.dice));
-        scenario.settings.insert("default".into(), settings.clone());
+    /// Loads other settings, perhaps with a policy that traps.
+    pub fn reload(&mut self, seed: u64, world: &mut World) -> Loaded {
+        let mut scenario = world.scenario.clone();
+        scenario.settings.insert("default".into(), cast::settings(&mut self.dice));
         world.reload(Native::new(seed, &scenario, self.dice.maybe(30, Dice::fork)));
-        settings
+        policy::loaded(&scenario)
     }
 
     /// From now on, nothing goes wrong.

@@ -18,8 +18,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use ebbtide_core::drain::Task;
 use ebbtide_sdk::Duration;
-use ebbtide_sim::World;
 use ebbtide_sim::world::Event;
+use ebbtide_sim::{Scenario, World};
 
 use self::dice::Dice;
 use self::faults::{Cue, Faults};
@@ -59,9 +59,22 @@ impl Run {
     fn new(seed: u64) -> Self {
         let mut dice = Dice::new(seed);
         let scenario = cast::scenario(&mut dice);
-        let mut world = World::new(&scenario, Native::new(seed, &scenario, None));
+        let mut world = World::new(&scenario, Native::new(seed, &scenario, dice.maybe(12, Dice::fork)));
         let faults = Faults::new(dice, &mut world);
-        Self { seed, referee: Referee::new(&world), world, faults, trace: None, calls: None, events: 0, seen: 0 }
+        Self::of(seed, world, faults)
+    }
+
+    fn of(seed: u64, world: World, faults: Faults) -> Self {
+        Self {
+            seed,
+            referee: Referee::new(&world, policy::loaded(&world.scenario)),
+            world,
+            faults,
+            trace: None,
+            calls: None,
+            events: 0,
+            seen: 0,
+        }
     }
 
     /// The seed's own story, a lull, and then an operator who cancels whatever is left.
@@ -88,7 +101,7 @@ impl Run {
             match event {
                 Event::Cue(index) => match self.faults.cue(index) {
                     Some(Cue::Reload) => self.reload(),
-                    Some(Cue::Uncordon(server)) => self.uncordon(server),
+                    Some(Cue::DeleteDrain(server)) => self.delete_drain(server),
                     Some(Cue::Probe(server)) => self.probe(server)?,
                     None => {}
                 },
@@ -113,19 +126,17 @@ impl Run {
     }
 
     fn reload(&mut self) {
-        let settings = toml::Value::from(self.faults.reload(self.seed, &mut self.world));
-        self.referee.reloaded(&self.world);
+        let policies = self.faults.reload(self.seed, &mut self.world);
+        let settings = toml::Value::from(policies.settings.clone());
+        self.referee.reloaded(&self.world, policies);
         self.trace.iter_mut().for_each(|trace| trace.note(&self.world, format!("reload with {settings}")));
     }
 
-    fn uncordon(&mut self, server: usize) {
-        let world = &mut self.world;
-        let ours = !world.blind && !world.scenario.node[server].cordoned;
-        let Some(node) = world.servers[server].node.as_mut().filter(|_| ours) else { return };
-        node.cordoned = false;
-        world.wake(server);
-        self.referee.uncordoned(world, server);
-        self.trace.iter_mut().for_each(|trace| trace.note(world, format!("node-{server} is uncordoned by hand")));
+    /// Without the finalizer nothing could be undone, and a drain does not wait for it: the right to set it is optional.
+    fn delete_drain(&mut self, server: usize) {
+        if self.world.servers[server].drain.as_ref().is_some_and(|(spec, _)| spec.finalizer) {
+            self.world.after(Duration::ZERO, Event::DeleteDrain(server));
+        }
     }
 
     /// A machine that sleeps has nothing to do. If it does when stepped now, it has forgotten to ask for a wake-up.
@@ -195,6 +206,18 @@ pub fn explain(seed: u64) -> String {
     let scenario = toml::to_string(&run.world.scenario).expect("a scenario is TOML");
     let timeline = run.trace.unwrap_or_default().with_story(&run.world);
     format!("{scenario}\n{timeline}\nseed {seed}: {verdict}\nTo run it again: make soak FIRST_SEED={seed} SEEDS=1\n")
+}
+
+/// Holds a scenario against its own expectations and every invariant. An error is the run's timeline and verdict.
+pub fn replay(scenario: &Scenario) -> Result<(), String> {
+    let world = World::new(scenario, Native::new(1, scenario, None));
+    let mut run = Run { trace: Some(Trace::default()), ..Run::of(1, world, Faults::none()) };
+    let checked = run.until_rest().and_then(|()| {
+        let unmet = run.world.story().expectations.into_iter().find(|verdict| !verdict.holds);
+        let detail = unmet.map(|verdict| format!("expect.{}: {}", verdict.key, verdict.found.join("; ")));
+        detail.map_or_else(|| run.play(), |detail| Err(Violation { invariant: "as-expected", detail }))
+    });
+    checked.map_err(|violation| format!("{}\n{violation}", run.trace.unwrap_or_default().with_story(&run.world)))
 }
 
 /// A hash of all that the machine does and says in a seed. A change that alters no behaviour leaves it as it is.

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Debug;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use ebbtide_core::record::{Author, Decision};
 use ebbtide_policy_default::{Bundled, Settings};
@@ -11,6 +12,7 @@ use ebbtide_sim::Scenario;
 use ebbtide_sim::world::Policies;
 
 use super::dice::Dice;
+use super::invariants::Loaded;
 
 /// One seed in this many holds every answer against the module's.
 const COMPARED: u64 = 100;
@@ -19,8 +21,9 @@ const COMPARED: u64 = 100;
 pub struct Native {
     settings: Settings,
     module: Option<Box<dyn Policies>>,
-    /// With these, a second policy follows that traps in half of its plans.
-    trapping: Option<RefCell<Dice>>,
+    digest: String,
+    /// With these, a second policy follows that traps in this percentage of its plans.
+    trapping: Option<(RefCell<Dice>, u32)>,
 }
 
 #[cfg(feature = "module")]
@@ -33,13 +36,24 @@ fn module(_: &Scenario) -> Option<Box<dyn Policies>> {
     None
 }
 
+/// What the referee needs to know of a scenario's policies.
+pub fn loaded(scenario: &Scenario) -> Loaded {
+    let settings = scenario.settings.get("default").cloned().unwrap_or_default();
+    Loaded {
+        digest: format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(settings.to_string())),
+        settings,
+    }
+}
+
 impl Native {
     pub fn new(seed: u64, scenario: &Scenario, trapping: Option<Dice>) -> Box<Self> {
-        let settings = serde_json::json!(scenario.settings["default"]);
+        let Loaded { digest, settings } = loaded(scenario);
+        let settings = serde_json::json!(settings);
         Box::new(Self {
+            digest,
             settings: ebbtide_sdk::abi::read::strictly(&settings).expect("the settings have the right shape"),
             module: seed.is_multiple_of(COMPARED).then(|| module(scenario)).flatten(),
-            trapping: trapping.map(RefCell::new),
+            trapping: trapping.map(|mut dice| (RefCell::new(dice.fork()), dice.pick(&[50, 100]))),
         })
     }
 
@@ -53,7 +67,9 @@ impl Native {
         if let Some(theirs) = self.module.as_deref().map(sandboxed) {
             assert_eq!((theirs.failure(), &theirs.answer), (None, &answer), "the module differs from its source");
         }
-        Decision { answer, authors: vec![Author { name: "default".into(), ..Author::default() }] }
+        let bundled = Author { name: "default".into(), digest: self.digest.clone(), ..Author::default() };
+        let theirs = self.trapping.as_ref().map(|_| Author { name: "theirs".into(), ..Author::default() });
+        Decision { answer, authors: [bundled].into_iter().chain(theirs).collect() }
     }
 }
 
@@ -64,8 +80,8 @@ impl Policies for Native {
 
     fn plan(&self, drain: &Drain) -> Decision<Plan> {
         let mut decision = self.decide(|plan| Bundled::plan(&self.settings, drain, plan), |chain| chain.plan(drain));
-        if self.trapping.as_ref().is_some_and(|dice| dice.borrow_mut().percent(50)) {
-            decision.authors.push(Author { name: "theirs".into(), error: Some("trapped".into()), ..Author::default() });
+        if self.trapping.as_ref().is_some_and(|(dice, chance)| dice.borrow_mut().percent(*chance)) {
+            decision.authors[1].error = Some("trapped".into());
         }
         decision
     }

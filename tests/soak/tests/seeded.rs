@@ -1,6 +1,8 @@
 //! The seeded simulation's quick set. `make soak` and `make soak-growth` run the same at length.
 
+use ebbtide_sim::Scenario;
 use ebbtide_soak::{self as soak, growth};
+use ebbtide_text::toml_file::TomlFile;
 
 #[test]
 fn every_guarantee_holds_in_a_fixed_set_of_random_worlds() {
@@ -10,19 +12,25 @@ fn every_guarantee_holds_in_a_fixed_set_of_random_worlds() {
         panic!("{}", soak::explain(*seed));
     }
     // Worlds in which little happens would pass as well.
-    let wanted = "BudgetBypassed DrainCancelled DrainFailed DrainScheduled HookAnswered Kubernetes Leader NodeDeleted \
-        PodStuck PolicyFailed Restored Setback TerminationRequested";
+    let wanted = "ActionFailed ActionSucceeded BudgetBypassed DrainCancelled DrainFailed DrainHeld DrainResumed \
+        DrainScheduled HookAnswered Kubernetes Leader NodeDeleted PodStuck PolicyFailed Restored Setback TerminationRequested";
     for reason in wanted.split(' ') {
         assert!(tally.reasons.contains_key(reason), "no seed has {reason}: {:?}", tally.reasons);
     }
 }
 
+/// Rare races are kept as scenarios, since a seed means another world once the generator changes.
 #[test]
-fn every_guarantee_holds_in_seeds_with_rare_races() {
-    // A failed termination, a cancel that crosses a deregistration, a pod ahead of the cordon, failing cordons, an undoing
-    // that outlasts its round, a deadline after the Node has gone, and a turn that another drain moves in on.
-    for seed in [1_005, 1_319, 1_557, 1_674, 20_843, 266_799, 268_747, 608_899] {
-        assert!(soak::run(seed..seed + 1, 1).violations.is_empty(), "{}", soak::explain(seed));
+fn every_guarantee_holds_in_the_saved_regressions() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("regressions");
+    let paths = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+
+    assert!(!paths.is_empty());
+    for path in paths {
+        let file = TomlFile::from_bytes(&path.display().to_string(), &std::fs::read(&path).unwrap()).unwrap();
+        if let Err(timeline) = soak::replay(&Scenario::from_file(&file).unwrap()) {
+            panic!("{}:\n{timeline}", path.display());
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use ebbtide_core::drain::{Effect, Mark, OUT_OF_SERVICE_TAINT, PodRef};
 use ebbtide_core::record::{Spec, Status};
 use ebbtide_sdk::{DeleteNode, Duration, Fate, HookResult, InstanceState, NoticeKind};
 use ebbtide_sim::World;
+use ebbtide_sim::scenario::PodSpec;
 use ebbtide_sim::world::Call;
 
 use super::{Checked, MARGIN, RECOVERY, Referee, drain, ensure, live, must_leave, table};
@@ -16,16 +17,24 @@ impl Referee {
         if !passage.lands || !passage.answered || passage.there.max(passage.back) > HOP {
             self.disturb(Some(server), world.now + RECOVERY);
         }
+        if !passage.lands || !passage.answered {
+            self.0[server].failed = self.0[server].failed.max(world.now + passage.there + passage.back + RECOVERY);
+        }
         let (Some((spec, status)), Some(stored)) = (drain(world, server), it.status()) else { return Ok(()) };
+        self.does_no_harm(world, call, (spec, status))?;
         let terminates = live((spec, status)).any(|notice| notice.fate == Fate::Terminate);
         let ending = terminates || self.0[server].terminated.is_some();
         match &call.effect {
-            Effect::Evict { pod, .. } => {
-                self.may_stop(world, server, pod, (spec, status))?;
+            Effect::Evict { pod, grace } => {
+                self.may_stop(world, server, pod, *grace, (spec, status))?;
+                let goes = table(world, server, &pod.uid).is_some_and(|it| !it.tolerates && it.kind != "DaemonSet");
+                self.0[server]
+                    .awaited
+                    .extend(it.pods.get(&pod.uid).filter(|_| goes).into_iter().flat_map(|it| it.claims.clone()));
                 self.0[server].asked.insert(pod.uid.clone());
             }
-            Effect::Delete { pod, .. } => {
-                self.may_stop(world, server, pod, (spec, status))?;
+            Effect::Delete { pod, grace } => {
+                self.may_stop(world, server, pod, *grace, (spec, status))?;
                 self.may_bypass(world, server, pod, (spec, status))?;
             }
             Effect::Mark { node, add, remove } => {
@@ -51,6 +60,7 @@ impl Referee {
                 );
             }
             Effect::Deregister(target) => {
+                self.may_leave(world, server, target, (spec, status))?;
                 let recorded = stored.targets.contains(target);
                 self.0[server].unrecorded |= !recorded;
                 ensure!(recorded || ending, "recorded-first", "node-{server} leaves {target:?} without a record");
@@ -67,6 +77,7 @@ impl Referee {
                 self.0[server].answered.insert(key.clone());
             }
             Effect::Run(order) => {
+                self.0[server].runs.insert(order.name.clone());
                 let done = stored.runs.get(&order.name).is_some_and(|run| run.outcome().is_some());
                 ensure!(!done || stored.round != status.round, "runs-once", "node-{server} repeats {}", order.key);
             }
@@ -99,15 +110,25 @@ impl Referee {
     }
 
     /// Whether a pod's grace and the margin only just fit before the earliest end that the drain can have.
-    fn is_short(&self, world: &World, server: usize, pod: &PodRef, spec: &Spec) -> bool {
-        let grace = table(world, server, &pod.uid).map(|table| table.grace).unwrap_or_default();
+    pub(super) fn is_short(&self, world: &World, server: usize, pod: &PodRef, spec: &Spec) -> bool {
+        let annotated = |table: &PodSpec| table.annotations.get("ebbtide.dev/grace")?.parse().ok();
+        let grace = table(world, server, &pod.uid).map(|it| annotated(it).unwrap_or(it.grace)).unwrap_or_default();
         world.now + grace + MARGIN >= self.earliest_end(world, server, spec)
     }
 
-    fn may_stop(&self, world: &World, server: usize, pod: &PodRef, (spec, status): (&Spec, &Status)) -> Checked {
+    fn may_stop(
+        &self,
+        world: &World,
+        server: usize,
+        pod: &PodRef,
+        grace: Option<Duration>,
+        (spec, status): (&Spec, &Status),
+    ) -> Checked {
         let (name, table) = (&pod.name, table(world, server, &pod.uid));
         ensure!(table.is_some(), "own-node-only", "{name} has never been on node-{server}");
         let (Some(table), Some(plan)) = (table, &status.plan) else { return Ok(()) };
+        let granted = plan.pods.get(&pod.key()).and_then(|how| how.grace).unwrap_or(table.grace);
+        ensure!(grace.unwrap_or(table.grace) == granted, "full-grace", "{name} gets {grace:?} of its {granted}");
         let opted = |key: &str| table.annotations.get(&format!("ebbtide.dev/{key}")).map(String::as_str);
         let daemon = table.kind == "DaemonSet" && opted("evict").or(opted("wave")).is_none();
         let stays = table.kind == "Static" || daemon || opted("evict") == Some("false");
@@ -127,7 +148,7 @@ impl Referee {
         let long_refused = bars.filter_map(|bar| bar.refused).any(|at| world.now >= at + Duration::seconds(20));
         let ahead = ahead.filter(|other| !other.controlled_by("StatefulSet") && !(imposed && long_refused));
         ensure!(ahead.is_none(), "waves-in-order", "{name} is told to stop before {:?}", ahead.map(|pod| &pod.name));
-        Ok(())
+        self.its_turn(world, server, pod, (spec, status))
     }
 
     fn may_bypass(&self, world: &World, server: usize, pod: &PodRef, (spec, status): (&Spec, &Status)) -> Checked {
@@ -150,6 +171,11 @@ fn may_answer(world: &World, server: usize, key: &str, result: &HookResult, drai
         ensure!(*result == HookResult::Continue, "drained-first", "the ignored {key} is abandoned");
         return Ok(());
     }
+    let planned = status
+        .plan
+        .as_ref()
+        .map(|it| if status.failure.is_some() { &it.hook_result_on_failure } else { &it.hook_result });
+    ensure!(planned == Some(result), "answers-as-planned", "{key} is answered with {result}");
     let seen = status.notices.get(key).map(|notice| notice.seen);
     ensure!(status.times.drained >= seen, "drained-first", "{key} is answered with no look at the node since it came");
     let terminates = entry.is_some_and(|entry| entry.notice.kind == NoticeKind::TerminationHook);

@@ -18,6 +18,8 @@ impl Referee {
     /// Every notice has had its drain, and every node without one is as it was.
     pub fn at_rest(&self, world: &World) -> Checked {
         for (server, it) in world.servers.iter().enumerate() {
+            let deleted = it.drain.as_ref().is_some_and(|(spec, _)| spec.deleted.is_some());
+            ensure!(!deleted, "drains-go", "the Drain of node-{server} has been deleted, and stays");
             match it.drain.as_ref().map(|(spec, status)| (spec, status)) {
                 Some(drain) if live(drain).next().is_some() => self.out_of_service(world, server, drain)?,
                 _ if world.is_running(server) => self.in_service(world, server)?,

@@ -5,10 +5,13 @@
 
 mod calls;
 mod ending;
+mod harm;
+mod order;
 mod progress;
 
 use std::collections::BTreeSet;
 
+use ebbtide_core::drain::{Outcome, Task};
 use ebbtide_core::record::{Spec, Status};
 use ebbtide_sdk::{Duration, Fate, Notice, NoticeKind, Pod, Time};
 use ebbtide_sim::World;
@@ -16,10 +19,13 @@ use ebbtide_sim::scenario::PodSpec;
 use ebbtide_sim::story::Kind;
 use ebbtide_sim::world::Event;
 
+pub use self::harm::Loaded;
 use super::cast::{OWN_POD, SHORTEST_TIMEOUT};
 
 /// After a fault, time enough for a hung call, the longest back-off and a few sound calls.
 const RECOVERY: Duration = Duration::seconds(30);
+/// What a machine may take to act on news: for the pods' first read, other nodes' cordons, the watch's lag and calls.
+const REACTION: Duration = Duration::seconds(10);
 /// The bundled policy's time between the end of a hastened pod's grace and the deadline.
 const MARGIN: Duration = Duration::seconds(10);
 
@@ -52,6 +58,10 @@ use ensure;
 struct History {
     /// When the last fault, or news that a machine needs a moment for, was over.
     disturbed: Time,
+    /// The same for faults alone, without calls that were merely slow.
+    failed: Time,
+    /// When the last pause ends.
+    resumes: Time,
     /// When it first went down.
     down: Option<Time>,
     /// The pods whose eviction has been asked for, by UID.
@@ -69,13 +79,30 @@ struct History {
     idle: Option<Time>,
     /// Its cordon, its Node or its targets have been out of the machine's hands.
     meddled: bool,
+    /// The `finished` time that has been checked.
+    finished: Option<Time>,
+    /// The names of the runs that have been called.
+    runs: BTreeSet<String>,
+    /// The Deployments that have had a successor available.
+    replaced: BTreeSet<String>,
+    /// The claims of the pods that have been evicted, and that nothing keeps from going.
+    awaited: BTreeSet<String>,
+    /// There has been a moment at which it was free to leave its balancers.
+    handed_over: bool,
+    /// It has had a plan in which no policy failed, and one of those that bypasses budgets.
+    planned: bool,
+    bypass_granted: bool,
+    /// Its Node has been missing or not Ready.
+    silent: bool,
+    /// It was out of service at its machine's last step.
+    out: bool,
 }
 
-pub struct Referee(Vec<History>);
+pub struct Referee(Vec<History>, Loaded);
 
 impl Referee {
-    pub fn new(world: &World) -> Self {
-        Self(vec![History::default(); world.servers.len()])
+    pub fn new(world: &World, policies: Loaded) -> Self {
+        Self(vec![History::default(); world.servers.len()], policies)
     }
 
     fn disturb(&mut self, server: Option<usize>, until: Time) {
@@ -88,25 +115,46 @@ impl Referee {
         if world.blind || world.leader.is_none() { Duration::ZERO } else { world.now - self.0[server].disturbed }
     }
 
-    /// An operator lifts this server's cordon.
-    pub fn uncordoned(&mut self, world: &World, server: usize) {
-        self.disturb(Some(server), world.now + RECOVERY);
-        self.0[server].meddled = true;
+    /// Whether no call has failed or been slow of late, so that the machine knows what its calls have done.
+    fn is_sound(&self, world: &World, server: usize) -> bool {
+        self.calm(world, server) > Duration::ZERO
     }
 
-    pub fn reloaded(&mut self, world: &World) {
+    pub fn reloaded(&mut self, world: &World, policies: Loaded) {
+        self.1 = policies;
         self.disturb(None, world.now);
     }
 
     /// Looks at an event that is about to happen.
     pub fn before(&mut self, world: &World, event: &Event) -> Checked {
         match event {
-            Event::Crash(_) | Event::Elect | Event::Blind(_) => self.disturb(None, world.now + RECOVERY),
-            Event::RemoveNode(server) | Event::Reregister(server, _) | Event::Join(server) => {
+            Event::Crash(_) | Event::Elect | Event::Blind(_) => {
+                self.disturb(None, world.now + RECOVERY);
+                self.0.iter_mut().for_each(|history| history.failed = world.now + RECOVERY);
+            }
+            Event::Pause(pause) => {
+                let until = pause.until.unwrap_or(Time::MAX);
+                self.0.iter_mut().for_each(|history| history.resumes = until);
+                // Any other pause must not cost a spot warning its time.
+                self.disturb(None, if pause.all { until } else { Time::default() });
+            }
+            Event::Reply(server, _, Task::Surge(name), Outcome::Done) => {
+                self.0[*server].replaced.insert(name.clone());
+            }
+            Event::Reply(server, _, _, Outcome::Planned(decision)) if decision.failure().is_none() => {
+                self.0[*server].planned = true;
+                self.0[*server].bypass_granted |= decision.answer.bypass_budgets;
+            }
+            Event::RemoveNode(server)
+            | Event::Reregister(server, _)
+            | Event::Join(server)
+            | Event::Uncordon(server) => {
                 self.disturb(Some(*server), world.now + RECOVERY);
                 self.0[*server].meddled = true;
             }
-            Event::Deliver(server, _) | Event::Cancel(server) => self.disturb(Some(*server), world.now),
+            Event::Deliver(server, _) | Event::Cancel(server) | Event::DeleteDrain(server) => {
+                self.disturb(Some(*server), world.now)
+            }
             Event::HookTimeout(server, key) => self.hook_timeout(world, *server, key)?,
             Event::Down(server, since, fate, _)
                 if *since >= world.servers[*server].instance.launched
@@ -124,7 +172,10 @@ impl Referee {
     /// No drain of this server has to end before this time, by its notices and the seed's shortest timeout.
     fn earliest_end(&self, world: &World, server: usize, spec: &Spec) -> Time {
         let evicts = drain(world, server).and_then(|(_, status)| status.plan.as_ref()).is_some_and(|plan| plan.evict);
-        let ends = spec.notices.iter().filter(|(_, entry)| !entry.ignored).map(|(key, entry)| {
+        let doubted = |key: &String| {
+            drain(world, server).and_then(|(_, status)| status.notices.get(key)).is_some_and(|notice| notice.doubted)
+        };
+        let ends = spec.notices.iter().filter(|(key, entry)| !entry.ignored && !doubted(key)).map(|(key, entry)| {
             let notice = &entry.notice;
             match (&notice.kind, world.servers[server].hooks.get(key)) {
                 (NoticeKind::Stopping | NoticeKind::Terminated, _) => notice.time,

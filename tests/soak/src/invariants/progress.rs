@@ -5,10 +5,8 @@ use ebbtide_sdk::{Duration, Notice, NoticeKind, Plan};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
-use super::{Checked, MARGIN, Referee, drain, ensure, live, must_leave};
+use super::{Checked, MARGIN, REACTION, Referee, drain, ensure, live, must_leave};
 
-/// What a machine may take to act on news: for the pods' first read, other nodes' cordons, the watch's lag and calls.
-const REACTION: Duration = Duration::seconds(10);
 /// What may follow a drain's end: the last evictions, a pre-release run and the answer.
 const WINDING_UP: Duration = Duration::seconds(100);
 /// A node is not kept out of service for a drain that starts later than this.
@@ -24,6 +22,8 @@ impl Referee {
         for key in waiting.filter(taken_up) {
             ensure!(driver.needs.hooks.contains(key), "hooks-kept-alive", "nobody keeps {key} of node-{server}");
         }
+        self.holds_back(world, server, (spec, status))?;
+        self.note_handover(world, server, (spec, status));
         let Some(plan) = &status.plan else { return Ok(()) };
         if status.setbacks.contains_key("policy") {
             self.0[server].policy_failed = true;
@@ -36,20 +36,27 @@ impl Referee {
         if times.drained != drained && times.drained == Some(world.now) {
             self.drained(world, server, plan, (spec, status))?;
         }
+        let finished = std::mem::replace(&mut self.0[server].finished, times.finished);
+        if times.finished != finished && times.finished == Some(world.now) && times.restoring.is_none() {
+            self.wound_up(world, server, plan, (spec, status))?;
+        }
         let far_off = live((spec, status)).all(|notice| notice.deadline.is_some_and(|at| at > world.now + FAR_OFF));
         let idle = far_off && status.marks.cordon && world.is_running(server) && !self.0[server].policy_failed;
         let since = &mut self.0[server].idle;
         *since = idle.then(|| since.unwrap_or(world.now));
-        if times.finished.is_some() && times.restoring.is_none() && self.calm(world, server) > REACTION {
+        let free = self.calm(world, server).min(world.now - self.0[server].resumes);
+        if times.finished.is_some() && times.restoring.is_none() && free > REACTION {
             let left = driver.needs.hooks.first();
             ensure!(left.is_none(), "hooks-answered", "{left:?} waits although node-{server}'s drain has ended");
         }
-        if self.calm(world, server) > WINDING_UP {
+        if free > WINDING_UP {
             // A drain can begin after its deadline.
             let end = status.deadline.map(|end| end.max(times.started.unwrap_or(end)));
             let overdue = end.is_some_and(|end| world.now > end + WINDING_UP) && times.finished.is_none();
             let last = plan.pods.keys().any(|key| key.ends_with(super::OWN_POD));
-            ensure!(!overdue || last, "every-wait-ends", "node-{server} is past its end, {}", status.message);
+            // The ceiling holds a reboot's drain whether or not its window has opened.
+            let held = status.conditions.iter().any(|it| it.r#type == "Held" && it.reason == "Ceiling");
+            ensure!(!overdue || last || held, "every-wait-ends", "node-{server} is past its end, {}", status.message);
             let idle = self.0[server].idle.is_some_and(|since| world.now > since + REACTION);
             ensure!(!idle, "undone", "node-{server} stays cordoned with nothing due");
         }
@@ -103,9 +110,14 @@ impl Referee {
             let left = must_leave(world, server).find(|pod| pod.stops_by.is_none_or(|at| world.now < at));
             ensure!(left.is_none(), "drained-means-empty", "node-{server} still has {:?}", left.map(|pod| &pod.name));
         }
-        let serving = it.targets.keys().next().filter(|_| !time_is_up && !self.0[server].meddled);
+        if time_is_up || self.0[server].meddled {
+            return Ok(());
+        }
+        let judges = |name: &String| world.scenario.balancer.iter().any(|it| it.name == *name && it.group_health_check);
+        let spared = |name: &String| judges(name) || status.setbacks.contains_key("health-checks");
+        let serving = it.targets.keys().find(|name| !spared(name));
         ensure!(serving.is_none(), "drained-means-empty", "node-{server} is still in {serving:?}");
-        Ok(())
+        self.nothing_is_left(world, server, plan, status)
     }
 
     pub(super) fn hook_timeout(&self, world: &World, server: usize, key: &str) -> Checked {
