@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use super::{Site, Workload};
-use crate::{Process, command, eventually};
+use super::{Site, Workload, sandbox};
+use crate::{Process, eventually};
 
 /// Each group has this many places for targets, which are filled and emptied while it runs.
 pub(super) const SLOTS: usize = 16;
@@ -33,7 +33,7 @@ impl Haproxy {
                  backend {name}.open\n {slots}\n"
             );
         }
-        let mut haproxy = command("haproxy");
+        let mut haproxy = sandbox::apart("haproxy");
         haproxy.args(["-db", "-f"]).arg(site.write("haproxy.cfg", config));
         let process = Process::start("haproxy", haproxy, &site.out().join("logs")).quiet();
         eventually("HAProxy listens", || async {

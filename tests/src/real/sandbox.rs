@@ -21,6 +21,14 @@ pub(super) fn kit() -> PathBuf {
     cache().join("nodes")
 }
 
+/// A command in a session of its own, for what would be on a machine of its own. Linux shares the processor out by
+/// session, so a node that starts ten pods then does not hold up the load balancer.
+pub(super) fn apart(program: impl AsRef<OsStr>) -> Command {
+    let mut setsid = command("setsid");
+    setsid.arg(program);
+    setsid
+}
+
 /// Inside the sandbox, the directory for logs and results.
 pub fn inside() -> Option<PathBuf> {
     env::var_os(MARK).map(PathBuf::from)
@@ -44,7 +52,7 @@ pub async fn run(args: impl IntoIterator<Item: AsRef<OsStr>>, dir: &Path) -> Out
     let servers = ["kubelet", "kubectl", "etcd", "helm"].map(|name| tool(name).with_file_name(""));
     let path = ["bin", "usr/bin", "usr/sbin"].map(|dir| kit.join(dir)).into_iter().chain(servers);
     let path = env::join_paths(path.chain(["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from)));
-    let mut sandbox = command(tool("unshare"));
+    let mut sandbox = apart("unshare");
     sandbox.args(NAMESPACES).arg(root().join("tests/scripts/sandbox"));
     sandbox.arg(env::current_exe().expect("this program's path")).args(args);
     // A bare environment, so that no proxy setting, credential or kubeconfig of the machine gets in.

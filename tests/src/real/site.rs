@@ -108,7 +108,7 @@ impl Machine {
         ip(&format!("link add {link} type veth peer name eth0 netns {link}"));
         ip(&format!("link set {link} master vpc up"));
         let server = stack.cluster.url().replace("127.0.0.1", GATEWAY);
-        let mut node = command("ip");
+        let mut node = sandbox::apart("ip");
         node.args(["netns", "exec", &link, "unshare", "--mount", "--pid", "--uts", "--ipc"]);
         node.args(["--fork", "--kill-child", "--mount-proc"]).arg(root().join("tests/scripts/node"));
         node.arg(number.to_string()).arg(&name).arg(format!("aws:///{}/{}", instance.zone, instance.id)).args(images);

@@ -10,9 +10,9 @@ use super::front::Front;
 use super::observer::{Observer, now};
 use super::outcome::{self, Harm, Outcome};
 use super::workloads::Route;
-use super::{Machine, Site, Workload};
+use super::{Machine, Site, Workload, sandbox};
 use crate::support::paths::app_binary;
-use crate::{Process, command, eventually, millis, secs, within};
+use crate::{Process, eventually, millis, secs, within};
 
 /// Load runs this long before the notice, and after the recovery.
 const MARGIN: Duration = secs(5);
@@ -109,7 +109,7 @@ impl<'a> Trial<'a> {
     async fn count(&self, event: impl Future<Output = ()>) -> Outcome {
         eventually("the workloads are at rest", || async { self.unrest().map_or(Ok(()), Err) }).await;
         *self.observer.least_ready.lock() = self.workloads.iter().map(|it| (it.name.into(), it.replicas())).collect();
-        let mut load = command(app_binary());
+        let mut load = sandbox::apart(app_binary());
         load.arg("load").args(self.workloads.iter().map(|workload| workload.port().to_string()));
         let load = Process::start("load", load, self.site.dir()).quiet();
         sleep(MARGIN).await;
