@@ -71,12 +71,14 @@ async fn the_chart_drains_its_leaders_node_with_no_failed_request() {
         let aws = site.expose(&site.aws.url()).await;
         let moved = |text: String| text.replace(&site.aws.url(), &aws);
         let environment = site.aws.environment().into_iter();
-        let job = json!({"type": "job", "image": APP_IMAGE, "args": ["say", "farewell", "$(EBBTIDE_INSTANCE_ID)"]});
+        let inventory = Receiver::start();
+        let address = site.expose(&inventory.url()).await.replace("http://", "");
+        let job = json!({"type": "job", "image": APP_IMAGE, "args": ["call", address, "/remove/$(EBBTIDE_INSTANCE_ID)"]});
         let values = json!({
             "queueUrl": moved(site.aws.queue_url(QUEUE)),
             "extraEnv": environment.map(|(name, value)| json!({"name": name, "value": moved(value)})).collect::<Value>(),
-            "config": {"actions": {"farewell": job}},
-            "settings": {"run": {"farewell": {"stage": "post-drain", "action": "farewell", "blocking": true}}},
+            "config": {"actions": {"inventory": job}},
+            "settings": {"run": {"inventory": {"stage": "post-drain", "action": "inventory", "blocking": true}}},
         });
         install(&site, values, 2).await;
         let (leaving, first_leader) = (leaders_machine(&site).await, site.leader().await);
@@ -92,9 +94,8 @@ async fn the_chart_drains_its_leaders_node_with_no_failed_request() {
         site.aws.released(id).await;
         let runs = &site.phase(id, "Completed").await["status"]["runs"];
         assert!(runs.to_string().contains(r#""ok":true"#), "{runs}");
-        let jobs = site.cluster.list(&format!("{NAMESPACE}:pods?labelSelector=job-name")).await;
-        assert_eq!(jobs.len(), 1, "the Job ran once");
-        assert_eq!(log(&site, &jobs[0]).await, format!("farewell {id}\n"));
+        let calls: Vec<_> = inventory.requests().into_iter().map(|request| request.target).collect();
+        assert_eq!(calls, [format!("/remove/{id}")], "the Job's container ran once");
         site.cluster.gone(&format!("nodes/{}", leaving.name)).await;
         assert_ne!(site.leader().await, first_leader);
         for pod in all_ready(&site, 2).await {

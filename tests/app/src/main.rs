@@ -6,6 +6,8 @@ mod quorum;
 mod relay;
 mod serve;
 
+use std::net::SocketAddr;
+
 use clap::{Parser, Subcommand};
 use nix::sys::signal::{SigSet, Signal};
 
@@ -23,8 +25,8 @@ enum Role {
     Load(load::Args),
     /// Passes TCP connections on
     Relay(relay::Args),
-    /// Prints its arguments and exits
-    Say { words: Vec<String> },
+    /// Makes one request, and exits
+    Call { address: SocketAddr, path: String },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -38,7 +40,7 @@ fn main() -> anyhow::Result<()> {
         Some(Role::Serve(args)) => serve::run(args, until_stopped),
         Some(Role::Load(args)) => load::run(&args, until_stopped),
         Some(Role::Relay(args)) => relay::run(&args, until_stopped)?,
-        Some(Role::Say { words }) => println!("{}", words.join(" ")),
+        Some(Role::Call { address, path }) => println!("{}", http::get(address, &path, load::TIMEOUT)?.status),
     }
     Ok(())
 }
