@@ -55,6 +55,8 @@ fn every_field_has_a_value_in_some_fixture() {
             open.push(line.split_whitespace().rev().nth(1).unwrap_or_default());
         }
     }
+    // These two are read from the object's metadata.
+    populated.retain(|field, _| !["Spec.deleted", "Spec.finalizer"].contains(&field.as_str()));
     let empty: Vec<&String> = populated.iter().filter(|(_, populated)| !**populated).map(|(field, _)| field).collect();
     assert!(populated.len() > 100 && empty.is_empty(), "of {} fields, these have none: {empty:?}", populated.len());
 }
@@ -122,6 +124,7 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         ("pending", (Completed, [2, 1, 1], "deleted")),
         ("scheduled", (Completed, [2, 1, 0], "in service")),
         ("queued", (Completed, [2, 1, 0], "cordoned")),
+        ("paused", (Completed, [2, 1, 0], "cordoned")),
         ("draining", (Completed, [2, 1, 1], "deleted")),
         ("releasing", (Completed, [0, 0, 1], "deleted")),
         ("restoring", (Cancelled, [0, 0, 0], "in service")),

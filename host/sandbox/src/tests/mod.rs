@@ -1,6 +1,7 @@
 //! Tests of the policy runtime, mostly with small modules in WASM's text format.
 
 mod answers;
+mod any_pods;
 mod breaker;
 mod compiled;
 mod limits;
