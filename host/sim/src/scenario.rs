@@ -204,6 +204,10 @@ impl Scenario {
     /// Parses and checks a file.
     pub fn from_file(file: &TomlFile) -> Result<Self, Problem> {
         let mut scenario: Self = file.parse()?;
+        // A share of the nodes would be a share of a guess, unless the file says how large the cluster is.
+        if !file.parse::<BTreeMap<String, serde::de::IgnoredAny>>()?.contains_key("other_nodes") {
+            scenario.max_out_of_service.get_or_insert(Ceiling::Percent(100));
+        }
         for pod in &mut scenario.pod {
             // Any kind is allowed, so one in kubectl's lower case would otherwise pass for some other controller.
             let usual = ["Deployment", "StatefulSet", "DaemonSet", "Job", "Static", "Pod"];

@@ -237,6 +237,8 @@ impl Request {
         }
         let of_earlier = notice.over.is_none() && (status.is("Restored") || status.times.finished < Some(notice.seen));
         self.end = match status.phase {
+            // The next round opens within a minute, however long the last one's runs take.
+            _ if of_earlier && status.is("Restored") => None,
             _ if of_earlier && clock::now() < taken_up + REPLAN => None,
             Phase::Completed if status.is("Drained") => Some(Ok(())),
             phase if phase.is_final() => {

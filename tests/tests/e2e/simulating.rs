@@ -147,3 +147,11 @@ async fn a_live_node_is_simulated_with_its_pods_and_budgets_and_nothing_is_writt
     assert!(live("worker-7", &[]).await.failed().contains("cannot list budgets"));
     assert!(!stack.cluster.proxy.requests("* */pods").is_empty() && stack.cluster.proxy.writes().is_empty());
 }
+
+#[tokio::test]
+async fn a_node_that_aws_has_rebooted_while_the_ceiling_held_it_is_not_drained_afterwards() {
+    let timeline = simulate(shipped("ceiling.toml"), &[]).await.ok();
+
+    let count = |reason: &str| timeline.lines().filter(|line| line.contains(reason)).count();
+    assert_eq!(["DrainHeld", "DrainStarted", "the instance is back"].map(|it| count(it).min(5)), [4, 1, 5], "{timeline}");
+}

@@ -1,6 +1,6 @@
 //! What EC2 says of the instance, and which Node is its own.
 
-use ebbtide_sdk::{Duration, Fate, HookState, Instance, InstanceState, Marks, Node, Time};
+use ebbtide_sdk::{Notice, NoticeKind, Duration, Fate, HookState, Instance, InstanceState, Marks, Node, Time};
 
 use super::{Context, Effect, Seen, Task, doubts};
 use crate::record::{ConditionType, NodeRef};
@@ -133,9 +133,15 @@ pub fn follow_node(cx: &mut Context) {
     // A reboot ahead of a maintenance window must not pass for AWS's own once the window opens.
     let cause = status.plan.as_ref().and_then(|plan| cx.view.spec.notices.get(&plan.cause));
     let early = cause.and_then(|cause| cause.notice.deadline).is_some_and(|deadline| deadline > cx.now);
-    if !same || status.times.started.is_none() || early {
+    // Once the window is open, a reboot is AWS's, also where a brake has kept the drain from starting.
+    let in_window = !early && cause.is_some_and(|cause| is_maintenance_window(&cause.notice));
+    if !same || status.times.started.is_none() && !in_window || early {
         status.node = Some(NodeRef::from(node));
     }
+}
+
+pub fn is_maintenance_window(notice: &Notice) -> bool {
+    notice.kind == NoticeKind::Maintenance && notice.deadline.is_some()
 }
 
 /// Asks EC2 about the instance whenever a look is due.

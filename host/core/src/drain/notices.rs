@@ -179,7 +179,8 @@ fn has_rebooted_for(key: &str, notice: &Notice, cx: &Context) -> bool {
     let (status, times) = (&*cx.status, &cx.status.times);
     let drained_for_it = times.started.is_some() && Some(status.notices[key].seen) <= times.started.max(times.finished);
     let rebooted = |(pinned, node): (&NodeRef, &Node)| node.ready && pinned.boot_id != node.boot_id;
-    drained_for_it
+    let held_for_it = instance::is_maintenance_window(notice) && status.plan.as_ref().is_some_and(|it| it.cause == key);
+    (drained_for_it || held_for_it)
         && notice.deadline.is_none_or(|deadline| deadline <= cx.now)
         && status.node.as_ref().zip(cx.node()).is_some_and(rebooted)
 }

@@ -3,7 +3,7 @@
 use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
 
 use super::steps::{actions, terminate};
-use super::{Context, Reason, State, Steps, Task, certainty, doubts, hooks, instance, limits, notices};
+use super::{Context, Reason, State, Steps, Task, certainty, doubts, hooks, instance, limits, notices, overrides};
 use crate::record::{ConditionType, Over, Phase, Status, Subject, Times};
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
@@ -49,7 +49,8 @@ pub fn follow(steps: &mut Steps, cx: &mut Context) {
     }
     let gives_up = cx.status.times.restoring.unwrap_or(cx.now) + RESTORE_TIMEOUT;
     let pressing = limits::is_urgent(cx) || has_open_termination_hook(cx);
-    if wanted && (restored && !cx.tasks.any_run_under_way() || pressing || cx.await_time(gives_up)) {
+    let awaits_run = cx.tasks.any_under_way(|task| matches!(task, Task::Run(name) if !overrides::is_run_let_go(name, cx)));
+    if wanted && (restored && !awaits_run || pressing || cx.await_time(gives_up)) {
         open(steps, cx);
     }
 }
