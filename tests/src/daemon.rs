@@ -45,6 +45,11 @@ impl<'a> Launch<'a> {
         self
     }
 
+    /// Lifts the ceiling on nodes out of service, which in a cluster of a few nodes is one.
+    pub fn without_ceiling(self) -> Self {
+        self.config("max_out_of_service = '100%'")
+    }
+
     /// Marks the queue as shared with other clusters.
     pub fn shared_queue(mut self) -> Self {
         self.config["queue"][0]["shared"] = true.into();

@@ -146,7 +146,7 @@ async fn with_agents_alone_nodes_are_drained_and_restored_without_any_call_to_aw
     let [spot, scaled_in, rebooting, bystander] = &nodes[..] else { unreachable!() };
     install(&stack, spot).await;
     stack.cluster.pods(nodes.iter().map(|node| Pod::new(&format!("web-{}", node.name)).on(node))).await;
-    let _daemon = stack.daemon().without("queue").config("max_out_of_service = 3").start().await;
+    let _daemon = stack.daemon().without("queue").without_ceiling().start().await;
     let mut agents = Vec::new();
     for node in [spot, scaled_in, rebooting] {
         let imds = Imds::start(node);

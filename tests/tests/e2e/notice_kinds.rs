@@ -70,7 +70,7 @@ async fn maintenance_waits_for_its_time_across_a_restart_goes_one_node_at_a_time
     let [soon, next, rebooted, distant] = &nodes;
     stack.cluster.pods([pod_on(soon).lingers(), pod_on(next), pod_on(rebooted), pod_on(distant)]).await;
     balance(&stack, Balancer::target_group("web"), &nodes);
-    let launch = stack.daemon().env("POD_NAME", "only");
+    let launch = stack.daemon().without_ceiling().env("POD_NAME", "only");
     let daemon = launch.clone().start().await;
 
     let announcement = stack.aws.maintenance(&soon.id, secs(3_600 + 10), secs(7_200));

@@ -19,7 +19,7 @@ async fn without_the_api_server_hooks_live_messages_wait_and_doomed_instances_ar
     stack.cluster.pods([pod_on(before).lingers(), pod_on(during), pod_on(reclaimed)]).await;
     balance(&stack, Balancer::target_group("web"), &nodes);
     stack.aws.put_hook(GROUP, Hook::terminate(HOOK).heartbeat(30));
-    let daemon = stack.daemon().settings("notice.rebalance.action = 'drain'").start().await;
+    let daemon = stack.daemon().without_ceiling().settings("notice.rebalance.action = 'drain'").start().await;
     stack.aws.scale_in(&before.id);
     stack.aws.deregistered(&before.id).await;
     stack.cluster.seen("before", Change::Deleting).await;

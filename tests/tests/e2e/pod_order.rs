@@ -78,7 +78,7 @@ async fn near_a_deadline_budgets_and_waves_give_way_just_early_enough_for_each_p
          notice.termination-hook = {{ drain_timeout = '{LEFT}s', haste = '2m' }}\n\
          notice.rebalance = {{ action = 'drain', drain_timeout = '5s' }}"
     );
-    let daemon = stack.daemon().settings(&settings).start().await;
+    let daemon = stack.daemon().without_ceiling().settings(&settings).start().await;
 
     let sent = Instant::now();
     stack.aws.late_spot_warning(&spot.id, secs(LEFT));

@@ -29,7 +29,7 @@ async fn ignoring_a_kind_of_notice_calls_off_the_drains_that_have_moved_no_pod()
     let stack = Stack::start().await;
     let [moving, queued, scheduled] = nodes(&stack, ["moving", "queued", "scheduled"]).await;
     stack.cluster.pods([pod_on(&moving).lingers(), pod_on(&queued), pod_on(&scheduled)]).await;
-    let daemon = stack.daemon().config("max_out_of_service = '100%'").start().await;
+    let daemon = stack.daemon().without_ceiling().start().await;
     for (node, starts_in, phase) in
         [(&moving, 1_800, "Draining"), (&queued, 1_800, "Queued"), (&scheduled, 86_400, "Scheduled")]
     {

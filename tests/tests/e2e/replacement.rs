@@ -76,7 +76,7 @@ async fn evictions_wait_for_a_new_node_and_an_early_termination_joins_the_same_d
     stack.cluster.pods([pod_on(&spot).lingers(), pod_on(&advised), pod_on(&unhooked).lingers()]).await;
     let settings = "notice.spot.terminate_early = true\n\
                     notice.rebalance = { action = 'drain', await_replacement = '20m' }";
-    let _daemon = stack.daemon().config("allow.terminate = true").settings(settings).start().await;
+    let _daemon = stack.daemon().without_ceiling().config("allow.terminate = true").settings(settings).start().await;
     let terminations = "autoscaling:TerminateInstanceInAutoScalingGroup";
 
     [&spot, &unhooked].iter().for_each(|node| drop(stack.aws.spot_warning(&node.id)));

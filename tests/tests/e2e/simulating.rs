@@ -153,5 +153,9 @@ async fn a_node_that_aws_has_rebooted_while_the_ceiling_held_it_is_not_drained_a
     let timeline = simulate(shipped("ceiling.toml"), &[]).await.ok();
 
     let count = |reason: &str| timeline.lines().filter(|line| line.contains(reason)).count();
-    assert_eq!(["DrainHeld", "DrainStarted", "the instance is back"].map(|it| count(it).min(5)), [4, 1, 5], "{timeline}");
+    assert_eq!(
+        ["DrainHeld", "DrainStarted", "the instance is back"].map(|it| count(it).min(5)),
+        [4, 1, 5],
+        "{timeline}"
+    );
 }

@@ -1,6 +1,6 @@
 //! What EC2 says of the instance, and which Node is its own.
 
-use ebbtide_sdk::{Notice, NoticeKind, Duration, Fate, HookState, Instance, InstanceState, Marks, Node, Time};
+use ebbtide_sdk::{Duration, Fate, HookState, Instance, InstanceState, Marks, Node, Notice, NoticeKind, Time};
 
 use super::{Context, Effect, Seen, Task, doubts};
 use crate::record::{ConditionType, NodeRef};

@@ -49,7 +49,8 @@ pub fn follow(steps: &mut Steps, cx: &mut Context) {
     }
     let gives_up = cx.status.times.restoring.unwrap_or(cx.now) + RESTORE_TIMEOUT;
     let pressing = limits::is_urgent(cx) || has_open_termination_hook(cx);
-    let awaits_run = cx.tasks.any_under_way(|task| matches!(task, Task::Run(name) if !overrides::is_run_let_go(name, cx)));
+    let awaits_run =
+        cx.tasks.any_under_way(|task| matches!(task, Task::Run(name) if !overrides::is_run_let_go(name, cx)));
     if wanted && (restored && !awaits_run || pressing || cx.await_time(gives_up)) {
         open(steps, cx);
     }

@@ -25,16 +25,19 @@ fn value() -> impl Strategy<Value = String> {
 }
 
 fn pod() -> impl Strategy<Value = Pod> {
-    let key = prop_oneof![4 => prop::sample::select(ANNOTATIONS).prop_map(String::from), 1 => "ebbtide.dev/[a-z]{1,63}"];
+    let key =
+        prop_oneof![4 => prop::sample::select(ANNOTATIONS).prop_map(String::from), 1 => "ebbtide.dev/[a-z]{1,63}"];
     let annotations = prop::collection::btree_map(key, value(), 0..6);
     let labels = prop::collection::btree_map("app.kubernetes.io/name|[a-z]{1,63}", "ebbtide|[a-z]{0,63}", 0..3);
     let owner = prop::option::of(prop::sample::select(&["Deployment", "StatefulSet", "DaemonSet", "Job", "Odd"][..]));
-    (annotations, labels, owner, any::<(i32, u32, bool)>()).prop_map(|(annotations, labels, owner, (priority, grace, mirror))| {
-        let mut pod = owner.into_iter().fold(Pod::named("shop/web"), |pod, kind| pod.with_controller(kind, "web"));
-        (pod.annotations, pod.labels, pod.priority, pod.mirror) = (annotations, labels, priority, mirror);
-        pod.grace = Duration::seconds(grace.into());
-        pod
-    })
+    (annotations, labels, owner, any::<(i32, u32, bool)>()).prop_map(
+        |(annotations, labels, owner, (priority, grace, mirror))| {
+            let mut pod = owner.into_iter().fold(Pod::named("shop/web"), |pod, kind| pod.with_controller(kind, "web"));
+            (pod.annotations, pod.labels, pod.priority, pod.mirror) = (annotations, labels, priority, mirror);
+            pod.grace = Duration::seconds(grace.into());
+            pod
+        },
+    )
 }
 
 #[test]
