@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::shapes::is_default;
 use crate::{Instance, Node, Notice, NoticeKind, Pod, RunResult, Time};
 
 record! {
@@ -24,6 +25,12 @@ record! {
         pub pods: Vec<Pod>,
         /// For the budgets that select those pods, by `NAMESPACE/NAME`: how many disruptions each allows now.
         pub budgets: BTreeMap<String, i32>,
+        /// Those of them that say `maxUnavailable: 0`, which may mean "never touch this".
+        #[serde(skip_serializing_if = "is_default")]
+        pub frozen_budgets: Vec<String>,
+        /// Whether the daemon's config allows `relabel_pods`.
+        #[serde(skip_serializing_if = "is_default")]
+        pub may_relabel: bool,
         /// The claims, as `NAMESPACE/NAME`, whose volumes are attached to the node.
         pub volumes: Vec<String>,
         /// The load balancers that are known to hold the instance.

@@ -62,6 +62,14 @@ record! {
         pub groups: BTreeMap<String, Group>,
         /// After this long without a turn, the drain starts anyway.
         pub queue_timeout: Duration,
+        /// Keep the place in each group until the pods' workloads are available again.
+        #[serde(skip_serializing_if = "is_default")]
+        pub await_recovery: bool,
+        /// Once every pod that may go has been refused for this long, give the turn to a drain that waits.
+        #[serde(skip_serializing_if = "is_default")]
+        pub yield_after: Option<Duration>,
+        /// The longest wait for a workload: for each successor, and for its recovery.
+        pub workload_timeout: Duration,
         /// What is put on the Node.
         pub marks: Marks,
         /// Put the marks on at once, without waiting for `start_at` or a turn.
@@ -151,6 +159,13 @@ record! {
         pub timeout: Duration,
         /// Also wait for the evicted pods' addresses to leave `ip` target groups.
         pub pod_addresses: bool,
+        /// Stay where it is the only healthy target: until another is healthy, or for this long once nothing else is
+        /// left to wait for.
+        #[serde(skip_serializing_if = "is_default")]
+        pub last_target_timeout: Duration,
+        /// Pods that take traffic on the node itself go this long after its deregistration.
+        #[serde(skip_serializing_if = "is_default")]
+        pub local_wait: Duration,
     }
 
     /// The Node that must be Ready before pods move. Each new Node counts for one drain.
@@ -189,6 +204,9 @@ impl Default for Plan {
             priority: 0,
             groups: BTreeMap::new(),
             queue_timeout: Duration::hours(24),
+            await_recovery: false,
+            yield_after: None,
+            workload_timeout: Duration::minutes(10),
             marks: Marks { cordon: true, ..Marks::default() },
             mark_early: false,
             timeout: Duration::minutes(30),
@@ -217,8 +235,16 @@ impl Default for Plan {
 
 impl Default for LoadBalancers {
     fn default() -> Self {
-        // The longest deregistration delay that AWS allows.
-        Self { exclude: true, deregister: true, after_pods: false, timeout: Duration::hours(1), pod_addresses: false }
+        Self {
+            exclude: true,
+            deregister: true,
+            after_pods: false,
+            // The longest deregistration delay that AWS allows.
+            timeout: Duration::hours(1),
+            pod_addresses: false,
+            last_target_timeout: Duration::ZERO,
+            local_wait: Duration::ZERO,
+        }
     }
 }
 

@@ -61,6 +61,12 @@ record! {
         /// The PodDisruptionBudgets of its namespace that select it.
         #[serde(skip_serializing_if = "is_default")]
         pub budgets: Vec<String>,
+        /// Whether one of its containers has a `preStop` hook.
+        #[serde(skip_serializing_if = "is_default")]
+        pub pre_stop: bool,
+        /// Whether it listens on a port of the node.
+        #[serde(skip_serializing_if = "is_default")]
+        pub host_port: bool,
     }
 
     /// What manages a pod.
@@ -90,9 +96,24 @@ record! {
         /// It may run on for this long from the start of the drain, in the hope that it finishes.
         #[serde(skip_serializing_if = "is_default")]
         pub wait: Duration,
-        /// If its Deployment has one replica, a second must be available first. The daemon's config has to allow it.
+        /// If its Deployment would be left short without it, a successor must be available first. The daemon's config
+        /// has to allow `relabel_pods`, or for a single replica, `scale_deployments`.
         #[serde(skip_serializing_if = "is_default")]
         pub replace_first: bool,
+        /// It waits while its Deployment, ReplicaSet or StatefulSet is missing as many pods as a rolling update would
+        /// take, counted over all nodes.
+        #[serde(skip_serializing_if = "is_default")]
+        pub paced: bool,
+        /// Replaces that number.
+        #[serde(skip_serializing_if = "is_default")]
+        pub max_unavailable: Option<u32>,
+        /// It leaves its Services this long before its eviction. The daemon's config has to allow `relabel_pods`.
+        #[serde(skip_serializing_if = "is_default")]
+        pub traffic_first: Duration,
+        /// Whether load balancers reach it through its own node. By default: if a Service of it has
+        /// `externalTrafficPolicy: Local`. See [`LoadBalancers::local_wait`](crate::LoadBalancers::local_wait).
+        #[serde(skip_serializing_if = "is_default")]
+        pub local_traffic: Option<bool>,
         /// Why, for `explain` and `simulate`.
         #[serde(skip_serializing_if = "is_default")]
         pub reason: String,
@@ -184,6 +205,18 @@ impl PodPlan {
     /// See [`PodPlan::replace_first`](#structfield.replace_first).
     pub fn replace_first(&mut self) -> &mut Self {
         self.replace_first = true;
+        self
+    }
+
+    /// Lets at most `count` pods of its workload be missing at a time, over all nodes.
+    pub fn pace(&mut self, count: u32) -> &mut Self {
+        (self.paced, self.max_unavailable) = (true, Some(count));
+        self
+    }
+
+    /// Takes the pod out of its Services this long before it is evicted.
+    pub fn traffic_first(&mut self, span: Duration) -> &mut Self {
+        self.traffic_first = span;
         self
     }
 

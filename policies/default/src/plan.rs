@@ -14,6 +14,12 @@ const HOLD: Duration = Duration::minutes(2);
 const WINDOW: Duration = Duration::hours(2);
 /// AWS stops or retires an instance some time after the date that it names, so that notice lasts much longer.
 const RETIREMENT: Duration = Duration::hours(14 * 24);
+/// Longer than a budget usually stays closed for a successor that is starting.
+const YIELD_AFTER: Duration = Duration::seconds(30);
+/// A new target needs two or more health checks, up to 30 s apart.
+const LAST_TARGET_TIMEOUT: Duration = Duration::minutes(2);
+/// A Network Load Balancer has been seen to send for some seconds after a deregistration.
+const LOCAL_TRAFFIC_WAIT: Duration = Duration::seconds(15);
 
 /// A notice as this policy reads it.
 struct Reading<'a> {
@@ -60,6 +66,15 @@ impl<'a> Reading<'a> {
         (self.later, self.rules.action == Some(Action::Cordon), gravity, answered, self.deadline, asked)
     }
 
+    /// Whether the instance stops or ends whatever we do.
+    fn is_sure_to_end(&self) -> bool {
+        match self.kind {
+            NoticeKind::Spot | NoticeKind::CapacityReclaim | NoticeKind::TerminationHook => true,
+            NoticeKind::Maintenance => matches!(self.notice.fate, Fate::Stop | Fate::Terminate),
+            _ => false,
+        }
+    }
+
     fn expiry(&self) -> Option<Time> {
         if self.kind != NoticeKind::Maintenance {
             return Some(self.deadline.unwrap_or(self.notice.time) + self.rules.expire_after?);
@@ -89,7 +104,7 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
     timing(lead, drain, plan);
     turns(lead, drain, plan);
     marks(lead, plan);
-    balancers(lead, drain, plan);
+    balancers(lead, plan);
     runs(settings, lead, drain, plan);
     if lead.kind == NoticeKind::LaunchHook {
         return launch(lead.notice, plan);
@@ -105,7 +120,7 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
     });
     replacement(lead, drain, plan);
     autoscaler(lead, plan);
-    pods::plan(&lead.rules, drain, plan);
+    pods::plan(&lead.rules, lead.is_sure_to_end(), drain, plan);
     if drain.has(NoticeKind::Stopping) || drain.has(NoticeKind::Terminated) {
         (plan.timeout, plan.haste, plan.bypass_budgets, plan.start_at) = (Duration::ZERO, SPOT_WARNING, false, None);
         plan.await_node = Duration::ZERO;
@@ -157,6 +172,9 @@ fn turns(lead: &Reading, drain: &Drain, plan: &mut Plan) {
     let (rules, kind) = (&lead.rules, &lead.kind);
     set(&mut plan.priority, &rules.priority);
     set(&mut plan.queue_timeout, &rules.queue_timeout);
+    set(&mut plan.workload_timeout, &rules.workload_timeout);
+    plan.await_recovery = rules.await_recovery.unwrap_or(true);
+    plan.yield_after = Some(rules.yield_after.unwrap_or(YIELD_AFTER)).filter(|span| *span != Duration::ZERO);
     let batch = lead.notice.detail("batch").unwrap_or("request");
     let limits = [
         (rules.max_parallel, Some(kind.to_string())),
@@ -196,16 +214,15 @@ fn autoscaler(lead: &Reading, plan: &mut Plan) {
     }
 }
 
-fn balancers(lead: &Reading, drain: &Drain, plan: &mut Plan) {
+fn balancers(lead: &Reading, plan: &mut Plan) {
     let (rules, balancers) = (&lead.rules, &mut plan.load_balancers);
     let drains = rules.action != Some(Action::Cordon);
     balancers.exclude = rules.exclude.unwrap_or(drains);
     balancers.deregister = rules.deregister.unwrap_or(drains);
     set(&mut balancers.timeout, &rules.target_timeout);
     set(&mut balancers.pod_addresses, &rules.wait_for_pod_addresses);
-    // Leaving first would turn a handover into an outage. A dead node serves nothing either way.
-    let serving = drain.node.as_ref().is_some_and(|node| node.ready);
-    balancers.after_pods = serving && drain.targets.iter().any(|target| target.healthy && target.healthy_others == 0);
+    balancers.last_target_timeout = rules.last_target_timeout.unwrap_or(LAST_TARGET_TIMEOUT);
+    balancers.local_wait = rules.local_traffic_wait.unwrap_or(LOCAL_TRAFFIC_WAIT);
 }
 
 fn runs(settings: &Settings, lead: &Reading, drain: &Drain, plan: &mut Plan) {

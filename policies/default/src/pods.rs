@@ -12,8 +12,10 @@ const RETURNS: u32 = 3;
 const MAX_WARNINGS: usize = 32;
 const WARNING_CHARS: usize = 120;
 const MAX_GROUP_BYTES: usize = 32;
+/// An Application Load Balancer has been reported to send to a pod for 17 s after it left its Service.
+const TRAFFIC_FIRST: Duration = Duration::seconds(20);
 
-pub fn plan(rules: &Tuning, drain: &Drain, plan: &mut Plan) {
+pub fn plan(rules: &Tuning, sure_to_end: bool, drain: &Drain, plan: &mut Plan) {
     // A pod that asks not to be disturbed still has to go, and needs the other half of the time to do so.
     let patience =
         if plan.haste == Duration::ZERO { Duration::millis(plan.timeout.as_millis() / 2) } else { plan.timeout };
@@ -23,7 +25,9 @@ pub fn plan(rules: &Tuning, drain: &Drain, plan: &mut Plan) {
         by_kind(pod, how);
         let grace = rules.pod_grace.unwrap_or(pod.grace);
         how.grace = Some(rules.max_pod_grace.map_or(grace, |most| grace.min(most))).filter(|grace| *grace != pod.grace);
-        how.replace_first = rules.replace_first == Some(true);
+        if !how.stay {
+            keep_serving(rules, sure_to_end, drain, pod, how);
+        }
         let unsafe_to_evict = pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
         if rules.respect_do_not_disrupt != Some(false) && pod.annotation("karpenter.sh/do-not-disrupt") == Some("true")
             || rules.respect_safe_to_evict != Some(false) && unsafe_to_evict
@@ -64,6 +68,20 @@ fn by_kind(pod: &Pod, how: &mut PodPlan) {
     }
 }
 
+/// What keeps the pod's workload up while it moves.
+fn keep_serving(rules: &Tuning, sure_to_end: bool, drain: &Drain, pod: &Pod, how: &mut PodPlan) {
+    let replicated = ["Deployment", "ReplicaSet", "StatefulSet"].into_iter().any(|kind| pod.controlled_by(kind));
+    // With a budget, the workload's owner has said how fast its pods may go.
+    how.paced = replicated && pod.budgets.is_empty() && rules.pace != Some(false);
+    let is_frozen = |name: &String| drain.frozen_budgets.contains(&format!("{}/{name}", pod.namespace));
+    let may_relabel = drain.may_relabel && (sure_to_end || !pod.budgets.iter().any(is_frozen));
+    how.replace_first = rules.replace_first.unwrap_or(may_relabel);
+    if may_relabel && replicated && !pod.pre_stop {
+        how.traffic_first(rules.traffic_first.unwrap_or(TRAFFIC_FIRST));
+    }
+    how.local_traffic = pod.host_port.then_some(true);
+}
+
 /// `None` if the annotation is not understood.
 fn by_annotation(name: &str, value: &str, how: &mut PodPlan) -> Option<()> {
     match (name, value) {
@@ -79,6 +97,16 @@ fn by_annotation(name: &str, value: &str, how: &mut PodPlan) -> Option<()> {
         ("one-at-a-time", group) => how.one_at_a_time_in(group_name(group)?),
         ("replace-first", flag) => {
             how.replace_first = flag.parse().ok()?;
+            how
+        }
+        ("pace", flag) => {
+            how.paced = flag.parse().ok()?;
+            how
+        }
+        ("max-unavailable", count) => how.pace(count.parse().ok()?),
+        ("traffic-first", span) => how.traffic_first(span.parse().ok()?),
+        ("local-traffic", flag) => {
+            how.local_traffic = Some(flag.parse().ok()?);
             how
         }
         _ => return None,

@@ -102,7 +102,7 @@ pub fn await_resume(cx: &mut Context) -> Option<Pause> {
     (pause.all || !certainty::await_imminence(cx)).then_some(pause)
 }
 
-/// Finds out whether the drain is held wherever it stands, and stops its clock for as long as it is.
+/// Finds out whether the drain is held wherever it stands, and stops its clock while it is, or has given up its turn.
 pub fn follow(cx: &mut Context) {
     // A launch takes nothing out of service.
     let leaves = cx.state().is_open() && cx.notices().any(|(_, notice)| notice.kind != NoticeKind::LaunchHook);
@@ -116,7 +116,8 @@ pub fn follow(cx: &mut Context) {
         cx.hold = Some(Hold::NoPlan);
     }
     cx.out.held = cx.hold.is_some();
-    match (cx.status.times.paused, cx.hold.is_some() && cx.status.is_running()) {
+    let stopped = cx.hold.is_some() || cx.status.times.yielded.is_some();
+    match (cx.status.times.paused, stopped && cx.status.is_running()) {
         (None, true) => cx.status.times.paused = Some(cx.now),
         (Some(since), false) => {
             (cx.status.times.paused, cx.status.extended) = (None, cx.status.extended + (cx.now - since));

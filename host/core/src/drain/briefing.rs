@@ -1,6 +1,6 @@
 //! What policies and actions are shown of a drain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Drain, Map, Notice, Pod};
 
@@ -29,7 +29,7 @@ pub fn notices(cx: &Context) -> Vec<Notice> {
 
 pub fn describe(cx: &Context) -> Drain {
     let (status, cluster) = (&*cx.status, cx.view.surroundings);
-    let mut budgets = BTreeMap::new();
+    let (mut budgets, mut frozen) = (BTreeMap::new(), BTreeSet::new());
     let mut pods: Vec<Pod> = cx.pods().into_iter().flat_map(|pods| pods.values().map(CachedPod::whole)).collect();
     pods.sort_by(|a, b| (a.finished, &a.namespace, &a.name).cmp(&(b.finished, &b.namespace, &b.name)));
     pods.truncate(MAX_PODS);
@@ -37,6 +37,8 @@ pub fn describe(cx: &Context) -> Drain {
         let selecting = cluster.budgets(pod);
         budgets.extend(selecting.iter().map(|(name, allowed)| (format!("{}/{name}", pod.namespace), *allowed)));
         pod.budgets = selecting.into_iter().map(|(name, _)| name).collect();
+        let frozen_names = pod.budgets.iter().filter(|name| cluster.is_frozen(pod, name));
+        frozen.extend(frozen_names.map(|name| format!("{}/{name}", pod.namespace)));
     }
     fit_metadata(&mut pods);
     let attached = cx.node().and_then(|node| cluster.attached(&node.name));
@@ -49,6 +51,8 @@ pub fn describe(cx: &Context) -> Drain {
         instance: instance::latest(cx).cloned(),
         pods,
         budgets,
+        frozen_budgets: frozen.into_iter().collect(),
+        may_relabel: cluster.may_relabel(),
         volumes: attached.into_iter().flatten().collect(),
         targets: cx.view.membership.targets.clone(),
         fleet_size: cluster.fleet_size(),

@@ -37,6 +37,14 @@ pub enum Task {
     ReadNode,
     HealthChecks,
     Finalizer,
+    /// By pod UID.
+    Rehearse(String),
+    /// By pod UID. Takes off the label that its ReplicaSet holds it by.
+    Replace(String),
+    /// By pod UID. Takes off labels that its Services select it by.
+    Withdraw(String),
+    /// By pod UID.
+    RestoreLabels(String),
 }
 
 /// Something to do outside. Any of them but `Plan`, `Admit` and `Run` may end as [`Outcome::Failed`]; otherwise as
@@ -108,6 +116,17 @@ pub enum Effect {
     /// Add our finalizer to the Drain, or remove it unless the Drain has changed. By the time this is done, the view must
     /// show it.
     Finalizer(bool),
+    /// Ask for a pod's eviction as a dry run. Ends as [`Effect::Evict`] does.
+    Rehearse(PodRef),
+    /// Take these labels off a pod, and note them on it. The view goes on showing the pod with them, and with its
+    /// controller. [`Outcome::Refused`] if that is not allowed.
+    RemoveLabels {
+        pod: PodRef,
+        keys: Vec<String>,
+    },
+    /// Put back whatever labels are noted on the pod. [`Outcome::NotYet`] until its ReplicaSet has adopted it again. If
+    /// that is gone, delete the pod, as Kubernetes would have.
+    RestoreLabels(PodRef),
 }
 
 /// How an effect went.

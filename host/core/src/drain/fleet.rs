@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::Time;
+use ebbtide_sdk::{Plan, Time};
 
 use crate::record::{Status, Subject};
 
@@ -18,13 +18,18 @@ pub struct Fleet {
     awaiting_cordons: BTreeSet<String>,
     awaiting_hooks: BTreeSet<String>,
     wakeups: BTreeSet<String>,
+    /// By instance, the load balancers that it is about to leave, and in which it still shows as healthy.
+    deregistering: BTreeMap<String, BTreeSet<String>>,
     pub(super) ceiling: super::ceiling::Count,
+    pub(super) pacing: super::pacing::Pacing,
 }
 
 #[derive(Debug, Default, PartialEq)]
 struct Standing {
     /// The limits of the groups that it has or wants a place in.
     groups: BTreeMap<String, u32>,
+    /// Those in which it keeps its place while it waits, having given up its turn.
+    kept: BTreeSet<String>,
     /// Its rank, while it waits.
     queued: Option<(Reverse<i32>, Time)>,
     replacement: Option<String>,
@@ -35,6 +40,7 @@ impl Fleet {
     /// The instances whose machines should step, because something that they wait for has happened.
     pub fn take_wakeups(&mut self) -> BTreeSet<String> {
         self.wakeups.append(&mut self.ceiling.wakeups);
+        self.wakeups.append(&mut self.pacing.wakeups);
         std::mem::take(&mut self.wakeups)
     }
 
@@ -53,6 +59,8 @@ impl Fleet {
         self.set_uncordoned(instance, false);
         self.members.remove(instance);
         self.ceiling.leave_line(instance);
+        self.pacing.publish(instance, &Status::default());
+        self.deregistering.remove(instance);
         self.awaiting_cordons.remove(instance);
         self.awaiting_hooks.remove(instance);
     }
@@ -68,14 +76,21 @@ impl Fleet {
         let mut standing = Standing { replacement: status.replacement.clone(), holds_hook, ..Standing::default() };
         // A stopped instance cannot be registered again for as long as it stays so, and others must not wait for that.
         let stalled = times.restoring.is_some() && status.setback(Subject::Register).is_some();
-        let over = times.restored.is_some() || times.settled.is_some() || stalled;
-        if let Some(plan) = status.plan.as_ref().filter(|_| !over) {
-            let busy = times.finished.is_none();
-            let groups = plan.groups.iter().filter(|(_, group)| busy || group.while_out_of_service);
+        let recovering = |plan: &Plan| plan.await_recovery && status.open_workloads().next().is_some();
+        if let Some(plan) = status.plan.as_ref().filter(|_| times.restored.is_none() && !stalled) {
+            let busy = times.finished.is_none() || recovering(plan);
+            let out = times.settled.is_none();
+            let groups = plan.groups.iter().filter(|(_, group)| busy || group.while_out_of_service && out);
             if times.queued.is_some() {
                 standing.groups = groups.map(|(name, group)| (name.clone(), group.limit)).collect();
             }
             standing.queued = times.queued.filter(|_| times.started.is_none()).map(|at| (Reverse(plan.priority), at));
+            if let Some(yielded) = times.yielded {
+                let kept = plan.groups.iter().filter(|(_, group)| group.while_out_of_service);
+                standing.kept = kept.map(|(name, _)| name.clone()).collect();
+                // Behind all others, or two blocked drains would hand the turn back and forth.
+                standing.queued = Some((Reverse(i32::MIN), yielded));
+            }
         }
         let member = self.members.entry(instance.to_owned()).or_default();
         // A turn holds only for the groups that it was given in.
@@ -112,18 +127,42 @@ impl Fleet {
         let mut taken: BTreeMap<&str, u32> = BTreeMap::new();
         let mut members: Vec<_> = self.members.iter().filter(|(_, member)| !member.groups.is_empty()).collect();
         members.sort_by_key(|(instance, member)| member.queued.filter(|_| !self.called.contains(*instance)));
+        for name in members.iter().flat_map(|(_, member)| &member.kept) {
+            *taken.entry(name).or_default() += 1;
+        }
         for (instance, member) in members {
+            let wanted = || member.groups.iter().filter(|(name, _)| !member.kept.contains(*name));
             if member.queued.is_some() && !self.called.contains(instance) {
-                if member.groups.iter().any(|(name, limit)| taken.get(name.as_str()).unwrap_or(&0) >= limit) {
+                if wanted().any(|(name, limit)| taken.get(name.as_str()).unwrap_or(&0) >= limit) {
                     continue;
                 }
                 self.called.insert(instance.clone());
                 self.wakeups.insert(instance.clone());
             }
-            for name in member.groups.keys() {
+            for (name, _) in wanted() {
                 *taken.entry(name).or_default() += 1;
             }
         }
+    }
+
+    /// Whether another drain waits for a place in one of this one's groups.
+    pub(super) fn has_waiters(&self, instance: &str) -> bool {
+        let Some(own) = self.members.get(instance) else { return false };
+        let waiting = self.members.iter().filter(|(other, it)| it.queued.is_some() && !self.called.contains(*other));
+        waiting.flat_map(|(_, other)| other.groups.keys()).any(|name| own.groups.contains_key(name))
+    }
+
+    pub(super) fn set_deregistering(&mut self, instance: &str, balancers: BTreeSet<String>) {
+        if balancers.is_empty() {
+            self.deregistering.remove(instance);
+        } else {
+            self.deregistering.insert(instance.to_owned(), balancers);
+        }
+    }
+
+    /// How many other instances that show as healthy in this load balancer are about to leave it.
+    pub(super) fn deregistering(&self, asker: &str, balancer: &str) -> u32 {
+        self.deregistering.iter().filter(|(instance, names)| *instance != asker && names.contains(balancer)).count() as u32
     }
 
     pub(super) fn await_cordons(&mut self, asker: &str) -> bool {

@@ -17,8 +17,10 @@ mod instance;
 mod limits;
 mod notices;
 mod overrides;
+mod pacing;
 mod planner;
 mod readmission;
+mod recovery;
 mod report;
 mod retention;
 mod round;
@@ -28,6 +30,7 @@ mod steps;
 mod tasks;
 mod view;
 mod wait;
+mod workload;
 mod writer;
 
 use ebbtide_sdk::Time;
@@ -46,6 +49,7 @@ use self::steps::Steps;
 pub use self::steps::balancers::LATEST_DEREGISTRATION;
 pub use self::steps::marks::{EXCLUDE_LABEL, Mark, OUT_OF_SERVICE_TAINT};
 pub use self::view::*;
+pub use self::workload::{Lookup, Member, Service, Workload};
 use crate::record::Status;
 
 /// One instance's drain.
@@ -85,6 +89,7 @@ impl Machine {
     /// holds which place.
     pub fn new(instance_id: &str, status: Status, fleet: &mut Fleet) -> Self {
         fleet.publish(instance_id, &status, false);
+        fleet.pacing.resume(instance_id, &status);
         fleet.set_uncordoned(instance_id, status.plan.is_none() && !status.phase.is_final());
         Self {
             instance_id: instance_id.to_owned(),
@@ -139,6 +144,7 @@ impl Machine {
         round::follow(steps, cx);
         overrides::follow(cx);
         brakes::follow(cx);
+        recovery::observe(cx);
         if !cx.state().is_open() || cx.notices().next().is_none() {
             brakes::publish(None, cx);
         } else if planner::await_plan(steps, cx)
@@ -149,6 +155,7 @@ impl Machine {
         }
         hooks::answer_ignored(cx);
         instance::inspect(cx);
+        recovery::conclude(cx);
         retention::follow(cx);
         declare_needs(steps, cx);
         writer::write(cx);

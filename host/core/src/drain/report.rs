@@ -45,6 +45,8 @@ pub enum Reason {
     DrainExtended,
     LetGo,
     AnnotationIgnored,
+    TurnYielded,
+    Relabelled,
 }
 
 impl Reason {

@@ -17,7 +17,7 @@ pub fn follow(cx: &mut Context) {
     let settled = cx.status.phase.is_final()
         && cx.status.times.finished.is_some()
         && nothing_to_undo
-        && cx.status.surges.is_empty()
+        && !cx.status.has_changed_workloads()
         && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx) || doubts::any(cx));
     let since = settled.then(|| cx.status.times.settled.unwrap_or(cx.now));
     cx.status.times.settled = since;
@@ -32,7 +32,10 @@ pub fn follow(cx: &mut Context) {
         if cx.await_record(|_| stored) {
             cx.start(Task::Finalizer, Effect::Finalizer(false));
         }
-    } else if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains)) && stored {
+    } else if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains))
+        && stored
+        && cx.status.open_workloads().next().is_none()
+    {
         cx.start(Task::Forget, Effect::Forget);
     }
 }

@@ -14,13 +14,14 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
         Task::Deregister(_) => Subject::Deregister,
         Task::Register(_) => Subject::Register,
         Task::Surge(_) | Task::Unsurge(_) => Subject::ScaleDeployment,
+        Task::Replace(_) | Task::Withdraw(_) | Task::RestoreLabels(_) => Subject::Relabel,
         Task::Answer(_) => Subject::AnswerHook,
         Task::Inspect => Subject::Inspect,
         Task::Terminate => Subject::Terminate,
         Task::DeleteNode => Subject::DeleteNode,
         Task::Store | Task::Plan | Task::Admit(_) | Task::Finalizer | Task::Forget => return,
         // Their steps have more to say about them.
-        Task::Evict(_) | Task::Delete(_) | Task::Run(_) => return,
+        Task::Evict(_) | Task::Rehearse(_) | Task::Delete(_) | Task::Run(_) => return,
     };
     let error = match outcome {
         Outcome::Failed(_) if cx.tasks.failures(task) < LASTING_FAILURES => return,

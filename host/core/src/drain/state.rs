@@ -76,6 +76,11 @@ impl Status {
         self.times.started.is_some() && self.times.finished.is_none()
     }
 
+    /// Whether a Deployment is scaled up, or a pod relabelled.
+    pub(crate) fn has_changed_workloads(&self) -> bool {
+        !self.surges.is_empty() || !self.relabelled.is_empty()
+    }
+
     /// Whether the node counts against the ceiling: from our first change until it is restored or gone.
     pub(crate) fn is_out_of_service(&self) -> bool {
         let (marks, times) = (&self.marks, &self.times);

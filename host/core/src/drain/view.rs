@@ -1,10 +1,11 @@
 //! What the machine observes. "Not known" is always told apart from "gone".
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, HookState, Instance, Node, Pod, Replacement, Target, Time};
 
-use super::{Brakes, CachedPod};
+use super::{Brakes, CachedPod, Lookup, Service, Workload};
 use crate::record::Spec;
 
 /// Everything outside the machine, at one moment.
@@ -91,6 +92,30 @@ pub trait ClusterView {
     fn brakes(&self) -> Brakes {
         Brakes::default()
     }
+    /// The workload of this `NAMESPACE/KIND/NAME`, if it exists. It loads once [`Needs::workloads`] names it.
+    fn workload(&self, _key: &str) -> Lookup<Option<Arc<Workload>>> {
+        Lookup::Loaded(None)
+    }
+    /// The Services that select this pod. They load once [`Needs::services`] names its namespace.
+    fn services(&self, _pod: &Pod) -> Lookup<Vec<Service>> {
+        Lookup::Loaded(Vec::new())
+    }
+    /// The keys of the pod's labels that a NetworkPolicy selects on. They load with [`Needs::network_policies`].
+    fn network_policy_keys(&self, _pod: &Pod) -> Lookup<BTreeSet<String>> {
+        Lookup::Loaded(BTreeSet::new())
+    }
+    /// Whether the claim, as `NAMESPACE/NAME`, is known to be mountable on two nodes at once.
+    fn is_shared(&self, _claim: &str) -> bool {
+        false
+    }
+    /// Whether this budget of the pod says `maxUnavailable: 0`.
+    fn is_frozen(&self, _pod: &Pod, _budget: &str) -> bool {
+        false
+    }
+    /// Whether the config allows `relabel_pods`.
+    fn may_relabel(&self) -> bool {
+        false
+    }
 }
 
 /// What the machine wants watched until its next step.
@@ -103,6 +128,11 @@ pub struct Needs {
     /// The keys of the notices whose hooks must be kept alive.
     pub hooks: BTreeSet<String>,
     pub balancers: Interest,
+    /// Workloads with all their pods, by `NAMESPACE/KIND/NAME`.
+    pub workloads: BTreeSet<String>,
+    /// The Services of these namespaces.
+    pub services: BTreeSet<String>,
+    pub network_policies: bool,
 }
 
 /// What the load balancer index knows of one instance.

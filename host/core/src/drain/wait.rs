@@ -34,6 +34,8 @@ pub enum Wait {
     ExclusionLabel,
     /// This many load balancer targets.
     Targets(usize),
+    /// Another healthy target in this load balancer.
+    LastTarget(String),
     BalancerScan,
     PodAddresses,
     Termination,
@@ -51,6 +53,33 @@ pub enum PodWait {
     Held(Box<Wait>),
     /// They are leaving: how many, and the first few by key, each with what hinders it.
     Leaving { count: usize, named: Vec<(String, Option<String>)> },
+}
+
+/// What holds back a pod whose wave has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hindrance {
+    /// The workload, as `NAMESPACE/NAME`, is short for this reason.
+    Workload(String, String),
+    /// Something has to be read first.
+    Loading(&'static str),
+    /// Load balancers may still send to it through its node.
+    LocalTraffic,
+    /// It is leaving its Services.
+    Traffic,
+    /// Another pod of this budget is.
+    Budget(String),
+}
+
+impl Display for Hindrance {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Workload(name, cause) => write!(f, "{name}: {cause}"),
+            Self::Loading(what) => write!(f, "its {what} have not been read yet"),
+            Self::LocalTraffic => f.write_str("load balancers may still send to it through this node"),
+            Self::Traffic => f.write_str("it is leaving its Services first"),
+            Self::Budget(name) => write!(f, "another pod of the budget {name} is leaving its Services"),
+        }
+    }
 }
 
 impl Display for Wait {
@@ -73,6 +102,7 @@ impl Display for Wait {
             Self::VolumeList => f.write_str("to list the attached volumes"),
             Self::ExclusionLabel => f.write_str("for the exclusion label"),
             Self::Targets(count) => write!(f, "for {count} load balancer targets to drain"),
+            Self::LastTarget(balancer) => write!(f, "for another healthy target in {balancer}"),
             Self::BalancerScan => f.write_str("for a fresh scan of the load balancers"),
             Self::PodAddresses => f.write_str("for pod addresses to leave their target groups"),
             Self::Termination => f.write_str("for Auto Scaling to terminate the instance"),

@@ -43,6 +43,7 @@ impl Writer {
         }
         stored.targets.retain(|target| sent.targets.contains(target));
         stored.surges.retain(|name| sent.surges.contains(name));
+        stored.relabelled.retain(|uid, _| sent.relabelled.contains_key(uid));
         // It now differs from the machine's status, which is therefore written again if this write fails.
         stored.revision = sent.revision;
     }

@@ -6,14 +6,20 @@ mod spec;
 mod status;
 pub mod stored;
 mod words;
+mod workloads;
 
 pub use self::pause::Pause;
 pub use self::spec::*;
 pub use self::status::*;
 pub(crate) use self::words::*;
+pub use self::workloads::*;
 
 /// Keeps a Drain from being deleted while there is something to undo, or a hook to answer.
 pub const FINALIZER: &str = "ebbtide.dev/undo";
+/// On a pod, notes the labels that have been taken off it.
+pub const RELABELLED_ANNOTATION: &str = "ebbtide.dev/relabelled";
+/// The label by which a Deployment's ReplicaSets tell their pods apart.
+pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

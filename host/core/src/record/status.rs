@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, HookState, Marks, Node, Plan, RunResult, Stage, Time
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Author, is_default};
+use super::{Author, Relabelled, WorkloadStatus, is_default};
 
 /// A Drain's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,12 @@ pub struct Status {
     /// The Deployments, as `NAMESPACE/NAME`, that may be ours to scale back.
     #[serde(skip_serializing_if = "is_default")]
     pub surges: BTreeSet<String>,
+    /// The pods, by UID, whose labels may be ours to put back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relabelled: BTreeMap<String, Relabelled>,
+    /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workloads: BTreeMap<String, WorkloadStatus>,
     /// The leaving pods' claims, as `NAMESPACE/NAME`.
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: BTreeSet<String>,
@@ -196,6 +202,9 @@ pub struct Times {
     /// Its clock was stopped, if it is so now.
     #[serde(skip_serializing_if = "is_default")]
     pub paused: Option<Time>,
+    /// It gave its turn to another drain, if it is without one now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub yielded: Option<Time>,
     /// It began to leave its load balancers.
     #[serde(skip_serializing_if = "is_default")]
     pub excluded: Option<Time>,

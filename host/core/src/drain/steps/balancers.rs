@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Duration, Plan, Target, Time};
 
-use super::{Role, Step, marks, spared};
+use super::{Role, Step, last_target, marks, spared};
 use crate::drain::limits::Limits;
 use crate::drain::notices::Outlook;
 use crate::drain::wait::Wait;
@@ -20,8 +20,14 @@ const DEREGISTER_INTERVAL: Duration = Duration::seconds(1);
 const REGISTER_INTERVAL: (Duration, Duration) = (Duration::seconds(10), Duration::hours(6));
 const ABANDON_TIMEOUT: Duration = Duration::hours(14 * 24);
 
-fn reference(target: &Target) -> TargetRef {
+pub fn reference(target: &Target) -> TargetRef {
     TargetRef { balancer: target.balancer.clone(), port: target.port }
+}
+
+/// Awaits the time from which a node that AWS takes leaves its load balancers, whatever it would rather wait for.
+pub fn await_last_moment(plan: &Plan, cx: &mut Context) -> bool {
+    let limits = Limits::of(plan, cx);
+    Outlook::of(cx).is_forced() && cx.await_time(limits.last_call(LATEST_DEREGISTRATION).min(limits.end()))
 }
 
 /// Decides that the time has come to leave the load balancers. From then on it stays so.
@@ -30,13 +36,11 @@ pub struct Exclude;
 
 impl Step for Exclude {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        let (balancers, limits) = (&plan.load_balancers, Limits::of(plan, cx));
-        let in_order =
-            cx.first_wait(&[Role::Gate]).is_none() && (!balancers.after_pods || cx.status.times.emptied.is_some());
-        let latest = limits.last_call(LATEST_DEREGISTRATION).min(limits.end());
-        if (balancers.exclude || balancers.deregister)
-            && (in_order || Outlook::of(cx).is_forced() && cx.await_time(latest))
-        {
+        let balancers = &plan.load_balancers;
+        let in_order = cx.first_wait(&[Role::Gate]).is_none()
+            && !cx.shared.last_target.undecided
+            && (!balancers.after_pods || cx.status.times.emptied.is_some());
+        if (balancers.exclude || balancers.deregister) && (in_order || await_last_moment(plan, cx)) {
             cx.shared.excluding.get_or_insert(cx.now);
         }
         None
@@ -58,10 +62,14 @@ impl Step for Deregister {
         if cx.status.times.excluded.is_none() && (labelled || cx.await_time(since + LABEL_TIMEOUT)) {
             cx.status.times.excluded = Some(cx.now);
         }
-        if !plan.load_balancers.deregister || !spared::are_known(cx) {
+        // The label has been kept off for as long as the node was a last target.
+        let unlabelled = !labelled && cx.shared.last_target.until.is_some_and(|at| !cx.await_time(at + LABEL_TIMEOUT));
+        let undecided = cx.state() == State::Draining && cx.shared.last_target.undecided;
+        if !plan.load_balancers.deregister || !spared::are_known(cx) || unlabelled || undecided {
             return None;
         }
-        let registered = cx.view.membership.targets.iter().filter(|it| !it.draining && !spared::is_spared(it, cx));
+        let stays = |target: &Target| spared::is_spared(target, cx) || last_target::is_kept(target, cx);
+        let registered = cx.view.membership.targets.iter().filter(|it| !it.draining && !stays(it));
         let registered: Vec<TargetRef> = registered.map(reference).collect();
         cx.status.targets.extend(registered.iter().cloned());
         if cx.status.times.excluded.is_none() || registered.is_empty() {
@@ -124,6 +132,9 @@ impl Step for AwaitDrained {
         if out_of_time || cx.first_wait(&[Role::Gate, Role::Optional]).is_some() {
             return None;
         }
+        if let Some(kept) = cx.view.membership.targets.iter().find(|it| last_target::is_kept(it, cx) && !spared::is_spared(it, cx)) {
+            return Some(Wait::LastTarget(kept.balancer.clone()));
+        }
         let targets = if plan.load_balancers.deregister { self.await_targets(plan, cx) } else { None };
         targets.or_else(|| await_addresses(plan, cx))
     }
@@ -140,7 +151,7 @@ impl Step for AwaitDrained {
             State::Finished(_) => Interest { scan_since, ..Interest::default() },
             _ => Interest {
                 scan_since,
-                recheck_since: self.last_look.filter(|_| !status.targets.is_empty()),
+                recheck_since: self.last_look.filter(|_| !status.targets.is_empty()).max(cx.shared.last_target.read_since),
                 leaving: status.targets.iter().map(|target| target.balancer.clone()).collect(),
                 addresses: status.addresses.clone(),
             },

@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Duration, Marks, Node, Plan, Taint, TaintEffect};
 
-use super::{Role, Step, spared};
+use super::{Role, Step, last_target, spared};
 use crate::drain::instance::Power;
 use crate::drain::notices::Outlook;
 use crate::drain::tasks::LASTING_FAILURES;
@@ -125,7 +125,9 @@ impl Step for Apply {
 
 /// Whether the Node gets the exclusion label, once the time for that has come.
 pub fn is_to_be_excluded(plan: &Plan, cx: &Context) -> bool {
-    plan.load_balancers.exclude && !spared::guards_control_plane(cx)
+    // A controller would take a labelled node out of every load balancer, also where it is the last target.
+    let kept = last_target::keeps_any(cx) && !cx.status.marks.labels.contains_key(EXCLUDE_LABEL);
+    plan.load_balancers.exclude && !spared::guards_control_plane(cx) && !kept
 }
 
 fn wanted(plan: &Plan, cx: &Context) -> Marks {

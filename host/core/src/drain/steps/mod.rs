@@ -4,12 +4,14 @@ pub mod actions;
 pub mod balancers;
 mod confirm;
 mod cordon;
+mod last_target;
 pub mod marks;
 mod node;
 pub mod node_deletion;
 mod order;
 mod own_pod;
 mod pods;
+mod relabel;
 mod release;
 mod replacement;
 mod settling;
@@ -21,14 +23,15 @@ mod verdict;
 mod volumes;
 
 use std::any::TypeId;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use ebbtide_sdk::{Plan, Time};
 
 use super::limits::Limits;
 use super::wait::Wait;
-use super::{Context, Outcome, State, Task, brakes, round};
+use super::{Context, Outcome, State, Task, brakes, recovery, round};
+use crate::record::TargetRef;
 
 /// One part of a drain. Its memory is lost in a crash, so whatever must last belongs in the status.
 #[allow(unused_variables)]
@@ -83,6 +86,16 @@ pub struct Shared {
     excluding: Option<Time>,
     /// The load balancers whose health checks the instance's group goes by, once that is known.
     health_checked: Option<BTreeSet<String>>,
+    last_target: last_target::Kept,
+    /// When each target was first seen draining.
+    draining: BTreeMap<TargetRef, Time>,
+    /// Since when every pod that may go has been refused.
+    blocked: Option<Time>,
+    /// The relabelled pods, by UID, that are to stay so. Set anew at each step of the machine that moves pods.
+    relabelled: BTreeSet<String>,
+    pub demands: recovery::Demands,
+    /// Whether a pod has had to know its workload. The first eviction does not, and should not wait for watches to start.
+    pub needs_workloads: bool,
 }
 
 /// A step's line in a list.
@@ -196,7 +209,8 @@ impl Steps {
             return false;
         }
         surge::scale_back(|_| true, cx);
-        self.each().all(|step| step.undo(cx)) && cx.status.targets.is_empty() && cx.status.surges.is_empty()
+        relabel::restore(|_| true, cx);
+        self.each().all(|step| step.undo(cx)) && cx.status.targets.is_empty() && !cx.status.has_changed_workloads()
     }
 
     pub fn before_plan(&mut self, cx: &mut Context) {

@@ -5,14 +5,14 @@
 
 use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
 use super::{
-    Listed, actions, balancers, confirm, cordon, marks, node, node_deletion, own_pod, pods, release, replacement,
+    Listed, actions, balancers, confirm, cordon, last_target, relabel, marks, node, node_deletion, own_pod, pods, release, replacement,
     settling, spared, step, surge, terminate, turn, verdict, volumes,
 };
 
 /// Before any other list, until the drain has finished.
 pub const UNFINISHED: &[Listed] = &[step::<actions::Resume>(Aside), step::<actions::Received>(Gate)];
 
-pub const WAITING: &[Listed] = &[step::<turn::Turn>(Essential), step::<marks::Apply>(Aside)];
+pub const WAITING: &[Listed] = &[step::<turn::Turn>(Essential), step::<marks::Apply>(Aside), step::<relabel::Restore>(Aside)];
 
 pub const DRAINING: &[Listed] = &[
     step::<actions::PreDrain>(Gate),
@@ -21,9 +21,12 @@ pub const DRAINING: &[Listed] = &[
     step::<cordon::AwaitOthers>(Hold),
     step::<settling::Await>(Hold),
     step::<replacement::Await>(Hold),
+    step::<turn::Yield>(Hold),
     step::<node::Await>(Essential),
     step::<pods::Evict>(Essential),
+    step::<relabel::Restore>(Aside),
     step::<verdict::NoteEmptied>(Aside),
+    step::<last_target::Keep>(Aside),
     step::<balancers::Exclude>(Aside),
     step::<marks::Apply>(Aside),
     step::<spared::LookUp>(Aside),
@@ -43,6 +46,7 @@ pub const RELEASING: &[Listed] = &[
     step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
     step::<surge::ScaleBack>(Aside),
+    step::<relabel::Restore>(Aside),
     step::<actions::PreRelease>(Next),
     // Something may have registered a target again while those ran.
     step::<balancers::AwaitDrained>(Next),
@@ -52,11 +56,12 @@ pub const RELEASING: &[Listed] = &[
 ];
 
 /// In place of [`RELEASING`] when an action has failed the drain, and AWS is not taking the instance.
-pub const ABORTING: &[Listed] = &[step::<surge::ScaleBack>(Aside), step::<release::AnswerHooks>(Aside)];
+pub const ABORTING: &[Listed] = &[step::<surge::ScaleBack>(Aside), step::<relabel::Restore>(Aside), step::<release::AnswerHooks>(Aside)];
 
 pub const FINISHED: &[Listed] = &[
     step::<actions::Final>(Aside),
     step::<surge::ScaleBack>(Aside),
+    step::<relabel::Restore>(Aside),
     step::<marks::Apply>(Aside),
     step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
@@ -66,6 +71,6 @@ pub const FINISHED: &[Listed] = &[
 ];
 
 /// In place of any of the last four while a brake holds the drain: nothing that would take the node further out.
-pub const HELD: &[Listed] = &[step::<actions::Final>(Aside)];
+pub const HELD: &[Listed] = &[step::<actions::Final>(Aside), step::<relabel::Restore>(Aside)];
 
 pub const ALL: [&[Listed]; 7] = [UNFINISHED, WAITING, DRAINING, RELEASING, ABORTING, FINISHED, HELD];

@@ -1,12 +1,15 @@
-//! Starting the drain, once its time and its turn have come.
+//! Starting the drain once its time and its turn have come, and giving the turn up while the drain is blocked.
 
-use ebbtide_sdk::{Plan, Time};
+use ebbtide_sdk::{Duration, Plan, Time};
 
 use super::{Role, Step};
 use crate::drain::limits::Limits;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Reason, brakes};
+use crate::drain::{Context, Reason, State, brakes};
 use crate::record::{ConditionType, Phase};
+
+/// How often a blocked drain looks for one that waits.
+const YIELD_INTERVAL: Duration = Duration::seconds(5);
 
 #[derive(Debug, Default)]
 pub struct Turn;
@@ -60,4 +63,53 @@ fn start(plan: &Plan, cx: &mut Context) {
     cx.set_phase(Phase::Draining, "started");
     cx.set_condition(ConditionType::Drained, false, "Draining");
     cx.report_once(Reason::DrainStarted, plan.reason.clone());
+}
+
+/// A blocked drain gives its turn to one that waits, and then queues again. What blocks it may be waiting for that very
+/// node: a database's primary switches over only to a replica on a node that is not cordoned.
+#[derive(Debug, Default)]
+pub struct Yield {
+    /// When it last got its turn back.
+    regained: Time,
+}
+
+impl Step for Yield {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let was_without = cx.status.times.yielded.is_some();
+        if !was_without {
+            let since = cx.shared.blocked.filter(|_| !plan.groups.is_empty())?.max(self.regained);
+            if !cx.await_time(since + plan.yield_after?) || !cx.await_record(|stored| stored.times.yielded.is_none()) {
+                return None;
+            }
+            if !cx.fleet.has_waiters(cx.instance_id) {
+                cx.await_time(cx.now + YIELD_INTERVAL);
+                return None;
+            }
+        }
+        let yielded = *cx.status.times.yielded.get_or_insert(cx.now);
+        cx.fleet.publish(cx.instance_id, cx.status, false);
+        let forced = cx.await_time(Limits::of(plan, cx).first_call());
+        let has_turn = cx.fleet.await_turn(cx.instance_id) || forced || cx.await_time(yielded + plan.queue_timeout);
+        if has_turn {
+            (cx.status.times.yielded, self.regained) = (None, cx.now);
+            cx.fleet.publish(cx.instance_id, cx.status, false);
+        }
+        if has_turn == was_without {
+            cx.writer.hurry();
+        }
+        if !has_turn && !was_without {
+            cx.report_once(Reason::TurnYielded, "every pod that may go is refused; letting the next drain go first".into());
+        }
+        // The clock stops and starts with the turn, and the next look is due in a while.
+        if has_turn || !was_without {
+            cx.step_again();
+        }
+        (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect()))
+    }
+
+    fn declare_needs(&self, cx: &mut Context) {
+        if cx.state() != State::Draining && cx.status.times.yielded.take().is_some() {
+            cx.step_again();
+        }
+    }
 }

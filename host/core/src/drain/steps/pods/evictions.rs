@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, Pod, PodPlan, Time};
 
 use super::census::Census;
+use super::handover;
 use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Reason, Task, overrides};
 use crate::record::Subject;
@@ -47,25 +48,50 @@ impl Evictions {
         self.asked.get(&pod.uid)?.refused.filter(|_| pod.stops_by.is_none())
     }
 
-    /// Sends the pod's eviction, unless one is under way or backing off.
-    pub fn evict(&mut self, pod: &CachedPod, how: &PodPlan, census: &mut Census, cx: &mut Context) {
-        let task = Task::Evict(pod.uid.clone());
+    /// Whether its eviction has been refused while its budget allowed nothing.
+    pub fn is_out_of_budget(&self, pod: &Pod) -> bool {
+        self.asked.get(&pod.uid).is_some_and(|asked| asked.refused.is_some() && asked.out_of_budget)
+    }
+
+    /// Notes that the pod is being asked, and has a refused `task` tried again the moment that its budget allows.
+    fn prepare(&mut self, pod: &CachedPod, task: &Task, cx: &mut Context) {
         let new =
             || Asked { pod: (&**pod).into(), refused: None, out_of_budget: false, accepted: None, ineffective: false };
         let asked = self.asked.entry(pod.uid.clone()).or_insert_with(new);
-        if cx.tasks.failures(&task) > 0 {
-            // Try again the moment that the budget allows, however far the back-off has grown.
+        if cx.tasks.failures(task) > 0 {
             cx.out.needs.surroundings = true;
             let out_of_budget = cx.view.surroundings.budgets(&pod.whole()).iter().any(|(_, allowed)| *allowed <= 0);
-            if std::mem::replace(&mut asked.out_of_budget, out_of_budget) && !out_of_budget {
-                cx.tasks.schedule(task.clone(), cx.now);
+            match (std::mem::replace(&mut asked.out_of_budget, out_of_budget), out_of_budget) {
+                (true, false) => cx.tasks.schedule(task.clone(), cx.now),
+                // A successor may open it.
+                (false, true) => cx.step_again(),
+                _ => {}
             }
         }
+    }
+
+    /// Asks for the eviction as a dry run. True once that has been accepted.
+    pub fn await_rehearsal(&mut self, pod: &CachedPod, cx: &mut Context) -> bool {
+        let task = Task::Rehearse(pod.uid.clone());
+        if cx.tasks.get(&task).done {
+            cx.tasks.forget(|other| *other == task);
+            return true;
+        }
+        self.prepare(pod, &task, cx);
+        cx.start(task, Effect::Rehearse((&**pod).into()));
+        false
+    }
+
+    /// Sends the pod's eviction, unless one is under way or backing off.
+    pub fn evict(&mut self, pod: &CachedPod, how: &PodPlan, census: &mut Census, cx: &mut Context) {
+        let task = Task::Evict(pod.uid.clone());
+        self.prepare(pod, &task, cx);
         if cx.await_task(&task) {
             if super::is_closed(cx) {
                 census.add_witness(&pod.uid);
             }
-            cx.start(task, Effect::Evict { pod: asked.pod.clone(), grace: how.grace });
+            handover::take(pod, cx);
+            cx.start(task, Effect::Evict { pod: (&**pod).into(), grace: how.grace });
         }
     }
 
@@ -83,14 +109,19 @@ impl Evictions {
             self.evict(pod, how, census, cx);
             return cx.tasks.failures(&evict) > 0;
         }
+        handover::take(pod, cx);
         cx.start(delete.clone(), Effect::Delete { pod: PodRef::from(&**pod), grace: how.grace });
         cx.tasks.failures(&delete) > 0
     }
 
     pub fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
-        let (Task::Evict(uid) | Task::Delete(uid)) = task else { return };
+        let (Task::Evict(uid) | Task::Delete(uid) | Task::Rehearse(uid)) = task else { return };
         let Some(asked) = self.asked.get_mut(uid) else { return };
         match outcome {
+            Outcome::Done if matches!(task, Task::Rehearse(_)) => {
+                asked.refused = None;
+                cx.status.clear_setback(Subject::Pod(&asked.pod.key()));
+            }
             Outcome::Done => asked.accept(task, cx),
             Outcome::Refused(cause) => asked.refuse(cause, cx),
             Outcome::Failed(cause) if cx.tasks.failures(task) >= LASTING_FAILURES => asked.report(cause, cx),
@@ -116,11 +147,14 @@ impl Evictions {
                     cx.tasks.end(&task, &Outcome::Refused(cause.into()), cx.now);
                 }
                 asked.ineffective = true;
+                if let Some(key) = pod.and_then(|pod| pod.workload()) {
+                    cx.fleet.pacing.release(cx.instance_id, &key, uid);
+                }
                 asked.refuse(cause, cx);
             }
             true
         });
-        cx.tasks.forget(|task| matches!(task, Task::Evict(uid) | Task::Delete(uid) if !pods.contains_key(uid)));
+        cx.tasks.forget(|task| matches!(task, Task::Evict(uid) | Task::Delete(uid) | Task::Rehearse(uid) if !pods.contains_key(uid)));
     }
 }
 

@@ -2,6 +2,10 @@
 
 mod census;
 mod evictions;
+mod handover;
+mod labels;
+mod local;
+mod pace;
 mod waves;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,12 +14,12 @@ use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
 
 use self::census::Census;
 use self::evictions::{Evictions, is_evicting, is_going};
+use self::handover::Handover;
 use self::waves::OpenWaves;
-use super::surge::{self, Surges};
-use super::{Role, Step, volumes};
+use super::{Role, Step, relabel, surge, volumes};
 use crate::drain::limits::Limits;
-use crate::drain::wait::{PodWait, Wait};
-use crate::drain::{CachedPod, Context, Outcome, Reason, Seen, Task, certainty, overrides};
+use crate::drain::wait::{Hindrance, PodWait, Wait};
+use crate::drain::{CachedPod, Context, Outcome, Reason, Seen, State, Task, certainty, overrides, recovery};
 use crate::record::Subject;
 
 /// How long even a pod in haste waits for the cordon, lest its successor land on the same node.
@@ -38,6 +42,10 @@ static UNNAMED: PodPlan = PodPlan {
     serial: None,
     wait: Duration::ZERO,
     replace_first: false,
+    paced: false,
+    max_unavailable: None,
+    traffic_first: Duration::ZERO,
+    local_traffic: None,
     reason: String::new(),
     imposed_wave: None,
     warning: String::new(),
@@ -49,7 +57,9 @@ type Leaving<'a> = (&'a CachedPod, &'a PodPlan);
 /// How the pod leaves, or `None` if it does not.
 pub fn departure<'p>(plan: &'p Plan, pod: &Pod) -> Option<&'p PodPlan> {
     let how = plan.pods.get(&pod.key()).or((!pod.controlled_by("DaemonSet")).then_some(&UNNAMED))?;
-    (plan.evict && !how.stay && !pod.mirror && !pod.finished).then_some(how)
+    // A pod's containers stop before the kubelet deletes it, and a StatefulSet starts its successor only after that.
+    let is_over = pod.finished && pod.stops_by.is_none();
+    (plan.evict && !how.stay && !pod.mirror && !is_over).then_some(how)
 }
 
 /// Whether the node is as closed to new pods as the plan wants it.
@@ -62,7 +72,9 @@ fn is_closed(cx: &Context) -> bool {
 pub struct Evict {
     census: Census,
     evictions: Evictions,
-    surges: Surges,
+    handover: Handover,
+    /// What holds back the pods whose waves have come, by UID.
+    hindrances: BTreeMap<String, Hindrance>,
     /// Since when no kubelet has answered for the node.
     unreachable: Option<Time>,
 }
@@ -73,7 +85,12 @@ impl Step for Evict {
             cx.status.pods_left = 0;
             return None;
         }
-        let Some(pods) = cx.pods() else { return Some(Wait::Pods { what: PodWait::List, untried: true }) };
+        let Some(pods) = cx.pods() else {
+            // Not to know the pods is no reason to put their labels back.
+            cx.shared.relabelled = cx.status.relabelled.keys().filter(|uid| !relabel::is_restoring(uid, cx)).cloned().collect();
+            return Some(Wait::Pods { what: PodWait::List, untried: true });
+        };
+        local::follow(cx);
         self.census.update(pods, is_closed(cx));
         self.evictions.follow(pods, cx);
         self.unreachable = cx.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(cx.now));
@@ -83,23 +100,37 @@ impl Step for Evict {
         let not_asked = leaving.iter().filter(|(pod, _)| !is_going(pod, cx));
         let still_needed: BTreeSet<String> = not_asked.filter_map(|(pod, _)| surge::deployment(pod)).collect();
         surge::scale_back(|name| !still_needed.contains(name), cx);
+        track_workloads(&leaving, cx);
 
         let hold = cx.first_wait(&[Role::Gate, Role::Hold]).cloned();
+        if cx.status.times.yielded.is_none() {
+            self.handover.keep_relabelled(&leaving, cx);
+        }
+        self.hindrances.clear();
+        cx.shared.blocked = None;
         if leaving.is_empty() {
             let what = self.await_empty(plan, pods, hold.is_some(), cx)?;
             return Some(Wait::Pods { what, untried: true });
         }
         let untried = self.move_pods(plan, &leaving, hold.is_some(), cx);
-        let what = hold.map_or_else(|| name_pods(&leaving, cx), |hold| PodWait::Held(Box::new(hold)));
+        self.note_blockage(&leaving, plan, cx);
+        // Unless a first eviction is under way, whose answer comes in a moment.
+        cx.shared.needs_workloads |= !self.hindrances.is_empty() && !leaving.iter().any(|(pod, _)| is_evicting(pod, cx));
+        let what = hold.map_or_else(|| name_pods(&leaving, &self.hindrances, cx), |hold| PodWait::Held(Box::new(hold)));
         Some(Wait::Pods { what, untried })
     }
 
     fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
-        match (task, outcome) {
-            (Task::Evict(_) | Task::Delete(_), _) => self.evictions.finish(task, outcome, cx),
-            (Task::ListPods, Outcome::Listed(uids)) => self.census.listed(uids, cx),
-            (Task::Surge(deployment), Outcome::Refused(_)) => self.surges.refuse(deployment, cx),
-            _ => {}
+        self.evictions.finish(task, outcome, cx);
+        self.handover.finish(task, outcome, cx);
+        if let (Task::ListPods, Outcome::Listed(uids)) = (task, outcome) {
+            self.census.listed(uids, cx);
+        }
+    }
+
+    fn declare_needs(&self, cx: &mut Context) {
+        if cx.state() == State::Draining && cx.status.pods_left > 0 {
+            self.handover.reader.declare_needs(cx);
         }
     }
 
@@ -119,7 +150,7 @@ impl Evict {
         let (limits, started) = (Limits::of(plan, cx), cx.started());
         let waves = OpenWaves::of(leaving, |pod| self.evictions.refused_since(pod), cx);
         let bypass = plan.bypass_budgets && certainty::may_bypass(&plan.cause, cx);
-        let busy = leaving.iter().filter(|(pod, _)| is_going(pod, cx) || is_evicting(pod, cx));
+        let busy = leaving.iter().filter(|(pod, _)| is_going(pod, cx) || is_evicting(pod, cx) || is_withdrawn(pod, cx));
         let mut busy_groups: BTreeSet<&str> = busy.filter_map(|(_, how)| how.serial.as_deref()).collect();
         let share = (MOST_EVICTIONS / cx.fleet.draining().max(1)).max(LEAST_SHARE);
         let mut room = share.saturating_sub(leaving.iter().filter(|(pod, _)| is_evicting(pod, cx)).count());
@@ -128,33 +159,53 @@ impl Evict {
             // Otherwise pods whose evictions keep failing slowly could take all the room for good.
             in_turn.sort_by_cached_key(|(pod, _)| cx.tasks.failures(&Task::Evict(pod.uid.clone())));
         }
+        // A successor that has come up is for the pod that it was started for.
+        in_turn.sort_by_key(|(pod, _)| !cx.status.relabelled.contains_key(&pod.uid));
         let mut untried = false;
         for (pod, how) in in_turn {
             if is_going(pod, cx) {
                 continue;
             }
             let let_go = overrides::is_pod_let_go(pod, cx);
-            if let_go || cx.await_time(limits.last_call(how.grace.unwrap_or(pod.grace))) {
+            let last_call = limits.last_call(how.grace.unwrap_or(pod.grace));
+            if let_go || cx.await_time(last_call) {
                 let may_go =
                     cx.planner.has_seen(pod) && (is_closed(cx) || cx.await_time(started + HASTY_CORDON_TIMEOUT));
                 untried |= !may_go || !self.evictions.hasten(pod, how, bypass || let_go, &mut self.census, cx);
             } else if !held
                 && cx.planner.is_up_to_date(pod)
-                && waves.includes(how)
-                && cx.await_time(started + how.wait)
-                && how.serial.as_deref().is_none_or(|group| !busy_groups.contains(group))
-                && (!how.replace_first || self.surges.await_successor(pod, cx))
-                && room > 0
+                && (is_withdrawn(pod, cx)
+                    || waves.includes(how)
+                        && cx.await_time(started + how.wait)
+                        && how.serial.as_deref().is_none_or(|group| !busy_groups.contains(group)))
                 && !is_evicting(pod, cx)
             {
-                self.evictions.evict(pod, how, &mut self.census, cx);
-                if is_evicting(pod, cx) {
-                    room -= 1;
+                match self.handover.await_ready((pod, how), last_call, plan, &mut self.evictions, cx) {
+                    Ok(()) if room > 0 => self.evictions.evict(pod, how, &mut self.census, cx),
+                    Ok(()) => {}
+                    Err(hindrance) => drop(self.hindrances.insert(pod.uid.clone(), hindrance)),
+                }
+                room -= usize::from(is_evicting(pod, cx));
+                if is_evicting(pod, cx) || is_withdrawn(pod, cx) {
                     busy_groups.extend(how.serial.as_deref());
                 }
             }
         }
         untried
+    }
+
+    /// Tells the other steps since when nothing has been moving but refusals.
+    fn note_blockage(&self, leaving: &[Leaving], plan: &Plan, cx: &mut Context) {
+        let refused = |pod: &Pod| self.evictions.refused_since(pod);
+        let moves = |pod: &Pod| {
+            refused(pod).is_none() && (is_going(pod, cx) || is_evicting(pod, cx) || self.hindrances.contains_key(&pod.uid))
+        };
+        if !leaving.iter().any(|(pod, _)| moves(pod)) {
+            cx.shared.blocked = leaving.iter().filter_map(|(pod, _)| refused(pod)).max();
+        }
+        if let Some((since, after)) = cx.shared.blocked.zip(plan.yield_after).filter(|_| !plan.groups.is_empty()) {
+            cx.await_time(since + after);
+        }
     }
 
     /// The watch shows no pod to move. Says why that does not count yet, if it does not.
@@ -178,6 +229,22 @@ impl Evict {
     }
 }
 
+/// Whether the pod has been taken out of its Services, and so has begun to go.
+fn is_withdrawn(pod: &Pod, cx: &Context) -> bool {
+    cx.status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn)
+}
+
+/// Puts the workloads of the pods that are yet to be evicted on record, and counts those pods.
+fn track_workloads(leaving: &[Leaving], cx: &mut Context) {
+    for (pod, _) in leaving {
+        if let Some(key) = (!is_going(pod, cx)).then(|| recovery::track(pod, cx)).flatten() {
+            cx.shared.demands.entry(key).or_default().pods += 1;
+        }
+    }
+    cx.fleet.pacing.publish(cx.instance_id, cx.status);
+    recovery::observe(cx);
+}
+
 /// The pods that the drain waits for, in the order of their waves. What has to be waited for after a pod has gone is
 /// put on record.
 fn list_leaving<'p>(
@@ -194,7 +261,10 @@ fn list_leaving<'p>(
         let slack = if overrides::is_pod_let_go(pod, cx) { Duration::ZERO } else { plan.stop_slack };
         if let Some(stops_by) = pod.stops_by {
             if cx.await_time(stops_by + slack) {
-                report_stuck(pod, "still terminating after its grace period", cx);
+                // One that has stopped is held only by a finalizer.
+                if !pod.finished {
+                    report_stuck(pod, "still terminating after its grace period", cx);
+                }
                 continue;
             } else if unreachable.is_some_and(|since| cx.await_time(since + slack)) {
                 report_stuck(pod, "terminating on a node whose kubelet does not answer", cx);
@@ -230,9 +300,13 @@ fn report_stuck(pod: &Pod, cause: &str, cx: &mut Context) {
 }
 
 /// Those that something hinders come first.
-fn name_pods(leaving: &[Leaving], cx: &Context) -> PodWait {
-    let hindered = |key: String| (cx.status.setback(Subject::Pod(&key)).map(String::from), key);
-    let mut pods: Vec<_> = leaving.iter().map(|(pod, _)| hindered(pod.key())).collect();
+fn name_pods(leaving: &[Leaving], hindrances: &BTreeMap<String, Hindrance>, cx: &Context) -> PodWait {
+    let hindered = |pod: &Pod| {
+        let (key, ours) = (pod.key(), hindrances.get(&pod.uid));
+        let refusal = cx.status.setback(Subject::Pod(&key)).map(String::from);
+        (refusal.or_else(|| ours.map(Hindrance::to_string)), key)
+    };
+    let mut pods: Vec<_> = leaving.iter().map(|(pod, _)| hindered(pod)).collect();
     pods.sort_by_key(|(hindrance, _)| hindrance.is_none());
     let named = pods.into_iter().take(NAMED).map(|(hindrance, key)| (key, hindrance)).collect();
     PodWait::Leaving { count: leaving.len(), named }

@@ -1,0 +1,155 @@
+//! Following the workloads of a node's pods, from the start of its drain until they are available again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ebbtide_sdk::{Duration, Pod, Time};
+
+use super::workload::short_name;
+use super::{Context, Lookup, Reason, State, Workload};
+use crate::record::{Subject, WorkloadStatus};
+
+/// These bound the Drain's size. A kubelet runs fewer pods.
+const MAX_WORKLOADS: usize = 256;
+const MAX_NODES: usize = 8;
+
+/// Puts the pod's workload on record, if it has one and there is room.
+pub fn track(pod: &Pod, cx: &mut Context) -> Option<String> {
+    let key = Workload::key_of(pod)?;
+    let records = &mut cx.status.workloads;
+    if records.len() >= MAX_WORKLOADS && !records.contains_key(&key) {
+        return None;
+    }
+    records.entry(key.clone()).or_default().closed = None;
+    Some(key)
+}
+
+/// The workload, if it is on record and could be read.
+pub fn loaded(key: &str, cx: &Context) -> Option<Arc<Workload>> {
+    match cx.view.surroundings.workload(key) {
+        Lookup::Loaded(found) => found.filter(|_| cx.fleet.pacing.get(key).is_some()),
+        Lookup::Loading | Lookup::Denied => None,
+    }
+}
+
+/// Keeps each workload's record up to date.
+pub fn observe(cx: &mut Context) {
+    let keys: Vec<String> = cx.status.open_workloads().map(|(key, _)| key.clone()).collect();
+    for key in keys {
+        settle_uncertain(&key, cx);
+        let lookup = cx.view.surroundings.workload(&key);
+        if lookup == Lookup::Denied {
+            report_denial("workloads, so their pods are not paced", cx);
+        }
+        let (now, started) = (cx.now, cx.started());
+        let (Lookup::Loaded(Some(workload)), Some(ledger), Some(record)) =
+            (lookup, cx.fleet.pacing.get_mut(&key), cx.status.workloads.get_mut(&key))
+        else {
+            continue;
+        };
+        ledger.observe(&workload, now);
+        record.baseline.get_or_insert(ledger.baseline());
+        note(record, &workload, started, now);
+        cx.await_time(workload.next_available(now).unwrap_or(Time::MAX));
+    }
+}
+
+/// Says once that the daemon lacks a right.
+pub fn report_denial(what: &str, cx: &mut Context) {
+    let cause = format!("RBAC does not let ebbtide read {what}; `ebbtide doctor` names the rights");
+    if cx.status.setback(Subject::Workloads).is_none() && cx.set_back(Subject::Workloads, &cause) {
+        cx.report(Reason::Setback, cause);
+    }
+}
+
+/// A call whose reply was lost may have stopped the pod or not. The node's pods tell.
+fn settle_uncertain(key: &str, cx: &mut Context) {
+    for uid in cx.fleet.pacing.get(key).map(|ledger| ledger.uncertain(cx.instance_id)).unwrap_or_default() {
+        if cx.pods().is_some_and(|pods| pods.get(&uid).is_none_or(|pod| pod.stops_by.is_some())) {
+            confirm(key, &uid, cx);
+        } else if cx.state() != State::Draining && !cx.status.relabelled.contains_key(&uid) {
+            cx.fleet.pacing.release(cx.instance_id, key, &uid);
+        }
+    }
+}
+
+/// The pod is on its way out.
+pub fn confirm(key: &str, uid: &str, cx: &mut Context) {
+    if let Some((ledger, record)) = cx.fleet.pacing.get_mut(key).zip(cx.status.workloads.get_mut(key)) {
+        ledger.confirm(cx.instance_id, uid, cx.now);
+        record.last_left = Some(cx.now);
+    }
+}
+
+fn note(record: &mut WorkloadStatus, workload: &Workload, started: Time, now: Time) {
+    let ready = || workload.members.values().filter(|member| member.ready_since.is_some());
+    let count = ready().count() as u32;
+    record.lowest_ready = Some(record.lowest_ready.map_or(count, |lowest| lowest.min(count)));
+    if count == 0 && record.baseline > Some(0) && workload.wanted > 0 {
+        record.down_since.get_or_insert(now);
+    } else {
+        end_outage(record, now);
+    }
+    // Creation times are whole seconds.
+    for successor in ready().filter(|member| member.created + Duration::seconds(1) > started) {
+        if record.moved_to.len() < MAX_NODES && !record.moved_to.contains(&successor.node) {
+            record.moved_to.insert(successor.node.clone());
+        }
+    }
+}
+
+fn end_outage(record: &mut WorkloadStatus, now: Time) {
+    if let Some(since) = record.down_since.take() {
+        record.down = record.down + (now - since);
+    }
+}
+
+/// Closes the records of the workloads that are back, or have had their time, and has the others watched.
+pub fn conclude(cx: &mut Context) {
+    let demands = std::mem::take(&mut cx.shared.demands);
+    let keys: Vec<String> = cx.status.open_workloads().map(|(key, _)| key.clone()).collect();
+    // Until the node is empty, its pods may only be out of sight.
+    let moving = cx.state().is_open() && cx.status.times.emptied.is_none() && cx.status.times.drained.is_none();
+    for key in keys {
+        if !moving && await_recovery(&key, cx) {
+            cx.status.workloads.entry(key).and_modify(|record| {
+                record.closed = Some(cx.now);
+                end_outage(record, cx.now);
+            });
+        } else if !moving || cx.shared.needs_workloads || cx.status.moved {
+            cx.out.needs.workloads.insert(key);
+        }
+    }
+    cx.fleet.pacing.publish(cx.instance_id, cx.status);
+    cx.fleet.pacing.set_demands(cx.instance_id, demands, cx.now);
+}
+
+fn await_recovery(key: &str, cx: &mut Context) -> bool {
+    let (Some(record), Some(ledger)) = (cx.status.workloads.get(key), cx.fleet.pacing.get(key)) else { return true };
+    let times = &cx.status.times;
+    let since = record.last_left.or(times.drained).or(times.restoring).unwrap_or(cx.started());
+    let cause = match cx.view.surroundings.workload(key) {
+        Lookup::Loaded(Some(_)) if ledger.whole_at >= Some(record.last_left.unwrap_or_default()) => return true,
+        Lookup::Loaded(None) | Lookup::Denied => return true,
+        Lookup::Loaded(Some(workload)) => shortage(&workload, cx.now),
+        Lookup::Loading => "it cannot be read".into(),
+    };
+    let timeout = cx.status.plan.as_ref().map(|plan| plan.workload_timeout).unwrap_or_default();
+    let over = cx.await_time(since + timeout);
+    if over && timeout != Duration::ZERO {
+        let message = format!("{} is not back after {timeout}: {cause}; no longer waiting for it", short_name(key));
+        cx.report(Reason::Setback, message);
+    }
+    over
+}
+
+/// Why a workload is short of pods.
+pub fn shortage(workload: &Workload, now: Time) -> String {
+    match workload.trouble(now) {
+        Some(trouble) => format!("its successor {trouble}"),
+        None => "it has no successor yet".into(),
+    }
+}
+
+/// What the drain's steps want of each workload, in this step of the machine.
+pub type Demands = BTreeMap<String, super::pacing::Demand>;

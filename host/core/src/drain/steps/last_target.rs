@@ -1,0 +1,87 @@
+//! Staying in the load balancers that have no other healthy target, and in those only.
+
+use std::collections::BTreeSet;
+
+use ebbtide_sdk::{Duration, Plan, Target, Time};
+
+use super::{Role, Step, balancers};
+use crate::drain::wait::Wait;
+use crate::drain::{Context, State};
+
+/// How long leaving waits for a fresh read of the targets' health. After that, the last one has to do.
+const READ_TIMEOUT: Duration = Duration::seconds(1);
+/// Between reads while the node stays in a load balancer.
+const READ_INTERVAL: Duration = Duration::seconds(2);
+
+/// Where the node stays for now.
+#[derive(Debug, Default)]
+pub struct Kept {
+    pub balancers: BTreeSet<String>,
+    /// The health of the targets is still being read.
+    pub undecided: bool,
+    /// When the node last stayed in any.
+    pub until: Option<Time>,
+    /// Since when a pod has waited for nothing else.
+    pub awaited: Option<Time>,
+    /// The health should have been read at this time or later.
+    pub read_since: Option<Time>,
+}
+
+/// Whether the node stays in this load balancer for now.
+pub fn is_kept(target: &Target, cx: &Context) -> bool {
+    cx.state() == State::Draining && !target.draining && cx.shared.last_target.balancers.contains(&target.balancer)
+}
+
+/// Whether it stays in any.
+pub fn keeps_any(cx: &Context) -> bool {
+    cx.view.membership.targets.iter().any(|target| is_kept(target, cx))
+}
+
+#[derive(Debug, Default)]
+pub struct Keep {
+    first_read: Option<Time>,
+}
+
+impl Step for Keep {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let (wish, membership) = (&plan.load_balancers, cx.view.membership);
+        let is_serving = |it: &&Target| !it.draining && !cx.status.targets.contains(&balancers::reference(it));
+        let serving: Vec<&Target> = membership.targets.iter().filter(is_serving).collect();
+        let since = cx.shared.last_target.awaited.into_iter().chain(cx.status.times.emptied).min();
+        let may_stay = (wish.exclude || wish.deregister)
+            && wish.last_target_timeout != Duration::ZERO
+            && !serving.is_empty()
+            && cx.node().is_some_and(|node| node.ready)
+            && !balancers::await_last_moment(plan, cx)
+            && !since.is_some_and(|since| cx.await_time(since + wish.last_target_timeout));
+        let is_last = |it: &&&Target| it.healthy && it.healthy_others <= cx.fleet.deregistering(cx.instance_id, &it.balancer);
+        let last = serving.iter().filter(|_| may_stay).filter(is_last).map(|it| it.balancer.clone()).collect();
+        cx.shared.last_target.balancers = last;
+        cx.shared.last_target.undecided = may_stay && !self.await_first_read(cx);
+        if keeps_any(cx) {
+            let read = cx.shared.last_target.read_since.filter(|read| *read + READ_INTERVAL > cx.now).unwrap_or(cx.now);
+            cx.await_time(read + READ_INTERVAL);
+            (cx.shared.last_target.read_since, cx.shared.last_target.until) = (Some(read), Some(cx.now));
+        }
+        None
+    }
+
+    fn declare_needs(&self, cx: &mut Context) {
+        let is_leaving = |it: &&Target| it.healthy && !it.draining && cx.status.targets.contains(&balancers::reference(it));
+        let leaving = cx.view.membership.targets.iter().filter(is_leaving).filter(|_| cx.state().is_open());
+        let leaving = leaving.map(|it| it.balancer.clone()).collect();
+        cx.fleet.set_deregistering(cx.instance_id, leaving);
+    }
+}
+
+impl Keep {
+    /// The index may be minutes old, and is read again when the node is about to leave.
+    fn await_first_read(&mut self, cx: &mut Context) -> bool {
+        if cx.first_wait(&[Role::Gate]).is_some() {
+            return false;
+        }
+        let asked = *self.first_read.get_or_insert(cx.now);
+        cx.shared.last_target.read_since.get_or_insert(asked);
+        cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
+    }
+}

@@ -1,0 +1,185 @@
+//! What happens between a pod's turn and its eviction, so that its workload goes on serving: a successor is started, the
+//! pace is kept, and traffic stops coming.
+
+use std::collections::BTreeSet;
+
+use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
+
+use super::evictions::Evictions;
+use super::labels::{Reader, may_run_extra};
+use super::local;
+use super::pace::{self, Candidate};
+use crate::drain::steps::relabel;
+use crate::drain::steps::surge::Surges;
+use crate::drain::tasks::LASTING_FAILURES;
+use crate::drain::wait::Hindrance;
+use crate::drain::workload::short_name;
+use crate::drain::{CachedPod, Context, Lookup, Outcome, Reason, Task, Workload, recovery};
+use crate::record::TEMPLATE_HASH_LABEL;
+
+type Gate = Result<(), Hindrance>;
+
+#[derive(Debug, Default)]
+pub struct Handover {
+    pub reader: Reader,
+    surges: Surges,
+    /// The pods, by UID, that have turned out not to allow it. They go as they would without relabelling.
+    unfit: BTreeSet<String>,
+    /// The pods whose evictions were refused after they had left their Services. They are not taken out again.
+    returned: BTreeSet<String>,
+}
+
+impl Handover {
+    /// Does what is due for the pod. `Ok` once it may be evicted.
+    pub fn await_ready(
+        &mut self,
+        (pod, how): (&CachedPod, &PodPlan),
+        last_call: Time,
+        plan: &Plan,
+        evictions: &mut Evictions,
+        cx: &mut Context,
+    ) -> Gate {
+        let may_relabel = cx.view.surroundings.may_relabel();
+        if how.replace_first && !may_relabel && !self.surges.await_successor(pod, cx) {
+            let name = short_name(&pod.workload().unwrap_or_default());
+            return Err(Hindrance::Workload(name, "its second replica is not available yet".into()));
+        }
+        if !pod.ready {
+            return Ok(());
+        }
+        let key = Workload::key_of(pod).filter(|key| cx.fleet.pacing.get(key).is_some());
+        let Some(key) = key else { return local::await_quiet(pod, how, plan, &mut self.reader, cx) };
+        let it = Candidate { pod, how, key: &key, last_call };
+        let may_relabel = may_relabel && !self.unfit.contains(&pod.uid);
+        let replacing = may_relabel && how.replace_first && self.replace(&it, pod, evictions, cx)?;
+        pace::await_slot(&it, replacing, plan, cx).map_or(Ok(()), Err)?;
+        local::await_quiet(pod, how, plan, &mut self.reader, cx)?;
+        if may_relabel && how.traffic_first != Duration::ZERO && !self.returned.contains(&pod.uid) {
+            self.withdraw(&it, pod, evictions, cx)?;
+        }
+        Ok(())
+    }
+
+    /// Has the pods that are relabelled, and still to leave that way, stay so.
+    pub fn keep_relabelled(&self, leaving: &[(&CachedPod, &PodPlan)], cx: &mut Context) {
+        for (pod, how) in leaving.iter().filter(|(pod, _)| !self.unfit.contains(&pod.uid)) {
+            let Some(record) = cx.status.relabelled.get(&pod.uid) else { continue };
+            let withdraws = how.traffic_first != Duration::ZERO && !self.returned.contains(&pod.uid);
+            let wanted = if record.withdrawn { withdraws } else { record.replaced && how.replace_first };
+            if wanted && cx.view.surroundings.may_relabel() {
+                cx.shared.relabelled.insert(pod.uid.clone());
+            }
+        }
+    }
+
+    /// Has a successor started if the pod would be missed. False if the pod cannot be replaced first.
+    fn replace(&mut self, it: &Candidate, pod: &CachedPod, evictions: &Evictions, cx: &mut Context) -> Result<bool, Hindrance> {
+        cx.shared.needs_workloads = true;
+        let lookup = cx.view.surroundings.workload(it.key);
+        let Some(workload) = recovery::loaded(it.key, cx) else { return Ok(lookup == Lookup::Loading) };
+        let record = cx.status.relabelled.get(&pod.uid).cloned().unwrap_or_default();
+        if !record.replaced {
+            let Some(ledger) = cx.fleet.pacing.get(it.key).filter(|_| may_run_extra(pod, &workload, cx)) else {
+                return Ok(false);
+            };
+            let short = pace::others(pod, &workload, ledger, cx.now) < pace::floor(it.how, &workload, ledger, true);
+            let has_room = ledger.extra() < workload.max_surge;
+            if record.withdrawn || !short && !evictions.is_out_of_budget(pod) {
+                return Ok(true);
+            }
+            if !self.reader.await_selectors(&pod.whole(), cx)?.is_some_and(|selectors| selectors.ignore_hash()) {
+                return Ok(false);
+            }
+            if !has_room || relabel::is_restoring(&pod.uid, cx) {
+                return Ok(true);
+            }
+            relabel::record(pod, it.key, |record| record.replaced = true, cx);
+        }
+        relabel::await_removal(Task::Replace(pod.uid.clone()), pod, vec![TEMPLATE_HASH_LABEL.into()], cx);
+        Ok(true)
+    }
+
+    /// Takes the pod out of its Services, and lets that take effect.
+    fn withdraw(&mut self, it: &Candidate, pod: &CachedPod, evictions: &mut Evictions, cx: &mut Context) -> Gate {
+        let record = cx.status.relabelled.get(&pod.uid).cloned().unwrap_or_default();
+        if let Some(since) = record.withdrawn_at {
+            return if cx.await_time(since + it.how.traffic_first) { Ok(()) } else { Err(Hindrance::Traffic) };
+        }
+        cx.shared.needs_workloads = true;
+        let lookup = cx.view.surroundings.workload(it.key);
+        let Some(Some(workload)) = self.reader.await_loaded(lookup, "workload's pods", cx)? else { return Ok(()) };
+        let whole = pod.whole();
+        let selectors = self.reader.await_selectors(&whole, cx)?;
+        let keys = selectors.and_then(|selectors| selectors.withdrawal(&workload, may_run_extra(pod, &workload, cx)));
+        let Some((keys, ledger)) = keys.zip(cx.fleet.pacing.get(it.key)) else { return Ok(()) };
+        if !record.withdrawn {
+            // Taking the last pod out early would only lengthen the outage.
+            if pace::others(pod, &workload, ledger, cx.now) == 0 {
+                return Ok(());
+            }
+            let budgets: Vec<String> = cx.view.surroundings.budgets(&whole).into_iter().map(|(name, _)| name).collect();
+            if let Some(taken) = budgets.iter().find(|name| cx.fleet.pacing.is_budget_taken(&pod.namespace, name)) {
+                let line = Duration::millis(it.how.traffic_first.as_millis().saturating_mul(ledger.pods_left().into()));
+                cx.tasks.forget(|task| matches!(task, Task::Rehearse(uid) if *uid == pod.uid));
+                // A budget may be shared with a workload whose drains do not wake this one.
+                cx.await_time(cx.now + it.how.traffic_first);
+                // One by one, the budget's pods would not all be gone in time.
+                let hurried = it.last_call != Time::MAX && cx.await_time(it.last_call - line);
+                return if hurried { Ok(()) } else { Err(Hindrance::Budget(taken.clone())) };
+            }
+            // Without its labels, the pod may be out of its budget's sight.
+            if relabel::is_restoring(&pod.uid, cx) || !evictions.await_rehearsal(pod, cx) {
+                return Err(Hindrance::Traffic);
+            }
+            take(pod, cx);
+            relabel::record(pod, it.key, |record| (record.withdrawn, record.budgets) = (true, budgets), cx);
+        }
+        relabel::await_removal(Task::Withdraw(pod.uid.clone()), pod, keys, cx);
+        Err(Hindrance::Traffic)
+    }
+
+    pub fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
+        match (task, outcome) {
+            (Task::Surge(deployment), Outcome::Refused(_)) => self.surges.refuse(deployment, cx),
+            (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Done) => note_relabelled(task, uid, cx),
+            (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Refused(_) | Outcome::Failed(_)) => {
+                if matches!(outcome, Outcome::Refused(_)) || cx.tasks.failures(task) >= LASTING_FAILURES {
+                    self.unfit.insert(uid.clone());
+                }
+            }
+            (Task::Evict(uid) | Task::Delete(uid), _) => {
+                cx.shared.needs_workloads = true;
+                let withdrawn = cx.status.relabelled.get(uid).is_some_and(|record| record.withdrawn);
+                let Some(key) = cx.pods().and_then(|pods| Workload::key_of(pods.get(uid)?)) else { return };
+                match outcome {
+                    Outcome::Done => recovery::confirm(&key, uid, cx),
+                    Outcome::Refused(_) if withdrawn => drop(self.returned.insert(uid.clone())),
+                    Outcome::Refused(_) | Outcome::NotYet => cx.fleet.pacing.release(cx.instance_id, &key, uid),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Counts the pod as missing from its workload.
+pub fn take(pod: &Pod, cx: &mut Context) {
+    if let Some(ledger) = Workload::key_of(pod).filter(|_| pod.ready).and_then(|key| cx.fleet.pacing.get_mut(&key)) {
+        ledger.take(cx.instance_id, &pod.uid);
+    }
+}
+
+fn note_relabelled(task: &Task, uid: &str, cx: &mut Context) {
+    let Some((record, pod)) = cx.pods().and_then(|pods| pods.get(uid)).and_then(|pod| Some((cx.status.relabelled.get_mut(uid)?, pod)))
+    else {
+        return;
+    };
+    let message = if matches!(task, Task::Withdraw(_)) {
+        record.withdrawn_at = record.withdrawn.then_some(cx.now);
+        format!("took {} out of its Services, ahead of its eviction", pod.key())
+    } else {
+        format!("took {} from its ReplicaSet, so that its successor starts first", pod.key())
+    };
+    cx.report_on(Some((&**pod).into()), Reason::Relabelled, message);
+}

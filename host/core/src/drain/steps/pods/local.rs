@@ -1,0 +1,61 @@
+//! A pod that load balancers reach through its own node goes only once they have stopped sending there.
+
+use ebbtide_sdk::{Duration, Plan, PodPlan, Target, Time};
+
+use super::labels::Reader;
+use crate::drain::steps::{balancers, last_target, spared};
+use crate::drain::wait::Hindrance;
+use crate::drain::{CachedPod, Context, Workload, recovery};
+
+/// How long it waits for a deregistration that does not come about.
+const DEREGISTRATION_TIMEOUT: Duration = Duration::minutes(1);
+
+/// Notes when each target was first seen draining.
+pub fn follow(cx: &mut Context) {
+    let draining = cx.view.membership.targets.iter().filter(|target| target.draining).map(balancers::reference);
+    let since = |target| {
+        let since = cx.shared.draining.get(&target).copied().unwrap_or(cx.now);
+        (target, since)
+    };
+    cx.shared.draining = draining.map(since).collect();
+}
+
+pub fn await_quiet(pod: &CachedPod, how: &PodPlan, plan: &Plan, reader: &mut Reader, cx: &mut Context) -> Result<(), Hindrance> {
+    let (wish, targets) = (&plan.load_balancers, &cx.view.membership.targets);
+    let leaves_first = (wish.exclude || wish.deregister) && !wish.after_pods && wish.local_wait != Duration::ZERO;
+    if !leaves_first || targets.is_empty() || how.local_traffic == Some(false) {
+        return Ok(());
+    }
+    let mut ports = Vec::new();
+    if how.local_traffic.is_none() {
+        let services = reader.await_services(&pod.whole(), cx)?;
+        ports.extend(services.into_iter().flatten().flat_map(|service| service.local_ports));
+        if ports.is_empty() {
+            return Ok(());
+        }
+    }
+    let reaches = |target: &&Target| ports.is_empty() || target.port.is_none_or(|port| ports.contains(&port));
+    let mut quiet = true;
+    for target in targets.iter().filter(reaches) {
+        quiet &= if let Some(since) = cx.shared.draining.get(&balancers::reference(target)).copied() {
+            cx.await_time(since + wish.local_wait)
+        } else if spared::is_spared(target, cx) {
+            true
+        } else if last_target::is_kept(target, cx) {
+            // No other node becomes healthy until a pod has moved there.
+            let awaited = serves_elsewhere(pod, cx);
+            cx.shared.last_target.awaited = cx.shared.last_target.awaited.or(awaited.then_some(cx.now));
+            !awaited
+        } else {
+            let since = cx.status.times.excluded.max(cx.shared.last_target.until);
+            cx.await_time(since.map_or(Time::MAX, |since| since + DEREGISTRATION_TIMEOUT))
+        };
+    }
+    if quiet { Ok(()) } else { Err(Hindrance::LocalTraffic) }
+}
+
+fn serves_elsewhere(pod: &CachedPod, cx: &Context) -> bool {
+    let here = cx.node().map(|node| node.name.as_str());
+    let workload = Workload::key_of(pod).and_then(|key| recovery::loaded(&key, cx));
+    workload.is_some_and(|it| it.members.values().any(|other| other.ready_since.is_some() && Some(other.node.as_str()) != here))
+}

@@ -1,0 +1,62 @@
+//! Whether a pod's workload can spare it now.
+
+use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
+
+use crate::drain::pacing::Ledger;
+use crate::drain::wait::Hindrance;
+use crate::drain::workload::short_name;
+use crate::drain::{Context, Lookup, Workload, recovery};
+
+/// One pod that may go as far as its wave is concerned.
+pub struct Candidate<'a> {
+    pub pod: &'a Pod,
+    pub how: &'a PodPlan,
+    /// Its workload's key.
+    pub key: &'a str,
+    /// When haste takes it.
+    pub last_call: Time,
+}
+
+/// How many of the workload's pods are available besides this one.
+pub fn others(pod: &Pod, workload: &Workload, ledger: &Ledger, now: Time) -> u32 {
+    let counted = workload.members.get(&pod.uid).is_some_and(|member| workload.is_available(member, now));
+    ledger.available(workload, now).saturating_sub(u32::from(counted && !ledger.is_going(&pod.uid)))
+}
+
+/// How many have to be. With `replacing`, an extra pod can make up for a strategy that allows none to be missing.
+pub fn floor(how: &PodPlan, workload: &Workload, ledger: &Ledger, replacing: bool) -> u32 {
+    let missing = how.max_unavailable.unwrap_or(workload.max_unavailable).max(u32::from(!replacing));
+    let by_pace = if how.paced { ledger.baseline().saturating_sub(missing) } else { 0 };
+    by_pace.max(u32::from(replacing)).min(workload.wanted)
+}
+
+/// Awaits the pod's slot. `replacing` says that it is to go only after a successor, where it would be missed.
+pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context) -> Option<Hindrance> {
+    let ledger = cx.fleet.pacing.get(it.key).filter(|ledger| !ledger.is_going(&it.pod.uid))?;
+    if !(it.how.paced || replacing) || plan.workload_timeout == Duration::ZERO {
+        return None;
+    }
+    let (spare, batch, cause) = match cx.view.surroundings.workload(it.key) {
+        Lookup::Loaded(None) | Lookup::Denied => return None,
+        Lookup::Loading => (ledger.is_untouched() && !replacing, 1, None),
+        Lookup::Loaded(Some(workload)) => {
+            let spare = others(it.pod, &workload, ledger, cx.now) >= floor(it.how, &workload, ledger, replacing);
+            (spare, it.how.max_unavailable.unwrap_or(workload.max_unavailable).max(1), Some(workload))
+        }
+    };
+    let (behind, due) = (ledger.has_earlier(cx.instance_id, it.last_call), ledger.due(batch, plan.workload_timeout));
+    if spare && !behind {
+        return None;
+    }
+    if !behind && cx.await_time(due) {
+        cx.fleet.pacing.get_mut(it.key)?.grant(batch, cx.now);
+        return None;
+    }
+    cx.shared.demands.entry(it.key.to_owned()).or_default().waiting.push(it.last_call);
+    let cause = match cause {
+        _ if spare => "a node with less time goes first".into(),
+        Some(workload) => recovery::shortage(&workload, cx.now),
+        None => "it has not been read yet".into(),
+    };
+    Some(Hindrance::Workload(short_name(it.key), cause))
+}

@@ -1,0 +1,87 @@
+//! Workloads and Services, as a drain sees them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Duration, Map, Pod, Time};
+
+/// The answer about something that is watched only while a drain needs it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lookup<T> {
+    Loaded(T),
+    /// Its watch has just begun, or is out of sync.
+    Loading,
+    /// RBAC does not allow it.
+    Denied,
+}
+
+/// A Deployment, a StatefulSet, or a ReplicaSet that belongs to no Deployment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub wanted: u32,
+    /// How many pods its rolling update takes at a time. It may be 0.
+    pub max_unavailable: u32,
+    /// How many extra pods it may run. Only a Deployment's rolling update allows any.
+    pub max_surge: u32,
+    /// `minReadySeconds`.
+    pub min_ready: Duration,
+    /// The keys of the labels that it selects its pods by.
+    pub selector_keys: BTreeSet<String>,
+    /// Its pods on all nodes, by UID, without those that are terminating or finished.
+    pub members: BTreeMap<String, Member>,
+}
+
+/// One pod of a workload.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    pub name: String,
+    /// Empty until it is scheduled.
+    pub node: String,
+    pub created: Time,
+    pub ready_since: Option<Time>,
+    /// Why it is not Ready, to follow "its successor", as in "is Pending: no node has room".
+    pub trouble: String,
+}
+
+/// A Service that selects a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
+    pub selector: Map,
+    /// Its node ports, if it has `externalTrafficPolicy: Local`.
+    pub local_ports: Vec<u16>,
+}
+
+impl Workload {
+    /// The pod's workload, as `NAMESPACE/KIND/NAME`, if it is of a kind that replaces its pods elsewhere.
+    pub fn key_of(pod: &Pod) -> Option<String> {
+        let is_replicated = ["Deployment", "ReplicaSet", "StatefulSet"].into_iter().any(|kind| pod.controlled_by(kind));
+        is_replicated.then(|| pod.workload())?
+    }
+
+    /// From when on the pod counts as available.
+    fn available_from(&self, member: &Member) -> Option<Time> {
+        // Without a span, the kubelet's clock is left out of it.
+        member.ready_since.map(|since| if self.min_ready == Duration::ZERO { Time::default() } else { since + self.min_ready })
+    }
+
+    pub(super) fn is_available(&self, member: &Member, now: Time) -> bool {
+        self.available_from(member).is_some_and(|from| from <= now)
+    }
+
+    /// When the next pod that is Ready becomes available.
+    pub(super) fn next_available(&self, now: Time) -> Option<Time> {
+        self.members.values().filter_map(|member| self.available_from(member)).filter(|from| *from > now).min()
+    }
+
+    /// What is wrong with its newest pod that is not available.
+    pub(super) fn trouble(&self, now: Time) -> Option<&str> {
+        let missing = self.members.values().filter(|member| !self.is_available(member, now));
+        let newest = missing.max_by_key(|member| member.created)?;
+        Some(if newest.ready_since.is_some() { "has not been Ready for minReadySeconds yet" } else { &newest.trouble })
+    }
+}
+
+/// `NAMESPACE/NAME` of a workload's key.
+pub fn short_name(key: &str) -> String {
+    let mut parts = key.splitn(3, '/');
+    format!("{}/{}", parts.next().unwrap_or_default(), parts.nth(1).unwrap_or_default())
+}
