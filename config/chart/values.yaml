@@ -48,6 +48,8 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
+  # With config.allow.relabel_pods, confines the daemon's patches of pods to their labels. Needs Kubernetes 1.30 or later.
+  admissionPolicy: true
 
 # One leads and the other stands by; both read the queue.
 replicas: 2

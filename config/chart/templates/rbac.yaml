@@ -35,6 +35,14 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  # Optional: paces the pods of each workload, and tells which pods take traffic on their own node.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  {{- if dig "allow" "relabel_pods" false $config }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  {{- end }}
   {{- if dig "allow" "scale_deployments" false $config }}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
   {{- end }}

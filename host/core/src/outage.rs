@@ -1,6 +1,6 @@
 //! What is still done while the Kubernetes API is out of reach, when nothing can be recorded.
 
-use ebbtide_sdk::{Duration, Notice, Plan, Stage, Time};
+use ebbtide_sdk::{Duration, Notice, Plan, Stage, Target, Time};
 
 use crate::drain::{LATEST_DEREGISTRATION, is_doubtful, is_for_good};
 use crate::record::{Entry, Pause, Spec, Status};
@@ -26,7 +26,16 @@ pub fn may_deregister(notice: &Notice, plan: &Plan, pause: Option<&Pause>, now: 
     // What the plan puts first stays first, for as long as AWS's deadline allows.
     let gated = plan.runs.values().any(|run| run.blocking && matches!(run.stage, Stage::Received | Stage::PreDrain));
     let waits = gated || plan.load_balancers.after_pods || !plan.groups.is_empty();
-    let urgent = notice.deadline.is_some_and(|deadline| now + LATEST_DEREGISTRATION >= deadline);
     let due = plan.start_at.is_none_or(|start| start <= now);
-    is_for_good(notice) && plan.load_balancers.deregister && due && !paused && (urgent || !waits)
+    is_for_good(notice) && plan.load_balancers.deregister && due && !paused && (is_urgent(notice, now) || !waits)
+}
+
+/// Whether it stays in this one all the same, as its last healthy target.
+pub fn stays_in(target: &Target, notice: &Notice, plan: &Plan, now: Time) -> bool {
+    let is_last = target.healthy && target.healthy_others == 0;
+    is_last && plan.load_balancers.last_target_timeout != Duration::ZERO && !is_urgent(notice, now)
+}
+
+fn is_urgent(notice: &Notice, now: Time) -> bool {
+    notice.deadline.is_some_and(|deadline| now + LATEST_DEREGISTRATION >= deadline)
 }

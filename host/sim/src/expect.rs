@@ -1,6 +1,6 @@
 //! `[expect]`: what a scenario says should happen, held against what did.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, HookResult};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ table! {
         runs: Option<Vec<String>> = None,
         events: Option<Vec<String>> = None,
         max_together: Option<usize> = None,
+        least_ready: Option<BTreeMap<String, u32>> = None,
     }
 }
 
@@ -90,6 +91,12 @@ fn together(limit: usize, node: &NodeStory, story: &Story) -> Found {
     (count > limit).then(|| format!("it starts at {} as one of {count}", story.clock(at)))
 }
 
+fn least_ready(wanted: &BTreeMap<String, u32>, story: &Story) -> Verdict {
+    let short = story.workloads.iter().filter(|it| it.tables.iter().any(|name| wanted.get(name) > Some(&it.lowest_ready)));
+    let found: Vec<String> = short.map(|it| format!("{} falls to {}", it.name, it.lowest_ready)).collect();
+    Verdict { key: "least_ready", holds: found.is_empty(), found }
+}
+
 /// Nothing if the key is not set.
 fn judge<T>(
     key: &'static str,
@@ -121,7 +128,9 @@ impl Expect {
         for (key, names) in lists {
             names.iter().flatten().try_for_each(|name| one_of(format!("expect.{key}"), name, &tables))?;
         }
-        Ok(())
+        let replicated = scenario.pod.iter().filter(|pod| pod.workload().is_some());
+        let replicated: Vec<&str> = replicated.map(|pod| pod.name.as_str()).collect();
+        self.least_ready.iter().flatten().try_for_each(|(name, _)| one_of("expect.least_ready".into(), name, &replicated))
     }
 
     /// One verdict for each key that is set.
@@ -157,6 +166,7 @@ impl Expect {
                 reasons.iter().find(|reason| !seen(reason)).map(|reason| format!("there is no {reason}"))
             }),
             judge("max_together", &self.max_together, story, |limit, node| together(*limit, node, story)),
+            self.least_ready.as_ref().map(|wanted| least_ready(wanted, story)),
         ];
         verdicts.into_iter().flatten().collect()
     }

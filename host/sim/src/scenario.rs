@@ -55,6 +55,8 @@ table! {
         cluster: String = "simulated".into(),
         other_nodes: u32 = 10,
         max_out_of_service: Option<Ceiling> = None,
+        room_at: Duration = Duration::ZERO,
+        relabel_pods: bool = false,
         node: Vec<NodeSpec> = vec![NodeSpec { name: "node-1".into(), ..NodeSpec::default() }],
         notice: Vec<NoticeSpec> = Vec::new(),
         pod: Vec<PodSpec> = Vec::new(),
@@ -124,7 +126,23 @@ table! {
         detaches_in: Option<Duration> = None,
         stuck: bool = false,
         tolerates: bool = false,
+        elsewhere: u16 = 0,
+        max_unavailable: Option<u32> = None,
+        max_surge: Option<u32> = None,
+        frozen: bool = false,
+        pre_stop: bool = true,
+        service: ServiceKind = ServiceKind::Cluster,
     }
+}
+
+/// How requests reach a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServiceKind {
+    None,
+    Cluster,
+    /// `externalTrafficPolicy: Local`.
+    Local,
 }
 
 table! {
@@ -247,7 +265,7 @@ impl Scenario {
         for (index, pod) in self.pod.iter().enumerate() {
             known(format!("pod.{index}.node"), &pod.node)?;
         }
-        let pods: u64 = self.pod.iter().map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64).sum();
+        let pods: u64 = self.pod.iter().map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64 + u64::from(pod.elsewhere)).sum();
         require(pods <= MAX_PODS, "pod", &format!("makes {pods} pods, and the limit is {MAX_PODS}"))?;
         let notices: usize = self.notice.iter().map(|notice| spread(&notice.node)).sum();
         require(notices <= MAX_NOTICES, "notice", &format!("makes {notices} notices, and the limit is {MAX_NOTICES}"))?;

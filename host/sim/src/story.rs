@@ -13,6 +13,7 @@ pub struct Story {
     /// False if the run was cut off with something still under way.
     pub ended: bool,
     pub nodes: Vec<NodeStory>,
+    pub workloads: Vec<WorkloadStory>,
     pub events: Vec<Line>,
     pub expectations: Vec<Verdict>,
 }
@@ -36,6 +37,22 @@ pub struct NodeStory {
     /// When the drain had to end.
     pub deadline: Option<Time>,
     pub bars: Vec<Bar>,
+}
+
+/// What a Deployment, ReplicaSet or StatefulSet went through.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStory {
+    /// `NAMESPACE/KIND/NAME`.
+    pub name: String,
+    pub wanted: u32,
+    /// The fewest pods that were Ready and in its Service.
+    pub lowest_ready: u32,
+    /// How long there was none.
+    pub down: Duration,
+    /// The `name` of each of its tables in the scenario.
+    #[serde(skip)]
+    pub tables: Vec<String>,
 }
 
 /// Something that takes time.

@@ -99,6 +99,13 @@ impl Display for Story {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.nodes.iter().try_for_each(|node| self.write_node(f, node))?;
         writeln!(f, "· running   ░ eviction refused   █ under way   │ deadline\n")?;
+        for it in &self.workloads {
+            let down = if it.down == Duration::ZERO { String::new() } else { format!(", and none for {}", it.down) };
+            writeln!(f, "{}: at least {} of {} Ready{down}", brief(&it.name, TEXT_BYTES), it.lowest_ready, it.wanted)?;
+        }
+        if !self.workloads.is_empty() {
+            writeln!(f)?;
+        }
         for line in &self.events {
             let node =
                 if self.nodes.len() > 1 { format!("{}  ", brief(&line.node, NAME_BYTES)) } else { String::new() };

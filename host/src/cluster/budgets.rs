@@ -7,6 +7,7 @@ use ebbtide_sdk::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::object::Object;
 
@@ -15,6 +16,13 @@ use super::object::Object;
 #[serde(default)]
 pub struct Selecting {
     pub selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    selector: Option<LabelSelector>,
+    max_unavailable: Value,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -30,13 +38,15 @@ pub struct Budget {
     /// `None` selects nothing.
     selector: Option<Selector>,
     allowed: i32,
+    /// It says `maxUnavailable: 0`.
+    pub frozen: bool,
 }
 
 impl Budget {
-    pub fn new(Object { metadata, spec, status }: Object<Selecting, Status>) -> Arc<Self> {
+    pub fn new(Object { metadata, spec, status }: Object<Spec, Status>) -> Arc<Self> {
         let selector = spec.selector.and_then(|selector| selector.try_into().ok());
         let (namespace, name, allowed) = (metadata.namespace, metadata.name, status.disruptions_allowed);
-        Arc::new(Self { namespace, name, selector, allowed })
+        Arc::new(Self { namespace, name, selector, allowed, frozen: spec.max_unavailable == 0 || spec.max_unavailable == "0%" })
     }
 
     /// Whether both select the same pods, and give an eviction the same answer.
@@ -98,7 +108,7 @@ impl BudgetIndex {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ebbtide_core::drain::Lookup;
 use parking_lot::Mutex;
 
 use super::api::ApiError;
@@ -34,6 +35,16 @@ pub(super) enum State {
     Failed(ApiError),
 }
 
+impl State {
+    fn lookup(&self) -> Lookup<()> {
+        match self {
+            Self::Synced => Lookup::Loaded(()),
+            Self::Failed(ApiError { code: 403, .. }) => Lookup::Denied,
+            Self::NotListed | Self::Failed(_) => Lookup::Loading,
+        }
+    }
+}
+
 struct Slot<V> {
     value: Arc<V>,
     version: u64,
@@ -62,6 +73,12 @@ impl<V: PartialEq> Cache<V> {
 
     pub fn is_synced(&self) -> bool {
         matches!(*self.state.lock(), State::Synced)
+    }
+
+    /// What `read` gives, if the cache is in sync.
+    pub(super) fn look_up<T>(&self, read: impl FnOnce() -> T) -> Lookup<T> {
+        let lookup = self.state.lock().lookup();
+        lookup.map(|()| read())
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<V>> {
@@ -126,9 +143,9 @@ impl<V: PartialEq> Cache<V> {
     }
 
     pub(super) fn set_state(&self, state: State) {
-        let synced = matches!(state, State::Synced);
+        let after = state.lookup();
         let before = std::mem::replace(&mut *self.state.lock(), state);
-        if matches!(before, State::Synced) != synced {
+        if before.lookup() != after {
             (self.observer)(Change::Sync);
         }
     }

@@ -37,6 +37,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// Which objects a cache holds.
 pub struct Scope {
+    /// It may end in a query, such as a label selector.
     pub path: String,
     pub field_selector: String,
     /// List from the API server's cache. For a few objects among very many, that is far cheaper.
@@ -50,7 +51,8 @@ impl Scope {
     }
 
     fn url(&self, query: &str) -> String {
-        format!("{}?fieldSelector={}&{query}", self.path, escaped(&self.field_selector))
+        let separator = if self.path.contains('?') { '&' } else { '?' };
+        format!("{}{separator}fieldSelector={}&{query}", self.path, escaped(&self.field_selector))
     }
 
     /// Hands each object to `take` as it arrives, and returns the list's resource version. With `not_older_than` the
@@ -83,6 +85,15 @@ impl<V: PartialEq> Cache<V> {
         T: DeserializeOwned + Default + Clone,
     {
         self.follow_probing_while(&watch::Sender::new(true), api, scope, convert).await;
+    }
+
+    /// The same without probes, for watches that come by the hundred and whose silence only makes a drain wait.
+    pub(super) async fn follow_calmly<S, T>(&self, api: &Api, scope: Scope, convert: impl Fn(Object<S, T>) -> V)
+    where
+        S: DeserializeOwned + Default + Clone,
+        T: DeserializeOwned + Default + Clone,
+    {
+        self.follow_probing_while(&watch::Sender::new(false), api, scope, convert).await;
     }
 
     /// The same, but it probes only while `needed` is true. Otherwise, silence is noticed within about a minute.

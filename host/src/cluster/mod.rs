@@ -12,10 +12,14 @@ pub mod lease;
 mod list_reader;
 pub mod nodes;
 pub mod object;
+pub(crate) mod on_demand;
 pub mod pods;
+pub(crate) mod relabel;
+pub(crate) mod selectors;
 mod subscribers;
 pub mod transport;
 pub mod view;
 mod volumes;
+pub(crate) mod workloads;
 
 pub use crate::compat::{mirror, surroundings};

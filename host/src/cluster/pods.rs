@@ -15,10 +15,12 @@ use tracing::debug;
 
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
-use super::object::{Condition, Object, escaped, is_ready, visible_annotations};
+use super::object::{Condition, Meta, Object, escaped, is_ready, visible_annotations};
+use super::relabel;
 use super::subscribers::Subscription;
 use crate::clock::from_timestamp;
 use ebbtide_core::drain::{CachedPod, PodRef};
+use ebbtide_core::record::TEMPLATE_HASH_LABEL;
 
 /// The longest that setting the `DisruptionTarget` condition delays a deletion.
 const CONDITION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
@@ -34,6 +36,26 @@ pub struct Spec {
     termination_grace_period_seconds: Option<i64>,
     host_network: bool,
     volumes: Vec<Volume>,
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    lifecycle: Lifecycle,
+    ports: Vec<Port>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Lifecycle {
+    pre_stop: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    host_port: i32,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -59,17 +81,22 @@ pub struct Status {
     pod_ip: Option<String>,
 }
 
+/// A pod's controller. A Deployment's pods name the Deployment.
+pub(super) fn controller(metadata: &Meta) -> Option<Controller> {
+    let owner = metadata.owner_references.iter().find(|owner| owner.controller)?;
+    // A Deployment names each ReplicaSet after itself and the hash that it puts on the pods.
+    let hash = metadata.labels.get(TEMPLATE_HASH_LABEL).filter(|_| owner.kind == "ReplicaSet");
+    Some(match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
+        Some(name) => Controller { kind: "Deployment".into(), name: name.into() },
+        None => Controller { kind: owner.kind.clone(), name: owner.name.clone() },
+    })
+}
+
 /// The pod as policies see it, but for its budgets.
 pub fn convert(object: PodObject) -> Pod {
-    let Object { metadata, spec, status } = object;
-    let controller = metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| {
-        // A Deployment names each ReplicaSet after itself and the hash that it puts on the pods.
-        let hash = metadata.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
-        match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
-            Some(name) => Controller { kind: "Deployment".into(), name: name.into() },
-            None => Controller { kind: owner.kind, name: owner.name },
-        }
-    });
+    let Object { mut metadata, spec, status } = object;
+    relabel::show_as_before(&mut metadata);
+    let controller = controller(&metadata);
     let claims = spec.volumes.into_iter().filter_map(|volume| {
         let own = volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name));
         volume.persistent_volume_claim.map(|claim| claim.claim_name).or(own)
@@ -85,6 +112,8 @@ pub fn convert(object: PodObject) -> Pod {
         stops_by: metadata.deletion_timestamp.map(from_timestamp),
         ip: status.pod_ip.filter(|_| !spec.host_network),
         budgets: Vec::new(),
+        pre_stop: spec.containers.iter().any(|container| container.lifecycle.pre_stop.is_some()),
+        host_port: spec.containers.iter().flat_map(|container| &container.ports).any(|port| port.host_port > 0),
         namespace: metadata.namespace,
         name: metadata.name,
         uid: metadata.uid,
@@ -172,6 +201,15 @@ fn options(pod: &PodRef, grace: Option<Duration>) -> Value {
 
 /// Evicts the pod with this UID. One that has gone, or whose name another pod now has, counts as evicted.
 pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>) -> Result<(), ApiError> {
+    post_eviction(api, lane, pod, grace, "").await
+}
+
+/// Asks whether the pod's eviction would be accepted.
+pub(crate) async fn rehearse_eviction(api: &Api, lane: Lane, pod: &PodRef) -> Result<(), ApiError> {
+    post_eviction(api, lane, pod, None, "?dryRun=All").await
+}
+
+async fn post_eviction(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>, query: &str) -> Result<(), ApiError> {
     let eviction = || {
         json!({
             "apiVersion": "policy/v1",
@@ -180,7 +218,7 @@ pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>)
             "deleteOptions": options(pod, grace),
         })
     };
-    let path = path(&pod.namespace, &pod.name) + "/eviction";
+    let path = path(&pod.namespace, &pod.name) + "/eviction" + query;
     let call = api.call(lane, Method::POST, &path, &eviction());
     unless_gone(api, lane, pod, call.await).await
 }

@@ -94,6 +94,14 @@ impl ClusterView {
         self.indexes.lock().budgets.selecting(pod)
     }
 
+    pub(crate) fn is_frozen(&self, namespace: &str, budget: &str) -> bool {
+        self.budgets.get(&format!("{namespace}/{budget}")).is_some_and(|budget| budget.frozen)
+    }
+
+    pub(crate) fn is_shared(&self, claim: &str) -> bool {
+        self.claims.get(claim).is_some_and(|claim| claim.shared)
+    }
+
     /// The volumes that are attached to a node: each as its claim's `NAMESPACE/NAME`, or by its own name if it has no
     /// claim. `None` while that is not known.
     pub fn attached(&self, node: &str) -> Option<BTreeSet<String>> {

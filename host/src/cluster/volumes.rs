@@ -23,6 +23,7 @@ struct AttachmentSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSpec {
     volume_name: String,
+    access_modes: Vec<String>,
 }
 
 /// What one object says: that a node has a volume, or that a volume has a claim.
@@ -32,17 +33,20 @@ pub struct Link {
     to: String,
     /// The object's key.
     object: String,
+    /// It is a claim that several nodes can mount at once.
+    pub shared: bool,
 }
 
 impl Link {
     /// A volume that is written into a pod has no PersistentVolume, and goes by the attachment's name.
     pub fn of_attachment(Object { metadata, spec, .. }: Object<AttachmentSpec>) -> Self {
         let volume = spec.source.persistent_volume_name.unwrap_or_else(|| metadata.name.clone());
-        Self { from: spec.node_name, to: volume, object: metadata.name }
+        Self { from: spec.node_name, to: volume, object: metadata.name, shared: false }
     }
 
     pub fn of_claim(Object { metadata, spec, .. }: Object<ClaimSpec>) -> Self {
-        Self { from: spec.volume_name, to: metadata.key(), object: metadata.key() }
+        let shared = spec.access_modes.iter().any(|mode| mode.ends_with("Many"));
+        Self { from: spec.volume_name, to: metadata.key(), object: metadata.key(), shared }
     }
 
     /// The object's namespace.

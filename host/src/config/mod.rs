@@ -112,6 +112,8 @@ pub struct Allow {
     pub terminate: bool,
     /// Scale a single-replica Deployment to two and back.
     pub scale_deployments: bool,
+    /// Take labels off a leaving pod, so that its successor starts first and its traffic stops first.
+    pub relabel_pods: bool,
 }
 
 /// `/healthz`, `/readyz` and `/metrics`.

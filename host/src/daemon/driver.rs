@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_core::drain::{Brakes, ClusterView, Machine, Membership, Needs, Output, Seen, View};
+use ebbtide_core::drain::{Brakes, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload};
 use ebbtide_sdk::{Node, Pod, Replacement, Time};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -14,6 +14,7 @@ use tracing::{Instrument, info};
 use super::effects::{Answer, Performer};
 use super::heartbeats::LiveHook;
 use super::reports::Reporter;
+use super::watches::HeldWatches;
 use super::{Daemon, Term};
 use crate::clock;
 use crate::cluster::api::Lane;
@@ -33,12 +34,14 @@ pub struct Driver {
     /// Hears of the budgets and volumes around the node. It causes a step only while the machine waits for such news.
     nearby: Arc<Notify>,
     pods: Option<PodWatch>,
+    watches: HeldWatches,
     hooks: BTreeMap<String, Arc<LiveHook>>,
 }
 
 impl Driver {
     pub fn new(daemon: Arc<Daemon>, term: Arc<Term>, drain: Arc<Stored>, machine: Machine, wake: Arc<Notify>) -> Self {
-        Self { daemon, term, drain, machine, wake, nearby: Arc::default(), pods: None, hooks: BTreeMap::new() }
+        let (nearby, watches) = Default::default();
+        Self { daemon, term, drain, machine, wake, nearby, pods: None, watches, hooks: BTreeMap::new() }
     }
 
     /// Runs until the Drain is deleted, or turns out to have been written by another leader.
@@ -148,6 +151,7 @@ impl Driver {
             let (lane, wake, nearby) = (Lane::Control { urgent }, self.wake.clone(), self.nearby.clone());
             self.pods = node.map(|node| daemon.cluster.watch_pods(&daemon.api, lane, node, wake, nearby));
         }
+        daemon.watches.hold(&mut self.watches, needs, &daemon.api, &self.wake);
         self.hooks.retain(|key, _| needs.hooks.contains(key));
         for (key, entry) in self.drain.spec.notices.iter().filter(|(key, _)| needs.hooks.contains(*key)) {
             self.hooks.entry(key.clone()).or_insert_with(|| {
@@ -198,6 +202,30 @@ impl ClusterView for Daemon {
 
     fn has_hidden_annotation(&self, node: &str, key: &str, value: &str) -> Option<bool> {
         self.nodes.mirror.get(node)?.has_hidden_annotation(key, value)
+    }
+
+    fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
+        self.watches.workloads.read(key, |workload| workload.get())
+    }
+
+    fn services(&self, pod: &Pod) -> Lookup<Vec<Service>> {
+        self.watches.services.read(&pod.namespace, |services| services.selecting(pod))
+    }
+
+    fn network_policy_keys(&self, pod: &Pod) -> Lookup<BTreeSet<String>> {
+        self.watches.network_policies.read("", |policies| policies.keys(pod))
+    }
+
+    fn is_shared(&self, claim: &str) -> bool {
+        self.cluster.is_shared(claim)
+    }
+
+    fn is_frozen(&self, pod: &Pod, budget: &str) -> bool {
+        self.cluster.is_frozen(&pod.namespace, budget)
+    }
+
+    fn may_relabel(&self) -> bool {
+        self.config.allow.relabel_pods
     }
 
     fn fleet_size(&self) -> u32 {

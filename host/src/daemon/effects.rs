@@ -1,6 +1,6 @@
 //! Performs the machine's effects through the adapters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ebbtide_core::fence::{Fence, Refusal};
 use ebbtide_core::preconditions;
-use ebbtide_sdk::Terminate;
+use ebbtide_sdk::{Pod, Terminate};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -24,6 +24,7 @@ use crate::aws::{AwsError, balancers, groups};
 use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::deployments::Scaler;
 use crate::cluster::drains::Stored;
+use crate::cluster::relabel::Relabeller;
 use crate::cluster::{nodes, pods};
 use crate::record::{Status, TargetRef};
 use ebbtide_core::drain::{Effect, Outcome, RunOrder, Task};
@@ -54,10 +55,20 @@ struct Shared {
     /// their budgets and for the API server's time, and the first pod would wait for the last.
     evictions: Semaphore,
     refused_by_elb: AtomicBool,
+    /// The Deployments that have been seen with their second replica.
+    scaled: Mutex<BTreeSet<String>>,
 }
 
 fn done<T, E: Display>(result: Result<T, E>) -> Outcome {
-    result.map_or_else(|error| Outcome::Failed(error.to_string()), |_| Outcome::Done)
+    result.map_or_else(failed, |_| Outcome::Done)
+}
+
+fn failed(error: impl Display) -> Outcome {
+    Outcome::Failed(error.to_string())
+}
+
+fn done_if(finished: bool) -> Outcome {
+    if finished { Outcome::Done } else { Outcome::NotYet }
 }
 
 /// A budget, a webhook or two budgets on one pod turn an eviction down. No answer or an overload does not.
@@ -78,6 +89,7 @@ impl Performer {
             answers,
             evictions: Semaphore::new(1),
             refused_by_elb: false.into(),
+            scaled: Mutex::default(),
         }))
     }
 
@@ -148,7 +160,7 @@ impl Performer {
             Effect::ListPods { node } => async move {
                 match pods::list(&daemon.api, pod_lane, &node).await {
                     Ok(pods) => Outcome::Listed(pods.into_iter().map(|pod| pod.uid).collect()),
-                    failed => done(failed),
+                    Err(error) => failed(error),
                 }
             }
             .boxed(),
@@ -162,14 +174,29 @@ impl Performer {
             Effect::Surge { .. } if !daemon.config.allow.scale_deployments => {
                 std::future::ready(Outcome::Refused("allow.scale_deployments is not set in the config".into())).boxed()
             }
-            Effect::Surge { deployment, pod } => async move {
-                match it.scaler(lane, &deployment).surge(&pod).await {
-                    Ok(false) => Outcome::NotYet,
+            Effect::Surge { deployment, pod } => {
+                async move { it.surge(lane, &deployment, &pod).await.unwrap_or_else(failed) }.boxed()
+            }
+            Effect::Unsurge { deployment } => async move {
+                it.scaled.lock().remove(&deployment);
+                done(it.scaler(lane, &deployment).unsurge().await)
+            }
+            .boxed(),
+            Effect::Rehearse(pod) => {
+                async move { it.unless_held(pods::rehearse_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
+            }
+            Effect::RemoveLabels { pod, keys } => async move {
+                match (Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }).remove(&keys).await {
+                    Err(error) if matches!(error.code, 400 | 403 | 422) => Outcome::Refused(error.message),
                     other => done(other),
                 }
             }
             .boxed(),
-            Effect::Unsurge { deployment } => async move { done(it.scaler(lane, &deployment).unsurge().await) }.boxed(),
+            Effect::RestoreLabels(pod) => async move {
+                let restored = Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }.restore().await;
+                restored.map_or_else(failed, done_if)
+            }
+            .boxed(),
             Effect::Answer { key, result } => {
                 let hook = hooks.get(&key).cloned();
                 async move {
@@ -200,6 +227,21 @@ impl Shared {
 
     fn scaler<'a>(&'a self, lane: Lane, deployment: &'a str) -> Scaler<'a> {
         Scaler { api: &self.daemon.api, lane, deployment, instance: &self.instance }
+    }
+
+    /// Scaling up a second time would only fight an autoscaler or a GitOps tool, with a pod made and killed each time.
+    async fn surge(&self, lane: Lane, deployment: &str, pod: &Pod) -> Result<Outcome, ApiError> {
+        let scaler = self.scaler(lane, deployment);
+        let was_scaled = self.scaled.lock().contains(deployment);
+        if was_scaled && scaler.is_single().await? {
+            scaler.unsurge().await?;
+            return Ok(Outcome::Refused(format!("another controller has scaled {deployment} back; not scaling it again")));
+        }
+        let available = scaler.surge(pod).await?;
+        if !was_scaled && scaler.is_ours().await? {
+            self.scaled.lock().insert(deployment.into());
+        }
+        Ok(done_if(available))
     }
 
     /// In a storm, a call that stops a pod can queue for seconds, and a pause must not wait for that.

@@ -11,6 +11,7 @@ mod server;
 mod standby;
 mod survey;
 mod term;
+mod watches;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -69,6 +70,7 @@ pub struct Daemon {
     /// Rises whenever a Node changes.
     pub nodes_changed: watch::Sender<()>,
     cluster: ClusterView,
+    watches: watches::Watches,
     surroundings_changed: watch::Sender<()>,
     /// The instance whose Node or Drain has changed, or `None` for any.
     changes: broadcast::Sender<Option<String>>,
@@ -186,6 +188,7 @@ impl Daemon {
             }),
             drains: Drains::new(move |instance| drop(on_drain.send(instance.map(String::from)))),
             cluster: ClusterView::default(),
+            watches: Default::default(),
             settings: Settings {
                 cluster: config.cluster.clone(),
                 aws: aws.is_some(),

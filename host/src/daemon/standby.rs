@@ -55,7 +55,8 @@ async fn deregister(daemon: &Daemon, notice: &Notice, plan: &Plan) {
     let due = outage::may_deregister(notice, plan, daemon.pause.borrow().as_ref(), clock::now());
     let Some(aws) = daemon.aws.as_ref().filter(|_| due) else { return };
     let instance = &notice.instance_id;
-    let registered = aws.balancers.view(instance).targets.into_iter().filter(|target| !target.draining);
+    let targets = aws.balancers.view(instance).targets.into_iter();
+    let registered = targets.filter(|target| !target.draining && !outage::stays_in(target, notice, plan, clock::now()));
     join_all(registered.map(async |target| {
         let target = TargetRef { balancer: target.balancer, port: target.port };
         match aws.balancers.deregister(instance, &target).await {

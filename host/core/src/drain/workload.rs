@@ -14,6 +14,17 @@ pub enum Lookup<T> {
     Denied,
 }
 
+impl<T> Lookup<T> {
+    /// The same answer about something made from the thing.
+    pub fn map<U>(self, make: impl FnOnce(T) -> U) -> Lookup<U> {
+        match self {
+            Self::Loaded(found) => Lookup::Loaded(make(found)),
+            Self::Loading => Lookup::Loading,
+            Self::Denied => Lookup::Denied,
+        }
+    }
+}
+
 /// A Deployment, a StatefulSet, or a ReplicaSet that belongs to no Deployment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {

@@ -18,6 +18,8 @@ pub use self::workloads::*;
 pub const FINALIZER: &str = "ebbtide.dev/undo";
 /// On a pod, notes the labels that have been taken off it.
 pub const RELABELLED_ANNOTATION: &str = "ebbtide.dev/relabelled";
+/// Beside that, names the ReplicaSet that the pod belonged to.
+pub const RELABELLED_FROM_ANNOTATION: &str = "ebbtide.dev/relabelled-from";
 /// The label by which a Deployment's ReplicaSets tell their pods apart.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 

@@ -17,7 +17,7 @@ const BOOT: Duration = Duration::seconds(40);
 const HEARTBEATS: u64 = 100;
 const LONGEST_HOOK: Duration = Duration::hours(48);
 /// Every target is on this port.
-const PORT: u16 = 80;
+pub(super) const PORT: u16 = 80;
 
 impl World {
     /// Whether the instance is up, as far as EC2 is concerned.

@@ -130,6 +130,9 @@ impl World {
             Effect::Mark { node, add, remove } => self.patch(server, &node, add, remove),
             Effect::Evict { pod, grace } => return self.stop_pod(server, &pod.uid, grace, false),
             Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
+            Effect::Rehearse(pod) => return self.refusal(server, &pod.uid).unwrap_or(Outcome::Done),
+            Effect::RemoveLabels { pod, keys } => self.remove_labels(server, &pod.uid, keys),
+            Effect::RestoreLabels(pod) => return self.restore_labels(server, &pod.uid),
             Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),
             Effect::Deregister(target) => self.deregister(server, &target.balancer),
             Effect::Register(target) => match preconditions::register(Some(&it.instance.state)) {

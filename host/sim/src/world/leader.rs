@@ -54,6 +54,7 @@ impl World {
             return;
         }
         self.log(None, "Leader", "dies".into());
+        self.watched.clear();
         // The other replica's heartbeats go on.
         (0..self.servers.len()).for_each(|server| self.sync_heartbeats(server));
         self.after(gap, Event::Elect);
@@ -99,6 +100,7 @@ impl World {
     pub(super) fn drop_driver(&mut self, server: usize) {
         let Some(leader) = &mut self.leader else { return };
         leader.drivers.remove(&server);
+        self.watched.remove(&server);
         if self.servers[server].drain.is_none() {
             leader.fleet.remove(&self.servers[server].instance.id);
         }
@@ -184,6 +186,7 @@ impl World {
         if old.balancers != needs.balancers {
             self.targets_changed(server);
         }
+        self.watch_workloads(server, &needs.workloads);
         if old.pods != needs.pods {
             self.restart_watch(server);
         }

@@ -12,8 +12,9 @@ mod leader;
 mod mishaps;
 mod pods;
 mod server;
+mod workloads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan, Time};
 
@@ -21,6 +22,7 @@ pub use self::calls::{Call, Calm, Network, Passage};
 pub use self::event::Event;
 pub use self::leader::{Driver, Leader};
 pub use self::server::{Hook, Server};
+pub use self::workloads::Replicated;
 use super::scenario::Scenario;
 use super::story::{Line, Story};
 use ebbtide_core::drain::Settings;
@@ -51,12 +53,16 @@ pub struct World {
     pub state_changes: bool,
     /// The Deployments that are scaled up, each with who did it and when the second pod is available.
     pub surges: BTreeMap<String, (usize, Time)>,
+    /// The Deployments, ReplicaSets and StatefulSets, by `NAMESPACE/KIND/NAME`.
+    pub replicated: BTreeMap<String, Replicated>,
     /// While this is set, the Kubernetes API is out of reach: watches are broken and calls fail.
     pub blind: bool,
     policies: Box<dyn Policies>,
     reloads: u64,
     pause: Option<Pause>,
     workloads: pods::Workloads,
+    /// The workloads that are watched for each server's drain.
+    watched: BTreeMap<usize, BTreeSet<String>>,
     agenda: BTreeMap<(Time, u64), Event>,
     /// Numbers events, drivers and UIDs.
     serial: u64,
@@ -79,6 +85,8 @@ impl World {
             network: Box::new(Calm),
             state_changes: false,
             surges: BTreeMap::new(),
+            replicated: BTreeMap::new(),
+            watched: BTreeMap::new(),
             blind: false,
             policies,
             reloads: 0,
@@ -91,6 +99,7 @@ impl World {
             lines: Vec::new(),
         };
         world.launch_servers();
+        world.place_pods_elsewhere();
         world.place_pods(0..scenario.node.len());
         world.after(Duration::ZERO, Event::Elect);
         world.plan_notices();
@@ -161,6 +170,7 @@ impl World {
         self.servers[server].instance.id = format!("i-1{:016x}", self.number());
         self.join(server);
         self.set_ready(server);
+        self.drop_pods_elsewhere();
         self.place_pods(server..server + 1);
         (self.handled, self.lines) = (0, Vec::new());
     }
@@ -183,6 +193,7 @@ impl World {
             start: self.scenario.start,
             ended: self.is_at_rest(),
             nodes: self.servers.iter().map(Server::story).collect(),
+            workloads: self.workload_stories(),
             events: self.lines.clone(),
             expectations: Vec::new(),
         };

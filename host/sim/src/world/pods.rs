@@ -1,16 +1,19 @@
 //! Pods, their controllers, budgets and volumes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use ebbtide_sdk::{Controller, Duration, Plan, Pod, Replacement, TaintEffect};
+use ebbtide_sdk::{Controller, Duration, Plan, Pod, Replacement, TaintEffect, Time};
 
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Brakes, ClusterView, Outcome};
+use ebbtide_core::drain::{Brakes, ClusterView, Lookup, Member, Outcome, Service, Workload};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
+/// Stands for the name of any node that the scenario does not describe.
+const ELSEWHERE: &str = "another node";
 
 /// What the controllers know.
 #[derive(Default)]
@@ -55,6 +58,26 @@ impl World {
         }
     }
 
+    pub(super) fn place_pods_elsewhere(&mut self) {
+        for (table, spec) in self.scenario.pod.clone().iter().enumerate() {
+            (0..spec.elsewhere).for_each(|_| drop(self.create_pod(table, None, None)));
+        }
+    }
+
+    /// Scales the workloads down by their Ready pods on the other nodes.
+    pub(super) fn drop_pods_elsewhere(&mut self) {
+        for it in self.replicated.values_mut() {
+            let workload = Arc::make_mut(&mut it.seen);
+            let dropped = workload.members.extract_if(.., |_, member| member.node == ELSEWHERE && member.ready_since.is_some());
+            workload.wanted = workload.wanted.saturating_sub(dropped.count() as u32);
+        }
+    }
+
+    /// The index of the pod's table in the scenario.
+    pub(super) fn table_of(&self, uid: &str) -> usize {
+        self.workloads.tables[uid]
+    }
+
     /// The scheduler binds one more pod of the scenario's table of this index to the server.
     pub fn bind_pod(&mut self, table: usize, server: usize) {
         self.create_pod(table, Some(server), None);
@@ -65,10 +88,23 @@ impl World {
         let uid = format!("pod-{}", self.number());
         let spec = self.scenario.pod[table].clone();
         self.workloads.tables.insert(uid.clone(), table);
+        let wait_for_room = (self.scenario.start + self.scenario.room_at) - self.now;
         if follows.is_some() {
             self.workloads.starting.insert(uid.clone());
-            self.after(spec.starts_in, Event::PodReady(server, uid.clone()));
+            let span = if server.is_some() { spec.starts_in } else { wait_for_room + spec.starts_in };
+            self.after(span, Event::PodReady(server, uid.clone()));
         }
+        let member = Member {
+            name: spec.name.clone(),
+            node: server.map_or(ELSEWHERE.into(), |server| self.servers[server].story.name.clone()),
+            created: if follows.is_some() { self.now } else { Time::default() },
+            ready_since: follows.is_none().then_some(self.now),
+            trouble: if wait_for_room == Duration::ZERO { "is not Ready yet" } else { "is Pending: no node has room" }.into(),
+        };
+        self.change_workload(table, |workload| {
+            workload.wanted += u32::from(follows.is_none());
+            workload.members.insert(uid.clone(), member);
+        });
         let Some(server) = server else { return uid };
         let made = self.workloads.made.entry(table).and_modify(|made| *made += 1).or_default();
         let alone = spec.replicas == 1 && (spec.node.is_some() || self.servers.len() == 1);
@@ -87,6 +123,7 @@ impl World {
             mirror: spec.kind == "Static",
             priority: spec.priority,
             grace: spec.grace,
+            pre_stop: spec.pre_stop,
             namespace: spec.namespace,
             labels: spec.labels,
             annotations: spec.annotations,
@@ -107,7 +144,7 @@ impl World {
     }
 
     /// The scheduler takes turns among the nodes that are open, the other nodes counting as one.
-    fn succeed(&mut self, server: usize, pod: &Pod) {
+    pub(super) fn succeed(&mut self, server: usize, pod: &Pod) {
         let table = self.workloads.tables[&pod.uid];
         let spec = &self.scenario.pod[table];
         let is_open = |it: &Server| {
@@ -121,36 +158,60 @@ impl World {
             "Pod" | "Static" => return,
             "DaemonSet" => alive.then_some(server),
             _ if spec.tolerates && alive => Some(server),
+            _ if self.now < self.scenario.start + self.scenario.room_at => None,
             _ => open.get(self.workloads.tables.len() % (open.len() + 1)).copied(),
         };
         self.create_pod(table, place, Some(pod));
     }
 
+    /// Why the pod's eviction would be refused, if it would.
+    pub(super) fn refusal(&mut self, server: usize, uid: &str) -> Option<Outcome> {
+        let (name, _) = self.workloads.budget(&self.scenario, uid).filter(|(_, allowed)| *allowed == 0)?;
+        let it = &mut self.servers[server];
+        it.pods.get(uid).filter(|pod| pod.stops_by.is_none() && !pod.finished && !self.workloads.starting.contains(uid))?;
+        it.bar(Kind::Pod, uid)?.refused.get_or_insert(self.now);
+        Some(Outcome::Refused(format!("the PodDisruptionBudget {name} allows no disruption")))
+    }
+
+    /// A controller deletes a pod that it has too many of.
+    pub(super) fn scale_away(&mut self, uid: &str) {
+        let table = self.table_of(uid);
+        let was_ready = !self.workloads.starting.remove(uid);
+        self.workloads.count(&self.scenario.pod[table], i32::from(was_ready));
+        self.change_workload(table, |workload| drop(workload.members.remove(uid)));
+        if let Some(server) = self.servers.iter().position(|it| it.pods.contains_key(uid)) {
+            self.servers[server].pods.remove(uid);
+            self.servers[server].bars.remove(&(Kind::Pod, uid.to_owned()));
+            self.pods_changed(server);
+        }
+        self.surroundings_changed();
+    }
+
     /// An eviction, or with `forced` a deletion.
     pub(super) fn stop_pod(&mut self, server: usize, uid: &str, grace: Option<Duration>, forced: bool) -> Outcome {
+        if let Some(refusal) = (!forced).then(|| self.refusal(server, uid)).flatten() {
+            return refusal;
+        }
         let alive = self.servers[server].node.as_ref().is_some_and(|node| node.ready);
-        let budget = self.workloads.budget(&self.scenario, uid);
         let it = &mut self.servers[server];
         let Some(pod) = it.pods.get_mut(uid).filter(|pod| pod.stops_by.is_none()) else { return Outcome::Done };
         let Some(bar) = it.bars.get_mut(&(Kind::Pod, uid.to_owned())) else { return Outcome::Done };
         let counts = !pod.finished && !self.workloads.starting.contains(uid);
-        if let Some((name, 0)) = budget.filter(|_| counts && !forced) {
-            bar.refused.get_or_insert(self.now);
-            return Outcome::Refused(format!("the PodDisruptionBudget {name} allows no disruption"));
-        }
         if bar.end.is_none() {
             (bar.start, bar.outcome) = (Some(self.now), if forced { Ending::Deleted } else { Ending::Evicted });
         }
         let (spec, grace) = (self.scenario.pod[self.workloads.tables[uid]].clone(), grace.unwrap_or(pod.grace));
         (pod.stops_by, pod.ready) = (Some(self.now + grace), false);
         let pod = pod.clone();
-        // A pod that never was Ready hands its debt on to its own successor.
+        // If a successor is evicted before it is Ready, the budget still counts the original as missing.
         self.workloads.starting.remove(uid);
         self.workloads.count(&spec, i32::from(counts));
         if alive && !spec.stuck {
             self.after(spec.stops_in.min(grace), Event::PodGone(server, uid.into()));
         }
-        if !pod.finished && !waits_for_the_old_pod(&spec) {
+        let has_successor = self.is_orphan(uid);
+        self.change_workload(self.table_of(uid), |workload| drop(workload.members.remove(uid)));
+        if !pod.finished && !waits_for_the_old_pod(&spec) && !has_successor {
             self.succeed(server, &pod);
         }
         self.pods_changed(server);
@@ -188,6 +249,11 @@ impl World {
         if let Some((claim, span)) = claim(pod).zip(self.scenario.pod[self.workloads.tables[uid]].detaches_in) {
             self.after(span, Event::Detach(server, claim));
         }
+        let counted = !self.is_orphan(uid);
+        self.change_workload(self.table_of(uid), |workload| {
+            workload.wanted = workload.wanted.saturating_sub(counted.into());
+            workload.members.remove(uid);
+        });
         self.pods_changed(server);
     }
 
@@ -196,6 +262,8 @@ impl World {
             return;
         }
         self.workloads.count(&self.scenario.pod[self.workloads.tables[uid]], -1);
+        let now = self.now;
+        self.change_member(uid, |member| member.ready_since = Some(now));
         if let Some(server) = server {
             self.servers[server].pods.entry(uid.into()).and_modify(|pod| pod.ready = !pod.finished);
             self.pods_changed(server);
@@ -225,7 +293,10 @@ impl World {
                 bar.outcome = Ending::Killed;
             }
         }
-        it.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|uid| self.lose(uid));
+        for uid in it.pods.keys().cloned().collect::<Vec<_>>() {
+            self.change_member(&uid, |member| member.ready_since = None);
+            self.lose(&uid);
+        }
     }
 
     /// The kubelet is back, and clears away the pods that were deleted meanwhile.
@@ -233,6 +304,9 @@ impl World {
         for (uid, pod) in self.servers[server].pods.clone() {
             if pod.stops_by.is_some() && !self.scenario.pod[self.workloads.tables[&uid]].stuck {
                 self.remove_pod(server, &uid);
+            } else if pod.ready {
+                let now = self.now;
+                self.change_member(&uid, |member| member.ready_since = Some(now));
             }
         }
     }
@@ -284,6 +358,22 @@ impl ClusterView for World {
 
     fn brakes(&self) -> Brakes {
         Brakes { pause: self.pause.clone(), ceiling: self.scenario.max_out_of_service }
+    }
+
+    fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
+        self.seen_workload(key)
+    }
+
+    fn services(&self, pod: &Pod) -> Lookup<Vec<Service>> {
+        Lookup::Loaded(self.services_of(pod))
+    }
+
+    fn is_frozen(&self, pod: &Pod, _: &str) -> bool {
+        self.scenario.pod[self.table_of(&pod.uid)].frozen
+    }
+
+    fn may_relabel(&self) -> bool {
+        self.scenario.relabel_pods
     }
 
     fn fleet_size(&self) -> u32 {

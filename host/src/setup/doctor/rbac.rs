@@ -44,6 +44,14 @@ fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &
         rule("", "pods/status", "patch", None, None),
         "a pod that is deleted past its budget lacks the DisruptionTarget condition, so its Job counts a failure",
     )];
+    optional.push((
+        ["deployments", "replicasets", "statefulsets"].map(|kind| rule("apps", kind, "list watch", None, None)).concat(),
+        "pods are not paced, so all replicas of a workload without a budget can stop at once",
+    ));
+    optional.push((
+        rule("", "services", "list watch", None, None),
+        "pods behind `externalTrafficPolicy: Local` stop while load balancers may still send to them",
+    ));
     if config.policy.dir.is_some() || config.policy.configmap.is_some() {
         optional.push((
             rule("", "configmaps", "get create patch", Some(namespace), Some("ebbtide-last-good-policies")),
@@ -71,6 +79,13 @@ fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
     need("coordination.k8s.io", "leases", "get list watch patch", Some(namespace), Some("ebbtide"));
     if config.allow.scale_deployments {
         need("apps", "deployments", "get patch", None, None);
+    }
+    if config.allow.relabel_pods {
+        need("", "pods", "patch", None, None);
+        need("", "services", "list watch", None, None);
+        need("apps", "deployments", "list watch", None, None);
+        need("apps", "replicasets", "get", None, None);
+        need("networking.k8s.io", "networkpolicies", "list watch", None, None);
     }
     if config.actions.values().any(|action| action.kind == Kind::Job) {
         need("batch", "jobs", "get create delete", Some(namespace), None);

@@ -1,0 +1,157 @@
+//! Deployments, ReplicaSets and StatefulSets: how many pods each has, and what relabelling one does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide_core::drain::{Lookup, Member, Outcome, Service, Workload};
+use ebbtide_sdk::{Duration, Pod, Time};
+
+use super::World;
+use crate::scenario::{PodSpec, ServiceKind};
+use crate::story::WorkloadStory;
+
+/// The label by which a workload, and its Service, select its pods.
+const SELECTOR_LABEL: &str = "app";
+/// Kubernetes' default for a rolling update's `maxUnavailable` and `maxSurge`, as a fraction.
+const USUAL_SHARE: u32 = 4;
+
+/// One workload.
+#[derive(Default)]
+pub struct Replicated {
+    /// As a watch would show it.
+    pub seen: Arc<Workload>,
+    /// The labels that have been taken off its pods, by UID. Its controller has let go of those pods.
+    pub relabelled: BTreeMap<String, BTreeSet<String>>,
+    /// The fewest Ready pods that it has had, once it has lost one.
+    lowest_ready: Option<u32>,
+    down: Duration,
+    down_since: Option<Time>,
+}
+
+impl Replicated {
+    /// How many of its pods take requests.
+    pub fn serving(&self) -> u32 {
+        let withdrawn = |uid: &str| self.relabelled.get(uid).is_some_and(|keys| keys.contains(SELECTOR_LABEL));
+        self.seen.members.iter().filter(|(uid, member)| member.ready_since.is_some() && !withdrawn(uid)).count() as u32
+    }
+}
+
+impl PodSpec {
+    /// `NAMESPACE/KIND/NAME` of its workload, if that is of a kind that replaces its pods elsewhere.
+    pub fn workload(&self) -> Option<String> {
+        let is_replicated = matches!(self.kind.as_str(), "Deployment" | "ReplicaSet" | "StatefulSet");
+        is_replicated.then(|| format!("{}/{}/{}", self.namespace, self.kind, self.owner()))
+    }
+}
+
+impl World {
+    /// Changes the workload of the scenario's table of this index, if it has one.
+    pub(super) fn change_workload(&mut self, table: usize, change: impl FnOnce(&mut Workload)) {
+        let spec = &self.scenario.pod[table];
+        let Some(key) = spec.workload() else { return };
+        let it = self.replicated.entry(key.clone()).or_default();
+        let before = it.serving();
+        let workload = Arc::make_mut(&mut it.seen);
+        change(workload);
+        let usual = if spec.kind == "StatefulSet" { 1 } else { workload.wanted / USUAL_SHARE };
+        workload.max_unavailable = spec.max_unavailable.unwrap_or(usual);
+        let surge = spec.max_surge.unwrap_or(workload.wanted.div_ceil(USUAL_SHARE));
+        workload.max_surge = if spec.kind == "Deployment" { surge } else { 0 };
+        workload.selector_keys = [SELECTOR_LABEL.into()].into();
+        it.relabelled.retain(|uid, _| workload.members.contains_key(uid));
+        self.workload_changed(&key, before);
+    }
+
+    fn workload_changed(&mut self, key: &str, before: u32) {
+        let Some(it) = self.replicated.get_mut(key) else { return };
+        let serving = it.serving();
+        if serving < before {
+            it.lowest_ready = Some(it.lowest_ready.map_or(serving, |lowest| lowest.min(serving)));
+        }
+        match it.down_since {
+            None if serving == 0 && before > 0 && it.seen.wanted > 0 => it.down_since = Some(self.now),
+            Some(since) if serving > 0 => (it.down, it.down_since) = (it.down + (self.now - since), None),
+            _ => {}
+        }
+        let watchers = self.watched.iter().filter(|(_, keys)| keys.contains(key)).map(|(server, _)| *server);
+        watchers.collect::<Vec<_>>().into_iter().for_each(|server| self.wake(server));
+    }
+
+    pub(super) fn change_member(&mut self, uid: &str, change: impl FnOnce(&mut Member)) {
+        self.change_workload(self.table_of(uid), |workload| {
+ if let Some(member) = workload.members.get_mut(uid) { change(member); } });
+    }
+
+    /// Whether the pod's controller has let go of it, and started its successor already.
+    pub(super) fn is_orphan(&self, uid: &str) -> bool {
+        let key = self.scenario.pod[self.table_of(uid)].workload();
+        key.and_then(|key| self.replicated.get(&key)).is_some_and(|it| it.relabelled.contains_key(uid))
+    }
+
+    /// The running pod of this UID, and its workload's key.
+    fn relabellable(&self, server: usize, uid: &str) -> Option<(Pod, String)> {
+        let pod = self.servers[server].pods.get(uid).filter(|pod| pod.stops_by.is_none())?;
+        Some((pod.clone(), Workload::key_of(pod)?))
+    }
+
+    pub(super) fn remove_labels(&mut self, server: usize, uid: &str, keys: Vec<String>) {
+        let Some((pod, key)) = self.relabellable(server, uid) else { return };
+        let was_orphan = self.is_orphan(uid);
+        let it = self.replicated.entry(key.clone()).or_default();
+        let before = it.serving();
+        it.relabelled.entry(uid.into()).or_default().extend(keys);
+        self.workload_changed(&key, before);
+        if !was_orphan {
+            self.succeed(server, &pod);
+        }
+    }
+
+    /// Its ReplicaSet adopts the pod again, and deletes the one too many: one that is not Ready, or else the newest.
+    pub(super) fn restore_labels(&mut self, server: usize, uid: &str) -> Outcome {
+        let Some((_, key)) = self.relabellable(server, uid).filter(|_| self.is_orphan(uid)) else { return Outcome::Done };
+        let it = self.replicated.entry(key.clone()).or_default();
+        let before = it.serving();
+        it.relabelled.remove(uid);
+        let owned = || it.seen.members.iter().filter(|(uid, _)| !it.relabelled.contains_key(*uid));
+        let spare = owned().max_by_key(|(_, member)| (member.ready_since.is_none(), member.created));
+        let spare = spare.filter(|_| owned().count() as u32 > it.seen.wanted).map(|(uid, _)| uid.clone());
+        self.workload_changed(&key, before);
+        spare.into_iter().for_each(|uid| self.scale_away(&uid));
+        Outcome::NotYet
+    }
+
+    pub(super) fn watch_workloads(&mut self, server: usize, keys: &BTreeSet<String>) {
+        let old = self.watched.insert(server, keys.clone()).unwrap_or_default();
+        if !keys.is_subset(&old) {
+            self.wake(server);
+        }
+    }
+
+    pub(super) fn seen_workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
+        if self.blind || !self.watched.values().any(|keys| keys.contains(key)) {
+            return Lookup::Loading;
+        }
+        Lookup::Loaded(self.replicated.get(key).map(|it| it.seen.clone()))
+    }
+
+    pub(super) fn services_of(&self, pod: &Pod) -> Vec<Service> {
+        let spec = &self.scenario.pod[self.table_of(&pod.uid)];
+        let selector = [(SELECTOR_LABEL.into(), spec.owner().into())].into();
+        match spec.service {
+            ServiceKind::None => Vec::new(),
+            ServiceKind::Cluster => vec![Service { selector, local_ports: Vec::new() }],
+            ServiceKind::Local => vec![Service { selector, local_ports: vec![super::aws::PORT] }],
+        }
+    }
+
+    pub(super) fn workload_stories(&self) -> Vec<WorkloadStory> {
+        let story = |(key, it): (&String, &Replicated)| WorkloadStory {
+            name: key.clone(),
+            wanted: it.seen.wanted,
+            lowest_ready: it.lowest_ready.unwrap_or(u32::MAX).min(it.seen.wanted),
+            down: it.down + it.down_since.map_or(Duration::ZERO, |since| self.now - since),
+            tables: self.scenario.pod.iter().filter(|spec| spec.workload().as_ref() == Some(key)).map(|spec| spec.name.clone()).collect(),
+        };
+        self.replicated.iter().map(story).collect()
+    }
+}

@@ -1,0 +1,39 @@
+//! What is watched only while a drain needs it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ebbtide_core::drain::Needs;
+use tokio::sync::Notify;
+
+use crate::cluster::api::Api;
+use crate::cluster::on_demand::{Held, OnDemand};
+use crate::cluster::selectors::{NetworkPolicies, Services};
+use crate::cluster::workloads::WatchedWorkload;
+
+/// All drains' watches.
+#[derive(Default)]
+pub struct Watches {
+    pub workloads: OnDemand<WatchedWorkload>,
+    /// By namespace.
+    pub services: OnDemand<Services>,
+    /// There is one, whose key is empty.
+    pub network_policies: OnDemand<NetworkPolicies>,
+}
+
+/// One drain's share of them.
+#[derive(Default)]
+pub struct HeldWatches {
+    workloads: Held<WatchedWorkload>,
+    services: Held<Services>,
+    network_policies: Held<NetworkPolicies>,
+}
+
+impl Watches {
+    pub fn hold(&self, held: &mut HeldWatches, needs: &Needs, api: &Api, wake: &Arc<Notify>) {
+        self.workloads.hold(&mut held.workloads, &needs.workloads, api, wake);
+        self.services.hold(&mut held.services, &needs.services, api, wake);
+        let all = BTreeSet::from_iter(needs.network_policies.then(String::new));
+        self.network_policies.hold(&mut held.network_policies, &all, api, wake);
+    }
+}
