@@ -92,7 +92,8 @@ fn together(limit: usize, node: &NodeStory, story: &Story) -> Found {
 }
 
 fn least_ready(wanted: &BTreeMap<String, u32>, story: &Story) -> Verdict {
-    let short = story.workloads.iter().filter(|it| it.tables.iter().any(|name| wanted.get(name) > Some(&it.lowest_ready)));
+    let short =
+        story.workloads.iter().filter(|it| it.tables.iter().any(|name| wanted.get(name) > Some(&it.lowest_ready)));
     let found: Vec<String> = short.map(|it| format!("{} falls to {}", it.name, it.lowest_ready)).collect();
     Verdict { key: "least_ready", holds: found.is_empty(), found }
 }
@@ -130,7 +131,10 @@ impl Expect {
         }
         let replicated = scenario.pod.iter().filter(|pod| pod.workload().is_some());
         let replicated: Vec<&str> = replicated.map(|pod| pod.name.as_str()).collect();
-        self.least_ready.iter().flatten().try_for_each(|(name, _)| one_of("expect.least_ready".into(), name, &replicated))
+        self.least_ready
+            .iter()
+            .flatten()
+            .try_for_each(|(name, _)| one_of("expect.least_ready".into(), name, &replicated))
     }
 
     /// One verdict for each key that is set.

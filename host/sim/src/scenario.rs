@@ -265,7 +265,11 @@ impl Scenario {
         for (index, pod) in self.pod.iter().enumerate() {
             known(format!("pod.{index}.node"), &pod.node)?;
         }
-        let pods: u64 = self.pod.iter().map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64 + u64::from(pod.elsewhere)).sum();
+        let pods: u64 = self
+            .pod
+            .iter()
+            .map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64 + u64::from(pod.elsewhere))
+            .sum();
         require(pods <= MAX_PODS, "pod", &format!("makes {pods} pods, and the limit is {MAX_PODS}"))?;
         let notices: usize = self.notice.iter().map(|notice| spread(&notice.node)).sum();
         require(notices <= MAX_NOTICES, "notice", &format!("makes {notices} notices, and the limit is {MAX_NOTICES}"))?;

@@ -46,7 +46,13 @@ impl Budget {
     pub fn new(Object { metadata, spec, status }: Object<Spec, Status>) -> Arc<Self> {
         let selector = spec.selector.and_then(|selector| selector.try_into().ok());
         let (namespace, name, allowed) = (metadata.namespace, metadata.name, status.disruptions_allowed);
-        Arc::new(Self { namespace, name, selector, allowed, frozen: spec.max_unavailable == 0 || spec.max_unavailable == "0%" })
+        Arc::new(Self {
+            namespace,
+            name,
+            selector,
+            allowed,
+            frozen: spec.max_unavailable == 0 || spec.max_unavailable == "0%",
+        })
     }
 
     /// Whether both select the same pods, and give an eviction the same answer.

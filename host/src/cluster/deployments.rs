@@ -72,7 +72,10 @@ impl Scaler<'_> {
     }
 
     async fn get_ours(&self) -> Result<Option<Deployment>, ApiError> {
-        Ok(self.get().await?.filter(|found| found.metadata.annotations.get(ANNOTATION).is_some_and(|id| id == self.instance)))
+        Ok(self
+            .get()
+            .await?
+            .filter(|found| found.metadata.annotations.get(ANNOTATION).is_some_and(|id| id == self.instance)))
     }
 
     /// Takes the second replica away again, unless somebody has set another count meanwhile.
@@ -88,12 +91,14 @@ impl Scaler<'_> {
     async fn disown(&self) -> Result<(), ApiError> {
         let path = self.path();
         let Some(mut found) = tolerating(&[404], self.api.get::<Value>(self.lane, &path).await)? else { return Ok(()) };
-        let mut managers: Vec<Value> = serde_json::from_value(found["metadata"]["managedFields"].take()).unwrap_or_default();
+        let mut managers: Vec<Value> =
+            serde_json::from_value(found["metadata"]["managedFields"].take()).unwrap_or_default();
         managers.retain(|entry| entry["manager"] != FIELD_MANAGER);
         // An empty list would leave them as they are.
         managers.extend(managers.is_empty().then(|| json!({})));
         let version = &found["metadata"]["resourceVersion"];
-        let metadata = json!({"resourceVersion": version, "managedFields": managers, "annotations": {ANNOTATION: null}});
+        let metadata =
+            json!({"resourceVersion": version, "managedFields": managers, "annotations": {ANNOTATION: null}});
         self.api.call::<IgnoredAny>(self.lane, Method::PATCH, &path, &json!({"metadata": metadata})).await.map(drop)
     }
 
@@ -107,7 +112,8 @@ impl Scaler<'_> {
     }
 
     async fn scale(&self, found: &Deployment, replicas: i32) -> Result<(), ApiError> {
-        let metadata = json!({"resourceVersion": found.metadata.resource_version, "annotations": {ANNOTATION: self.instance}});
+        let metadata =
+            json!({"resourceVersion": found.metadata.resource_version, "annotations": {ANNOTATION: self.instance}});
         let patch = json!({"metadata": metadata, "spec": {"replicas": replicas}});
         self.api.call::<IgnoredAny>(self.lane, Method::PATCH, &self.path(), &patch).await.map(drop)
     }

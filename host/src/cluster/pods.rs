@@ -209,7 +209,13 @@ pub(crate) async fn rehearse_eviction(api: &Api, lane: Lane, pod: &PodRef) -> Re
     post_eviction(api, lane, pod, None, "?dryRun=All").await
 }
 
-async fn post_eviction(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>, query: &str) -> Result<(), ApiError> {
+async fn post_eviction(
+    api: &Api,
+    lane: Lane,
+    pod: &PodRef,
+    grace: Option<Duration>,
+    query: &str,
+) -> Result<(), ApiError> {
     let eviction = || {
         json!({
             "apiVersion": "policy/v1",

@@ -62,7 +62,8 @@ impl Relabeller<'_> {
             return Ok(true);
         };
         let note = noted(&found);
-        let missing = json!(Map::from_iter(note.clone().into_iter().filter(|(key, _)| !found.labels.contains_key(key))));
+        let missing =
+            json!(Map::from_iter(note.clone().into_iter().filter(|(key, _)| !found.labels.contains_key(key))));
         // Somebody who has given one of the labels another value wants the pod apart from its ReplicaSet.
         let set_apart = note.iter().any(|(key, value)| found.labels.get(key).is_some_and(|found| found != value));
         let owner = found.annotations.get(RELABELLED_FROM_ANNOTATION).filter(|_| !has_controller(&found) && !set_apart);

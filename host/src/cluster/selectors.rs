@@ -78,7 +78,8 @@ struct Mention {
 fn mentions(Object { metadata, spec, .. }: Object<NetworkPolicySpec>) -> Vec<Mention> {
     let from = spec.ingress.into_iter().flatten().flat_map(|rule| rule.from);
     let peers = from.chain(spec.egress.into_iter().flatten().flat_map(|rule| rule.to)).flatten();
-    let selectors = peers.map(|peer| (peer.pod_selector, peer.namespace_selector.is_none())).chain([(spec.pod_selector, true)]);
+    let selectors =
+        peers.map(|peer| (peer.pod_selector, peer.namespace_selector.is_none())).chain([(spec.pod_selector, true)]);
     let mut mentions = Vec::new();
     for (selector, is_local) in selectors {
         let selector = selector.unwrap_or_default();
@@ -137,7 +138,8 @@ mod tests {
         }});
         let found = mentions(serde_json::from_value(policy).unwrap());
         let keys = |name: &str, value: &str| {
-            let pod = ["own", "near", "far", "any"].iter().fold(Pod::named(name), |pod, key| pod.with_label(key, value));
+            let pod =
+                ["own", "near", "far", "any"].iter().fold(Pod::named(name), |pod, key| pod.with_label(key, value));
             Vec::from_iter(found.iter().filter(|it| it.is_about(&pod)).map(|it| it.key.as_str()))
         };
 

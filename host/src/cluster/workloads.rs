@@ -103,7 +103,13 @@ impl Spec {
             max_unavailable: if kind == "StatefulSet" { 1 } else { max_unavailable },
             max_surge,
             min_ready: Duration::seconds(self.min_ready_seconds.into()),
-            selector_keys: selector.match_labels.iter().flat_map(|it| it.keys()).chain(by_expression).cloned().collect(),
+            selector_keys: selector
+                .match_labels
+                .iter()
+                .flat_map(|it| it.keys())
+                .chain(by_expression)
+                .cloned()
+                .collect(),
             members: Default::default(),
         }
     }
@@ -126,7 +132,10 @@ impl PodStatus {
 }
 
 /// The pod's UID and state, if it belongs to this controller and is not ending.
-fn member(owner: &Controller, Object { mut metadata, spec, status }: Object<PodSpec, PodStatus>) -> Option<(String, Member)> {
+fn member(
+    owner: &Controller,
+    Object { mut metadata, spec, status }: Object<PodSpec, PodStatus>,
+) -> Option<(String, Member)> {
     relabel::show_as_before(&mut metadata);
     let ending = metadata.deletion_timestamp.is_some() || matches!(status.phase.as_str(), "Succeeded" | "Failed");
     if ending || pods::controller(&metadata).as_ref() != Some(owner) {
@@ -191,7 +200,8 @@ impl Watched for WatchedWorkload {
         let path = format!("/apis/apps/v1/namespaces/{namespace}/{}s", kind.to_lowercase());
         let scope = Scope { path, field_selector: format!("metadata.name={name}"), cached: true, lane: LANE };
         let object = self.object.follow_calmly(api, scope, move |Object { metadata, spec, .. }: Object<Spec>| {
-            let selector = Selector::try_from(spec.selector.clone()).ok().filter(|_| metadata.deletion_timestamp.is_none());
+            let selector =
+                Selector::try_from(spec.selector.clone()).ok().filter(|_| metadata.deletion_timestamp.is_none());
             Some((spec.describe(kind), selector?.to_string()))
         });
         let pods = async move {

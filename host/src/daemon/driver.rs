@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_core::drain::{Brakes, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload};
+use ebbtide_core::drain::{
+    Brakes, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload,
+};
 use ebbtide_sdk::{Node, Pod, Replacement, Time};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;

@@ -235,7 +235,9 @@ impl Shared {
         let was_scaled = self.scaled.lock().contains(deployment);
         if was_scaled && scaler.is_single().await? {
             scaler.unsurge().await?;
-            return Ok(Outcome::Refused(format!("another controller has scaled {deployment} back; not scaling it again")));
+            return Ok(Outcome::Refused(format!(
+                "another controller has scaled {deployment} back; not scaling it again"
+            )));
         }
         let available = scaler.surge(pod).await?;
         if !was_scaled && scaler.is_ours().await? {

@@ -17,6 +17,7 @@ const RESOURCES: &[(&str, &str, &str)] = &[
     ("apis/batch/v1", "jobs", ""),
     ("apis/autoscaling/v2", "horizontalpodautoscalers", ""),
     ("apis/discovery.k8s.io/v1", "endpointslices", ""),
+    ("apis/networking.k8s.io/v1", "networkpolicies", ""),
     ("apis/policy/v1", "poddisruptionbudgets", ""),
     ("apis/coordination.k8s.io/v1", "leases", ""),
     ("apis/storage.k8s.io/v1", "", "volumeattachments"),

@@ -72,6 +72,21 @@ impl Happening {
 }
 
 impl Cluster {
+    /// The fewest pods named `APP-…` that were Ready at once, since `replicas` of them first were.
+    pub fn fewest_ready(&self, app: &str, replicas: u32) -> u32 {
+        let (history, prefix) = (self.history(), format!("{app}-"));
+        let mut ready = std::collections::HashSet::new();
+        let counts = history.iter().filter(|happening| happening.name.starts_with(&prefix)).map(|happening| {
+            match happening.change {
+                Change::Ready => ready.insert(&happening.uid),
+                Change::Deleting | Change::Gone => ready.remove(&happening.uid),
+                _ => false,
+            };
+            ready.len() as u32
+        });
+        counts.skip_while(|count| *count < replicas).min().unwrap_or(0)
+    }
+
     /// Everything that has happened so far, in the order noted.
     pub fn history(&self) -> Vec<Happening> {
         self.kubelet.history.lock().clone()

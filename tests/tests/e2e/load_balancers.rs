@@ -124,7 +124,11 @@ async fn pod_addresses_are_waited_for_and_a_last_target_leaves_after_its_pods() 
     stack.aws.add_balancer(Balancer::ip_target_group("pods").delay(2).target(address));
     stack.cluster.pod(Pod::new("web").on(&only).stops_after(secs(2))).await;
     stack.aws.add_balancer(Balancer::target_group("alone").target(&only.id));
-    let _daemon = stack.daemon().settings("notice.all.wait_for_pod_addresses = true").start().await;
+    let _daemon = stack
+        .daemon()
+        .settings("notice.all = { wait_for_pod_addresses = true, last_target_timeout = '1s' }")
+        .start()
+        .await;
     indexed(&stack, "alone").await;
 
     stack.aws.scale_in(&by_address.id);

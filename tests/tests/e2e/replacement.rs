@@ -67,6 +67,33 @@ async fn a_single_replica_always_has_a_ready_pod_and_its_deployment_is_left_as_i
 }
 
 #[tokio::test]
+async fn scaling_skips_recreate_gives_up_once_reverted_and_leaves_no_claim_to_replicas() {
+    let stack = Stack::start().await;
+    let node = stack.node("a").await;
+    for name in ["recreated", "reverted", "applied"] {
+        stack.cluster.deployment(Pod::new(name), 1).await;
+    }
+    let recreate = json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}});
+    let generation = stack.cluster.patch("deployments/recreated", recreate).await["metadata"]["generation"].take();
+    let launch = stack.daemon().config("allow.scale_deployments = true");
+    let _daemon = launch.settings("notice.all.replace_first = true").start().await;
+
+    stack.aws.scale_in(&node.id);
+
+    stack.cluster.seen("recreated-*", Change::Deleting).await;
+    assert_eq!(stack.cluster.get("deployments/recreated").await["metadata"]["generation"], generation);
+    stack.cluster.until("deployments/reverted", |it| it["status"]["replicas"] == 2).await;
+    stack.cluster.patch("deployments/reverted", json!({"spec": {"replicas": 1}})).await;
+    stack.event("a", "another controller has scaled default/reverted back").await;
+    stack.node("spare").await;
+    stack.aws.released(&node.id).await;
+    for name in ["reverted", "applied"] {
+        let is_disowned = |it: &Value| it["spec"]["replicas"] == 1 && !it["metadata"].to_string().contains("\"ebbtide");
+        stack.cluster.until(&format!("deployments/{name}"), is_disowned).await;
+    }
+}
+
+#[tokio::test]
 async fn evictions_wait_for_a_new_node_and_an_early_termination_joins_the_same_drain() {
     let stack = Stack::start().await;
     let spot = stack.node("spot").await;

@@ -162,7 +162,8 @@ impl Fleet {
 
     /// How many other instances that show as healthy in this load balancer are about to leave it.
     pub(super) fn deregistering(&self, asker: &str, balancer: &str) -> u32 {
-        self.deregistering.iter().filter(|(instance, names)| *instance != asker && names.contains(balancer)).count() as u32
+        self.deregistering.iter().filter(|(instance, names)| *instance != asker && names.contains(balancer)).count()
+            as u32
     }
 
     pub(super) fn await_cordons(&mut self, asker: &str) -> bool {

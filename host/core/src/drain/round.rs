@@ -191,7 +191,10 @@ fn await_register_timeout(cx: &mut Context) -> bool {
     let status = &*cx.status;
     let refused = status.setback(Subject::Register).is_some();
     let since = status.times.restoring.unwrap_or(cx.now);
-    refused && status.marks == Marks::default() && !status.has_changed_workloads() && cx.await_time(since + REGISTER_TIMEOUT)
+    refused
+        && status.marks == Marks::default()
+        && !status.has_changed_workloads()
+        && cx.await_time(since + REGISTER_TIMEOUT)
 }
 
 /// Whether all changes on record are to be undone: this round is over, or has made none and starts only later.

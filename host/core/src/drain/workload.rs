@@ -71,7 +71,9 @@ impl Workload {
     /// From when on the pod counts as available.
     fn available_from(&self, member: &Member) -> Option<Time> {
         // Without a span, the kubelet's clock is left out of it.
-        member.ready_since.map(|since| if self.min_ready == Duration::ZERO { Time::default() } else { since + self.min_ready })
+        member
+            .ready_since
+            .map(|since| if self.min_ready == Duration::ZERO { Time::default() } else { since + self.min_ready })
     }
 
     pub(super) fn is_available(&self, member: &Member, now: Time) -> bool {

@@ -68,7 +68,8 @@ impl World {
     pub(super) fn drop_pods_elsewhere(&mut self) {
         for it in self.replicated.values_mut() {
             let workload = Arc::make_mut(&mut it.seen);
-            let dropped = workload.members.extract_if(.., |_, member| member.node == ELSEWHERE && member.ready_since.is_some());
+            let dropped =
+                workload.members.extract_if(.., |_, member| member.node == ELSEWHERE && member.ready_since.is_some());
             workload.wanted = workload.wanted.saturating_sub(dropped.count() as u32);
         }
     }
@@ -99,7 +100,8 @@ impl World {
             node: server.map_or(ELSEWHERE.into(), |server| self.servers[server].story.name.clone()),
             created: if follows.is_some() { self.now } else { Time::default() },
             ready_since: follows.is_none().then_some(self.now),
-            trouble: if wait_for_room == Duration::ZERO { "is not Ready yet" } else { "is Pending: no node has room" }.into(),
+            trouble: if wait_for_room == Duration::ZERO { "is not Ready yet" } else { "is Pending: no node has room" }
+                .into(),
         };
         self.change_workload(table, |workload| {
             workload.wanted += u32::from(follows.is_none());
@@ -168,7 +170,9 @@ impl World {
     pub(super) fn refusal(&mut self, server: usize, uid: &str) -> Option<Outcome> {
         let (name, _) = self.workloads.budget(&self.scenario, uid).filter(|(_, allowed)| *allowed == 0)?;
         let it = &mut self.servers[server];
-        it.pods.get(uid).filter(|pod| pod.stops_by.is_none() && !pod.finished && !self.workloads.starting.contains(uid))?;
+        it.pods
+            .get(uid)
+            .filter(|pod| pod.stops_by.is_none() && !pod.finished && !self.workloads.starting.contains(uid))?;
         it.bar(Kind::Pod, uid)?.refused.get_or_insert(self.now);
         Some(Outcome::Refused(format!("the PodDisruptionBudget {name} allows no disruption")))
     }

@@ -79,7 +79,10 @@ impl World {
 
     pub(super) fn change_member(&mut self, uid: &str, change: impl FnOnce(&mut Member)) {
         self.change_workload(self.table_of(uid), |workload| {
- if let Some(member) = workload.members.get_mut(uid) { change(member); } });
+            if let Some(member) = workload.members.get_mut(uid) {
+                change(member);
+            }
+        });
     }
 
     /// Whether the pod's controller has let go of it, and started its successor already.
@@ -108,7 +111,9 @@ impl World {
 
     /// Its ReplicaSet adopts the pod again, and deletes the one too many: one that is not Ready, or else the newest.
     pub(super) fn restore_labels(&mut self, server: usize, uid: &str) -> Outcome {
-        let Some((_, key)) = self.relabellable(server, uid).filter(|_| self.is_orphan(uid)) else { return Outcome::Done };
+        let Some((_, key)) = self.relabellable(server, uid).filter(|_| self.is_orphan(uid)) else {
+            return Outcome::Done;
+        };
         let it = self.replicated.entry(key.clone()).or_default();
         let before = it.serving();
         it.relabelled.remove(uid);
@@ -150,7 +155,13 @@ impl World {
             wanted: it.seen.wanted,
             lowest_ready: it.lowest_ready.unwrap_or(u32::MAX).min(it.seen.wanted),
             down: it.down + it.down_since.map_or(Duration::ZERO, |since| self.now - since),
-            tables: self.scenario.pod.iter().filter(|spec| spec.workload().as_ref() == Some(key)).map(|spec| spec.name.clone()).collect(),
+            tables: self
+                .scenario
+                .pod
+                .iter()
+                .filter(|spec| spec.workload().as_ref() == Some(key))
+                .map(|spec| spec.name.clone())
+                .collect(),
         };
         self.replicated.iter().map(story).collect()
     }

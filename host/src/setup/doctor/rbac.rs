@@ -45,7 +45,9 @@ fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &
         "a pod that is deleted past its budget lacks the DisruptionTarget condition, so its Job counts a failure",
     )];
     optional.push((
-        ["deployments", "replicasets", "statefulsets"].map(|kind| rule("apps", kind, "list watch", None, None)).concat(),
+        ["deployments", "replicasets", "statefulsets"]
+            .map(|kind| rule("apps", kind, "list watch", None, None))
+            .concat(),
         "pods are not paced, so all replicas of a workload without a budget can stop at once",
     ));
     optional.push((

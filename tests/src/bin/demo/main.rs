@@ -12,6 +12,8 @@ use self::timeline::Timeline;
 
 /// The workloads: each one's name, its replicas, and how many of them its budget keeps available.
 const APPS: [(&str, u32, u32); 2] = [("web", 4, 3), ("api", 2, 1)];
+/// One more, which stays up only if its successor starts first.
+const SINGLE: &str = "cart";
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -44,6 +46,8 @@ async fn show() {
         stack.cluster.budget(app, app, available).await;
         println!("  Deployment {app}: {replicas} replicas, of which its budget keeps {available} available");
     }
+    stack.cluster.deployment(Pod::new(SINGLE).prefers(&scaled_in).starts_after(secs(3)), 1).await;
+    println!("  Deployment {SINGLE}: a single replica with no budget, which takes 3 s to start");
     // These join last, so that the nodes that will leave have all the pods.
     let nodes = [scaled_in, spot, stack.node("node-c").await, stack.node("node-d").await];
     let front = nodes.iter().fold(Balancer::target_group("front").delay(3), |group, node| group.target(&node.id));
@@ -53,8 +57,8 @@ async fn show() {
     let body = r#"{"text": "{{ node.name }} is leaving ({{ notice.kind }}), with {{ pods | length }} pods to move"}"#;
     let config = format!("[actions.chat]\ntype = 'webhook'\nurl = '{}'\nbody = '{body}'", chat.url());
     let settings = "[run.tell-chat]\nstage = 'pre-drain'\naction = 'chat'";
-    let _daemon = stack.daemon().config(&config).settings(settings).start().await;
-    println!("  ebbtide is running, with its default policy and a webhook to a chat channel");
+    let _daemon = stack.daemon().config("allow.relabel_pods = true").config(&config).settings(settings).start().await;
+    println!("  ebbtide is running, with its default policy, relabel_pods and a webhook to a chat channel");
     show_nodes(&stack, &nodes).await;
 
     let mut timeline = Timeline::new(&stack, &chat);
@@ -73,10 +77,10 @@ async fn show() {
         print!("{}", stack.cli(args).await.ok());
     }
     heading("Both nodes were drained");
-    for (app, replicas, available) in APPS {
-        let fewest = fewest_ready(&stack.cluster.history(), app, replicas);
+    for (app, replicas, available) in APPS.into_iter().chain([(SINGLE, 1, 1)]) {
+        let fewest = stack.cluster.fewest_ready(app, replicas);
         println!("  {app} never had fewer than {fewest} of its {replicas} pods ready");
-        assert!(fewest >= available, "the budget of {app} was broken");
+        assert!(fewest >= available, "{app} fell short");
     }
 }
 
@@ -93,18 +97,4 @@ async fn show_nodes(stack: &Stack, nodes: &[Node]) {
             pods.iter().filter_map(|pod| Some(timeline::short(pod["metadata"]["name"].as_str()?))).collect();
         println!("  {}  {}  {state:10}  {}", node.name, node.id, pods.join(" "));
     }
-}
-
-/// The fewest of an app's pods that were ready at once, since all of them first were.
-fn fewest_ready(history: &[Happening], app: &str, replicas: u32) -> u32 {
-    let mut ready = std::collections::HashSet::new();
-    let counts = history.iter().filter(|happening| happening.name.starts_with(app)).map(|happening| {
-        match happening.change {
-            Change::Ready => ready.insert(&happening.uid),
-            Change::Deleting | Change::Gone => ready.remove(&happening.uid),
-            _ => false,
-        };
-        ready.len() as u32
-    });
-    counts.skip_while(|count| *count < replicas).min().unwrap_or(0)
 }

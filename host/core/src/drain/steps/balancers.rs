@@ -132,7 +132,9 @@ impl Step for AwaitDrained {
         if out_of_time || cx.first_wait(&[Role::Gate, Role::Optional]).is_some() {
             return None;
         }
-        if let Some(kept) = cx.view.membership.targets.iter().find(|it| last_target::is_kept(it, cx) && !spared::is_spared(it, cx)) {
+        if let Some(kept) =
+            cx.view.membership.targets.iter().find(|it| last_target::is_kept(it, cx) && !spared::is_spared(it, cx))
+        {
             return Some(Wait::LastTarget(kept.balancer.clone()));
         }
         let targets = if plan.load_balancers.deregister { self.await_targets(plan, cx) } else { None };
@@ -151,7 +153,10 @@ impl Step for AwaitDrained {
             State::Finished(_) => Interest { scan_since, ..Interest::default() },
             _ => Interest {
                 scan_since,
-                recheck_since: self.last_look.filter(|_| !status.targets.is_empty()).max(cx.shared.last_target.read_since),
+                recheck_since: self
+                    .last_look
+                    .filter(|_| !status.targets.is_empty())
+                    .max(cx.shared.last_target.read_since),
                 leaving: status.targets.iter().map(|target| target.balancer.clone()).collect(),
                 addresses: status.addresses.clone(),
             },

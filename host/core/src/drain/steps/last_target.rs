@@ -54,7 +54,8 @@ impl Step for Keep {
             && cx.node().is_some_and(|node| node.ready)
             && !balancers::await_last_moment(plan, cx)
             && !since.is_some_and(|since| cx.await_time(since + wish.last_target_timeout));
-        let is_last = |it: &&&Target| it.healthy && it.healthy_others <= cx.fleet.deregistering(cx.instance_id, &it.balancer);
+        let is_last =
+            |it: &&&Target| it.healthy && it.healthy_others <= cx.fleet.deregistering(cx.instance_id, &it.balancer);
         let last = serving.iter().filter(|_| may_stay).filter(is_last).map(|it| it.balancer.clone()).collect();
         cx.shared.last_target.balancers = last;
         cx.shared.last_target.undecided = may_stay && !self.await_first_read(cx);
@@ -67,7 +68,8 @@ impl Step for Keep {
     }
 
     fn declare_needs(&self, cx: &mut Context) {
-        let is_leaving = |it: &&Target| it.healthy && !it.draining && cx.status.targets.contains(&balancers::reference(it));
+        let is_leaving =
+            |it: &&Target| it.healthy && !it.draining && cx.status.targets.contains(&balancers::reference(it));
         let leaving = cx.view.membership.targets.iter().filter(is_leaving).filter(|_| cx.state().is_open());
         let leaving = leaving.map(|it| it.balancer.clone()).collect();
         cx.fleet.set_deregistering(cx.instance_id, leaving);

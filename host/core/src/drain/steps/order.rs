@@ -5,14 +5,15 @@
 
 use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
 use super::{
-    Listed, actions, balancers, confirm, cordon, last_target, relabel, marks, node, node_deletion, own_pod, pods, release, replacement,
-    settling, spared, step, surge, terminate, turn, verdict, volumes,
+    Listed, actions, balancers, confirm, cordon, last_target, marks, node, node_deletion, own_pod, pods, relabel,
+    release, replacement, settling, spared, step, surge, terminate, turn, verdict, volumes,
 };
 
 /// Before any other list, until the drain has finished.
 pub const UNFINISHED: &[Listed] = &[step::<actions::Resume>(Aside), step::<actions::Received>(Gate)];
 
-pub const WAITING: &[Listed] = &[step::<turn::Turn>(Essential), step::<marks::Apply>(Aside), step::<relabel::Restore>(Aside)];
+pub const WAITING: &[Listed] =
+    &[step::<turn::Turn>(Essential), step::<marks::Apply>(Aside), step::<relabel::Restore>(Aside)];
 
 pub const DRAINING: &[Listed] = &[
     step::<actions::PreDrain>(Gate),
@@ -56,7 +57,8 @@ pub const RELEASING: &[Listed] = &[
 ];
 
 /// In place of [`RELEASING`] when an action has failed the drain, and AWS is not taking the instance.
-pub const ABORTING: &[Listed] = &[step::<surge::ScaleBack>(Aside), step::<relabel::Restore>(Aside), step::<release::AnswerHooks>(Aside)];
+pub const ABORTING: &[Listed] =
+    &[step::<surge::ScaleBack>(Aside), step::<relabel::Restore>(Aside), step::<release::AnswerHooks>(Aside)];
 
 pub const FINISHED: &[Listed] = &[
     step::<actions::Final>(Aside),

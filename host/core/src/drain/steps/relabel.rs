@@ -77,7 +77,9 @@ impl Step for Restore {
 
     fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
         if let (Task::RestoreLabels(uid), Outcome::Done) = (task, outcome) {
-            if let Some(record) = cx.status.relabelled.get(uid).filter(|_| cx.pods().is_some_and(|it| it.contains_key(uid))) {
+            if let Some(record) =
+                cx.status.relabelled.get(uid).filter(|_| cx.pods().is_some_and(|it| it.contains_key(uid)))
+            {
                 cx.fleet.pacing.release(cx.instance_id, &record.workload, uid);
             }
             strike_out(uid, cx);

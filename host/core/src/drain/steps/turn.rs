@@ -98,7 +98,10 @@ impl Step for Yield {
             cx.writer.hurry();
         }
         if !has_turn && !was_without {
-            cx.report_once(Reason::TurnYielded, "every pod that may go is refused; letting the next drain go first".into());
+            cx.report_once(
+                Reason::TurnYielded,
+                "every pod that may go is refused; letting the next drain go first".into(),
+            );
         }
         // The clock stops and starts with the turn, and the next look is due in a while.
         if has_turn || !was_without {

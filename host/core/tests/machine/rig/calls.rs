@@ -41,6 +41,9 @@ fn name(effect: &Effect) -> String {
         Effect::Mark { add, remove, .. } => format!("mark{}{}", marks("+", add), marks("-", remove)),
         Effect::Evict { pod, .. } => format!("evict {}", pod.name),
         Effect::Delete { pod, .. } => format!("delete {}", pod.name),
+        Effect::Rehearse(pod) => format!("rehearse {}", pod.name),
+        Effect::RemoveLabels { pod, keys } => format!("unlabel {} {}", keys.join(","), pod.name),
+        Effect::RestoreLabels(pod) => format!("relabel {}", pod.name),
         Effect::ListPods { .. } => "list-pods".into(),
         Effect::ReadNode => "read-node".into(),
         Effect::Deregister(target) => format!("deregister {}", target.balancer),
@@ -139,10 +142,13 @@ impl Rig {
                 }));
             }
             Effect::Mark { add, remove, .. } => self.patch(add, remove),
-            Effect::Evict { pod, .. } if self.cluster.budgets.get(&pod.name) == Some(&0) => {
+            Effect::Evict { pod, .. } | Effect::Rehearse(pod) if self.cluster.budgets.get(&pod.name) == Some(&0) => {
                 return Outcome::Refused("its budget allows nothing".into());
             }
             Effect::Evict { pod, grace } | Effect::Delete { pod, grace } => self.stop(pod.uid, grace),
+            Effect::Rehearse(_) => {}
+            Effect::RemoveLabels { pod, .. } => self.succeed(&pod.uid),
+            Effect::RestoreLabels(pod) => self.adopt(&pod.uid),
             Effect::ListPods { .. } => {
                 return Outcome::Listed(self.pods.keys().chain(&self.unwatched).cloned().collect());
             }
@@ -185,6 +191,7 @@ impl Rig {
 
     fn stop(&mut self, uid: String, grace: Option<Duration>) {
         let Some(pod) = self.pods.get(&uid).map(CachedPod::whole) else { return };
+        self.lose(&uid);
         self.put_pod(Pod { stops_by: Some(self.now + grace.unwrap_or(pod.grace)), ..pod });
         self.on(self.now + self.stop_time, move |rig| drop(rig.pods.remove(&uid)));
     }

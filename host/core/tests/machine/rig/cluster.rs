@@ -1,8 +1,11 @@
 //! The rest of the cluster.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use super::{Brakes, ClusterView, Pod, Replacement};
+use super::{Brakes, ClusterView, Lookup, Pod, Replacement, Service, Workload, workloads};
 
 pub struct Cluster {
     /// By pod name: what the budget that selects it allows. At 0, its eviction is refused.
@@ -11,18 +14,70 @@ pub struct Cluster {
     pub new_nodes: Vec<String>,
     pub size: u32,
     pub brakes: Brakes,
+    pub shared: Rc<RefCell<workloads::Shared>>,
+    /// Whether the machine has asked for that.
+    pub watches_workload: bool,
+    pub workload_lookup: Lookup<()>,
+    pub service_lookup: Lookup<()>,
+    /// They select every pod.
+    pub services: Vec<Service>,
+    pub network_policy_keys: BTreeSet<String>,
+    /// A pod without this label is out of its budget.
+    pub budget_key: Option<&'static str>,
+    /// All pods with a budget have the same one.
+    pub one_budget: bool,
+    pub shared_claims: Vec<&'static str>,
+    pub may_relabel: bool,
 }
 
 impl Default for Cluster {
     fn default() -> Self {
-        let attached = Some(BTreeSet::new());
-        Self { budgets: BTreeMap::new(), attached, new_nodes: Vec::new(), size: 50, brakes: Brakes::default() }
+        Self {
+            budgets: BTreeMap::new(),
+            attached: Some(BTreeSet::new()),
+            new_nodes: Vec::new(),
+            size: 50,
+            brakes: Brakes::default(),
+            shared: Rc::default(),
+            watches_workload: false,
+            workload_lookup: Lookup::Loaded(()),
+            service_lookup: Lookup::Loaded(()),
+            services: Vec::new(),
+            network_policy_keys: BTreeSet::new(),
+            budget_key: None,
+            one_budget: false,
+            shared_claims: Vec::new(),
+            may_relabel: false,
+        }
     }
 }
 
 impl ClusterView for Cluster {
     fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
-        Vec::from_iter(self.budgets.get(&pod.name).map(|allowed| (format!("{}-budget", pod.name), *allowed)))
+        let name = format!("{}-budget", if self.one_budget { "one" } else { &pod.name });
+        let allowed =
+            self.budgets.get(&pod.name).filter(|_| self.budget_key.is_none_or(|key| pod.label(key).is_some()));
+        Vec::from_iter(allowed.map(|allowed| (name, *allowed)))
+    }
+
+    fn workload(&self, _: &str) -> Lookup<Option<Arc<Workload>>> {
+        self.seen_workload()
+    }
+
+    fn services(&self, _: &Pod) -> Lookup<Vec<Service>> {
+        self.service_lookup.clone().map(|()| self.services.clone())
+    }
+
+    fn network_policy_keys(&self, _: &Pod) -> Lookup<BTreeSet<String>> {
+        Lookup::Loaded(self.network_policy_keys.clone())
+    }
+
+    fn is_shared(&self, claim: &str) -> bool {
+        self.shared_claims.contains(&claim)
+    }
+
+    fn may_relabel(&self) -> bool {
+        self.may_relabel
     }
 
     fn attached(&self, _: &str) -> Option<BTreeSet<String>> {

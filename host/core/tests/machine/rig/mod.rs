@@ -6,6 +6,7 @@
 mod calls;
 mod cluster;
 mod setup;
+mod workloads;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,6 +58,10 @@ pub struct Rig {
     pub unwatched: Vec<String>,
     /// How long a pod takes to go once it is told to.
     pub stop_time: Duration,
+    /// How long a successor takes to be Ready.
+    pub start_time: Duration,
+    /// How long the workload's watch goes on showing a pod that has been told to stop.
+    pub workload_lag: Duration,
     /// What EC2 says.
     pub instance: Option<Instance>,
     /// What Auto Scaling says.
@@ -102,6 +107,8 @@ impl Rig {
     pub fn crash(&mut self) {
         (self.machine, self.out) = (None, Output::default());
         self.under_way.clear();
+        self.cluster.watches_workload = false;
+        self.fleet.borrow_mut().remove(&self.id);
     }
 
     fn machine_exists(&mut self) {
@@ -138,6 +145,10 @@ impl Rig {
             self.membership.rechecked = self.membership.rechecked.max(recheck_since);
         }
         if unread && self.scans_work || out.needs.pods && !self.out.needs.pods {
+            out.wake = Some(self.now);
+        }
+        let watches = !out.needs.workloads.is_empty();
+        if !std::mem::replace(&mut self.cluster.watches_workload, watches) && watches {
             out.wake = Some(self.now);
         }
         self.out = out;
@@ -212,6 +223,7 @@ pub fn run_together(rigs: &mut [&mut Rig], seconds: impl Into<f64>) {
     let mut woken: BTreeSet<String> = rigs.iter().map(|rig| rig.id.clone()).collect();
     let mut steps = 0;
     loop {
+        let version = rigs[0].cluster.shared.borrow().version;
         for rig in rigs.iter_mut() {
             rig.now = now;
             if woken.remove(&rig.id) || rig.next_event().is_some_and(|time| time <= now) {
@@ -220,6 +232,9 @@ pub fn run_together(rigs: &mut [&mut Rig], seconds: impl Into<f64>) {
             }
         }
         woken = fleet.borrow_mut().take_wakeups();
+        if version != rigs[0].cluster.shared.borrow().version {
+            woken.extend(rigs.iter().filter(|rig| rig.cluster.watches_workload).map(|rig| rig.id.clone()));
+        }
         let next = rigs.iter().filter_map(|rig| if woken.contains(&rig.id) { Some(now) } else { rig.next_event() });
         let Some(next) = next.min().filter(|next| *next <= end) else { break };
         steps = if next > now { 0 } else { steps + 1 };

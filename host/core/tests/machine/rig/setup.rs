@@ -17,6 +17,8 @@ impl Default for Rig {
             pod_watch_works: true,
             unwatched: Vec::new(),
             stop_time: secs(5),
+            start_time: secs(10),
+            workload_lag: Duration::ZERO,
             instance: Some(Instance::default()),
             lifecycle: None,
             health_checked: Vec::new(),
@@ -71,6 +73,7 @@ impl Rig {
     /// Under the same leader as another rig.
     pub fn beside(mut self, other: &Rig, id: &str) -> Self {
         (self.fleet, self.id, self.now) = (other.fleet.clone(), id.into(), other.now);
+        self.cluster.shared = other.cluster.shared.clone();
         self
     }
 

@@ -73,7 +73,13 @@ impl Handover {
     }
 
     /// Has a successor started if the pod would be missed. False if the pod cannot be replaced first.
-    fn replace(&mut self, it: &Candidate, pod: &CachedPod, evictions: &Evictions, cx: &mut Context) -> Result<bool, Hindrance> {
+    fn replace(
+        &mut self,
+        it: &Candidate,
+        pod: &CachedPod,
+        evictions: &Evictions,
+        cx: &mut Context,
+    ) -> Result<bool, Hindrance> {
         cx.shared.needs_workloads = true;
         let lookup = cx.view.surroundings.workload(it.key);
         let Some(workload) = recovery::loaded(it.key, cx) else { return Ok(lookup == Lookup::Loading) };
@@ -171,7 +177,8 @@ pub fn take(pod: &Pod, cx: &mut Context) {
 }
 
 fn note_relabelled(task: &Task, uid: &str, cx: &mut Context) {
-    let Some((record, pod)) = cx.pods().and_then(|pods| pods.get(uid)).and_then(|pod| Some((cx.status.relabelled.get_mut(uid)?, pod)))
+    let Some((record, pod)) =
+        cx.pods().and_then(|pods| pods.get(uid)).and_then(|pod| Some((cx.status.relabelled.get_mut(uid)?, pod)))
     else {
         return;
     };

@@ -86,7 +86,8 @@ impl Selectors {
         let mut keys: Vec<String> = Vec::new();
         for service in &self.services {
             if !keys.iter().any(|key| service.selector.contains_key(key)) {
-                let free = service.selector.keys().filter(|key| !self.guarded.contains(*key) && (may_orphan || !orphans(key)));
+                let free =
+                    service.selector.keys().filter(|key| !self.guarded.contains(*key) && (may_orphan || !orphans(key)));
                 keys.push(free.min_by_key(|key| (self.budgeted.contains(*key), orphans(key)))?.clone());
             }
         }

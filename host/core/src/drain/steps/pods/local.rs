@@ -20,7 +20,13 @@ pub fn follow(cx: &mut Context) {
     cx.shared.draining = draining.map(since).collect();
 }
 
-pub fn await_quiet(pod: &CachedPod, how: &PodPlan, plan: &Plan, reader: &mut Reader, cx: &mut Context) -> Result<(), Hindrance> {
+pub fn await_quiet(
+    pod: &CachedPod,
+    how: &PodPlan,
+    plan: &Plan,
+    reader: &mut Reader,
+    cx: &mut Context,
+) -> Result<(), Hindrance> {
     let (wish, targets) = (&plan.load_balancers, &cx.view.membership.targets);
     let leaves_first = (wish.exclude || wish.deregister) && !wish.after_pods && wish.local_wait != Duration::ZERO;
     if !leaves_first || targets.is_empty() || how.local_traffic == Some(false) {
@@ -57,5 +63,7 @@ pub fn await_quiet(pod: &CachedPod, how: &PodPlan, plan: &Plan, reader: &mut Rea
 fn serves_elsewhere(pod: &CachedPod, cx: &Context) -> bool {
     let here = cx.node().map(|node| node.name.as_str());
     let workload = Workload::key_of(pod).and_then(|key| recovery::loaded(&key, cx));
-    workload.is_some_and(|it| it.members.values().any(|other| other.ready_since.is_some() && Some(other.node.as_str()) != here))
+    workload.is_some_and(|it| {
+        it.members.values().any(|other| other.ready_since.is_some() && Some(other.node.as_str()) != here)
+    })
 }

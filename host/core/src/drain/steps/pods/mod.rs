@@ -87,7 +87,8 @@ impl Step for Evict {
         }
         let Some(pods) = cx.pods() else {
             // Not to know the pods is no reason to put their labels back.
-            cx.shared.relabelled = cx.status.relabelled.keys().filter(|uid| !relabel::is_restoring(uid, cx)).cloned().collect();
+            cx.shared.relabelled =
+                cx.status.relabelled.keys().filter(|uid| !relabel::is_restoring(uid, cx)).cloned().collect();
             return Some(Wait::Pods { what: PodWait::List, untried: true });
         };
         local::follow(cx);
@@ -115,7 +116,8 @@ impl Step for Evict {
         let untried = self.move_pods(plan, &leaving, hold.is_some(), cx);
         self.note_blockage(&leaving, plan, cx);
         // Unless a first eviction is under way, whose answer comes in a moment.
-        cx.shared.needs_workloads |= !self.hindrances.is_empty() && !leaving.iter().any(|(pod, _)| is_evicting(pod, cx));
+        cx.shared.needs_workloads |=
+            !self.hindrances.is_empty() && !leaving.iter().any(|(pod, _)| is_evicting(pod, cx));
         let what = hold.map_or_else(|| name_pods(&leaving, &self.hindrances, cx), |hold| PodWait::Held(Box::new(hold)));
         Some(Wait::Pods { what, untried })
     }
@@ -198,7 +200,8 @@ impl Evict {
     fn note_blockage(&self, leaving: &[Leaving], plan: &Plan, cx: &mut Context) {
         let refused = |pod: &Pod| self.evictions.refused_since(pod);
         let moves = |pod: &Pod| {
-            refused(pod).is_none() && (is_going(pod, cx) || is_evicting(pod, cx) || self.hindrances.contains_key(&pod.uid))
+            refused(pod).is_none()
+                && (is_going(pod, cx) || is_evicting(pod, cx) || self.hindrances.contains_key(&pod.uid))
         };
         if !leaving.iter().any(|(pod, _)| moves(pod)) {
             cx.shared.blocked = leaving.iter().filter_map(|(pod, _)| refused(pod)).max();

@@ -1,0 +1,85 @@
+use crate::rig::*;
+
+fn planning(plan: &mut Plan) {
+    (plan.load_balancers.last_target_timeout, plan.load_balancers.local_wait) = (secs(120), secs(15));
+}
+
+fn others(rig: &mut Rig, count: u32) {
+    rig.membership.targets.iter_mut().filter(|it| it.balancer == "lone").for_each(|it| it.healthy_others = count);
+}
+
+/// The only healthy target of `lone`, and one of several in `busy`.
+fn lone(kind: NoticeKind) -> Rig {
+    Rig::new(kind).target("busy").target("lone").plan(planning).with(|rig| others(rig, 0))
+}
+
+#[test]
+fn a_last_target_stays_in_that_balancer_only_and_unlabelled_until_another_is_healthy_within_a_bound() {
+    let helped = lone(Request).with(|rig| rig.on(at(40), |rig| others(rig, 1)));
+    let dead = lone(Request).with(|rig| rig.node().ready = false);
+    let unhealthy = lone(Request).with(|rig| rig.membership.targets[1].healthy = false);
+    for (mut rig, left) in [(helped, 40.0), (lone(Request), 125.0), (lone(Spot), 90.0), (dead, 0.0), (unhealthy, 0.0)] {
+        assert_eq!((rig.run_to(200).times("deregister busy"), rig.times("deregister lone")), (vec![0.0], vec![left]));
+        assert_eq!(rig.first("mark +exclude").or(rig.first("mark +cordon +exclude")), Some(left));
+    }
+    assert_eq!(lone(Request).run_to(50).message(), "waiting for another healthy target in lone");
+}
+
+#[test]
+fn health_is_read_afresh_before_leaving_but_not_waited_for_long() {
+    let mut rig = Rig::new(Request).target("lone").plan(planning).with(|rig| rig.scans_work = false);
+    assert_eq!(rig.run_to(100).times("deregister"), [1.0]);
+
+    let mut kept = lone(Request);
+    assert_eq!(kept.run_to(31).out.needs.balancers.recheck_since, Some(at(30)));
+}
+
+#[test]
+fn of_two_last_targets_that_leave_together_one_stays() {
+    let mut first = Rig::new(Request).target("lone").plan(planning).slow("deregister", 50);
+    let mut second = Rig::new(Request).beside(&first, "i-1").target("lone").plan(planning);
+    run_together(&mut [&mut first, &mut second], 40);
+    assert_eq!((first.times("deregister"), second.times("deregister")), (vec![0.0], vec![]));
+}
+
+#[test]
+fn a_pod_that_takes_traffic_on_the_node_goes_once_the_deregistration_has_taken_effect() {
+    let with_ports = |ports: &[u16]| {
+        let rig = Rig::new(Request).replicas(1).target("busy").service(&["app"], ports).plan(planning);
+        rig.with(|rig| (rig.drain_time, rig.membership.targets[0].port) = (secs(300), Some(80)))
+    };
+    let told = |local| {
+        move |plan: &mut Plan| {
+            planning(plan);
+            how(plan, "shop-0").local_traffic = Some(local);
+        }
+    };
+    let cases = [
+        (with_ports(&[80]), 15.0),
+        (with_ports(&[80]).with(|rig| rig.drain_time = secs(4)), 4.0),
+        (with_ports(&[80]).answering("deregister", failed()), 60.0),
+        (with_ports(&[80]).plan(told(false)), 0.0),
+        (with_ports(&[]).plan(told(true)), 15.0),
+        (with_ports(&[]).with(|rig| rig.cluster.service_lookup = Lookup::Loading), 10.0),
+        (with_ports(&[443]), 0.0),
+        (with_ports(&[]), 0.0),
+    ];
+    for (mut rig, evicted) in cases {
+        assert_eq!(rig.run_to(100).times("evict"), [evicted]);
+    }
+}
+
+#[test]
+fn such_a_pod_waits_for_a_last_target_only_if_another_node_can_take_over() {
+    let local = || lone(Request).replicas(1).service(&["app"], &[80]).with(|rig| rig.drain_time = secs(300));
+    let replaced = || {
+        local().relabelling().plan(|plan| {
+            planning(plan);
+            how(plan, "shop-0").replace_first();
+        })
+    };
+    let helped = replaced().with(|rig| rig.on(at(40), |rig| others(rig, 1)));
+    for (mut rig, evicted) in [(local(), 15.0), (helped, 55.0), (replaced(), 145.0)] {
+        assert_eq!(rig.run_to(200).times("evict"), [evicted]);
+    }
+}

@@ -1,0 +1,155 @@
+use crate::rig::*;
+
+const KEY: &str = "default/Deployment/shop";
+
+fn paced(kind: NoticeKind, replicas: u32) -> Rig {
+    Rig::new(kind).replicas(replicas).each_pod(|how| how.paced = true)
+}
+
+fn beside(first: &Rig, kind: NoticeKind, id: &str) -> Rig {
+    Rig::new(kind).beside(first, id).replicas(1).each_pod(|how| how.paced = true)
+}
+
+#[test]
+fn pods_go_as_many_at_a_time_as_their_strategy_allows_and_at_least_one() {
+    let cases = [
+        (paced(Request, 3), vec![0.0, 10.0, 20.0]),
+        (paced(Request, 3).workload(|it| it.max_unavailable = 2), vec![0.0, 0.0, 10.0]),
+        (paced(Request, 3).each_pod(|how| _ = how.pace(3)), vec![0.0; 3]),
+        (paced(Request, 3).each_pod(|_| {}), vec![0.0; 3]),
+        (paced(Request, 2).workload(|it| it.min_ready = secs(7)).with(|rig| rig.now = at(7)), vec![7.0, 24.0]),
+        // It was short already, which holds nothing up.
+        (paced(Request, 2).elsewhere(3, false), vec![0.0, 10.0]),
+        // A watch that lags must not make the first pod look as if it still served.
+        (paced(Request, 2).with(|rig| rig.workload_lag = secs(8)), vec![0.0, 10.0]),
+    ];
+    for (mut rig, evictions) in cases {
+        assert_eq!(rig.run_to(100).times("evict"), evictions);
+    }
+}
+
+#[test]
+fn a_pod_that_is_not_ready_takes_no_slot() {
+    let mut rig =
+        paced(Request, 2).pod(Pod { ready: false, ..Pod::named("shop-9").with_controller("Deployment", "shop") });
+    assert_eq!(rig.run_to(100).times("evict"), [0.0, 0.0, 10.0]);
+}
+
+#[test]
+fn the_wait_names_the_workload_and_its_cause_and_ends() {
+    let mut rig = paced(Request, 2).starting_in(5_000);
+    assert_eq!(
+        rig.run_to(50).message(),
+        "waiting for pod default/shop-1 (default/shop: its successor is not Ready yet)"
+    );
+    assert_eq!(rig.run_to(1_500).times("evict"), [0.0, 600.0]);
+    assert_eq!(rig.reported(Reason::Setback), [1_200.0]);
+}
+
+#[test]
+fn under_a_deadline_the_pods_are_spread_over_the_time_that_there_is() {
+    assert_eq!(paced(Spot, 5).starting_in(500).run_to(200).times("evict"), [0.0, 20.0, 40.0, 60.0, 80.0]);
+    let mut two_at_a_time = paced(Spot, 6).starting_in(500).workload(|it| it.max_unavailable = 2);
+    assert_eq!(two_at_a_time.run_to(200).times("evict"), [0.0, 0.0, 40.0, 40.0, 80.0, 80.0]);
+}
+
+#[test]
+fn without_the_workload_pods_go_as_before_and_a_missing_right_is_named() {
+    let mut denied = paced(Request, 3).with(|rig| rig.cluster.workload_lookup = Lookup::Denied);
+    assert_eq!(denied.run_to(100).times("evict"), [0.0; 3]);
+    assert!(matches!(denied.said(Reason::Setback)[..], [said] if said.contains("not paced")));
+
+    let mut absent = paced(Request, 3).with(|rig| rig.cluster.shared.borrow_mut().workload = None);
+    assert_eq!(absent.run_to(100).times("evict"), [0.0; 3]);
+}
+
+#[test]
+fn a_workload_that_cannot_be_read_loses_one_pod_and_no_more_also_under_a_new_leader() {
+    let mut rig = paced(Request, 3).with(|rig| rig.cluster.workload_lookup = Lookup::Loading);
+    rig.run_to(1).crash();
+    assert_eq!(rig.run_to(5).times("evict"), [0.0]);
+    rig.cluster.workload_lookup = Lookup::Loaded(());
+    assert_eq!(rig.run_to(100).times("evict"), [0.0, 10.0, 20.0]);
+}
+
+#[test]
+fn a_refused_pod_leaves_its_slot_to_the_next() {
+    let mut rig = paced(Request, 2).blocked("shop-0");
+    assert_eq!(rig.run_to(100).first("evict shop-1"), Some(0.0));
+}
+
+#[test]
+fn the_pace_counts_over_all_nodes_and_the_one_with_least_time_goes_first() {
+    let mut first = paced(Request, 1);
+    let (mut patient, mut spot) = (beside(&first, Request, "i-1"), beside(&first, Spot, "i-2"));
+    run_together(&mut [&mut first, &mut patient, &mut spot], 100);
+    assert_eq!([first, spot, patient].map(|rig| rig.times("evict")), [[0.0], [10.0], [20.0]]);
+}
+
+#[test]
+fn a_drain_that_has_ended_still_counts_against_one_that_starts_later() {
+    let mut first = paced(Request, 1).starting_in(30);
+    let mut second = beside(&first, Request, "i-1").policy(|_, plan| {
+        (plan.start_at, how(plan, "shop-1").paced) = (Some(at(8)), true);
+    });
+    run_together(&mut [&mut first, &mut second], 100);
+    assert_eq!((first.finished(), second.times("evict")), (Some(5.0), vec![30.0]));
+}
+
+#[test]
+fn a_turn_ends_at_recovery_within_a_bound() {
+    for (await_recovery, starts_in, next) in [(true, 30, 30.0), (true, 5_000, 600.0), (false, 30, 5.0)] {
+        let planning = move |plan: &mut Plan| {
+            plan.limit("all", 1);
+            plan.await_recovery = await_recovery;
+        };
+        let mut first = Rig::new(Request).replicas(1).starting_in(starts_in).plan(planning);
+        let mut second = Rig::new(Request).beside(&first, "i-1").plan(planning);
+        run_together(&mut [&mut first, &mut second], 1_000);
+        assert_eq!(second.started(), Some(next));
+    }
+}
+
+#[test]
+fn the_record_says_how_low_the_workload_fell_for_how_long_and_where_it_went() {
+    let record = |mut rig: Rig| rig.run_to(100).stored.workloads[KEY].clone();
+    let (single, pair) = (record(paced(Request, 1)), record(paced(Request, 2)));
+    assert_eq!((single.lowest_ready, single.down, single.closed), (Some(0), secs(10), Some(at(10))));
+    assert_eq!((pair.baseline, pair.lowest_ready, pair.down), (Some(2), Some(1), Duration::ZERO));
+    assert!(pair.moved_to.contains("new"));
+}
+
+#[test]
+fn a_blocked_drain_gives_its_turn_away_and_neither_evicts_nor_loses_time_until_it_has_it_back() {
+    let planning = |plan: &mut Plan| {
+        plan.limit("all", 1);
+        plan.yield_after = Some(secs(30));
+    };
+    let mut blocked = Rig::new(Request).blocked("web").plan(planning);
+    let mut next = Rig::new(Request).beside(&blocked, "i-1").plan(planning).with(|rig| rig.stop_time = secs(20));
+    blocked.on(at(35), |rig| rig.cluster.budgets.clear());
+    run_together(&mut [&mut blocked, &mut next], 100);
+
+    assert_eq!((next.started(), blocked.reported(Reason::TurnYielded)), (Some(30.0), vec![30.0]));
+    assert_eq!(blocked.times("evict").into_iter().find(|time| *time > 30.0), Some(50.0));
+    assert_eq!((blocked.phase(), blocked.stored.extended), (Phase::Completed, secs(20)));
+}
+
+#[test]
+fn a_blocked_drain_keeps_its_place_among_the_nodes_that_are_out_of_service() {
+    let planning = |plan: &mut Plan| {
+        plan.limit("share", 1).while_out_of_service = true;
+        plan.yield_after = Some(secs(30));
+    };
+    let mut blocked = Rig::new(Request).blocked("web").plan(planning);
+    let mut next = Rig::new(Request).beside(&blocked, "i-1").plan(planning);
+    run_together(&mut [&mut blocked, &mut next], 200);
+    assert_eq!((next.started(), blocked.reported(Reason::TurnYielded)), (None, vec![]));
+}
+
+#[test]
+fn a_pod_that_has_stopped_is_waited_for_until_the_kubelet_has_deleted_it() {
+    let mut rig = Rig::new(Request);
+    rig.on(at(1), |rig| rig.put_pod(Pod { finished: true, stops_by: Some(at(30)), ..Pod::named("web") }));
+    assert_eq!(rig.run_to(100).finished(), Some(5.0));
+}

@@ -1,0 +1,172 @@
+use crate::rig::*;
+
+const REPLACE: &str = "unlabel pod-template-hash";
+
+fn replacing(kind: NoticeKind, replicas: u32) -> Rig {
+    Rig::new(kind).replicas(replicas).relabelling().each_pod(|how| how.replace_first().paced = true)
+}
+
+fn withdrawing(kind: NoticeKind, replicas: u32) -> Rig {
+    let rig = Rig::new(kind).replicas(replicas).elsewhere(2, true).relabelling();
+    rig.each_pod(|how| _ = how.traffic_first(secs(20)))
+}
+
+fn with_claim(rig: Rig, claim: &str) -> Rig {
+    let pod = rig.pods.values().next().unwrap().whole();
+    rig.pod(Pod { claims: vec![claim.into()], ..pod })
+}
+
+#[test]
+fn a_pod_that_would_be_missed_goes_after_its_successor_as_many_at_a_time_as_max_surge() {
+    let cases = [
+        (replacing(Request, 1), vec![0.0], vec![10.0]),
+        (replacing(Request, 2), vec![0.0, 10.0], vec![10.0, 20.0]),
+        (replacing(Request, 2).workload(|it| it.max_surge = 2), vec![0.0, 0.0], vec![10.0, 10.0]),
+        (replacing(Request, 1).elsewhere(3, true).workload(|it| it.max_unavailable = 1), vec![], vec![0.0]),
+        // Whatever its strategy allows, it keeps one pod.
+        (replacing(Request, 1).workload(|it| it.max_unavailable = 1), vec![0.0], vec![10.0]),
+        (replacing(Request, 1).starting_in(5_000), vec![0.0], vec![600.0]),
+        (replacing(Spot, 1).starting_in(5_000), vec![0.0], vec![80.0]),
+        (with_claim(replacing(Request, 1), "shop-0-scratch"), vec![0.0], vec![10.0]),
+        (
+            with_claim(replacing(Request, 1), "files").with(|rig| rig.cluster.shared_claims = vec!["default/files"]),
+            vec![0.0],
+            vec![10.0],
+        ),
+    ];
+    for (mut rig, relabelled, evicted) in cases {
+        assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (relabelled, evicted));
+        assert_eq!((rig.times("relabel"), rig.stored.relabelled.len()), (vec![], 0));
+    }
+}
+
+#[test]
+fn a_pod_is_not_relabelled_where_an_extra_one_or_a_lost_label_could_do_harm() {
+    let single = || replacing(Request, 1);
+    let cases = [
+        single().workload(|it| it.max_surge = 0),
+        with_claim(single(), "data"),
+        single().service(&["app", TEMPLATE_HASH_LABEL], &[]),
+        single().with(|rig| rig.cluster.network_policy_keys = [TEMPLATE_HASH_LABEL.into()].into()),
+        single().with(|rig| {
+            (rig.cluster.budgets, rig.cluster.budget_key) = ([("shop-0".into(), 1)].into(), Some(TEMPLATE_HASH_LABEL))
+        }),
+        single().with(|rig| rig.cluster.service_lookup = Lookup::Denied),
+    ];
+    for mut rig in cases {
+        assert_eq!((rig.run_to(100).times("unlabel"), rig.times("evict")), (vec![], vec![0.0]));
+    }
+}
+
+#[test]
+fn a_pod_that_its_budget_refuses_gets_a_successor() {
+    let mut rig = replacing(Request, 1).elsewhere(1, true).blocked("shop-0").each_pod(|how| _ = how.replace_first());
+    rig.on(at(10), |rig| rig.cluster.budgets = [("shop-0".into(), 1)].into());
+    assert_eq!((rig.run_to(100).times(REPLACE), rig.finished()), (vec![0.0], Some(15.0)));
+}
+
+#[test]
+fn a_pod_is_relabelled_only_once_that_is_on_record() {
+    let mut rig = replacing(Request, 1).each_pod(|how| how.replace_first().wait = secs(10));
+    rig.run_to(9).script("store", 3, None);
+    assert_eq!(rig.run_to(50).first(REPLACE), Some(13.0));
+}
+
+#[test]
+fn a_pod_that_cannot_be_relabelled_goes_without() {
+    assert_eq!(replacing(Request, 1).answering("unlabel", refused()).run_to(100).times("evict"), [0.0]);
+    let mut failing = replacing(Request, 1).answering("unlabel", failed());
+    assert_eq!((failing.run_to(100).times("unlabel").len(), failing.phase()), (3, Phase::Completed));
+}
+
+#[test]
+fn the_labels_go_back_whenever_the_pod_is_no_longer_to_leave_also_under_a_new_leader() {
+    let changes: [fn(&mut Rig); 4] = [
+        |rig| rig.spec.cancel = true,
+        |rig| rig.cluster.brakes.pause = Some(pause()),
+        |rig| rig.reload(|plan| how(plan, "shop-0").stay = true),
+        |rig| {
+            rig.crash();
+            rig.spec.cancel = true;
+        },
+    ];
+    for change in changes {
+        let mut rig = replacing(Request, 1);
+        change(rig.run_to(4));
+        assert_eq!((rig.run_to(100).times("relabel"), rig.times("evict")), (vec![4.0], vec![]));
+        assert!(rig.stored.relabelled.is_empty());
+    }
+}
+
+#[test]
+fn a_round_is_not_undone_before_its_pod_is_adopted_nor_that_tried_before_the_relabelling_has_landed() {
+    let mut rig = replacing(Request, 1).slow("unlabel", 6).answering("relabel", NotYet);
+    rig.on(at(2), |rig| rig.spec.cancel = true);
+    rig.on(at(7.5), |rig| rig.script("relabel", 0, None));
+    assert_eq!(
+        (rig.run_to(100).times("relabel"), rig.reached(|times| times.restored)),
+        (vec![6.0, 7.0, 8.0], Some(8.0))
+    );
+}
+
+#[test]
+fn a_new_leader_finishes_a_replacement() {
+    let mut rig = replacing(Request, 1);
+    rig.run_to(4).crash();
+    assert_eq!((rig.run_to(100).times("evict"), rig.times("relabel")), (vec![10.0], vec![]));
+}
+
+#[test]
+fn traffic_leaves_first_by_the_label_that_matters_least() {
+    let single = || withdrawing(Request, 1);
+    let cases = [
+        (single().service(&["app"], &[]), Some("app")),
+        (single().service(&["app", "role"], &[]), Some("role")),
+        (single().service(&["role"], &[]).service(&["role", "zone"], &[]).service(&["app"], &[]), Some("role,app")),
+        (
+            single()
+                .service(&["app", "role"], &[])
+                .with(|rig| rig.cluster.network_policy_keys = ["role".into()].into()),
+            Some("app"),
+        ),
+        (single().service(&["app"], &[]).with(|rig| rig.cluster.network_policy_keys = ["app".into()].into()), None),
+        (single().service(&["app"], &[]).workload(|it| it.max_surge = 0), None),
+        (single().service(&["app"], &[]).workload(|it| it.members.retain(|uid, _| !uid.starts_with("other"))), None),
+        (single().service(&["app"], &[]).with(|rig| rig.cluster.may_relabel = false), None),
+        (single(), None),
+    ];
+    for (mut rig, labels) in cases {
+        let withdrawal =
+            labels.into_iter().flat_map(|labels| ["rehearse shop-0".into(), format!("unlabel {labels} shop-0")]);
+        let expected: Vec<String> = withdrawal.chain(["evict shop-0".into()]).collect();
+        assert_eq!(rig.run_to(100).order(&["rehearse", "unlabel", "evict"]), expected);
+        assert_eq!(rig.times("evict"), [if labels.is_some() { 20.0 } else { 0.0 }]);
+    }
+}
+
+#[test]
+fn a_pod_that_its_budget_refuses_stays_in_its_service() {
+    let mut rig = withdrawing(Request, 1).service(&["app"], &[]).blocked("shop-0");
+    rig.on(at(43), |rig| rig.cluster.budgets = [("shop-0".into(), 1)].into());
+    assert_eq!((rig.run_to(100).times("unlabel"), rig.times("evict")), (vec![43.0], vec![63.0]));
+}
+
+#[test]
+fn a_pod_that_is_refused_after_leaving_its_service_gets_its_traffic_back() {
+    let mut rig = withdrawing(Request, 1).service(&["app"], &[]).answering("evict", refused());
+    assert_eq!((rig.run_to(200).times("unlabel"), rig.times("relabel")), (vec![0.0], vec![20.0]));
+}
+
+#[test]
+fn the_pods_of_a_budget_leave_their_service_one_at_a_time_unless_time_is_too_short_for_that() {
+    let budgeted = |kind, count| {
+        withdrawing(kind, count).service(&["app"], &[]).with(|rig| {
+            rig.cluster.budgets = rig.pods.values().map(|pod| (pod.name.clone(), 9)).collect();
+            rig.cluster.one_budget = true;
+        })
+    };
+    assert_eq!(budgeted(Request, 3).run_to(100).times("evict"), [20.0, 40.0, 60.0]);
+    let mut hurried = budgeted(Spot, 7);
+    assert_eq!(hurried.run_to(200).first("evict"), Some(0.0));
+    assert!(hurried.times("evict").iter().filter(|time| **time == 80.0).count() <= 1);
+}
