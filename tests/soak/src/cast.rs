@@ -3,7 +3,7 @@
 use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
 use ebbtide_sim::Scenario;
-use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, EventSpec, NodeSpec, NoticeSpec, PodSpec};
+use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, EventSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
 
 use super::dice::Dice;
 
@@ -47,6 +47,8 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
     Scenario {
         notice,
         action: [("call".into(), action)].into(),
+        relabel_pods: dice.percent(50),
+        room_at: dice.maybe(15, |dice| dice.span(&[60, 400])).unwrap_or_default(),
         other_nodes: dice.pick(&[0, 10]),
         max_out_of_service: dice
             .maybe(40, |dice| dice.pick(&[Ceiling::Count(1), Ceiling::Count(1), Ceiling::Percent(70)])),
@@ -112,6 +114,11 @@ fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
         detaches_in: dice.maybe(20, |dice| dice.span(&[10, 200])),
         stuck: dice.percent(5),
         tolerates: dice.percent(5),
+        elsewhere: if matches!(kind, "Deployment" | "StatefulSet") { dice.pick(&[0, 0, 0, 2]) } else { 0 },
+        max_surge: dice.maybe(15, |dice| dice.pick(&[0, 3])),
+        frozen: dice.percent(10),
+        pre_stop: dice.percent(60),
+        service: dice.pick(&[ServiceKind::Cluster, ServiceKind::Cluster, ServiceKind::Local, ServiceKind::None]),
         ..PodSpec::default()
     }
 }

@@ -32,6 +32,12 @@ impl Referee {
                     .awaited
                     .extend(it.pods.get(&pod.uid).filter(|_| goes).into_iter().flat_map(|it| it.claims.clone()));
                 self.0[server].asked.insert(pod.uid.clone());
+                self.note_loss(world, server, pod);
+            }
+            Effect::RemoveLabels { pod, .. } => {
+                ensure!(world.scenario.relabel_pods, "own-marks-only", "{} is relabelled without the switch", pod.name);
+                let recorded = stored.relabelled.contains_key(&pod.uid);
+                ensure!(recorded, "recorded-first", "{} is relabelled without a record", pod.name);
             }
             Effect::Delete { pod, grace } => {
                 self.may_stop(world, server, pod, *grace, (spec, status))?;
@@ -148,6 +154,7 @@ impl Referee {
         let long_refused = bars.filter_map(|bar| bar.refused).any(|at| world.now >= at + Duration::seconds(20));
         let ahead = ahead.filter(|other| !other.controlled_by("StatefulSet") && !(imposed && long_refused));
         ensure!(ahead.is_none(), "waves-in-order", "{name} is told to stop before {:?}", ahead.map(|pod| &pod.name));
+        self.can_be_spared(world, server, pod, (spec, status))?;
         self.its_turn(world, server, pod, (spec, status))
     }
 

@@ -27,7 +27,7 @@ impl Referee {
             }
         }
         ensure!(world.surges.is_empty(), "undone", "{:?} stay scaled up", world.surges.keys());
-        Ok(())
+        super::workloads::none_is_left_over(world)
     }
 
     fn out_of_service(&self, world: &World, server: usize, (spec, status): (&Spec, &Status)) -> Checked {

@@ -50,6 +50,7 @@ impl Referee {
         let (server, task, history) = (call.server, &call.task, &self.0[call.server]);
         let harms = match &call.effect {
             Effect::Evict { .. } | Effect::Delete { .. } | Effect::Deregister(_) | Effect::Terminate(_) => true,
+            Effect::RemoveLabels { .. } => true,
             Effect::Mark { add, .. } => add.contains(&Mark::Cordon),
             Effect::Answer { key, .. } => world.servers[server].hooks.get(key).is_some_and(|hook| !hook.launching),
             _ => false,

@@ -8,8 +8,9 @@ mod ending;
 mod harm;
 mod order;
 mod progress;
+mod workloads;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_core::drain::{Outcome, Task};
 use ebbtide_core::record::{Spec, Status};
@@ -98,11 +99,12 @@ struct History {
     out: bool,
 }
 
-pub struct Referee(Vec<History>, Loaded);
+/// Each server's history, the policies, and for each workload when it last lost a pod while it was whole.
+pub struct Referee(Vec<History>, Loaded, BTreeMap<String, Time>);
 
 impl Referee {
     pub fn new(world: &World, policies: Loaded) -> Self {
-        Self(vec![History::default(); world.servers.len()], policies)
+        Self(vec![History::default(); world.servers.len()], policies, BTreeMap::new())
     }
 
     fn disturb(&mut self, server: Option<usize>, until: Time) {

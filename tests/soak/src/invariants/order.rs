@@ -32,7 +32,8 @@ impl Referee {
             let found = status.replacement.as_ref().is_some_and(joins);
             ensure!(found, "replacement-first", "{name} is told to stop with no Node new since {}", wanted.since);
         }
-        if let Some(owner) = table(world, server, &pod.uid).filter(|_| how.replace_first).map(|it| it.owner()) {
+        let by_scaling = how.replace_first && !world.scenario.relabel_pods;
+        if let Some(owner) = table(world, server, &pod.uid).filter(|_| by_scaling).map(|it| it.owner()) {
             let replaced = self.0[server].replaced.contains(&format!("{}/{owner}", pod.namespace));
             ensure!(replaced, "successor-first", "{name} is told to stop with no successor available");
         }
@@ -61,11 +62,13 @@ impl Referee {
         Ok(())
     }
 
-    /// Notes that the node may leave its balancers from now on, if that is so.
+    /// Notes that the node may leave a balancer that has no other target from now on, if that is so.
     pub(super) fn note_handover(&mut self, world: &World, server: usize, (spec, status): (&Spec, &Status)) {
         let Some(plan) = status.plan.as_ref().filter(|_| status.times.started.is_some()) else { return };
         let late = world.now + LAST_MOMENT + MARGIN >= self.earliest_end(world, server, spec);
-        self.0[server].handed_over |= late || !plan.load_balancers.after_pods || status.times.emptied.is_some();
+        let waited = status.times.started.is_some_and(|at| world.now >= at + plan.load_balancers.last_target_timeout);
+        let serves = world.servers[server].node.as_ref().is_some_and(|node| node.ready) && !world.blind;
+        self.0[server].handed_over |= late || waited || !serves || status.times.drained.is_some();
     }
 
     pub(super) fn may_leave(
@@ -77,7 +80,9 @@ impl Referee {
     ) -> Checked {
         self.note_handover(world, server, drain);
         let name = &target.balancer;
-        ensure!(self.0[server].handed_over, "last-target-stays", "node-{server} leaves {name} ahead of its pods");
+        let has_others = world.scenario.balancer.iter().any(|it| it.name == *name && it.other_targets > 0);
+        let may_leave = has_others || world.servers.len() > 1 || self.0[server].handed_over || self.0[server].silent;
+        ensure!(may_leave, "last-target-stays", "node-{server} leaves {name} with no other target");
         let judges = world.scenario.balancer.iter().any(|it| it.name == *name && it.group_health_check);
         let harmless = !judges || self.is_sure_to_end(world, server, drain);
         ensure!(

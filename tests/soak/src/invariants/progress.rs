@@ -80,7 +80,8 @@ impl Referee {
                 // One that began in this very moment, or under another plan, took no place that was this one's.
                 let first = status.times.started < drain.1.times.queued;
                 let stalled = status.setbacks.contains_key("register");
-                member && first && !stalled && status.times.started.is_some() && status.times.finished.is_none()
+                let yielded = status.times.yielded.is_some();
+                member && first && !stalled && !yielded && status.times.started.is_some() && status.times.finished.is_none()
             };
             let others = (0..world.servers.len()).filter_map(|other| world.driver(other));
             let taken = others.filter(|driver| holds(driver.machine.status())).count();

@@ -81,7 +81,8 @@ fn a_refused_pod_leaves_its_slot_to_the_next() {
 #[test]
 fn the_pace_counts_over_all_nodes_and_the_one_with_least_time_goes_first() {
     let mut first = paced(Request, 1);
-    let (mut patient, mut spot) = (beside(&first, Request, "i-1"), beside(&first, Spot, "i-2"));
+    let (patient, spot) = (beside(&first, Request, "i-1"), beside(&first, Spot, "i-2"));
+    let [mut patient, mut spot] = [patient, spot].map(|rig| rig.slow("plan", 1));
     run_together(&mut [&mut first, &mut patient, &mut spot], 100);
     assert_eq!([first, spot, patient].map(|rig| rig.times("evict")), [[0.0], [10.0], [20.0]]);
 }

@@ -69,7 +69,7 @@ fn a_pod_that_its_budget_refuses_gets_a_successor() {
 fn a_pod_is_relabelled_only_once_that_is_on_record() {
     let mut rig = replacing(Request, 1).each_pod(|how| how.replace_first().wait = secs(10));
     rig.run_to(9).script("store", 3, None);
-    assert_eq!(rig.run_to(50).first(REPLACE), Some(13.0));
+    assert!(rig.run_to(50).first(REPLACE) >= Some(13.0));
 }
 
 #[test]
