@@ -4,7 +4,7 @@ use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
 
 use super::steps::{actions, terminate};
 use super::{Context, Reason, State, Steps, Task, certainty, doubts, hooks, instance, limits, notices, overrides};
-use crate::record::{ConditionType, Over, Phase, Status, Subject, Times};
+use crate::record::{ConditionType, Over, Phase, Status, Subject, Times, WorkloadStatus};
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
 const RESTORE_TIMEOUT: Duration = Duration::minutes(1);
@@ -64,6 +64,11 @@ fn has_open_termination_hook(cx: &Context) -> bool {
 /// Whatever is still to be undone stays on record.
 fn open(steps: &mut Steps, cx: &mut Context) {
     let old = std::mem::take(cx.status);
+    // A workload that the last round has left short is still short by our doing.
+    let still_short = |(key, it): (&String, &WorkloadStatus)| {
+        (key.clone(), WorkloadStatus { baseline: it.baseline, last_left: it.last_left, ..WorkloadStatus::default() })
+    };
+    let workloads = old.open_workloads().map(still_short).collect();
     *cx.status = Status {
         revision: old.revision,
         round: old.round + 1,
@@ -73,6 +78,7 @@ fn open(steps: &mut Steps, cx: &mut Context) {
         targets: old.targets,
         surges: old.surges,
         relabelled: old.relabelled,
+        workloads,
         timeline: old.timeline,
         unreadable: old.unreadable,
         unknown: old.unknown,

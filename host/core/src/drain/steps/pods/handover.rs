@@ -44,7 +44,7 @@ impl Handover {
             let name = short_name(&pod.workload().unwrap_or_default());
             return Err(Hindrance::Workload(name, "its second replica is not available yet".into()));
         }
-        if !pod.ready {
+        if !serves(pod, cx) {
             return Ok(());
         }
         let key = Workload::key_of(pod).filter(|key| cx.fleet.pacing.get(key).is_some());
@@ -169,9 +169,16 @@ impl Handover {
     }
 }
 
+/// Whether the pod is Ready, by either watch: one may be ahead of the other.
+fn serves(pod: &Pod, cx: &Context) -> bool {
+    let workload = || Workload::key_of(pod).and_then(|key| recovery::loaded(&key, cx));
+    pod.ready || workload().is_some_and(|it| it.members.get(&pod.uid).is_some_and(|it| it.ready_since.is_some()))
+}
+
 /// Counts the pod as missing from its workload.
 pub fn take(pod: &Pod, cx: &mut Context) {
-    if let Some(ledger) = Workload::key_of(pod).filter(|_| pod.ready).and_then(|key| cx.fleet.pacing.get_mut(&key)) {
+    let key = Workload::key_of(pod).filter(|_| serves(pod, cx));
+    if let Some(ledger) = key.and_then(|key| cx.fleet.pacing.get_mut(&key)) {
         ledger.take(cx.instance_id, &pod.uid);
     }
 }
