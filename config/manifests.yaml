@@ -184,6 +184,9 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  # Optional: paces the pods of each workload, and tells which pods take traffic on their own node.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 ---
 # Source: ebbtide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

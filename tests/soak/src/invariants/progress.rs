@@ -81,7 +81,12 @@ impl Referee {
                 let first = status.times.started < drain.1.times.queued;
                 let stalled = status.setbacks.contains_key("register");
                 let yielded = status.times.yielded.is_some();
-                member && first && !stalled && !yielded && status.times.started.is_some() && status.times.finished.is_none()
+                member
+                    && first
+                    && !stalled
+                    && !yielded
+                    && status.times.started.is_some()
+                    && status.times.finished.is_none()
             };
             let others = (0..world.servers.len()).filter_map(|other| world.driver(other));
             let taken = others.filter(|driver| holds(driver.machine.status())).count();

@@ -14,7 +14,13 @@ const WORKLOAD_TIMEOUT: Duration = Duration::minutes(10);
 
 impl Referee {
     /// A pod is told to stop although its time is not short.
-    pub(super) fn can_be_spared(&self, world: &World, server: usize, pod: &PodRef, (_, status): (&Spec, &Status)) -> Checked {
+    pub(super) fn can_be_spared(
+        &self,
+        world: &World,
+        server: usize,
+        pod: &PodRef,
+        (_, status): (&Spec, &Status),
+    ) -> Checked {
         let Some((spec, key)) = table(world, server, &pod.uid).and_then(|spec| Some((spec, spec.workload()?))) else {
             return Ok(());
         };
@@ -32,14 +38,21 @@ impl Referee {
             let waited = status.times.started.is_some_and(|at| world.now >= at + WORKLOAD_TIMEOUT);
             ensure!(it.serving() > 1 || waited, "successor-first", "{name} is told to stop with no successor Ready");
         }
-        let Some(before) = self.2.get(&key).filter(|_| how.paced && it.seen.max_unavailable <= 1) else { return Ok(()) };
+        let Some(before) = self.2.get(&key).filter(|_| how.paced && it.seen.max_unavailable <= 1) else {
+            return Ok(());
+        };
         // Under a deadline, each pod gets at least its even share of the time.
-        let ends = (0..world.servers.len()).filter_map(|other| Some(self.earliest_end(world, other, drain(world, other)?.0)));
+        let ends =
+            (0..world.servers.len()).filter_map(|other| Some(self.earliest_end(world, other, drain(world, other)?.0)));
         let span = (ends.min().unwrap_or(Time::MAX) - (spec.grace.min(LONGEST_GRACE) + MARGIN)) - *before;
         let share = Duration::millis(span.as_millis() / u64::from(it.seen.wanted)).min(WORKLOAD_TIMEOUT);
         let whole = it.serving() >= it.seen.wanted;
         let annotated = spec.annotations.contains_key("ebbtide.dev/grace");
-        ensure!(whole || annotated || world.now >= *before + share, "keeps-pace", "{name} is told to stop while {key} is short");
+        ensure!(
+            whole || annotated || world.now >= *before + share,
+            "keeps-pace",
+            "{name} is told to stop while {key} is short"
+        );
         Ok(())
     }
 
