@@ -13,6 +13,7 @@ use ebbtide_text::toml_file::{Problem, TomlFile};
 /// These keep a run within seconds. A scenario is meant to show a few nodes.
 const MAX_NODES: usize = 100;
 const MAX_PODS: u64 = 2_000;
+const MAX_ELSEWHERE: u64 = 10_000;
 const MAX_NOTICES: usize = 1_000;
 /// 2026-03-10T14:00:00Z: a Tuesday afternoon, so that a policy with office hours lets a plain scenario through.
 const START: Time = Time::from_unix_millis(1_773_151_200_000);
@@ -265,12 +266,14 @@ impl Scenario {
         for (index, pod) in self.pod.iter().enumerate() {
             known(format!("pod.{index}.node"), &pod.node)?;
         }
-        let pods: u64 = self
-            .pod
-            .iter()
-            .map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64 + u64::from(pod.elsewhere))
-            .sum();
+        let pods: u64 = self.pod.iter().map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64).sum();
         require(pods <= MAX_PODS, "pod", &format!("makes {pods} pods, and the limit is {MAX_PODS}"))?;
+        let others: u64 = self.pod.iter().map(|pod| u64::from(pod.elsewhere)).sum();
+        require(
+            others <= MAX_ELSEWHERE,
+            "pod",
+            &format!("has {others} pods elsewhere, and the limit is {MAX_ELSEWHERE}"),
+        )?;
         let notices: usize = self.notice.iter().map(|notice| spread(&notice.node)).sum();
         require(notices <= MAX_NOTICES, "notice", &format!("makes {notices} notices, and the limit is {MAX_NOTICES}"))?;
         super::mishaps::check(self)?;

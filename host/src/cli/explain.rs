@@ -37,6 +37,7 @@ fn explain(drain: &DrainObject) -> String {
         ("Planned by", status.policies.iter().map(author).collect()),
         ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
         ("Pods", status.plan.as_ref().map(pods).unwrap_or_default()),
+        ("Workloads", workloads(status)),
         ("Actions", runs(status)),
         ("Timeline (UTC)", timeline(status)),
     ];
@@ -112,8 +113,24 @@ fn pods(plan: &Plan) -> Rows {
         how.extend(pod.grace.map(|grace| format!("grace {grace}")));
         how.extend(pod.serial.as_ref().map(|group| format!("one at a time in {group}")));
         how.extend((pod.wait > Duration::ZERO).then(|| format!("may run for {}", pod.wait)));
+        how.extend(pod.paced.then(|| "paced".into()));
         how.extend(pod.replace_first.then(|| "replaced first".into()));
+        how.extend(
+            (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first)),
+        );
         vec![name.clone(), how.join(", "), pod.reason.clone()]
+    });
+    rows.collect()
+}
+
+fn workloads(status: &Status) -> Rows {
+    let rows = status.workloads.iter().filter_map(|(key, record)| {
+        let mut facts = vec![format!("at least {} of {} Ready", record.lowest_ready?, record.baseline?)];
+        let down = record.down + record.down_since.map_or(Duration::ZERO, |since| crate::clock::now() - since);
+        facts.extend((down > Duration::ZERO).then(|| format!("none for {}", operator::whole(down))));
+        let nodes = Vec::from_iter(record.moved_to.iter().map(String::as_str));
+        facts.extend((!nodes.is_empty()).then(|| format!("new pods on {}", nodes.join(", "))));
+        Some(vec![key.clone(), facts.join(", ")])
     });
     rows.collect()
 }

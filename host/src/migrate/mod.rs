@@ -81,6 +81,10 @@ impl Translation {
     /// Sets or names what ebbtide does and neither peer did.
     fn note_shared_differences(&mut self) {
         self.note("safe-to-evict", "a pod on which this is \"false\" gets time to finish before it is evicted");
+        self.note(
+            "pace",
+            "without a budget, a workload's pods leave no faster than its rolling update would take them",
+        );
         self.note("order", "pods leave in waves, with system-critical ones last, and volumes are waited for");
     }
 

@@ -1,17 +1,20 @@
 //! A scenario from a live cluster. It only reads.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, bail};
 use ebbtide_sdk::{Duration, Node, NoticeKind, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
 
 use super::scenario::{NodeSpec, NoticeSpec, PodSpec, Scenario};
 use crate::clock;
-use crate::cluster::api::{Api, Lane};
+use crate::cluster::api::{Api, Lane, tolerating};
 use crate::cluster::nodes::{CachedNode, NodeObject};
-use crate::cluster::object::List;
-use crate::cluster::pods;
+use crate::cluster::object::{List, Object, escaped};
+use crate::cluster::{pods, workloads};
 use crate::text::{brief, nearest};
 
 /// How long a volume is taken to need to detach, which no object tells.
@@ -35,14 +38,43 @@ pub async fn scenario(client: kube::Client, wanted: &str, kind: NoticeKind) -> a
     let budgets: List<PodDisruptionBudget> =
         api.get(Lane::Background, "/apis/policy/v1/poddisruptionbudgets").await.context("cannot list budgets")?;
     let budgets = budgets.items.unwrap_or_default();
+    let mut pods: Vec<PodSpec> =
+        pods.into_iter().filter(|pod| !pod.finished).map(|pod| describe_pod(pod, &budgets)).collect();
+    describe_workloads(&api, &mut pods).await?;
     Ok(Scenario {
         start: clock::now(),
         other_nodes: members.len() as u32 - 1,
         node: vec![describe_node(node.clone())],
         notice: vec![NoticeSpec { kind, ..NoticeSpec::default() }],
-        pod: pods.into_iter().filter(|pod| !pod.finished).map(|pod| describe_pod(pod, &budgets)).collect(),
+        pod: pods,
         ..Scenario::default()
     })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WorkloadStatus {
+    ready_replicas: usize,
+}
+
+/// Gives the pods their workloads' strategies, and the first of each the Ready pods on other nodes.
+async fn describe_workloads(api: &Api, pods: &mut [PodSpec]) -> anyhow::Result<()> {
+    for key in BTreeSet::from_iter(pods.iter().filter_map(PodSpec::workload)) {
+        let mut members = Vec::from_iter(pods.iter_mut().filter(|pod| pod.workload().as_ref() == Some(&key)));
+        let first = members[0].clone();
+        let (namespace, name, kind) = (escaped(&first.namespace), escaped(first.owner()), &first.kind);
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/{}s/{name}", kind.to_lowercase());
+        let found = api.get::<Object<workloads::Spec, WorkloadStatus>>(Lane::Background, &path).await;
+        let Some(found) = tolerating(&[403, 404], found).with_context(|| format!("cannot read {key}"))? else {
+            continue;
+        };
+        let workload = found.spec.describe(kind);
+        members[0].elsewhere = found.status.ready_replicas.saturating_sub(members.len()).try_into().unwrap_or(u16::MAX);
+        for pod in members {
+            (pod.max_unavailable, pod.max_surge) = (Some(workload.max_unavailable), Some(workload.max_surge));
+        }
+    }
+    Ok(())
 }
 
 fn describe_node(node: Node) -> NodeSpec {
@@ -80,6 +112,7 @@ fn describe_pod(pod: Pod, budgets: &[PodDisruptionBudget]) -> PodSpec {
         priority: pod.priority,
         grace: pod.grace,
         stops_in: pod.grace,
+        pre_stop: pod.pre_stop,
         budget: budget.map(|allowed| allowed.try_into().unwrap_or(u16::MAX)),
         budget_name: budget.map(|_| names.join("+")),
         detaches_in: (!pod.claims.is_empty()).then_some(DETACH),

@@ -4,6 +4,7 @@ mod kinds;
 mod ownership;
 mod pods;
 mod settings;
+mod workloads;
 
 use ebbtide_policy_default::{Bundled, Settings};
 use ebbtide_sdk::*;

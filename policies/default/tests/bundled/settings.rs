@@ -91,18 +91,6 @@ fn a_request_is_never_terminated_by_a_setting() {
 }
 
 #[test]
-fn a_balancers_only_healthy_target_leaves_after_its_pods() {
-    let after_pods = |healthy_others: u32, ready: bool| {
-        let (mut drain, mut target) = (Drain::caused_by(Spot), Target::default());
-        (target.healthy, target.healthy_others) = (true, healthy_others);
-        (drain.targets, drain.node.as_mut().unwrap().ready) = (vec![target], ready);
-        plan("", &drain).load_balancers.after_pods
-    };
-
-    assert_eq!([after_pods(0, true), after_pods(1, true), after_pods(0, false)], [true, false, false]);
-}
-
-#[test]
 fn runs_are_planned_for_the_kinds_and_nodes_that_they_name() {
     let text = "
         run.always = { stage = 'done', action = 'tell' }

@@ -145,6 +145,13 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
 }
 
 #[test]
+fn a_pod_whose_wait_for_a_successor_has_run_out_still_leaves_its_service_first() {
+    let rig = withdrawing(Request, 2).service(&["app"], &[]).starting_in(5_000).slow("rehearse", 1);
+    let mut rig = rig.each_pod(|how| how.traffic_first(secs(20)).paced = true);
+    assert_eq!((rig.run_to(1_000).times("unlabel"), rig.times("evict")), (vec![1.0, 621.0], vec![21.0, 641.0]));
+}
+
+#[test]
 fn a_pod_that_its_budget_refuses_stays_in_its_service() {
     let mut rig = withdrawing(Request, 1).service(&["app"], &[]).blocked("shop-0");
     rig.on(at(43), |rig| rig.cluster.budgets = [("shop-0".into(), 1)].into());

@@ -48,11 +48,12 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
     if spare && !behind {
         return None;
     }
+    // It stays in line until it goes, or a pass that something else keeps it from using at once would lapse.
+    cx.shared.demands.entry(it.key.to_owned()).or_default().waiting.push(it.last_call);
     if !behind && cx.await_time(due) {
         cx.fleet.pacing.get_mut(it.key)?.grant(batch, cx.now);
         return None;
     }
-    cx.shared.demands.entry(it.key.to_owned()).or_default().waiting.push(it.last_call);
     let cause = match cause {
         _ if spare => "a node with less time goes first".into(),
         Some(workload) => recovery::shortage(&workload, cx.now),
