@@ -99,8 +99,9 @@ struct History {
     out: bool,
 }
 
-/// Each server's history, the policies, and for each workload when it last lost a pod while it was whole.
-pub struct Referee(Vec<History>, Loaded, BTreeMap<String, Time>);
+/// Each server's history, the policies, and for each workload when it last lost a pod while it was whole, and
+/// how many it wanted then.
+pub struct Referee(Vec<History>, Loaded, BTreeMap<String, (Time, u32)>);
 
 impl Referee {
     pub fn new(world: &World, policies: Loaded) -> Self {

@@ -38,7 +38,9 @@ impl Referee {
             let waited = status.times.started.is_some_and(|at| world.now >= at + WORKLOAD_TIMEOUT);
             ensure!(it.serving() > 1 || waited, "successor-first", "{name} is told to stop with no successor Ready");
         }
-        let Some(before) = self.2.get(&key).filter(|_| how.paced && it.seen.max_unavailable <= 1) else {
+        let is_plain = how.paced && it.seen.max_unavailable <= 1;
+        // A pod that is added meanwhile makes up for a missing one.
+        let Some((before, _)) = self.2.get(&key).filter(|(_, wanted)| is_plain && *wanted == it.seen.wanted) else {
             return Ok(());
         };
         // Under a deadline, each pod gets at least its even share of the time.
@@ -61,7 +63,7 @@ impl Referee {
         if let Some(key) = table(world, server, &pod.uid).and_then(|spec| spec.workload()) {
             let it = &world.replicated[&key];
             if it.serving() >= it.seen.wanted {
-                self.2.insert(key, world.now);
+                self.2.insert(key, (world.now, it.seen.wanted));
             }
         }
     }
