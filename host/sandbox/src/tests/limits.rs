@@ -21,9 +21,11 @@ fn fuel_ends_a_long_loop_and_grows_with_the_request() {
         let module = Module::load(&counting(turns)).unwrap();
         module.sandbox.call(&module.code, "ebbtide_plan", vec![b' '; request]).1
     };
-    assert_eq!(call(BASE_FUEL / 6 - 10, 0), None);
-    says(call(BASE_FUEL / 6 + 10, 0).unwrap(), "out of fuel");
-    assert_eq!(call((BASE_FUEL + 1_000 * FUEL_PER_BYTE) / 6 - 10, 1_000), None);
+    // The reply is a call of the host.
+    let fuel = BASE_FUEL - HOST_CALL_FUEL;
+    assert_eq!(call(fuel / 6 - 10, 0), None);
+    says(call(fuel / 6 + 10, 0).unwrap(), "out of fuel");
+    assert_eq!(call((fuel + 1_000 * FUEL_PER_BYTE) / 6 - 10, 1_000), None);
     says(failure(&planning("(loop (br 0))")), "out of fuel");
 }
 

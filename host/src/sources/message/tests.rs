@@ -74,7 +74,8 @@ fn every_sample_is_read_as_what_it_is() {
         ("health-network", "maintenance unknown 1166100"),
         ("health-reboot", "maintenance reboot 1166100"),
         ("health-retirement-arn", "maintenance stop 2375700"),
-        ("health-retirement-closed", "maintenance stop 1009800"),
+        // Its own time is two days after it was received, and so is corrected.
+        ("health-retirement-closed", "maintenance stop 1166091"),
         ("health-retirement", "maintenance stop 1166100"),
         ("health-", "other"),
         ("rebalance", "rebalance unknown"),
