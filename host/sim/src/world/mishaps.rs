@@ -37,8 +37,11 @@ impl World {
                 _ => Vec::new(),
             };
             events.into_iter().for_each(|event| self.after(spec.at, event));
-            if spec.kind == "api-outage" {
-                self.after(spec.at + spec.lasts, Event::Blind(false));
+            match spec.kind.as_str() {
+                "api-outage" => self.after(spec.at + spec.lasts, Event::Blind(false)),
+                // The run must not be taken for over while a pause holds something back.
+                "pause" => self.after(spec.at + spec.lasts, Event::Cue(usize::MAX)),
+                _ => {}
             }
         }
     }

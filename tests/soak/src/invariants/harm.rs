@@ -106,7 +106,7 @@ impl Referee {
         let planned = self.0[server].planned || self.is_imminent(world, server, drain);
         ensure!(planned, "failures-never-escalate", "node-{server} starts, and has never had a good plan");
         let requested = live(drain).any(|notice| notice.kind == NoticeKind::Request);
-        if requested || was_out || !status.targets.is_empty() { Ok(()) } else { has_room(world, server, plan) }
+        if !out || requested || was_out || !status.targets.is_empty() { Ok(()) } else { has_room(world, server, plan) }
     }
 }
 
