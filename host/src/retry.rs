@@ -1,19 +1,17 @@
-//! The one back-off: for retries of calls, of watches and of actions.
+//! The core's back-off with jitter: for retries of calls, of watches and of actions.
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use ebbtide_core::backoff;
 
 #[allow(deprecated)]
 pub use crate::compat::Pauses;
 
-/// After this many doublings, any delay has reached its limit.
-const MAX_DOUBLINGS: u32 = 32;
-
 /// An endless series of delays that double. Jitter keeps replicas from retrying in step.
 pub struct Backoff {
-    builder: ExponentialBuilder,
-    delays: ExponentialBackoff,
+    shortest: Duration,
+    longest: Duration,
+    taken: u32,
 }
 
 impl Backoff {
@@ -23,19 +21,18 @@ impl Backoff {
     }
 
     pub(crate) fn between(shortest: Duration, longest: Duration) -> Self {
-        // Jitter adds as much again.
-        let builder = ExponentialBuilder::new().with_min_delay(shortest).with_max_delay(longest / 2);
-        let builder = builder.with_jitter().without_max_times();
-        Self { builder, delays: builder.build() }
+        Self { shortest, longest, taken: 0 }
     }
 
     /// The delay that follows `earlier` others, for a caller that keeps only a count.
-    pub(crate) fn after(mut self, earlier: u32) -> Duration {
-        self.nth(earlier.min(MAX_DOUBLINGS) as usize).unwrap_or_default()
+    pub(crate) fn after(&self, earlier: u32) -> Duration {
+        // Jitter adds as much again.
+        let least: Duration = backoff::doubled(self.shortest.into(), earlier, (self.longest / 2).into()).into();
+        least.mul_f64(1.0 + fastrand::f64())
     }
 
     pub fn reset(&mut self) {
-        self.delays = self.builder.build();
+        self.taken = 0;
     }
 
     pub async fn wait(&mut self) {
@@ -47,7 +44,9 @@ impl Iterator for Backoff {
     type Item = Duration;
 
     fn next(&mut self) -> Option<Duration> {
-        self.delays.next()
+        let delay = self.after(self.taken);
+        self.taken = self.taken.saturating_add(1);
+        Some(delay)
     }
 }
 
