@@ -90,3 +90,55 @@ fn a_workload_that_keeps_landing_on_the_node_is_left_there() {
     assert_eq!([stays(web(), 2), stays(web(), 3), stays(stopping, 3)], [false, true, false]);
     assert!(stays(daemon().with_annotation("ebbtide.dev/evict", "true"), 1));
 }
+
+#[test]
+fn each_other_tools_wish_not_to_be_disrupted_can_be_switched_off_by_itself() {
+    let wishes = [("karpenter.sh/do-not-disrupt", "true"), ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")];
+    let cases = [
+        ("notice.all.respect_do_not_disrupt = false", [false, true]),
+        ("notice.all.respect_safe_to_evict = false", [true, false]),
+        ("notice.spot.respect_safe_to_evict = false", [true, true]),
+        (
+            "notice.all.respect_safe_to_evict = false\nnotice.termination-hook.respect_safe_to_evict = true",
+            [true, true],
+        ),
+    ];
+    for (text, waits) in cases {
+        assert_eq!(
+            wishes.map(|(key, value)| how(text, web().with_annotation(key, value)).wait > Duration::ZERO),
+            waits,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn an_annotation_that_is_not_understood_changes_nothing_but_for_a_warning() {
+    let bad = [
+        ("one-at-a-time", ""),
+        ("one-at-a-time", "a\nb"),
+        ("wave", "2147483648"),
+        ("evict", "yes"),
+        ("grace", "-1s"),
+        ("wait", "10"),
+        ("replace-first", "1"),
+        ("wafe", "last"),
+    ];
+    for (name, value) in bad {
+        let sound = critical().with_annotation("ebbtide.dev/wait", "1m");
+        let sound = if name == "wait" { critical() } else { sound };
+        let warning = format!("ebbtide.dev/{name}=\"{value}\" is not understood, and is ignored");
+        let found = how("", sound.clone().with_annotation(&format!("ebbtide.dev/{name}"), value));
+        assert_eq!(found.warning, warning);
+        let mut expected = how("", sound);
+        expected.warning = warning;
+        assert_eq!(found, expected);
+    }
+}
+
+#[test]
+fn long_group_names_stay_apart() {
+    let group = |name: String| how("", web().with_annotation("ebbtide.dev/one-at-a-time", &name)).serial.unwrap();
+    let [one, same, other] = ["a", "a", "b"].map(|end| group("x".repeat(1_000) + end));
+    assert!(one == same && one != other && one.len() <= 32);
+}

@@ -129,3 +129,22 @@ fn a_wrong_value_is_refused_under_its_key() {
         assert!(error.contains(complaint), "{text}: {error}");
     }
 }
+
+#[test]
+fn the_autoscaler_is_kept_off_a_node_that_may_come_back_unless_the_settings_say_otherwise() {
+    let kept_off = |text: &str, drain: &Drain| {
+        plan(text, drain).marks.annotations.contains_key("cluster-autoscaler.kubernetes.io/scale-down-disabled")
+    };
+    let terminating =
+        crate::drain_with(NoticeKind::Request, |notice| notice.details = [("terminate".into(), "true".into())].into());
+    let [request, maintenance, spot, hook] =
+        [NoticeKind::Request, NoticeKind::Maintenance, NoticeKind::Spot, NoticeKind::TerminationHook]
+            .map(Drain::caused_by);
+
+    assert_eq!(
+        [&request, &maintenance, &terminating, &spot, &hook].map(|it| kept_off("", it)),
+        [true, true, false, false, false]
+    );
+    assert!(!kept_off("notice.request.keep_autoscaler_off = false", &request));
+    assert!(kept_off("notice.all.keep_autoscaler_off = true", &spot));
+}
