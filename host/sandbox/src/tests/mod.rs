@@ -3,6 +3,7 @@
 mod answers;
 mod any_pods;
 mod breaker;
+mod bundled;
 mod compiled;
 mod limits;
 mod loading;
