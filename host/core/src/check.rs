@@ -4,7 +4,6 @@
 use std::collections::BTreeSet;
 
 use ebbtide_sdk::{Admission, Drain, Marks, Plan, Pod, Setup};
-
 use ebbtide_text::brief;
 
 /// Reasons go into Events, which hold 1 KiB.

@@ -1,7 +1,9 @@
 //! The policies in order, each changing the answer of those before it.
 
+use ebbtide_core::record::{Author, Decision};
 use ebbtide_sdk::abi::read;
 use ebbtide_sdk::{Admission, Arrival, Drain, Plan, Setup};
+use ebbtide_text::brief;
 use serde_json::Value;
 
 use super::files::LoadError;
@@ -9,8 +11,6 @@ use super::link::{Failure, Link, Patch};
 use super::load::DEFAULT;
 use super::question::Question;
 use super::sandbox::{Level, Limit};
-use ebbtide_core::record::{Author, Decision};
-use ebbtide_text::brief;
 
 /// A Drain holds its plan beside its notices and history, and etcd takes 1.5 MiB.
 pub const ANSWER_BYTES: usize = 512 << 10;

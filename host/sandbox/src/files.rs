@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use super::module::MODULE_BYTES;
 use ebbtide_text::brief;
 use ebbtide_text::toml_file::Problem;
+
+use super::module::MODULE_BYTES;
 
 /// Sixteen policies with settings and shadows. Each costs memory, and time in every decision.
 pub const MAX_FILES: usize = 64;

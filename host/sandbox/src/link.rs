@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use ebbtide_sdk::Setup;
+use ebbtide_text::brief;
+use ebbtide_text::toml_file::TomlFile;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -10,8 +12,6 @@ use sha2::{Digest, Sha256};
 use super::files::{Cause, LoadError};
 use super::module::Module;
 use super::sandbox::{Level, Limit};
-use ebbtide_text::brief;
-use ebbtide_text::toml_file::TomlFile;
 
 /// A merge patch for the answer so far.
 pub type Patch = Map<String, Value>;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ebbtide_sdk::{Drain, NoticeKind, Setup};
+use ebbtide_text::nearest;
+use ebbtide_text::toml_file::TomlFile;
 
 use super::chain::Chain;
 use super::files::{self, Cause, Files, LoadError, MAX_FILES, Role};
 use super::link::Link;
 use super::module::Module;
-use ebbtide_text::nearest;
-use ebbtide_text::toml_file::TomlFile;
 
 /// The bundled policy's name.
 pub const DEFAULT: &str = "default";

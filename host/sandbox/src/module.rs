@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::{Arc, Weak};
 
+use ebbtide_text::brief;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use wasmparser::{Parser, Payload};
@@ -13,7 +14,6 @@ use wasmtime::{ExternType, InstancePre};
 use super::complexity::{self, Complexity};
 use super::files::{Cause, is_gzip};
 use super::sandbox::{Exchange, Sandbox};
-use ebbtide_text::brief;
 
 /// Twenty times a typical policy. Compiling takes time and memory in proportion.
 pub const MODULE_BYTES: usize = 4 << 20;

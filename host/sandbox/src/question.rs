@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_core::check;
 use ebbtide_sdk::{Admission, Arrival, Drain, HookState, Plan, Setup};
+use ebbtide_text::brief;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-use ebbtide_core::check;
-use ebbtide_text::brief;
 
 /// The input of a decision.
 pub trait Question: Serialize + DeserializeOwned + Send + 'static {

@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use ebbtide_text::brief;
 use wasmtime::{Caller, Engine, Extern, InstancePre, Linker, Module, Store, StoreLimits, StoreLimitsBuilder, Trap};
 use wasmtime::{bail, format_err};
-
-use ebbtide_text::brief;
 
 /// About a tenth of a second, which is what a policy that loops costs each decision.
 pub const BASE_FUEL: u64 = 100_000_000;

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use ebbtide_core::drain::{PodRef, Reason};
 use ebbtide_sdk::Time;
 use http::Method;
 use serde::de::IgnoredAny;
@@ -16,7 +17,6 @@ use super::api::{Api, Lane};
 use super::object::escaped;
 use crate::clock;
 use crate::retry::Backoff;
-use ebbtide_core::drain::{PodRef, Reason};
 
 /// Holds a storm's worth. Past it, Events are dropped; the log and the Drain still have them.
 const BACKLOG: usize = 8_192;

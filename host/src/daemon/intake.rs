@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ebbtide_core::drain::{Reason, Seen};
 use ebbtide_core::intake::{self, Home, Judgement, Ruling};
 use ebbtide_sdk::{Arrival, Instance, Notice, NoticeKind, Source};
 use parking_lot::Mutex;
@@ -20,7 +21,6 @@ use crate::metrics::METRICS;
 use crate::record::Entry;
 use crate::retry::Backoff;
 use crate::sources::{Adapters, AwsAdapters, Intake, Verdict};
-use ebbtide_core::drain::{Reason, Seen};
 
 /// How long a known node waits for tags that are not warm yet, as when it has only just joined.
 const COLD_TIMEOUT: Duration = Duration::from_millis(500);

@@ -1,5 +1,6 @@
 //! Turns a machine's reports into log lines, Events and metrics.
 
+use ebbtide_core::drain::{Reason, Report};
 use tracing::{debug, info, warn};
 
 use super::Daemon;
@@ -8,7 +9,6 @@ use crate::cluster::drains::Stored;
 use crate::cluster::events::Subject;
 use crate::metrics::{HOLDS, METRICS};
 use crate::record::{Phase, Status};
-use ebbtide_core::drain::{Reason, Report};
 
 /// Reports for one Drain, and counts it under its phase and its brake for as long as it lives.
 pub struct Reporter {

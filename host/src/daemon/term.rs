@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ebbtide_core::drain::{Fleet, Machine};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
@@ -13,7 +14,6 @@ use super::driver::Driver;
 use super::{Daemon, standby};
 use crate::cluster::lease::Role;
 use crate::sources;
-use ebbtide_core::drain::{Fleet, Machine};
 
 /// Does whatever this replica's role asks, and drops it all when the role changes.
 pub async fn follow_role(daemon: Arc<Daemon>) {

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
+use ebbtide_sandbox::breaker::ask_without;
+use ebbtide_sandbox::{Chain, Question, differences};
 use tracing::{info, warn};
 
 use super::journal::{self, Entry, Record};
 use crate::metrics::METRICS;
 use crate::record::Decision;
 use crate::text::brief;
-use ebbtide_sandbox::breaker::ask_without;
-use ebbtide_sandbox::{Chain, Question, differences};
 
 /// Decisions that may wait, each with its input in memory. Enough for a burst of notices for a few hundred nodes.
 const BACKLOG: usize = 512;

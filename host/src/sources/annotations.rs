@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_core::drain::{Mark, Reason};
 use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -17,7 +18,6 @@ use crate::cluster::events::Subject;
 use crate::cluster::nodes::CachedNode;
 use crate::record::{Entry, MAX_NOTICES, NodeRef};
 use crate::text::brief;
-use ebbtide_core::drain::{Mark, Reason};
 
 /// Asks for a drain. Removing it withdraws the request.
 const REQUEST: &str = "ebbtide.dev/drain";

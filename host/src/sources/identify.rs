@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_core::drain::Mark;
 use ebbtide_sdk::{Instance, InstanceState};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
@@ -12,7 +13,6 @@ use super::{Adapters, AwsAdapters};
 use crate::cluster::api::Lane;
 use crate::cluster::nodes::{CachedNode, INSTANCE_ANNOTATION, MACHINE_ANNOTATION};
 use crate::record::NodeRef;
-use ebbtide_core::drain::Mark;
 
 /// How often Nodes that matched nothing are tried again. They may not be in EC2 at all.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);

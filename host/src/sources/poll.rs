@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ebbtide_core::drain::open_hooks;
 use ebbtide_sdk::{Fate, Hook, Notice, NoticeKind, Source};
 use futures::StreamExt;
 use tracing::warn;
@@ -12,7 +13,6 @@ use crate::aws::groups::{self, Action, Definition, Enrolment};
 use crate::clock;
 use crate::config::Poll;
 use crate::record::Entry;
-use ebbtide_core::drain::open_hooks;
 
 /// Waiting instances that are looked into at once.
 const AT_ONCE: usize = 16;

@@ -1,11 +1,11 @@
 //! How answers are merged and checked, and what follows from a failure.
 
+use ebbtide_core::check::{ENTRIES, REASON_BYTES, TEXT_BYTES};
 use proptest::prelude::*;
 
 use super::*;
 use crate::chain::{ANSWER_BYTES, apply};
 use crate::link::parse_reply;
-use ebbtide_core::check::{ENTRIES, REASON_BYTES, TEXT_BYTES};
 
 fn patched(drain: &Drain, patch: Value) -> Result<Plan, String> {
     let Value::Object(patch) = patch else { panic!("a patch is an object") };

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use ebbtide_core::drain::{CachedPod, Outcome, Task};
+use ebbtide_core::record::{Entry, Pause};
 use ebbtide_sdk::{Duration, Fate, Time};
 
 use super::{Call, World};
-use ebbtide_core::drain::{CachedPod, Outcome, Task};
-use ebbtide_core::record::{Entry, Pause};
 
 /// A number that stands first is a server's index. A `u64` names a [`Driver`](super::Driver), and an event for one that
 /// is no longer there is dropped.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_core::record::{Entry, Spec, Status};
 use ebbtide_sdk::{Duration, Fate, Instance, Node, Pod, Time};
 
 use super::{Event, World};
 use crate::scenario::Scenario;
 use crate::story::{Bar, Kind, NodeStory};
-use ebbtide_core::record::{Entry, Spec, Status};
 
 /// How long before the start the instances were launched.
 const AGE: Duration = Duration::hours(24);

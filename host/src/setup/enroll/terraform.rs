@@ -1,11 +1,11 @@
 //! An enrolment as a Terraform module.
 
+use ebbtide_text::escape_json;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::config::Config;
 use crate::setup::iam;
-use ebbtide_text::escape_json;
 
 const QUEUE_ARN: &str = "aws_sqs_queue.ebbtide.arn";
 
