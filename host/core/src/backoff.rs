@@ -14,14 +14,3 @@ pub fn pause(earlier_failures: u32, longest: Duration) -> Duration {
 pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     Duration::millis(first.as_millis().saturating_mul(2_u64.saturating_pow(times))).min(longest)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn it_doubles_up_to_the_longest_and_never_overflows() {
-        let pauses = [0, 1, 5, 6, 64, u32::MAX].map(|failures| pause(failures, Duration::seconds(10)).as_millis());
-        assert_eq!(pauses, [200, 400, 6_400, 10_000, 10_000, 10_000]);
-    }
-}

@@ -43,15 +43,3 @@ impl Deref for CachedPod {
         &self.bare
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pod_comes_back_whole_whatever_its_annotations_hold() {
-        let pod = Pod::named("shop/web").with_label("tier", "front").with_annotation("note", "\"a\"\0\n\\ü");
-
-        assert_eq!(CachedPod::from(pod.clone()).whole(), pod);
-    }
-}

@@ -44,3 +44,10 @@ fn too_much_metadata_is_cut_to_equal_shares_with_our_own_entries_first() {
     assert_eq!(sized(fits), ["ebbtide.dev/x", "large", "medium", "small"]);
     assert_eq!(sized(fits + 1), ["ebbtide.dev/x", "small"]);
 }
+
+#[test]
+fn a_pod_comes_back_whole_whatever_its_annotations_hold() {
+    let pod = Pod::named("shop/web").with_label("tier", "front").with_annotation("note", "\"a\"\0\n\\ü");
+
+    assert_eq!(CachedPod::from(pod.clone()).whole(), pod);
+}

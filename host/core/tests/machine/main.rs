@@ -13,6 +13,7 @@ mod heartbeat;
 mod hooks;
 mod instance;
 mod intake;
+mod merge;
 mod notices;
 mod outage;
 mod overrides;

@@ -123,7 +123,8 @@ fn the_host_has_limits_of_its_own_for_a_hook_that_came_to_nothing_and_for_a_noti
         assert_eq!(rig.run_to(2000).reported(Reason::NoticeOver), over);
     }
     let mut rig = Rig::new(Rebalance).with(|rig| rig.failing_policy = Some(0));
-    assert_eq!(rig.run_to(90_000).reported(Reason::NoticeOver), [86_400.0]);
+    rig.run_to(1).now = at(86_300);
+    assert_eq!(rig.run_to(86_500).reported(Reason::NoticeOver), [86_400.0]);
 }
 
 #[test]

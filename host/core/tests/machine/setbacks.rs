@@ -43,3 +43,10 @@ fn the_status_stays_small_however_much_goes_wrong() {
         (64, "NoticeReceived", "DrainExtended")
     );
 }
+
+#[test]
+fn the_back_off_doubles_up_to_the_longest_and_never_overflows() {
+    let pauses = [0, 1, 5, 6, 64, u32::MAX]
+        .map(|failures| ebbtide_core::backoff::pause(failures, Duration::seconds(10)).as_millis());
+    assert_eq!(pauses, [200, 400, 6_400, 10_000, 10_000, 10_000]);
+}

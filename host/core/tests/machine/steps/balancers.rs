@@ -31,8 +31,9 @@ fn the_label_goes_first_but_is_waited_for_two_seconds_at_most() {
 fn a_node_that_waits_for_its_pods_still_leaves_twenty_seconds_before_aws_acts() {
     for (kind, deregistered) in [(Spot, Some(100.0)), (Request, None)] {
         let rig = registered(kind).blocked("web");
-        let mut rig = rig.plan(|plan| (plan.load_balancers.after_pods, plan.margin) = (true, secs(0)));
-        assert_eq!(rig.run_to(2000).first("deregister"), deregistered);
+        let mut rig =
+            rig.plan(|plan| (plan.load_balancers.after_pods, plan.margin, plan.timeout) = (true, secs(0), secs(150)));
+        assert_eq!(rig.run_to(200).first("deregister"), deregistered);
     }
 }
 

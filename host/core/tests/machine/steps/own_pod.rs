@@ -15,17 +15,17 @@ fn our_own_pod_goes_after_the_answer_the_last_run_and_the_record() {
 fn it_stays_if_the_plan_says_so_or_the_drain_has_failed_and_the_node_lives_on() {
     let cases = [
         (hosting(Request).plan(|plan| how(plan, "own").stay = true), None),
-        (hosting(Request).blocked("web"), None),
+        (hosting(Request).blocked("web").plan(|plan| plan.timeout = secs(20)), None),
         (hosting(Spot).blocked("web"), Some(120.0)),
     ];
     for (mut rig, evicted) in cases {
-        assert_eq!(rig.run_to(3000).first("evict own"), evicted);
+        assert_eq!(rig.run_to(200).first("evict own"), evicted);
     }
 }
 
 #[test]
 fn its_eviction_is_given_up_after_about_five_minutes() {
-    assert_eq!(hosting(Request).blocked("own").run_to(3000).times("evict own").len(), 35);
+    assert_eq!(hosting(Request).blocked("own").run_to(500).times("evict own").len(), 35);
 }
 
 #[test]

@@ -22,7 +22,8 @@ fn the_hook_gets_the_plans_answer_for_how_the_drain_went() {
 fn an_answer_that_keeps_failing_is_tried_until_two_hours_after_the_timeout() {
     let mut rig = Rig::new(TerminationHook).answering("answer", failed()).plan(|plan| plan.timeout = secs(100));
     assert_eq!((rig.run_to(100).phase(), rig.message()), (Phase::Releasing, "answering the hook"));
-    assert_eq!(rig.run_to(9000).finished(), Some(7300.0));
+    rig.now = at(7200);
+    assert_eq!(rig.run_to(7400).finished(), Some(7300.0));
 }
 
 #[test]
