@@ -89,6 +89,13 @@ soak-growth:
 	cargo build --release --locked --package ebbtide-soak
 	"$${CARGO_TARGET_DIR:-target}/release/soak" growth --terminations $(TERMINATIONS)
 
+# Mutates the core, and counts what its own tests catch. SHARD=K/N takes every Nth mutant from the Kth on; 0/1 takes all.
+SHARD ?= 0/20
+.PHONY: mutants
+mutants:
+	tests/scripts/setup mutants
+	tests/scripts/mutants $(SHARD)
+
 .PHONY: setup
 setup:
 	tests/scripts/setup cluster wasm moto prometheus
