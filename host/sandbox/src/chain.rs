@@ -12,8 +12,9 @@ use super::load::DEFAULT;
 use super::question::Question;
 use super::sandbox::{Level, Limit};
 
-/// A Drain holds its plan beside its notices and history, and etcd takes 1.5 MiB.
-pub const ANSWER_BYTES: usize = 512 << 10;
+/// Room for a thousand pods with the longest names and every annotation. A Drain holds its plan beside its notices and
+/// history, and etcd takes 1.5 MiB.
+pub const ANSWER_BYTES: usize = 768 << 10;
 /// Every notice of a Drain keeps what each policy said of it.
 const REMARK_BYTES: usize = 300;
 

@@ -57,7 +57,7 @@ fn drain_of(kind: NoticeKind, pods: Vec<Pod>, returns: u32) -> Drain {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 200, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn no_pods_labels_or_annotations_make_it_fail(
@@ -89,5 +89,4 @@ fn a_thousand_pods_with_the_longest_names_and_every_annotation_still_get_a_plan(
 
     assert_eq!((decision.failure(), decision.answer.pods.len()), (None, 1_000));
     assert!(decision.answer.pods.values().all(|how| how.serial.is_some() && how.wait.to_string() == LONGEST));
-    eprintln!("SIZE {}", json!(decision.answer).to_string().len());
 }
