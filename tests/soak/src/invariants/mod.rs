@@ -61,6 +61,8 @@ struct History {
     disturbed: Time,
     /// The same for faults alone, without calls that were merely slow.
     failed: Time,
+    /// When a notice last reached a replica.
+    delivered: Time,
     /// When the last pause ends.
     resumes: Time,
     /// When it first went down.
@@ -130,6 +132,9 @@ impl Referee {
 
     /// Looks at an event that is about to happen.
     pub fn before(&mut self, world: &World, event: &Event) -> Checked {
+        if let Event::Deliver(server, _) = event {
+            self.0[*server].delivered = world.now;
+        }
         match event {
             Event::Crash(_) | Event::Elect | Event::Blind(_) => {
                 self.disturb(None, world.now + RECOVERY);

@@ -9,6 +9,8 @@ use super::{Checked, MARGIN, REACTION, Referee, drain, ensure, live, must_leave}
 
 /// What may follow a drain's end: the last evictions, a pre-release run and the answer.
 const WINDING_UP: Duration = Duration::seconds(100);
+/// How long undoing waits for ELB to take a stopped instance.
+const UNDOING: Duration = Duration::minutes(5);
 /// A node is not kept out of service for a drain that starts later than this.
 const FAR_OFF: Duration = Duration::minutes(30);
 
@@ -52,6 +54,7 @@ impl Referee {
         if free > WINDING_UP {
             // A drain can begin after its deadline.
             let end = status.deadline.map(|end| end.max(times.started.unwrap_or(end)));
+            let end = times.restoring.map(|since| since + UNDOING).or(end);
             let overdue = end.is_some_and(|end| world.now > end + WINDING_UP) && times.finished.is_none();
             let last = plan.pods.keys().any(|key| key.ends_with(super::OWN_POD));
             // The ceiling holds a reboot's drain whether or not its window has opened.
@@ -132,6 +135,8 @@ impl Referee {
         if received && world.expires_now(server, key) && !it.hooks[key].foreign {
             // Heartbeats stop helping at some point, and the answer may have been failing until then.
             let excused = it.hooks[key].limit <= world.now && self.calm(world, server) < WINDING_UP;
+            // Its notice can also come too late for a first heartbeat.
+            let excused = excused || world.now < self.0[server].delivered + Duration::seconds(1);
             ensure!(excused, "hooks-answered", "{key} of node-{server} expires");
         }
         Ok(())
