@@ -58,9 +58,12 @@ impl Relabeller<'_> {
 
     /// True once the pod is as it was, or is going.
     pub async fn restore(&self) -> Result<bool, ApiError> {
-        let Some(found) = self.get().await?.filter(|it| it.annotations.contains_key(RELABELLED_ANNOTATION)) else {
-            return Ok(true);
-        };
+        let Some(found) = self.get().await? else { return Ok(true) };
+        if !found.annotations.contains_key(RELABELLED_ANNOTATION) {
+            // A removal that was never answered may still be on its way. A new resource version makes it fail.
+            let touched = self.patch(&found, json!({}), json!({RELABELLED_ANNOTATION: ""})).await;
+            return Ok(tolerating(&[400, 403, 422], touched)?.is_none());
+        }
         let note = noted(&found);
         let missing =
             json!(Map::from_iter(note.clone().into_iter().filter(|(key, _)| !found.labels.contains_key(key))));

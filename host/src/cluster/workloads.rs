@@ -30,6 +30,7 @@ pub struct Spec {
     replicas: u32,
     min_ready_seconds: u32,
     selector: LabelSelector,
+    template: Object,
     /// Only a Deployment has one.
     strategy: Strategy,
 }
@@ -110,6 +111,7 @@ impl Spec {
                 .chain(by_expression)
                 .cloned()
                 .collect(),
+            labels: self.template.metadata.labels.clone(),
             members: Default::default(),
         }
     }

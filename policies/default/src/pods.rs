@@ -75,8 +75,12 @@ fn keep_serving(rules: &Tuning, sure_to_end: bool, drain: &Drain, pod: &Pod, how
     how.paced = replicated && pod.budgets.is_empty() && rules.pace != Some(false);
     let is_frozen = |name: &String| drain.frozen_budgets.contains(&format!("{}/{name}", pod.namespace));
     let may_relabel = drain.may_relabel && (sure_to_end || !pod.budgets.iter().any(is_frozen));
-    how.replace_first = rules.replace_first.unwrap_or(may_relabel);
-    if may_relabel && replicated && !pod.pre_stop {
+    how.replace_first = if drain.may_relabel {
+        may_relabel && rules.replace_first != Some(false)
+    } else {
+        rules.replace_first == Some(true)
+    };
+    if may_relabel && replicated && !pod.pre_stop && how.wave != EBBTIDE {
         how.traffic_first(rules.traffic_first.unwrap_or(TRAFFIC_FIRST));
     }
     how.local_traffic = pod.host_port.then_some(true);

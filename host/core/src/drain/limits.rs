@@ -48,6 +48,12 @@ impl Limits {
         soft.min(before(self.hard, self.haste.max(LEAST_HASTE)))
     }
 
+    /// When something that takes `span` has to begin, also in a drain that knows no haste.
+    pub fn latest_start(&self, span: Duration) -> Time {
+        let by_timeout = self.haste == Duration::ZERO && self.soft != Time::MAX;
+        self.last_call(span).min(if by_timeout { self.soft - (span + self.margin) } else { Time::MAX })
+    }
+
     /// The earliest that anything can be hastened.
     pub fn first_call(&self) -> Time {
         self.last_call(Duration::hours(24))

@@ -35,7 +35,8 @@ pub struct Ledger {
 struct Share {
     /// The pods that no longer count, though the workload's watch may still show them. True once that is certain.
     going: BTreeMap<String, bool>,
-    /// The pods that have been relabelled to have a successor started.
+    /// The pods that have been relabelled to have a successor started, and still serve. One that has left its Services
+    /// is like a terminating one, which a rolling update does not count either.
     replaced: BTreeSet<String>,
     /// The budgets of the pods that have been taken out of their Services.
     budgets: BTreeSet<String>,
@@ -47,7 +48,7 @@ struct Share {
 pub struct Demand {
     /// How many of its pods are yet to be evicted.
     pub pods: u32,
-    /// For each that only the pace holds back, when haste would take it.
+    /// For each that only the pace holds back, when it has to go at the latest.
     pub waiting: Vec<Time>,
 }
 
@@ -84,7 +85,8 @@ impl Pacing {
             let ledger = self.ledgers.entry(key.clone()).or_default();
             let share = ledger.shares.entry(instance.to_owned()).or_default();
             let relabelled = || status.relabelled.iter().filter(|(_, pod)| pod.workload == *key);
-            let replaced = relabelled().filter(|(_, pod)| pod.replaced).map(|(uid, _)| uid.clone()).collect();
+            let replaced =
+                relabelled().filter(|(_, pod)| pod.replaced && !pod.withdrawn).map(|(uid, _)| uid.clone()).collect();
             let budgets = relabelled().flat_map(|(_, pod)| pod.budgets.iter().cloned()).collect();
             for (uid, _) in relabelled().filter(|(_, pod)| pod.withdrawn) {
                 share.going.entry(uid.clone()).or_default();
@@ -150,9 +152,14 @@ impl Ledger {
         self.shares.values().any(|share| share.going.contains_key(uid))
     }
 
+    /// Whether a pod is on its way out that the workload's watch still shows.
+    pub fn is_losing_a_pod(&self) -> bool {
+        self.going().next().is_some()
+    }
+
     /// Whether no drain has taken a pod of it. One may then go, whatever state the workload is in.
     pub fn is_untouched(&self) -> bool {
-        self.baseline.is_none() && self.going().next().is_none()
+        self.baseline.is_none() && !self.is_losing_a_pod()
     }
 
     pub fn baseline(&self) -> u32 {
@@ -168,7 +175,7 @@ impl Ledger {
 
     /// How many extra pods have been called for, whose predecessors still serve.
     pub fn extra(&self) -> u32 {
-        let serving = |share: &Share| share.replaced.iter().filter(|uid| !share.going.contains_key(*uid)).count();
+        let serving = |share: &Share| share.replaced.iter().filter(|uid| share.going.get(*uid) != Some(&true)).count();
         self.shares.values().map(serving).sum::<usize>() as u32
     }
 
@@ -228,10 +235,12 @@ impl Ledger {
         least.map_or(Time::MAX, |span| if self.passes > 0 { self.since } else { self.since + span })
     }
 
-    /// The time that [`Self::due`] has named has come.
-    pub fn grant(&mut self, batch: u32, now: Time) {
-        if self.passes == 0 {
+    /// The time that [`Self::due`] has named has come. False if that was known.
+    pub fn grant(&mut self, batch: u32, now: Time) -> bool {
+        let is_news = self.passes == 0;
+        if is_news {
             (self.passes, self.since) = (batch, now);
         }
+        is_news
     }
 }

@@ -124,6 +124,13 @@ pub fn conclude(cx: &mut Context) {
     cx.fleet.pacing.set_demands(cx.instance_id, demands, cx.now);
 }
 
+/// Whether the workload is, within the plan's bound, back from the last pod that this drain took.
+pub fn await_successors(key: &str, timeout: Duration, cx: &mut Context) -> bool {
+    let left = cx.status.workloads.get(key).and_then(|record| record.last_left);
+    let is_short = loaded(key, cx).is_some() && cx.fleet.pacing.get(key).is_some_and(|ledger| ledger.whole_at < left);
+    left.filter(|_| is_short).is_none_or(|left| cx.await_time(left + timeout))
+}
+
 fn await_recovery(key: &str, cx: &mut Context) -> bool {
     let (Some(record), Some(ledger)) = (cx.status.workloads.get(key), cx.fleet.pacing.get(key)) else { return true };
     let times = &cx.status.times;

@@ -66,7 +66,7 @@ pub enum Hindrance {
     LocalTraffic,
     /// It is leaving its Services.
     Traffic,
-    /// Another pod of this budget is.
+    /// Another pod of this budget is leaving.
     Budget(String),
 }
 
@@ -77,7 +77,7 @@ impl Display for Hindrance {
             Self::Loading(what) => write!(f, "its {what} have not been read yet"),
             Self::LocalTraffic => f.write_str("load balancers may still send to it through this node"),
             Self::Traffic => f.write_str("it is leaving its Services first"),
-            Self::Budget(name) => write!(f, "another pod of the budget {name} is leaving its Services"),
+            Self::Budget(name) => write!(f, "another pod of the budget {name} is leaving"),
         }
     }
 }

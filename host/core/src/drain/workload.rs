@@ -37,6 +37,8 @@ pub struct Workload {
     pub min_ready: Duration,
     /// The keys of the labels that it selects its pods by.
     pub selector_keys: BTreeSet<String>,
+    /// The labels of its pod template.
+    pub labels: Map,
     /// Its pods on all nodes, by UID, without those that are terminating or finished.
     pub members: BTreeMap<String, Member>,
 }

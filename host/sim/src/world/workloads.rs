@@ -58,6 +58,7 @@ impl World {
         let surge = spec.max_surge.unwrap_or(workload.wanted.div_ceil(USUAL_SHARE));
         workload.max_surge = if spec.kind == "Deployment" { surge } else { 0 };
         workload.selector_keys = [SELECTOR_LABEL.into()].into();
+        workload.labels = [(SELECTOR_LABEL.into(), spec.owner().into())].into();
         it.relabelled.retain(|uid, _| workload.members.contains_key(uid));
         self.workload_changed(&key, before);
     }

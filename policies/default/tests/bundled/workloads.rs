@@ -44,6 +44,7 @@ fn the_switch_has_pods_replaced_first_but_a_frozen_one_only_if_its_instance_is_s
         ("", Request, true, pod("StatefulSet"), false),
         ("", Request, true, budgeted("web"), true),
         ("", Request, true, budgeted("frozen"), false),
+        ("notice.all.replace_first = true", Request, true, budgeted("frozen"), false),
         ("", TerminationHook, true, budgeted("frozen"), true),
     ];
     for (text, kind, may_relabel, pod, replaced) in cases {

@@ -43,6 +43,7 @@ impl Rig {
             let pod = Pod::named(&format!("{SHOP}-{number}")).with_controller("Deployment", SHOP);
             self.cluster.change(|workload| {
                 (workload.wanted, workload.max_surge, workload.selector_keys) = (number + 1, 1, ["app".into()].into());
+                workload.labels = ["app", "role", "zone"].map(|key| (key.into(), SHOP.into())).into();
                 workload.members.insert(pod.uid.clone(), member("node", true));
             });
             self.put_pod(Pod { ready: true, ..pod.with_label("app", SHOP).with_label(TEMPLATE_HASH_LABEL, "1") });

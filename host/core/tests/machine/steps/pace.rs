@@ -43,7 +43,7 @@ fn the_wait_names_the_workload_and_its_cause_and_ends() {
         "waiting for pod default/shop-1 (default/shop: its successor is not Ready yet)"
     );
     assert_eq!(rig.run_to(1_500).times("evict"), [0.0, 600.0]);
-    assert_eq!(rig.reported(Reason::Setback), [1_200.0]);
+    assert_eq!(rig.reported(Reason::Setback), [600.0, 1_200.0]);
 }
 
 #[test]
@@ -51,6 +51,33 @@ fn under_a_deadline_the_pods_are_spread_over_the_time_that_there_is() {
     assert_eq!(paced(Spot, 5).starting_in(500).run_to(200).times("evict"), [0.0, 20.0, 40.0, 60.0, 80.0]);
     let mut two_at_a_time = paced(Spot, 6).starting_in(500).workload(|it| it.max_unavailable = 2);
     assert_eq!(two_at_a_time.run_to(200).times("evict"), [0.0, 0.0, 40.0, 40.0, 80.0, 80.0]);
+}
+
+#[test]
+fn a_drain_without_haste_spreads_its_pods_too_and_does_not_fail_for_their_pace() {
+    let mut rig = paced(Request, 5).starting_in(5_000);
+    assert_eq!(rig.run_to(2_000).times("evict"), [0.0, 440.0, 880.0, 1_320.0, 1_760.0]);
+    assert_eq!(rig.phase(), Phase::Completed);
+}
+
+#[test]
+fn a_pod_that_was_told_to_stop_before_the_drain_is_missing_too() {
+    let mut rig = paced(Request, 2).workload(|it| drop(it.members.pop_first()));
+    let first = rig.pods.values().next().unwrap().whole();
+    rig.put_pod(Pod { ready: false, stops_by: Some(at(30)), ..first });
+    assert_eq!(rig.run_to(1_000).times("evict"), [600.0]);
+}
+
+#[test]
+fn a_drain_keeps_its_turn_while_a_budget_is_closed_for_a_successor_of_its_own() {
+    let planning = |plan: &mut Plan| {
+        plan.limit("all", 1);
+        plan.yield_after = Some(secs(30));
+    };
+    let mut first = Rig::new(Request).replicas(2).starting_in(60).blocked("shop-1").plan(planning);
+    let mut next = Rig::new(Request).beside(&first, "i-1").plan(planning);
+    run_together(&mut [&mut first, &mut next], 200);
+    assert_eq!(next.started(), Some(90.0));
 }
 
 #[test]
@@ -82,7 +109,12 @@ fn a_refused_pod_leaves_its_slot_to_the_next() {
 fn the_pace_counts_over_all_nodes_and_the_one_with_least_time_goes_first() {
     let mut first = paced(Request, 1);
     let (patient, spot) = (beside(&first, Request, "i-1"), beside(&first, Spot, "i-2"));
-    let [mut patient, mut spot] = [patient, spot].map(|rig| rig.slow("plan", 1));
+    let [mut patient, mut spot] = [patient, spot].map(|rig| {
+        rig.policy(|drain, plan| {
+            plan.start_at = Some(at(2));
+            drain.pods().for_each(|pod| plan.pod(pod).paced = true);
+        })
+    });
     run_together(&mut [&mut first, &mut patient, &mut spot], 100);
     assert_eq!([first, spot, patient].map(|rig| rig.times("evict")), [[0.0], [10.0], [20.0]]);
 }

@@ -133,6 +133,7 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
         (single().service(&["app"], &[]).workload(|it| it.max_surge = 0), None),
         (single().service(&["app"], &[]).workload(|it| it.members.retain(|uid, _| !uid.starts_with("other"))), None),
         (single().service(&["app"], &[]).with(|rig| rig.cluster.may_relabel = false), None),
+        (single().service(&["app"], &[]).service(&["app", "primary"], &[]), None),
         (single(), None),
     ];
     for (mut rig, labels) in cases {
@@ -173,7 +174,13 @@ fn the_pods_of_a_budget_leave_their_service_one_at_a_time_unless_time_is_too_sho
         })
     };
     assert_eq!(budgeted(Request, 3).run_to(100).times("evict"), [20.0, 40.0, 60.0]);
-    let mut hurried = budgeted(Spot, 7);
-    assert_eq!(hurried.run_to(200).first("evict"), Some(0.0));
-    assert!(hurried.times("evict").iter().filter(|time| **time == 80.0).count() <= 1);
+    assert_eq!((budgeted(Spot, 4).run_to(200).times("evict")), [20.0, 40.0, 60.0, 80.0]);
+    assert_eq!(budgeted(Spot, 7).run_to(200).first("evict"), Some(0.0));
+}
+
+#[test]
+fn a_pod_whose_eviction_is_under_way_and_may_be_refused_still_counts_against_max_surge() {
+    let mut rig = replacing(Request, 3).elsewhere(3, true).each_pod(|how| _ = how.replace_first()).slow("evict", 1);
+    rig.cluster.budgets = rig.pods.values().map(|pod| (pod.name.clone(), 0)).collect();
+    assert_eq!(rig.run_to(100).times(REPLACE).len(), 1);
 }

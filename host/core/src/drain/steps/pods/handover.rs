@@ -17,6 +17,9 @@ use crate::drain::workload::short_name;
 use crate::drain::{CachedPod, Context, Lookup, Outcome, Reason, Task, Workload, recovery};
 use crate::record::TEMPLATE_HASH_LABEL;
 
+/// How often a pod looks whether another of its budget has gone.
+const BUDGET_INTERVAL: Duration = Duration::seconds(5);
+
 type Gate = Result<(), Hindrance>;
 
 #[derive(Debug, Default)]
@@ -124,14 +127,18 @@ impl Handover {
                 return Ok(());
             }
             let budgets: Vec<String> = cx.view.surroundings.budgets(&whole).into_iter().map(|(name, _)| name).collect();
-            if let Some(taken) = budgets.iter().find(|name| cx.fleet.pacing.is_budget_taken(&pod.namespace, name)) {
-                let line = Duration::millis(it.how.traffic_first.as_millis().saturating_mul(ledger.pods_left().into()));
+            let taken = budgets.iter().find(|name| cx.fleet.pacing.is_budget_taken(&pod.namespace, name));
+            if let Some(taken) = taken.or(budgets.first().filter(|_| ledger.is_losing_a_pod())) {
+                // A dry run from before says nothing of the budget afterwards.
                 cx.tasks.forget(|task| matches!(task, Task::Rehearse(uid) if *uid == pod.uid));
                 // A budget may be shared with a workload whose drains do not wake this one.
-                cx.await_time(cx.now + it.how.traffic_first);
-                // One by one, the budget's pods would not all be gone in time.
-                let hurried = it.last_call != Time::MAX && cx.await_time(it.last_call - line);
-                return if hurried { Ok(()) } else { Err(Hindrance::Budget(taken.clone())) };
+                cx.await_time(cx.now + BUDGET_INTERVAL);
+                return Err(Hindrance::Budget(taken.clone()));
+            }
+            // One by one, the budget's pods would not all be gone in time.
+            let line = Duration::millis(it.how.traffic_first.as_millis().saturating_mul(ledger.pods_left().into()));
+            if !budgets.is_empty() && ledger.pods_left() > 1 && cx.now + line > it.last_call {
+                return Ok(());
             }
             // Without its labels, the pod may be out of its budget's sight.
             if relabel::is_restoring(&pod.uid, cx) || !evictions.await_rehearsal(pod, cx) {

@@ -85,6 +85,10 @@ impl Selectors {
         let orphans = |key: &String| workload.selector_keys.contains(key) || key == TEMPLATE_HASH_LABEL;
         let mut keys: Vec<String> = Vec::new();
         for service in &self.services {
+            // Such a Service singles the pod out, as a primary, and may have no other.
+            if service.selector.iter().any(|(key, value)| workload.labels.get(key) != Some(value)) {
+                return None;
+            }
             if !keys.iter().any(|key| service.selector.contains_key(key)) {
                 let free =
                     service.selector.keys().filter(|key| !self.guarded.contains(*key) && (may_orphan || !orphans(key)));

@@ -4,6 +4,7 @@ mod census;
 mod evictions;
 mod handover;
 mod labels;
+mod leaving;
 mod local;
 mod pace;
 mod waves;
@@ -15,12 +16,12 @@ use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
 use self::census::Census;
 use self::evictions::{Evictions, is_evicting, is_going};
 use self::handover::Handover;
+use self::leaving::{bypass_times, list_leaving, name_pods, track_workloads};
 use self::waves::OpenWaves;
-use super::{Role, Step, relabel, surge, volumes};
+use super::{Role, Step, relabel, surge};
 use crate::drain::limits::Limits;
 use crate::drain::wait::{Hindrance, PodWait, Wait};
-use crate::drain::{CachedPod, Context, Outcome, Reason, Seen, State, Task, certainty, overrides, recovery};
-use crate::record::Subject;
+use crate::drain::{CachedPod, Context, Outcome, Seen, State, Task, certainty, overrides, recovery};
 
 /// How long even a pod in haste waits for the cordon, lest its successor land on the same node.
 const HASTY_CORDON_TIMEOUT: Duration = Duration::seconds(2);
@@ -30,10 +31,6 @@ const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
 /// the API server, and take memory. Pods in haste do not wait for room.
 const MOST_EVICTIONS: usize = 800;
 const LEAST_SHARE: usize = 4;
-/// Bounds the Drain's size.
-const MAX_BYPASS_TIMES: usize = 128;
-/// How many pods a message names.
-const NAMED: usize = 3;
 
 static UNNAMED: PodPlan = PodPlan {
     wave: 0,
@@ -75,6 +72,8 @@ pub struct Evict {
     handover: Handover,
     /// What holds back the pods whose waves have come, by UID.
     hindrances: BTreeMap<String, Hindrance>,
+    /// Since when nothing has been moving but refusals.
+    blocked: Option<Time>,
     /// Since when no kubelet has answered for the node.
     unreachable: Option<Time>,
 }
@@ -169,8 +168,8 @@ impl Evict {
                 continue;
             }
             let let_go = overrides::is_pod_let_go(pod, cx);
-            let last_call = limits.last_call(how.grace.unwrap_or(pod.grace));
-            if let_go || cx.await_time(last_call) {
+            let grace = how.grace.unwrap_or(pod.grace);
+            if let_go || cx.await_time(limits.last_call(grace)) {
                 let may_go =
                     cx.planner.has_seen(pod) && (is_closed(cx) || cx.await_time(started + HASTY_CORDON_TIMEOUT));
                 untried |= !may_go || !self.evictions.hasten(pod, how, bypass || let_go, &mut self.census, cx);
@@ -182,7 +181,7 @@ impl Evict {
                         && how.serial.as_deref().is_none_or(|group| !busy_groups.contains(group)))
                 && !is_evicting(pod, cx)
             {
-                match self.handover.await_ready((pod, how), last_call, plan, &mut self.evictions, cx) {
+                match self.handover.await_ready((pod, how), limits.latest_start(grace), plan, &mut self.evictions, cx) {
                     Ok(()) if room > 0 => self.evictions.evict(pod, how, &mut self.census, cx),
                     Ok(()) => {}
                     Err(hindrance) => drop(self.hindrances.insert(pod.uid.clone(), hindrance)),
@@ -197,15 +196,20 @@ impl Evict {
     }
 
     /// Tells the other steps since when nothing has been moving but refusals.
-    fn note_blockage(&self, leaving: &[Leaving], plan: &Plan, cx: &mut Context) {
+    fn note_blockage(&mut self, leaving: &[Leaving], plan: &Plan, cx: &mut Context) {
         let refused = |pod: &Pod| self.evictions.refused_since(pod);
         let moves = |pod: &Pod| {
             refused(pod).is_none()
                 && (is_going(pod, cx) || is_evicting(pod, cx) || self.hindrances.contains_key(&pod.uid))
         };
-        if !leaving.iter().any(|(pod, _)| moves(pod)) {
-            cx.shared.blocked = leaving.iter().filter_map(|(pod, _)| refused(pod)).max();
-        }
+        let (moving, refusal) =
+            (leaving.iter().any(|(pod, _)| moves(pod)), leaving.iter().filter_map(|(pod, _)| refused(pod)).max());
+        // A budget that is closed for a successor of our own making opens by itself.
+        let mut workloads =
+            leaving.iter().filter(|(pod, _)| refused(pod).is_some()).filter_map(|(pod, _)| pod.workload());
+        let blocked = !moving && workloads.all(|key| recovery::await_successors(&key, plan.workload_timeout, cx));
+        self.blocked = refusal.filter(|_| blocked).map(|refusal| self.blocked.unwrap_or(cx.now).max(refusal));
+        cx.shared.blocked = self.blocked;
         if let Some((since, after)) = cx.shared.blocked.zip(plan.yield_after).filter(|_| !plan.groups.is_empty()) {
             cx.await_time(since + after);
         }
@@ -235,82 +239,4 @@ impl Evict {
 /// Whether the pod has been taken out of its Services, and so has begun to go.
 fn is_withdrawn(pod: &Pod, cx: &Context) -> bool {
     cx.status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn)
-}
-
-/// Puts the workloads of the pods that are yet to be evicted on record, and counts those pods.
-fn track_workloads(leaving: &[Leaving], cx: &mut Context) {
-    for (pod, _) in leaving {
-        if let Some(key) = (!is_going(pod, cx)).then(|| recovery::track(pod, cx)).flatten() {
-            cx.shared.demands.entry(key).or_default().pods += 1;
-        }
-    }
-    cx.fleet.pacing.publish(cx.instance_id, cx.status);
-    recovery::observe(cx);
-}
-
-/// The pods that the drain waits for, in the order of their waves. What has to be waited for after a pod has gone is
-/// put on record.
-fn list_leaving<'p>(
-    plan: &'p Plan,
-    pods: &'p BTreeMap<String, CachedPod>,
-    unreachable: Option<Time>,
-    cx: &mut Context,
-) -> Vec<Leaving<'p>> {
-    let mut leaving = Vec::new();
-    for (pod, how) in pods.values().filter_map(|pod| Some((pod, departure(plan, pod)?))) {
-        if cx.view.settings.own_pod.as_ref() == Some(&pod.uid) {
-            continue;
-        }
-        let slack = if overrides::is_pod_let_go(pod, cx) { Duration::ZERO } else { plan.stop_slack };
-        if let Some(stops_by) = pod.stops_by {
-            if cx.await_time(stops_by + slack) {
-                // One that has stopped is held only by a finalizer.
-                if !pod.finished {
-                    report_stuck(pod, "still terminating after its grace period", cx);
-                }
-                continue;
-            } else if unreachable.is_some_and(|since| cx.await_time(since + slack)) {
-                report_stuck(pod, "terminating on a node whose kubelet does not answer", cx);
-                continue;
-            }
-        }
-        cx.status.volumes.extend(volumes::claims(pod));
-        cx.status.addresses.extend(pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
-        leaving.push((pod, how));
-    }
-    leaving.sort_by_key(|(pod, how)| (how.wave, &pod.namespace, &pod.name));
-    leaving
-}
-
-/// When each pod that a budget may hold would be deleted past it.
-fn bypass_times(plan: &Plan, leaving: &[Leaving], cx: &Context) -> BTreeMap<String, Time> {
-    if !(plan.bypass_budgets && certainty::may_bypass(&plan.cause, cx)) {
-        return BTreeMap::new();
-    }
-    let limits = Limits::of(plan, cx);
-    let may_be_held = |pod: &Pod| cx.planner.has_budget(pod) || cx.tasks.failures(&Task::Evict(pod.uid.clone())) > 0;
-    let pods = leaving.iter().filter(|(pod, _)| pod.stops_by.is_none() && may_be_held(pod));
-    let times = pods.map(|(pod, how)| (pod.key(), limits.last_call(how.grace.unwrap_or(pod.grace))));
-    times.filter(|(_, time)| *time != Time::MAX).take(MAX_BYPASS_TIMES).collect()
-}
-
-/// A pod that will not be seen to stop, on a finalizer or a dead node, is no longer waited for.
-fn report_stuck(pod: &Pod, cause: &str, cx: &mut Context) {
-    let key = pod.key();
-    if cx.set_back(Subject::Pod(&key), cause) {
-        cx.report_on(Some(pod.into()), Reason::PodStuck, format!("{key} is {cause}; no longer waiting for it"));
-    }
-}
-
-/// Those that something hinders come first.
-fn name_pods(leaving: &[Leaving], hindrances: &BTreeMap<String, Hindrance>, cx: &Context) -> PodWait {
-    let hindered = |pod: &Pod| {
-        let (key, ours) = (pod.key(), hindrances.get(&pod.uid));
-        let refusal = cx.status.setback(Subject::Pod(&key)).map(String::from);
-        (refusal.or_else(|| ours.map(Hindrance::to_string)), key)
-    };
-    let mut pods: Vec<_> = leaving.iter().map(|(pod, _)| hindered(pod)).collect();
-    pods.sort_by_key(|(hindrance, _)| hindrance.is_none());
-    let named = pods.into_iter().take(NAMED).map(|(hindrance, key)| (key, hindrance)).collect();
-    PodWait::Leaving { count: leaving.len(), named }
 }

@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
 use crate::drain::pacing::Ledger;
 use crate::drain::wait::Hindrance;
 use crate::drain::workload::short_name;
-use crate::drain::{Context, Lookup, Workload, recovery};
+use crate::drain::{Context, Lookup, Reason, Workload, recovery};
 
 /// One pod that may go as far as its wave is concerned.
 pub struct Candidate<'a> {
@@ -13,7 +13,7 @@ pub struct Candidate<'a> {
     pub how: &'a PodPlan,
     /// Its workload's key.
     pub key: &'a str,
-    /// When haste takes it.
+    /// When it has to go, to be gone by the end of its drain.
     pub last_call: Time,
 }
 
@@ -50,14 +50,18 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
     }
     // It stays in line until it goes, or a pass that something else keeps it from using at once would lapse.
     cx.shared.demands.entry(it.key.to_owned()).or_default().waiting.push(it.last_call);
-    if !behind && cx.await_time(due) {
-        cx.fleet.pacing.get_mut(it.key)?.grant(batch, cx.now);
-        return None;
-    }
     let cause = match cause {
         _ if spare => "a node with less time goes first".into(),
         Some(workload) => recovery::shortage(&workload, cx.now),
         None => "it has not been read yet".into(),
     };
+    if !behind && cx.await_time(due) {
+        if cx.fleet.pacing.get_mut(it.key)?.grant(batch, cx.now) {
+            let message =
+                format!("{} cannot wait any longer, although {} is short: {cause}", it.pod.key(), short_name(it.key));
+            cx.report_on(Some(it.pod.into()), Reason::Setback, message);
+        }
+        return None;
+    }
     Some(Hindrance::Workload(short_name(it.key), cause))
 }
