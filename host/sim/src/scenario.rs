@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_core::drain::Ceiling;
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind, Time};
+use ebbtide_text::toml_file::{Problem, TomlFile};
 use serde::{Deserialize, Serialize};
 
 use super::expect::Expect;
 pub use super::mishaps::{EventSpec, FaultSpec};
-use ebbtide_text::toml_file::{Problem, TomlFile};
 
 /// These keep a run within seconds. A scenario is meant to show a few nodes.
 const MAX_NODES: usize = 100;

@@ -3,7 +3,7 @@
 use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
 use ebbtide_sim::Scenario;
-use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, EventSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
+use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, EventSpec, FaultSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
 
 use super::dice::Dice;
 
@@ -44,7 +44,16 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         ..notice[0].clone()
     };
     notice.extend(dice.maybe(20, again));
+    // One slow cordon among several leaving nodes, which the others' pods have to wait for.
+    let slow = |dice: &mut Dice| FaultSpec {
+        call: "mark".into(),
+        node: Some(node[dice.below(size)].name.clone()),
+        lasts: Duration::minutes(5),
+        takes: Some(dice.seconds(&[2, 8])),
+        ..FaultSpec::default()
+    };
     Scenario {
+        fault: Vec::from_iter(dice.maybe(if size > 1 { 40 } else { 0 }, slow)),
         notice,
         action: [("call".into(), action)].into(),
         relabel_pods: dice.percent(50),

@@ -4,7 +4,7 @@ use std::mem::{Discriminant, discriminant};
 
 use ebbtide_core::drain::{Effect, Mark, Task};
 use ebbtide_core::record::Entry;
-use ebbtide_sdk::Duration;
+use ebbtide_sdk::{Duration, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Call, Calm, Event, Network, Passage};
 
@@ -155,6 +155,11 @@ impl Faults {
             }
             world.after(at, event);
         }
+        // What a pause is for: other settings are loaded before it ends.
+        if let Some(pause) = world.scenario.event.first().cloned().filter(|_| dice.percent(60)) {
+            cues.push(Cue::Reload);
+            world.after(pause.at + dice.up_to(pause.lasts), Event::Cue(cues.len() - 1));
+        }
         let crashing = if rough { (dice.pick(&[0, 1, 4, 15]), 1 + dice.below(4)) } else { (0, 0) };
         Self { cancelling: dice.percent(15), dice, crashing, racing: 20, cues }
     }
@@ -199,7 +204,15 @@ impl Faults {
     /// Loads other settings, perhaps with a policy that traps.
     pub fn reload(&mut self, seed: u64, world: &mut World) -> Loaded {
         let mut scenario = world.scenario.clone();
-        scenario.settings.insert("default".into(), cast::settings(&mut self.dice));
+        let mut settings = cast::settings(&mut self.dice);
+        let kind = &scenario.notice[0].kind;
+        if matches!(kind, NoticeKind::Maintenance | NoticeKind::TerminationHook) && self.dice.percent(40) {
+            settings["notice"][kind.as_str()]
+                .as_table_mut()
+                .expect("it has a table")
+                .insert("action".into(), "ignore".into());
+        }
+        scenario.settings.insert("default".into(), settings);
         world.reload(Native::new(seed, &scenario, self.dice.maybe(30, Dice::fork)));
         policy::loaded(&scenario)
     }
