@@ -2,14 +2,14 @@
 
 use ebbtide_core::drain::{Effect, PodRef, State};
 use ebbtide_core::record::{Spec, Status, TargetRef};
-use ebbtide_sdk::{Duration, Plan, Stage};
+use ebbtide_sdk::{Duration, Notice, Plan, Stage};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
-use super::{Checked, MARGIN, Referee, drain, ensure, table};
+use super::{Checked, MARGIN, Referee, drain, ensure, live, table};
 
-/// The least that pods wait for other nodes' cordons.
-const BARRIER: Duration = Duration::seconds(3);
+/// How long pods wait for other nodes' cordons: if AWS may have a deadline for theirs, and if not.
+const BARRIER: (Duration, Duration) = (Duration::seconds(3), Duration::seconds(30));
 /// A node leaves its balancers this long before its end, whatever else it waits for.
 const LAST_MOMENT: Duration = Duration::seconds(20);
 
@@ -45,7 +45,10 @@ impl Referee {
             let other = stopping(world, server).into_iter().find(in_group).map(|other| other.name);
             ensure!(other.is_none(), "one-at-a-time", "{name} is told to stop beside {other:?}");
         }
-        self.cordons_are_on(world, server, name, waited(BARRIER))?;
+        let held = |key: &String| world.servers[server].hooks.get(key).is_some_and(|hook| hook.waiting);
+        let patient = |it: &Notice| it.deadline.is_none() && (it.hook.is_none() || held(&it.key));
+        let barrier = if live((spec, status)).all(patient) { BARRIER.1 } else { BARRIER.0 };
+        self.cordons_are_on(world, server, name, waited(barrier))?;
         runs_have_ended(world, server, plan, status, &[Stage::PreDrain])
     }
 
