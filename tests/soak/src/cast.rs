@@ -3,7 +3,9 @@
 use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
 use ebbtide_sim::Scenario;
-use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, EventSpec, FaultSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
+use ebbtide_sim::scenario::{
+    ActionSpec, BalancerSpec, EventSpec, FaultSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind,
+};
 
 use super::dice::Dice;
 
