@@ -48,7 +48,7 @@ pub fn observe(cx: &mut Context) {
             continue;
         };
         ledger.observe(&workload, now);
-        record.baseline.get_or_insert(ledger.baseline());
+        record.baseline = Some(ledger.baseline());
         note(record, &workload, started, now);
         cx.await_time(workload.next_available(now).unwrap_or(Time::MAX));
     }

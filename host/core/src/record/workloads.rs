@@ -11,7 +11,7 @@ use super::{Status, is_default};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkloadStatus {
-    /// How many of its pods were available before any drain took one.
+    /// How many of its pods are available when it is whole: as many as at first, or as there have been since.
     #[serde(skip_serializing_if = "is_default")]
     pub baseline: Option<u32>,
     /// When this drain last took one.

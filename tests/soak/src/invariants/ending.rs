@@ -4,6 +4,7 @@ use ebbtide_core::drain::Fleet;
 use ebbtide_core::record::{Phase, Spec, Status};
 use ebbtide_sdk::{InstanceState, NoticeKind};
 use ebbtide_sim::World;
+use ebbtide_sim::story::Line;
 
 use super::{Checked, Referee, ensure, live};
 
@@ -64,7 +65,9 @@ impl Referee {
         let as_it_was = node.cordoned == before.cordoned && labels == before.labels && node.taints.is_empty();
         ensure!(as_it_was, "undone", "node-{server} is left as {node:?}");
         let out = world.scenario.balancer.iter().find(|balancer| it.targets.get(&balancer.name) != Some(&None));
-        let out = out.filter(|_| !self.0[server].unrecorded);
+        // A Drain that has been deleted does not wait for a stopped instance to run again.
+        let given_up = |line: &Line| line.node == before.name && line.message.starts_with("gave up registering");
+        let out = out.filter(|_| !self.0[server].unrecorded && !world.lines().iter().any(given_up));
         ensure!(out.is_none(), "undone", "node-{server} is left out of {:?}", out.map(|balancer| &balancer.name));
         Ok(())
     }

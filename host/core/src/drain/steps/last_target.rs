@@ -57,7 +57,10 @@ impl Step for Keep {
         let is_last =
             |it: &&&Target| it.healthy && it.healthy_others <= cx.fleet.deregistering(cx.instance_id, &it.balancer);
         let last = serving.iter().filter(|_| may_stay).filter(is_last).map(|it| it.balancer.clone()).collect();
-        cx.shared.last_target.balancers = last;
+        if std::mem::replace(&mut cx.shared.last_target.balancers, last) != cx.shared.last_target.balancers {
+            // A pod may have been waiting to know.
+            cx.step_again();
+        }
         cx.shared.last_target.undecided = may_stay && !self.await_first_read(cx);
         if keeps_any(cx) {
             let read = cx.shared.last_target.read_since.filter(|read| *read + READ_INTERVAL > cx.now).unwrap_or(cx.now);

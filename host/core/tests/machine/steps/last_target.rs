@@ -79,7 +79,8 @@ fn such_a_pod_waits_for_a_last_target_only_if_another_node_can_take_over() {
         })
     };
     let helped = replaced().with(|rig| rig.on(at(40), |rig| others(rig, 1)));
-    for (mut rig, evicted) in [(local(), 15.0), (helped, 55.0), (replaced(), 145.0)] {
+    let alone = local().with(|rig| drop(rig.membership.targets.remove(0)));
+    for (mut rig, evicted) in [(local(), 15.0), (alone, 0.0), (helped, 55.0), (replaced(), 145.0)] {
         assert_eq!(rig.run_to(200).times("evict"), [evicted]);
     }
 }
