@@ -77,13 +77,14 @@ async fn the_chart_drains_its_leaders_node_with_no_failed_request() {
         let values = json!({
             "queueUrl": moved(site.aws.queue_url(QUEUE)),
             "extraEnv": environment.map(|(name, value)| json!({"name": name, "value": moved(value)})).collect::<Value>(),
-            "config": {"actions": {"inventory": job}},
+            "config": {"allow": {"relabel_pods": true}, "actions": {"inventory": job}},
             "settings": {"run": {"inventory": {"stage": "post-drain", "action": "inventory", "blocking": true}}},
         });
         install(&site, values, 2).await;
         let (leaving, first_leader) = (leaders_machine(&site).await, site.leader().await);
         let id = &leaving.instance.id;
-        let trial = deploy(&site, leaving, &["away", "web", "pair-pdb"]).await;
+        // The last three lose requests, or hold the hook, unless the chart's rights and admission policy allow relabelling.
+        let trial = deploy(&site, leaving, &["away", "web", "pair-pdb", "single-gitops", "single-pdb", "ip"]).await;
 
         let scale_in = async {
             site.aws.scale_in(id);

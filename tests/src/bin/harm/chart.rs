@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_tests::real::Outcome;
 use quick_xml::escape::escape;
 
+use crate::contender::Contender;
 use crate::report::{fields, title};
 use crate::run::Record;
 
@@ -68,7 +69,7 @@ pub fn draw(records: &[Record]) -> String {
             let steps: String = steps.collect();
             shapes.push(format!(r#"<path d="M{start:.1} {bottom}{steps}V{bottom}Z" fill="{colour}"/>"#));
         }
-        if **contender != crate::contender::Contender::Control {
+        if **contender != Contender::Control {
             shapes.push(format!(r#"<path d="M{:.1} {bottom}v-{STRIP}" stroke="black"/>"#, x(run.duration)));
         }
     }

@@ -39,7 +39,7 @@ struct Args {
     /// How often each combination is run; 0 only writes the report again
     #[arg(long, default_value_t = 1)]
     runs: usize,
-    /// How many runs go on side by side. Each needs about half a core and 1.5 GB
+    /// How many runs go on side by side. Each needs about half a core
     #[arg(long, default_value = "1")]
     jobs: std::num::NonZeroUsize,
     /// Where the runs, the report and the chart go
