@@ -41,6 +41,17 @@ fn a_pod_that_would_be_missed_goes_after_its_successor_as_many_at_a_time_as_max_
 }
 
 #[test]
+fn a_slow_read_of_the_services_does_not_cost_a_pod_its_successor() {
+    let slow = |kind| replacing(kind, 1).with(|rig| rig.cluster.service_lookup = Lookup::Loading);
+    let read_late = slow(Request).with(|rig| rig.on(at(45), |rig| rig.cluster.service_lookup = Lookup::Loaded(())));
+    for (mut rig, relabelled, evicted) in
+        [(read_late, vec![45.0], 55.0), (slow(Request), vec![], 300.0), (slow(Spot), vec![], 80.0)]
+    {
+        assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (relabelled, vec![evicted]));
+    }
+}
+
+#[test]
 fn a_pod_is_not_relabelled_where_an_extra_one_or_a_lost_label_could_do_harm() {
     let single = || replacing(Request, 1);
     let cases = [

@@ -10,6 +10,8 @@ use crate::record::TEMPLATE_HASH_LABEL;
 
 /// How long pods wait for Services and NetworkPolicies to be read. After that they go as if those could not be.
 const READ_TIMEOUT: Duration = Duration::seconds(10);
+/// The same where pods may be relabelled. Giving up there costs an outage, which a slow API server must not cause.
+const RELABEL_READ_TIMEOUT: Duration = Duration::minutes(5);
 
 /// Reads what selects pods.
 #[derive(Debug, Default)]
@@ -48,10 +50,11 @@ impl Reader {
     }
 
     pub fn await_loaded<T>(&mut self, lookup: Lookup<T>, what: &'static str, cx: &mut Context) -> Read<T> {
+        let timeout = if cx.view.surroundings.may_relabel() { RELABEL_READ_TIMEOUT } else { READ_TIMEOUT };
         match lookup {
             Lookup::Loaded(found) => return Ok(Some(found)),
             Lookup::Denied => recovery::report_denial(what, cx),
-            Lookup::Loading if cx.await_time(*self.loading_since.get_or_insert(cx.now) + READ_TIMEOUT) => {}
+            Lookup::Loading if cx.await_time(*self.loading_since.get_or_insert(cx.now) + timeout) => {}
             Lookup::Loading => return Err(Hindrance::Loading(what)),
         }
         Ok(None)
