@@ -87,7 +87,13 @@ fn a_pod_is_relabelled_only_once_that_is_on_record() {
 fn a_pod_that_cannot_be_relabelled_goes_without() {
     assert_eq!(replacing(Request, 1).answering("unlabel", refused()).run_to(100).times("evict"), [0.0]);
     let mut failing = replacing(Request, 1).answering("unlabel", failed());
-    assert_eq!((failing.run_to(100).times("unlabel").len(), failing.phase()), (3, Phase::Completed));
+    assert_eq!((failing.run_to(700).times("unlabel").len(), failing.phase()), (20, Phase::Completed));
+}
+
+#[test]
+fn half_a_minute_of_failing_calls_does_not_cost_a_pod_its_successor() {
+    let mut rig = replacing(Request, 1).answering("unlabel", failed());
+    assert_eq!((rig.run_to(30).times("evict"), rig.times("relabel")), (vec![], vec![]));
 }
 
 #[test]

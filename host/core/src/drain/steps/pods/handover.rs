@@ -11,7 +11,6 @@ use super::local;
 use super::pace::{self, Candidate};
 use crate::drain::steps::relabel;
 use crate::drain::steps::surge::Surges;
-use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::wait::Hindrance;
 use crate::drain::workload::short_name;
 use crate::drain::{CachedPod, Context, Lookup, Outcome, Reason, Task, Workload, recovery};
@@ -19,6 +18,10 @@ use crate::record::TEMPLATE_HASH_LABEL;
 
 /// How often a pod looks whether another of its budget has gone.
 const BUDGET_INTERVAL: Duration = Duration::seconds(5);
+
+/// How often a relabelling may fail before its pod goes without. Giving up costs an outage, and takes back a successor
+/// that is on its way, so this outlasts a stall of the API server or a lapse of the Lease.
+const MOST_FAILURES: u32 = 20;
 
 type Gate = Result<(), Hindrance>;
 
@@ -156,7 +159,7 @@ impl Handover {
             (Task::Surge(deployment), Outcome::Refused(_)) => self.surges.refuse(deployment, cx),
             (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Done) => note_relabelled(task, uid, cx),
             (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Refused(_) | Outcome::Failed(_)) => {
-                if matches!(outcome, Outcome::Refused(_)) || cx.tasks.failures(task) >= LASTING_FAILURES {
+                if matches!(outcome, Outcome::Refused(_)) || cx.tasks.failures(task) >= MOST_FAILURES {
                     self.unfit.insert(uid.clone());
                 }
             }
