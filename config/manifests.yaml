@@ -108,7 +108,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A replica that is not ready protects nothing, and must not hold up its node.
@@ -128,7 +128,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     eks.amazonaws.com/role-arn: ROLE_ARN
 ---
@@ -141,7 +141,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   ebbtide.toml: |
     cluster = "CLUSTER_NAME"
@@ -158,7 +158,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   default.toml: |
     # Settings of the bundled policy.
@@ -171,7 +171,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [ebbtide.dev], resources: [drains], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [ebbtide.dev], resources: [drains/status], verbs: [patch]}
@@ -196,7 +196,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ebbtide}
 subjects:
   - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
@@ -210,7 +210,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # A create has no name yet for a rule to match.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -227,7 +227,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: ["ebbtide-policies"], verbs: [list, watch]}
 ---
@@ -240,7 +240,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebbtide}
 subjects:
   - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
@@ -254,7 +254,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebbtide-policies}
 subjects:
   - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
@@ -289,7 +289,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
