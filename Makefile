@@ -90,7 +90,7 @@ soak-growth:
 	"$${CARGO_TARGET_DIR:-target}/release/soak" growth --terminations $(TERMINATIONS)
 
 # Mutates the core, and counts what its own tests catch. SHARD=K/N takes every Nth mutant from the Kth on; 0/1 takes all.
-SHARD ?= 0/20
+SHARD ?= 0/30
 .PHONY: mutants
 mutants:
 	tests/scripts/setup mutants

@@ -109,12 +109,7 @@ fn a_refused_pod_leaves_its_slot_to_the_next() {
 fn the_pace_counts_over_all_nodes_and_the_one_with_least_time_goes_first() {
     let mut first = paced(Request, 1);
     let (patient, spot) = (beside(&first, Request, "i-1"), beside(&first, Spot, "i-2"));
-    let [mut patient, mut spot] = [patient, spot].map(|rig| {
-        rig.policy(|drain, plan| {
-            plan.start_at = Some(at(2));
-            drain.pods().for_each(|pod| plan.pod(pod).paced = true);
-        })
-    });
+    let [mut patient, mut spot] = [patient, spot].map(|rig| rig.each_pod(|how| how.let_finish(secs(2)).paced = true));
     run_together(&mut [&mut first, &mut patient, &mut spot], 100);
     assert_eq!([first, spot, patient].map(|rig| rig.times("evict")), [[0.0], [10.0], [20.0]]);
 }
