@@ -33,12 +33,12 @@ fn offer(readings: &watch::Sender<Reading>, files: Result<Files, LoadError>) {
 
 /// Follows a directory for ever.
 pub async fn follow_dir(dir: PathBuf, readings: &watch::Sender<Reading>) {
-    let stirred = Arc::new(Notify::new());
-    let stir = stirred.clone();
+    let changed = Arc::new(Notify::new());
+    let on_change = changed.clone();
     // The directory is watched rather than its files, which the kubelet and editors replace instead of writing to.
     let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         if !event.is_ok_and(|event| event.kind.is_access()) {
-            stir.notify_one();
+            on_change.notify_one();
         }
     });
     let _watcher = watcher
@@ -68,7 +68,7 @@ pub async fn follow_dir(dir: PathBuf, readings: &watch::Sender<Reading>) {
             Ok(Some(None)) => continue,
             _ => {}
         }
-        let _ = tokio::time::timeout(POLL, stirred.notified()).await;
+        let _ = tokio::time::timeout(POLL, changed.notified()).await;
     }
 }
 

@@ -7,6 +7,8 @@ use super::{Context, hooks, limits};
 
 /// How long after its deadline AWS may still be about to act.
 pub const DEADLINE_SLACK: Duration = Duration::minutes(1);
+/// No end is near before this, or a plan's haste could lift the pause and the ceiling.
+const FARTHEST: Duration = Duration::minutes(10);
 
 /// Whether the notice's deadline had long passed before there was a drain for it. It then calls for no haste: AWS has
 /// had its chance, and may act in a minute or in a week.
@@ -28,7 +30,7 @@ fn sure_from(key: &str, notice: &Notice, cx: &Context) -> Option<Time> {
 
 /// From when on an end at this time counts as near.
 fn near(end: Time, cx: &Context) -> Time {
-    end - cx.status.plan.as_ref().map(|plan| plan.haste).unwrap_or_default().max(limits::LEAST_HASTE)
+    end - cx.status.plan.as_ref().map(|plan| plan.haste).unwrap_or_default().clamp(limits::LEAST_HASTE, FARTHEST)
 }
 
 fn earliest_end(cx: &Context) -> Time {

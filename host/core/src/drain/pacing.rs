@@ -7,6 +7,9 @@ use ebbtide_sdk::{Duration, Time};
 use super::Workload;
 use crate::record::Status;
 
+/// How far the API server's clock may be behind ours.
+const CLOCK_SKEW: Duration = Duration::minutes(1);
+
 /// A part of the [`Fleet`](super::Fleet).
 #[derive(Debug, Default)]
 pub struct Pacing {
@@ -23,6 +26,7 @@ pub struct Ledger {
     baseline: Option<u32>,
     /// When it was last seen to be whole.
     pub whole_at: Option<Time>,
+    first_taken: Option<Time>,
     /// When the present wait began.
     since: Time,
     /// How many pods may go without a successor, because that wait has run out.
@@ -184,10 +188,20 @@ impl Ledger {
         self.shares.values().map(|share| share.demand.pods).sum()
     }
 
+    /// How many pods it lacks by our doing, when it is first seen. That may be long after a pod was taken, and a pod that
+    /// was unavailable before then is none of its successors.
+    fn missing(&self, workload: &Workload, now: Time) -> u32 {
+        let since = self.first_taken.unwrap_or(now) - CLOCK_SKEW;
+        let starting = workload.members.values().filter(|it| !workload.is_available(it, now) && it.created >= since);
+        let absent = (workload.wanted as usize).saturating_sub(workload.members.len());
+        let shown = self.going().filter(|uid| workload.members.contains_key(*uid)).count();
+        self.going().count().min(shown + absent + starting.count()) as u32
+    }
+
     /// Takes in the workload as it is now.
     pub fn observe(&mut self, workload: &Workload, now: Time) {
         let available = self.available(workload, now);
-        let baseline = self.baseline.unwrap_or_else(|| available + self.going().count() as u32);
+        let baseline = self.baseline.unwrap_or_else(|| available + self.missing(workload, now));
         self.baseline = Some(baseline.max(available).min(workload.wanted));
         if available >= self.baseline() {
             self.whole_at = Some(now);
@@ -198,9 +212,10 @@ impl Ledger {
     }
 
     /// Counts the pod as missing from now on.
-    pub fn take(&mut self, instance: &str, uid: &str) {
+    pub fn take(&mut self, instance: &str, uid: &str, now: Time) {
         let Some(share) = self.shares.get_mut(instance).filter(|share| !share.going.contains_key(uid)) else { return };
         share.going.insert(uid.to_owned(), false);
+        self.first_taken.get_or_insert(now);
         self.passes = self.passes.saturating_sub(1);
     }
 

@@ -24,6 +24,19 @@ pub fn track(pod: &Pod, cx: &mut Context) -> Option<String> {
     Some(key)
 }
 
+/// Has the workload watched from now until it is back.
+pub fn watch(key: &str, cx: &mut Context) {
+    if !cx.shared.watched.contains(key) {
+        cx.shared.watched.insert(key.to_owned());
+    }
+}
+
+/// Whether the drain needs to see the workload, or another drain has it watched anyway.
+fn is_watched(key: &str, cx: &Context) -> bool {
+    let keeps_turn = cx.status.plan.as_ref().is_some_and(|plan| plan.await_recovery && !plan.groups.is_empty());
+    keeps_turn || cx.shared.watched.contains(key) || loaded(key, cx).is_some()
+}
+
 /// The workload, if it is on record and could be read.
 pub fn loaded(key: &str, cx: &Context) -> Option<Arc<Workload>> {
     match cx.view.surroundings.workload(key) {
@@ -116,7 +129,7 @@ pub fn conclude(cx: &mut Context) {
                 record.closed = Some(cx.now);
                 end_outage(record, cx.now);
             });
-        } else if !moving || cx.shared.needs_workloads || cx.status.moved {
+        } else if is_watched(&key, cx) {
             cx.out.needs.workloads.insert(key);
         }
     }
@@ -127,6 +140,9 @@ pub fn conclude(cx: &mut Context) {
 /// Whether the workload is, within the plan's bound, back from the last pod that this drain took.
 pub fn await_successors(key: &str, timeout: Duration, cx: &mut Context) -> bool {
     let left = cx.status.workloads.get(key).and_then(|record| record.last_left);
+    if left.is_some() {
+        watch(key, cx);
+    }
     let is_short = loaded(key, cx).is_some() && cx.fleet.pacing.get(key).is_some_and(|ledger| ledger.whole_at < left);
     left.filter(|_| is_short).is_none_or(|left| cx.await_time(left + timeout))
 }
@@ -141,9 +157,10 @@ fn await_recovery(key: &str, cx: &mut Context) -> bool {
         Lookup::Loaded(Some(workload)) => shortage(&workload, cx.now),
         Lookup::Loading => "it cannot be read".into(),
     };
+    // One that is not watched stays on record all the same, for a later drain to count its missing pods.
     let timeout = cx.status.plan.as_ref().map(|plan| plan.workload_timeout).unwrap_or_default();
     let over = cx.await_time(since + timeout);
-    if over && timeout != Duration::ZERO {
+    if over && timeout != Duration::ZERO && is_watched(key, cx) {
         let message = format!("{} is not back after {timeout}: {cause}; no longer waiting for it", short_name(key));
         cx.report(Reason::Setback, message);
     }

@@ -34,7 +34,7 @@ pub fn follow(cx: &mut Context) {
         }
     } else if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains))
         && stored
-        && cx.status.open_workloads().next().is_none()
+        && cx.out.needs.workloads.is_empty()
     {
         cx.start(Task::Forget, Effect::Forget);
     }

@@ -67,7 +67,8 @@ impl State {
 /// Whether the plan takes pods or traffic off the node, or keeps them from it.
 pub fn takes_out_of_service(plan: &Plan) -> bool {
     let (marks, balancers) = (&plan.marks, &plan.load_balancers);
-    plan.evict || marks.cordon || !marks.taints.is_empty() || balancers.exclude || balancers.deregister
+    let empties = plan.evict || plan.terminate.is_some();
+    empties || marks.cordon || !marks.taints.is_empty() || balancers.exclude || balancers.deregister
 }
 
 impl Status {

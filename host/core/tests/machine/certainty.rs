@@ -51,10 +51,12 @@ fn a_fresh_hook_that_auto_scaling_does_not_know_is_taken_for_a_spot_warning() {
 }
 
 #[test]
-fn a_longer_haste_makes_a_retirement_near_sooner() {
-    let mut rig = Rig::of(maintenance(Fate::Stop, 1000)).plan(|plan| plan.haste = secs(300));
-    rig.cluster.brakes.pause = Some(pause());
-    assert_eq!(rig.run_to(1000).started(), Some(700.0));
+fn a_longer_haste_makes_a_retirement_near_sooner_but_by_ten_minutes_at_most() {
+    for (haste, start) in [(300, 700.0), (3_600, 400.0)] {
+        let mut rig = Rig::of(maintenance(Fate::Stop, 1000)).plan(move |plan| plan.haste = secs(haste));
+        rig.cluster.brakes.pause = Some(pause());
+        assert_eq!(rig.run_to(1000).started(), Some(start));
+    }
 }
 
 #[test]

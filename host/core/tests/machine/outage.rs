@@ -66,3 +66,17 @@ fn what_the_plan_puts_first_stays_first_until_twenty_seconds_before_the_deadline
         );
     }
 }
+
+#[test]
+fn a_last_healthy_target_stays_until_twenty_seconds_before_the_deadline_if_the_plan_says_so() {
+    let stays = |healthy, healthy_others, timeout: u32, now: u32| {
+        let mut plan = Plan::default();
+        plan.load_balancers.last_target_timeout = secs(timeout);
+        outage::stays_in(&Target { healthy, healthy_others, ..Target::default() }, &Notice::of(Spot), &plan, at(now))
+    };
+    assert!(stays(true, 0, 60, 99));
+    assert_eq!(
+        [stays(false, 0, 60, 0), stays(true, 1, 60, 0), stays(true, 0, 0, 0), stays(true, 0, 60, 100)],
+        [false; 4]
+    );
+}

@@ -22,11 +22,8 @@ pub fn matches(pattern: &Value, event: &Value) -> Option<bool> {
 
 /// True if one is, false if all are, and otherwise unknown.
 fn any(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    answers.fold(Some(false), |sum, answer| match (sum, answer) {
-        (Some(true), _) | (_, Some(true)) => Some(true),
-        (Some(false), Some(false)) => Some(false),
-        _ => None,
-    })
+    let answers: Vec<_> = answers.collect();
+    if answers.contains(&Some(true)) { Some(true) } else { (!answers.contains(&None)).then_some(false) }
 }
 
 fn fits(choice: &Value, value: &Value) -> Option<bool> {

@@ -152,7 +152,7 @@ impl Referee {
         let imposed = plan.pods.get(&pod.key()).is_some_and(|how| how.imposed_wave == Some(how.wave));
         let bars = world.servers[server].bars.values();
         let long_refused = bars.filter_map(|bar| bar.refused).any(|at| world.now >= at + Duration::seconds(20));
-        let ahead = ahead.filter(|other| !other.controlled_by("StatefulSet") && !(imposed && long_refused));
+        let ahead = ahead.filter(|other| !(other.controlled_by("StatefulSet") || imposed && long_refused));
         ensure!(ahead.is_none(), "waves-in-order", "{name} is told to stop before {:?}", ahead.map(|pod| &pod.name));
         self.can_be_spared(world, server, pod, (spec, status))?;
         self.its_turn(world, server, pod, (spec, status))

@@ -15,7 +15,7 @@ const READ_INTERVAL: Duration = Duration::seconds(2);
 
 /// Where the node stays for now.
 #[derive(Debug, Default)]
-pub struct Kept {
+pub struct LastTargets {
     pub balancers: BTreeSet<String>,
     /// The health of the targets is still being read.
     pub undecided: bool,

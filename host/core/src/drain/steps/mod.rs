@@ -86,7 +86,7 @@ pub struct Shared {
     excluding: Option<Time>,
     /// The load balancers whose health checks the instance's group goes by, once that is known.
     health_checked: Option<BTreeSet<String>>,
-    last_target: last_target::Kept,
+    last_target: last_target::LastTargets,
     /// When each target was first seen draining.
     draining: BTreeMap<TargetRef, Time>,
     /// Since when every pod that may go has been refused.
@@ -94,8 +94,8 @@ pub struct Shared {
     /// The relabelled pods, by UID, that are to stay so. Set anew at each step of the machine that moves pods.
     relabelled: BTreeSet<String>,
     pub demands: recovery::Demands,
-    /// Whether a pod has had to know its workload. The first eviction does not, and should not wait for watches to start.
-    pub needs_workloads: bool,
+    /// The workloads that a pod has had to know of. Most drains take one pod of a workload, which needs no watch.
+    pub watched: BTreeSet<String>,
 }
 
 /// A step's line in a list.

@@ -125,6 +125,18 @@ fn a_drain_that_has_ended_still_counts_against_one_that_starts_later() {
 }
 
 #[test]
+fn a_workload_that_loses_one_pod_is_not_watched_and_its_old_shortage_holds_no_later_drain_up() {
+    let mut first = paced(Request, 1).elsewhere(1, false);
+    let mut second = beside(&first, Request, "i-1").policy(|_, plan| {
+        (plan.start_at, how(plan, "shop-2").paced) = (Some(at(100)), true);
+    });
+    run_together(&mut [&mut first, &mut second], 2);
+    assert!(first.out.needs.workloads.is_empty());
+    run_together(&mut [&mut first, &mut second], 1_000);
+    assert_eq!((second.times("evict"), first.reported(Reason::Setback)), (vec![100.0], vec![]));
+}
+
+#[test]
 fn a_turn_ends_at_recovery_within_a_bound() {
     for (await_recovery, starts_in, next) in [(true, 30, 30.0), (true, 5_000, 600.0), (false, 30, 5.0)] {
         let planning = move |plan: &mut Plan| {
@@ -140,8 +152,9 @@ fn a_turn_ends_at_recovery_within_a_bound() {
 
 #[test]
 fn the_record_says_how_low_the_workload_fell_for_how_long_and_where_it_went() {
+    let keep_turn = |plan: &mut Plan| (plan.limit("all", 1).limit, plan.await_recovery) = (1, true);
     let record = |mut rig: Rig| rig.run_to(100).stored.workloads[KEY].clone();
-    let (single, pair) = (record(paced(Request, 1)), record(paced(Request, 2)));
+    let (single, pair) = (record(paced(Request, 1).plan(keep_turn)), record(paced(Request, 2)));
     assert_eq!((single.lowest_ready, single.down, single.closed), (Some(0), secs(10), Some(at(10))));
     assert_eq!((pair.baseline, pair.lowest_ready, pair.down), (Some(2), Some(1), Duration::ZERO));
     assert!(pair.moved_to.contains("new"));

@@ -86,7 +86,7 @@ impl Handover {
         evictions: &Evictions,
         cx: &mut Context,
     ) -> Result<bool, Hindrance> {
-        cx.shared.needs_workloads = true;
+        recovery::watch(it.key, cx);
         let lookup = cx.view.surroundings.workload(it.key);
         let Some(workload) = recovery::loaded(it.key, cx) else { return Ok(lookup == Lookup::Loading) };
         let record = cx.status.relabelled.get(&pod.uid).cloned().unwrap_or_default();
@@ -117,7 +117,7 @@ impl Handover {
         if let Some(since) = record.withdrawn_at {
             return if cx.await_time(since + it.how.traffic_first) { Ok(()) } else { Err(Hindrance::Traffic) };
         }
-        cx.shared.needs_workloads = true;
+        recovery::watch(it.key, cx);
         let lookup = cx.view.surroundings.workload(it.key);
         let Some(Some(workload)) = self.reader.await_loaded(lookup, "workload's pods", cx)? else { return Ok(()) };
         let whole = pod.whole();
@@ -158,13 +158,12 @@ impl Handover {
         match (task, outcome) {
             (Task::Surge(deployment), Outcome::Refused(_)) => self.surges.refuse(deployment, cx),
             (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Done) => note_relabelled(task, uid, cx),
-            (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Refused(_) | Outcome::Failed(_)) => {
-                if matches!(outcome, Outcome::Refused(_)) || cx.tasks.failures(task) >= MOST_FAILURES {
-                    self.unfit.insert(uid.clone());
-                }
+            (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Refused(_) | Outcome::Failed(_))
+                if matches!(outcome, Outcome::Refused(_)) || cx.tasks.failures(task) >= MOST_FAILURES =>
+            {
+                self.unfit.insert(uid.clone());
             }
             (Task::Evict(uid) | Task::Delete(uid), _) => {
-                cx.shared.needs_workloads = true;
                 let withdrawn = cx.status.relabelled.get(uid).is_some_and(|record| record.withdrawn);
                 let Some(key) = cx.pods().and_then(|pods| Workload::key_of(pods.get(uid)?)) else { return };
                 match outcome {
@@ -189,7 +188,7 @@ fn serves(pod: &Pod, cx: &Context) -> bool {
 pub fn take(pod: &Pod, cx: &mut Context) {
     let key = Workload::key_of(pod).filter(|_| serves(pod, cx));
     if let Some(ledger) = key.and_then(|key| cx.fleet.pacing.get_mut(&key)) {
-        ledger.take(cx.instance_id, &pod.uid);
+        ledger.take(cx.instance_id, &pod.uid, cx.now);
     }
 }
 

@@ -36,7 +36,7 @@ pub fn track_workloads(leaving: &[Leaving], cx: &mut Context) {
     cx.fleet.pacing.publish(cx.instance_id, cx.status);
     for (key, pod) in unrecorded {
         if let Some(ledger) = cx.fleet.pacing.get_mut(&key) {
-            ledger.take(cx.instance_id, &pod.uid);
+            ledger.take(cx.instance_id, &pod.uid, cx.now);
         }
     }
     recovery::observe(cx);

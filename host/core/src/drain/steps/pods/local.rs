@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, Plan, PodPlan, Target, Time};
 use super::labels::Reader;
 use crate::drain::steps::{balancers, last_target, spared};
 use crate::drain::wait::Hindrance;
-use crate::drain::{CachedPod, Context, Workload, recovery};
+use crate::drain::{CachedPod, Context, Member, Workload, recovery};
 
 /// How long it waits for a deregistration that does not come about.
 const DEREGISTRATION_TIMEOUT: Duration = Duration::minutes(1);
@@ -49,7 +49,7 @@ pub fn await_quiet(
             true
         } else if last_target::is_kept(target, cx) {
             // No other node becomes healthy until a pod has moved there.
-            let awaited = serves_elsewhere(pod, cx);
+            let awaited = serves_elsewhere(pod, reader, cx)?;
             cx.shared.last_target.awaited = cx.shared.last_target.awaited.or(awaited.then_some(cx.now));
             !awaited
         } else {
@@ -60,10 +60,11 @@ pub fn await_quiet(
     if quiet { Ok(()) } else { Err(Hindrance::LocalTraffic) }
 }
 
-fn serves_elsewhere(pod: &CachedPod, cx: &Context) -> bool {
-    let here = cx.node().map(|node| node.name.as_str());
-    let workload = Workload::key_of(pod).and_then(|key| recovery::loaded(&key, cx));
-    workload.is_some_and(|it| {
-        it.members.values().any(|other| other.ready_since.is_some() && Some(other.node.as_str()) != here)
-    })
+fn serves_elsewhere(pod: &CachedPod, reader: &mut Reader, cx: &mut Context) -> Result<bool, Hindrance> {
+    let Some(key) = Workload::key_of(pod).filter(|key| cx.fleet.pacing.get(key).is_some()) else { return Ok(false) };
+    recovery::watch(&key, cx);
+    let (here, lookup) = (cx.node().map(|node| node.name.as_str()), cx.view.surroundings.workload(&key));
+    let workload = reader.await_loaded(lookup, "workload's pods", cx)?.flatten();
+    let serves = |other: &Member| other.ready_since.is_some() && Some(other.node.as_str()) != here;
+    Ok(workload.is_some_and(|workload| workload.members.values().any(serves)))
 }

@@ -114,9 +114,6 @@ impl Step for Evict {
         }
         let untried = self.move_pods(plan, &leaving, hold.is_some(), cx);
         self.note_blockage(&leaving, plan, cx);
-        // Unless a first eviction is under way, whose answer comes in a moment.
-        cx.shared.needs_workloads |=
-            !self.hindrances.is_empty() && !leaving.iter().any(|(pod, _)| is_evicting(pod, cx));
         let what = hold.map_or_else(|| name_pods(&leaving, &self.hindrances, cx), |hold| PodWait::Held(Box::new(hold)));
         Some(Wait::Pods { what, untried })
     }

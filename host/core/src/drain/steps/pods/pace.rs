@@ -48,6 +48,7 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
     if spare && !behind {
         return None;
     }
+    recovery::watch(it.key, cx);
     // It stays in line until it goes, or a pass that something else keeps it from using at once would lapse.
     cx.shared.demands.entry(it.key.to_owned()).or_default().waiting.push(it.last_call);
     let cause = match cause {
