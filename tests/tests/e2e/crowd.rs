@@ -29,7 +29,7 @@ fn evictions_are_shared_out_and_those_that_hang_hold_no_other_pod_back() {
         "node = [{nodes}]
         notice = [{{kind = 'request'}}]
         pod = [{{name = 'hangs', node = 'node-0', replicas = 60}}, {{name = 'last', node = 'node-0'}}, {{name = 'slow', stuck = true}}]
-        settings.default.notice.request.max_parallel = 40"
+        settings.default.notice.request = {{max_parallel = 40, pace = false}}"
     );
     let scenario = Scenario::from_file(&TomlFile::from_bytes("crowd", text.as_bytes()).unwrap()).unwrap();
     let mut world = World::new(&scenario, Box::new(scenario.chain(Files::new()).unwrap()));

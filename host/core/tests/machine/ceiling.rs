@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::rig::*;
 
 /// Advice for this many nodes of a cluster of this size.
-fn flood(count: usize, size: u32, ceiling: Option<Ceiling>, planning: fn(&mut Plan)) -> Vec<Rig> {
+fn flood(count: usize, size: u32, ceiling: Option<Ceiling>, planning: PlanChange) -> Vec<Rig> {
     let first = Rig::default();
     let one = |index| {
         let rig = Rig::new(Rebalance).beside(&first, &format!("i-{index}")).plan(planning);
@@ -21,8 +21,8 @@ fn cordoned_at(rigs: &mut [Rig], seconds: u32) -> Vec<usize> {
 
 #[test]
 fn the_limit_is_the_configs_or_else_a_fifth_or_a_larger_max_share() {
-    let share: fn(&mut Plan) = |plan| plan.limit("share", 5).while_out_of_service = true;
-    let cases: [(u32, _, fn(&mut Plan), usize); 9] = [
+    let share: PlanChange = |plan| plan.limit("share", 5).while_out_of_service = true;
+    let cases: [(u32, _, PlanChange, usize); 9] = [
         (3, None, |_| {}, 1),
         (14, None, |_| {}, 2),
         (15, None, |_| {}, 3),
@@ -59,7 +59,7 @@ fn only_a_sure_end_and_a_request_pass_it() {
 
 #[test]
 fn any_way_of_taking_a_node_out_counts_and_a_mere_label_does_not() {
-    let cases: [(fn(&mut Plan), bool); 6] = [
+    let cases: [(PlanChange, bool); 6] = [
         (|plan| plan.evict = true, true),
         (|plan| plan.marks.cordon = true, true),
         (|plan| drop(plan.marks.taints.insert("leaving".into(), Taint::default())), true),

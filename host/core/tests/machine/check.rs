@@ -4,6 +4,9 @@ use ebbtide_core::check::{self, ENTRIES, REASON_BYTES, TEXT_BYTES};
 
 use crate::rig::*;
 
+/// Gives the plan this much of something.
+type Filling = fn(&mut Plan, usize);
+
 fn passes(planning: impl FnOnce(&mut Plan)) -> bool {
     let mut plan = Plan::default();
     planning(&mut plan);
@@ -21,7 +24,7 @@ fn keys(count: usize) -> impl Iterator<Item = String> {
 
 #[test]
 fn sizes_and_counts_are_limited() {
-    let limits: [(usize, fn(&mut Plan, usize)); 15] = [
+    let limits: [(usize, Filling); 15] = [
         (REASON_BYTES, |plan, size| plan.reason = text(size)),
         (REASON_BYTES, |plan, size| how(plan, "web").reason = text(size)),
         (REASON_BYTES, |plan, size| how(plan, "web").warning = text(size)),
@@ -55,7 +58,7 @@ fn keys_follow_the_rules_of_kubernetes() {
 
 #[test]
 fn a_plan_names_only_what_exists_and_sets_nothing_that_is_the_hosts() {
-    let wrong: [fn(&mut Plan); 12] = [
+    let wrong: [PlanChange; 12] = [
         |plan| plan.cause = "other".into(),
         |plan| plan.expire = [("other".into(), at(0))].into(),
         |plan| how(plan, "db").stay = true,

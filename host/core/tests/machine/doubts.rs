@@ -46,7 +46,7 @@ fn a_claim_is_believed_as_soon_as_ec2_agrees() {
 
 #[test]
 fn with_ec2_out_of_reach_the_kubelets_silence_decides() {
-    let cases: [(fn(&mut Rig), _); 4] = [
+    let cases: [(RigChange, _); 4] = [
         (|rig| rig.node().ready = false, Some(0.0)),
         (|rig| rig.node = Seen::Absent, Some(0.0)),
         (|rig| rig.node = Seen::Unknown, None),

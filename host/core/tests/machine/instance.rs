@@ -23,7 +23,7 @@ fn ec2_is_asked_more_often_the_more_it_matters() {
 
 #[test]
 fn a_change_of_the_node_or_a_new_notice_has_it_asked_at_once() {
-    let changes: [fn(&mut Rig); 3] =
+    let changes: [RigChange; 3] =
         [|rig| rig.node().ready = false, |rig| rig.node().boot_id = "second".into(), |rig| rig.notify(Rebalance)];
     for change in changes {
         let mut rig = Rig::new(Request).blocked("web");

@@ -15,14 +15,14 @@ fn ignored(rig: &mut Rig, kind: NoticeKind) {
 
 #[test]
 fn each_way_in_which_a_drained_nodes_notice_ends() {
-    let cancel: fn(&mut Rig) = |rig| rig.spec.cancel = true;
-    let delete: fn(&mut Rig) = |rig| rig.spec.deleted = Some(rig.now);
-    let uncordon: fn(&mut Rig) = |rig| rig.node().cordoned = false;
-    let restart: fn(&mut Rig) = |rig| rig.instance.as_mut().unwrap().launched = rig.now;
-    let reboot: fn(&mut Rig) = |rig| rig.node().boot_id = "second".into();
-    let running: fn(&mut Rig) = |rig| ignored(rig, Running);
-    let launch: fn(&mut Rig) = |rig| ignored(rig, LaunchHook);
-    let in_service: fn(&mut Rig) = |rig| rig.lifecycle = Some("InService".into());
+    let cancel: RigChange = |rig| rig.spec.cancel = true;
+    let delete: RigChange = |rig| rig.spec.deleted = Some(rig.now);
+    let uncordon: RigChange = |rig| rig.node().cordoned = false;
+    let restart: RigChange = |rig| rig.instance.as_mut().unwrap().launched = rig.now;
+    let reboot: RigChange = |rig| rig.node().boot_id = "second".into();
+    let running: RigChange = |rig| ignored(rig, Running);
+    let launch: RigChange = |rig| ignored(rig, LaunchHook);
+    let in_service: RigChange = |rig| rig.lifecycle = Some("InService".into());
     let cases = [
         (Notice::of(Rebalance), cancel, Some("cancelled")),
         (Notice::of(Spot), cancel, Some("cancelled")),

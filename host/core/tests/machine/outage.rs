@@ -46,7 +46,7 @@ fn only_an_instance_that_will_not_come_back_leaves_its_balancers_and_a_pause_hol
 
 #[test]
 fn what_the_plan_puts_first_stays_first_until_twenty_seconds_before_the_deadline() {
-    let cases: [(fn(&mut Plan), _); 8] = [
+    let cases: [(PlanChange, _); 8] = [
         (|plan| plan.load_balancers.after_pods = true, [false, true]),
         (|plan| plan.limit("zone", 1).limit = 1, [false, true]),
         (|plan| plan.run("gate", "job").at(Stage::Received).blocking = true, [false, true]),

@@ -8,7 +8,7 @@ fn idle() -> Rig {
 
 #[test]
 fn the_policies_are_asked_again_for_news_and_for_nothing_else() {
-    let cases: [(&str, fn(&mut Rig), bool); 9] = [
+    let cases: [(&str, RigChange, bool); 9] = [
         ("a notice", |rig| rig.notify(Rebalance), true),
         ("a reload", |rig| rig.reload(|plan| plan.evict_after = secs(400)), true),
         ("a new pod", |rig| rig.put_pod(Pod::named("db")), true),

@@ -4,7 +4,7 @@ use crate::rig::*;
 
 #[test]
 fn the_finalizer_stays_until_nothing_is_left_to_undo_and_the_drain_an_hour_longer() {
-    let cases: [(&str, fn(&mut Rig), Option<f64>); 5] = [
+    let cases: [(&str, RigChange, Option<f64>); 5] = [
         ("cancelled", |rig| rig.spec.cancel = true, Some(10.0)),
         ("deleted", |rig| rig.spec.deleted = Some(at(10)), Some(10.0)),
         ("terminated", |rig| rig.power(InstanceState::Terminated), Some(11.25)),

@@ -22,7 +22,7 @@ fn a_cancelled_drain_takes_its_marks_off_before_it_registers_its_targets() {
 
 #[test]
 fn a_finished_drain_stays_completed_unless_somebody_called_it_off() {
-    let cases: [(_, fn(&mut Rig), _); 4] = [
+    let cases: [(_, RigChange, _); 4] = [
         (Rebalance, |rig| rig.spec.cancel = true, Phase::Cancelled),
         (Request, |rig| rig.entry(Request).withdrawn = true, Phase::Cancelled),
         (Rebalance, |rig| rig.entry(Rebalance).withdrawn = true, Phase::Completed),

@@ -40,6 +40,10 @@ pub fn seconds(time: Time) -> f64 {
     (time - testing::NOW).as_millis() as f64 / 1000.0
 }
 
+/// For the cases of a table.
+pub type PlanChange = fn(&mut Plan);
+pub type RigChange = fn(&mut Rig);
+
 type Planning = Box<dyn Fn(&Drain, &mut Plan)>;
 type Change = Box<dyn FnOnce(&mut Rig)>;
 

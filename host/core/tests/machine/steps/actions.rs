@@ -12,7 +12,9 @@ fn failure() -> Outcome {
 }
 
 fn orders(rig: &Rig) -> Vec<&RunOrder> {
-    let order = |effect| if let &Effect::Run(ref order) = effect { &**order } else { unreachable!() };
+    fn order(effect: &Effect) -> &RunOrder {
+        if let Effect::Run(order) = effect { order } else { unreachable!() }
+    }
     rig.effects("run").into_iter().map(order).collect()
 }
 
@@ -66,7 +68,7 @@ fn a_run_that_fails_the_drain_before_the_cordon_leaves_the_node_alone() {
 
 #[test]
 fn the_last_stage_is_done_or_failed_and_is_skipped_if_nothing_happened() {
-    let cases: [(fn(&mut Rig), _, &[&str]); 4] = [
+    let cases: [(RigChange, _, &[&str]); 4] = [
         (|_| {}, None, &["run done"]),
         (|rig| rig.script("evict", 0, Some(refused())), None, &["run failed"]),
         (|rig| rig.on(at(1), |rig| rig.spec.cancel = true), None, &["run done"]),

@@ -2,7 +2,7 @@ use crate::rig::*;
 
 #[test]
 fn the_node_is_read_afresh_before_anything_that_cannot_be_undone() {
-    let cases: [(_, fn(&mut Plan), _); 5] = [
+    let cases: [(_, PlanChange, _); 5] = [
         (TerminationHook, |_| {}, 8.0),
         (Request, |plan| plan.terminate = Some(Terminate::default()), 8.0),
         (Spot, |plan| plan.delete_node = DeleteNode::AfterDrain, 8.0),

@@ -12,7 +12,7 @@ fn evicted(rig: &mut Rig) -> [Option<f64>; 3] {
 #[test]
 fn which_pods_leave() {
     let daemon = || Pod::named("web").with_controller("DaemonSet", "logs");
-    let cases: [(_, fn(&mut Plan), _); 7] = [
+    let cases: [(_, PlanChange, _); 7] = [
         (Pod::named("web"), |_| {}, true),
         (Pod::named("web"), |plan| how(plan, "web").stay = true, false),
         (Pod::named("web"), |plan| plan.evict = false, false),
@@ -37,7 +37,7 @@ fn waves_groups_and_waits_order_the_evictions() {
     fn serial(plan: &mut Plan, groups: [&str; 3]) {
         ["a", "b", "web"].into_iter().zip(groups).for_each(|(pod, group)| how(plan, pod).serial = Some(group.into()));
     }
-    let cases: [(fn(&mut Plan), _); 5] = [
+    let cases: [(PlanChange, _); 5] = [
         (|_| {}, [0.0, 0.0, 0.0]),
         (|plan| (how(plan, "a").wave, how(plan, "b").wave) = (LAST, FIRST), [10.0, 0.0, 5.0]),
         (|plan| serial(plan, ["x", "x", "x"]), [0.0, 5.0, 10.0]),

@@ -98,7 +98,7 @@ fn half_a_minute_of_failing_calls_does_not_cost_a_pod_its_successor() {
 
 #[test]
 fn the_labels_go_back_whenever_the_pod_is_no_longer_to_leave_also_under_a_new_leader() {
-    let changes: [fn(&mut Rig); 4] = [
+    let changes: [RigChange; 4] = [
         |rig| rig.spec.cancel = true,
         |rig| rig.cluster.brakes.pause = Some(pause()),
         |rig| rig.reload(|plan| how(plan, "shop-0").stay = true),
@@ -130,6 +130,15 @@ fn a_round_is_not_undone_before_its_pod_is_adopted_nor_that_tried_before_the_rel
 fn a_new_leader_finishes_a_replacement() {
     let mut rig = replacing(Request, 1);
     rig.run_to(4).crash();
+    assert_eq!((rig.run_to(100).times("evict"), rig.times("relabel")), (vec![10.0], vec![]));
+}
+
+#[test]
+fn a_new_leader_that_is_slow_to_see_the_pods_keeps_their_successors() {
+    let mut rig = replacing(Request, 1);
+    rig.run_to(2).crash();
+    rig.pod_watch_works = false;
+    rig.on(at(7), |rig| rig.pod_watch_works = true);
     assert_eq!((rig.run_to(100).times("evict"), rig.times("relabel")), (vec![10.0], vec![]));
 }
 

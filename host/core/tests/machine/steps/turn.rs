@@ -1,9 +1,9 @@
 use crate::rig::*;
 
 /// When each of these drains starts. All come at once but for the first, and each takes 5 s.
-fn starts(drains: &[(NoticeKind, fn(&mut Plan))]) -> Vec<Option<f64>> {
+fn starts(drains: &[(NoticeKind, PlanChange)]) -> Vec<Option<f64>> {
     let leader = Rig::default();
-    let one = |(index, (kind, planning)): (usize, &(NoticeKind, fn(&mut Plan)))| {
+    let one = |(index, (kind, planning)): (usize, &(NoticeKind, PlanChange))| {
         Rig::new(kind.clone()).plan(*planning).beside(&leader, &format!("i-{index}"))
     };
     let mut rigs = Vec::from_iter(drains.iter().enumerate().map(one));
@@ -26,11 +26,11 @@ fn a_scheduled_drain_touches_nothing_until_its_time_or_until_haste() {
 
 #[test]
 fn a_group_lets_as_many_run_as_its_limit_by_priority_and_then_by_age() {
-    let two: fn(&mut Plan) = |plan| plan.limit("a", 2).limit = 2;
+    let two: PlanChange = |plan| plan.limit("a", 2).limit = 2;
     assert_eq!(starts(&[(Request, two), (Request, two), (Request, two)]), [0.0, 0.0, 5.0].map(Some));
     let urgent = |plan: &mut Plan| (alone(plan), plan.priority = 1).1;
     let later = |plan: &mut Plan| (alone(plan), plan.start_at = Some(at(1))).1;
-    let drains: [(_, fn(&mut Plan)); 4] = [(Request, alone), (Request, later), (Request, alone), (Request, urgent)];
+    let drains: [(_, PlanChange); 4] = [(Request, alone), (Request, later), (Request, alone), (Request, urgent)];
     assert_eq!(starts(&drains), [0.0, 15.0, 10.0, 5.0].map(Some));
 }
 
@@ -43,9 +43,9 @@ fn a_drain_that_one_group_holds_up_does_not_hold_up_those_behind_it() {
 
 #[test]
 fn a_place_can_be_kept_while_out_of_service_but_not_past_the_queues_timeout_or_against_a_deadline() {
-    let keeps: fn(&mut Plan) = |plan| plan.limit("a", 1).while_out_of_service = true;
+    let keeps: PlanChange = |plan| plan.limit("a", 1).while_out_of_service = true;
     let impatient = |plan: &mut Plan| (alone(plan), plan.queue_timeout = secs(77)).1;
-    let drains: [(_, fn(&mut Plan)); 4] = [(Request, keeps), (Request, alone), (Request, impatient), (Spot, alone)];
+    let drains: [(_, PlanChange); 4] = [(Request, keeps), (Request, alone), (Request, impatient), (Spot, alone)];
     assert_eq!(starts(&drains), [Some(0.0), None, Some(77.0), Some(0.0)]);
 }
 

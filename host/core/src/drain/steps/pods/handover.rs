@@ -72,7 +72,9 @@ impl Handover {
             let Some(record) = cx.status.relabelled.get(&pod.uid) else { continue };
             let withdraws = how.traffic_first != Duration::ZERO && !self.returned.contains(&pod.uid);
             let wanted = if record.withdrawn { withdraws } else { record.replaced && how.replace_first };
-            if wanted && cx.view.surroundings.may_relabel() {
+            // A new leader's first plan is made without the pods if they are slow to list.
+            let unplanned = !cx.planner.has_seen(pod) && !relabel::is_restoring(&pod.uid, cx);
+            if (wanted || unplanned) && cx.view.surroundings.may_relabel() {
                 cx.shared.relabelled.insert(pod.uid.clone());
             }
         }
