@@ -50,3 +50,9 @@ fn the_back_off_doubles_up_to_the_longest_and_never_overflows() {
         .map(|failures| ebbtide_core::backoff::pause(failures, Duration::seconds(10)).as_millis());
     assert_eq!(pauses, [200, 400, 6_400, 10_000, 10_000, 10_000]);
 }
+
+#[test]
+fn what_goes_wrong_is_a_warning_and_progress_is_not() {
+    let reasons = [Reason::Setback, Reason::BudgetBypassed, Reason::Evicted, Reason::DrainCompleted];
+    assert_eq!(reasons.map(Reason::is_warning), [true, true, false, false]);
+}
