@@ -56,6 +56,7 @@ table! {
         cluster: String = "simulated".into(),
         other_nodes: u32 = 10,
         max_out_of_service: Option<Ceiling> = None,
+        workloads: Option<bool> = None,
         room_at: Duration = Duration::ZERO,
         relabel_pods: bool = false,
         node: Vec<NodeSpec> = vec![NodeSpec { name: "node-1".into(), ..NodeSpec::default() }],
@@ -236,6 +237,12 @@ impl Scenario {
         }
         scenario.check().map_err(|(key, reason)| file.problem(&key, &reason))?;
         Ok(scenario)
+    }
+
+    /// Whether the drains see the pods' workloads. A time limit that was written for pods that are not paced still holds.
+    pub fn models_workloads(&self) -> bool {
+        let speaks_of_them = self.relabel_pods || self.room_at != Duration::ZERO || self.expect.least_ready.is_some();
+        self.workloads.unwrap_or(speaks_of_them || self.expect.within.is_none())
     }
 
     fn check(&self) -> Result<(), Flaw> {

@@ -101,6 +101,8 @@ async fn a_node_is_drained_restored_and_removed_against_moto() {
 async fn an_ssm_command_is_sent_and_followed_against_moto() {
     let (stack, moto) = tokio::join!(Stack::start(), Moto::start());
     let (node, raw) = (stack.node("a").await, RawClient(moto.url()));
+    // moto loads a service at its first call, which can take longer than the daemon waits.
+    raw.ssm("ListCommands", &json!({})).await.unwrap();
     let config = "[actions.flush]\ntype = 'ssm'\ndocument = 'AWS-RunShellScript'\nparameters = { commands = ['sync'] }";
     let launch = stack.daemon().config(config).settings(&crate::action_runs::run("flush", ""));
     let daemon = launch.env("AWS_ENDPOINT_URL_SSM", moto.url()).start().await;

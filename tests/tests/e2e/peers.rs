@@ -59,7 +59,7 @@ async fn lifecycle_managers_command_line_drains_from_its_queue_and_hook() {
     stack.aws.put_hook(GROUP, Hook::terminate("backup").route(Route::Nowhere));
     let node = stack.node("a").await;
     stack.cluster.pod(Pod::new("web").on(&node)).await;
-    stack.aws.add_balancer(Balancer::target_group("front").target(&node.id));
+    crate::steps::balance(&stack, Balancer::target_group("front"), [&node]);
     stack.aws.add_balancer(Balancer::classic("old").target(&node.id));
 
     let (port, kubeconfig) = (Port::free(), stack.cluster.kubeconfig());

@@ -72,7 +72,7 @@ async fn advice_takes_only_its_share_of_the_fleet_out_of_service_while_spot_and_
     let nodes = stack.nodes("node", 10).await;
     stack.cluster.pods(nodes.iter().map(pod_on)).await;
     let settings = "delete_node = 'never'\nnotice.rebalance = { action = 'drain', max_share = 20 }";
-    let _daemon = stack.daemon().settings(settings).start().await;
+    let _daemon = stack.daemon().without_ceiling().settings(settings).start().await;
 
     for (number, node) in nodes[..6].iter().enumerate() {
         stack.aws.rebalance(&node.id);

@@ -134,6 +134,9 @@ impl World {
     }
 
     pub(super) fn seen_workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
+        if !self.scenario.models_workloads() {
+            return Lookup::Loaded(None);
+        }
         if self.blind || !self.watched.values().any(|keys| keys.contains(key)) {
             return Lookup::Loading;
         }
@@ -164,6 +167,6 @@ impl World {
                 .map(|spec| spec.name.clone())
                 .collect(),
         };
-        self.replicated.iter().map(story).collect()
+        self.replicated.iter().filter(|_| self.scenario.models_workloads()).map(story).collect()
     }
 }

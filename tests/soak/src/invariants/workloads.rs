@@ -30,7 +30,7 @@ impl Referee {
             && !status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
         // Pods that were lost in other ways lower the baseline.
         let eventful = self.0.iter().any(|it| it.down.is_some() || it.meddled || it.silent || it.policy_failed);
-        if !serves || eventful || self.0[server].asked.contains(&pod.uid) {
+        if !world.scenario.models_workloads() || !serves || eventful || self.0[server].asked.contains(&pod.uid) {
             return Ok(());
         }
         let may_run_extra = world.scenario.relabel_pods && it.seen.max_surge > 0 && spec.detaches_in.is_none();
