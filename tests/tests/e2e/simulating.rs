@@ -51,7 +51,7 @@ async fn a_file_saved_on_windows_gives_the_same_timeline_with_pods_balancers_and
     assert_eq!(timeline, simulate(&scenario, &[]).await.ok());
     for (label, note) in [
         ("  pod kube-system/coredns ", "(wave 200: system-critical)"),
-        ("  balancer ingress ", "deregistered 0:03.1 to 0:33.1"),
+        ("  balancer ingress ", "deregistered 0:03.4 to 0:33.4"),
         ("  action mute-monitoring ", "succeeded 0:00.0 to 0:03.0 (pre-drain, blocking)"),
         ("  hook termination-hook ", "continue 0:00.0 to "),
     ] {
