@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::shapes::is_default;
-use crate::{Instance, Node, Notice, NoticeKind, Pod, RunResult, Time};
+use crate::{Followed, Found, Instance, Map, Node, Notice, NoticeKind, OtherDrain, Pod, RunResult, Time};
 
 record! {
     /// What [`Policy::plan`](crate::Policy::plan) sees.
@@ -45,6 +45,22 @@ record! {
         pub setbacks: BTreeMap<String, String>,
         /// The latest result of each finished run, by the run's name.
         pub results: BTreeMap<String, RunResult>,
+        /// The labels of the pods' namespaces, by name. Empty if RBAC does not let the daemon read them.
+        #[serde(skip_serializing_if = "is_default")]
+        pub namespaces: BTreeMap<String, Map>,
+        /// The pods that have been told to stop in this round, or have gone, each with its [`Pod::successor`]. Of what
+        /// else they had, only their names, UIDs, controllers and labels are kept.
+        #[serde(skip_serializing_if = "Followed::is_unset")]
+        pub left: Followed<Pod>,
+        /// Up to 32 of the other drains whose nodes are out of service or about to be, those under way first.
+        #[serde(skip_serializing_if = "Followed::is_unset")]
+        pub others: Followed<OtherDrain>,
+        /// The answers to the last plan's look-ups: see [`Plan::look_up`](crate::Plan::look_up).
+        #[serde(skip_serializing_if = "is_default")]
+        pub found: Vec<Found>,
+        /// What earlier plans of this round have [remembered](crate::Plan::remember).
+        #[serde(skip_serializing_if = "is_default")]
+        pub memory: Map,
     }
 
     /// The instance's place in one load balancer.
@@ -67,6 +83,21 @@ impl Drain {
     /// The pods on the node.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter()
+    }
+
+    /// The pods on the node, and those that have gone from it in this round.
+    pub fn all_pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods().chain(self.left.iter().filter(|left| self.pods().all(|pod| pod.uid != left.uid)))
+    }
+
+    /// The value of a label of the pod's namespace.
+    pub fn namespace_label(&self, pod: &Pod, key: &str) -> Option<&str> {
+        self.namespaces.get(&pod.namespace)?.get(key).map(String::as_str)
+    }
+
+    /// What an earlier plan of this round has [remembered](crate::Plan::remember).
+    pub fn recall(&self, key: &str) -> Option<&str> {
+        self.memory.get(key).map(String::as_str)
     }
 
     /// The notice with this key, such as [`Plan::cause`](crate::Plan::cause).

@@ -79,11 +79,13 @@ pub mod abi;
 mod admit;
 mod drain;
 pub mod log;
+mod lookup;
 mod node;
 mod notice;
 mod plan;
 mod pod;
 mod policy;
+mod progress;
 mod run;
 #[cfg(feature = "host")]
 #[doc(hidden)]
@@ -94,11 +96,13 @@ mod time;
 
 pub use admit::*;
 pub use drain::*;
+pub use lookup::*;
 pub use node::*;
 pub use notice::*;
 pub use plan::*;
 pub use pod::*;
 pub use policy::*;
+pub use progress::{Followed, OtherDrain, Successor};
 pub use run::*;
 pub use time::*;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::shapes::is_default;
-use crate::{Duration, Map, Pod, PodPlan, Run, Taint, Time};
+use crate::{Duration, Map, Pod, PodPlan, Query, Run, Stage, Taint, Time};
 
 words! {
     /// How a drain ends when its time is up and it is not done.
@@ -120,6 +120,48 @@ record! {
         pub delete_node: DeleteNode,
         /// Taint the Node `node.kubernetes.io/out-of-service` once EC2 confirms that the instance is down.
         pub out_of_service: bool,
+        /// While this gives a reason, the drain stops where it is, and so does its clock. It goes on all the same once AWS
+        /// is about to act.
+        #[serde(skip_serializing_if = "is_default")]
+        pub hold: Option<String>,
+        /// What the policies want to read: see [`Plan::look_up`].
+        #[serde(skip_serializing_if = "is_default")]
+        pub lookups: Vec<Query>,
+        /// Changes to [`Drain::memory`](crate::Drain::memory). An empty value removes its key.
+        #[serde(skip_serializing_if = "is_default")]
+        pub memory: Map,
+        /// Ask again whenever a pod becomes Ready or leaves, or a successor or another drain changes. A hold does the same.
+        #[serde(skip_serializing_if = "is_default")]
+        pub follow: bool,
+        /// The drain is one of several that an operator has asked for together.
+        #[serde(skip_serializing_if = "is_default")]
+        pub roll: Option<Roll>,
+    }
+
+    /// A drain's part in a roll.
+    #[derive(Default)]
+    pub struct Roll {
+        /// The one of [`Plan::groups`] that the roll's drains share.
+        pub group: String,
+        /// Of two drains with the same priority, the lower goes first.
+        pub order: u32,
+        /// The drain does not run beside one of the roll that has another value here.
+        #[serde(skip_serializing_if = "is_default")]
+        pub zone: String,
+        /// Once this many of the roll's drains have failed, requests that have moved no pod are called off. 0 is never.
+        pub max_failures: u32,
+        /// How many of the roll's instances may be in Standby, so that Auto Scaling launches their replacements. If this
+        /// is not 0, nothing leaves the node until its replacement is Ready. The daemon's config has to allow `terminate`.
+        pub surge: u32,
+        /// Go on without a replacement if Standby is refused.
+        #[serde(skip_serializing_if = "is_default")]
+        pub surge_optional: bool,
+        /// The drain fails if its replacement is not Ready after this long.
+        pub replacement_timeout: Duration,
+        /// If this is set, no pod goes while its workload is short, except in haste. The drain fails instead: after this
+        /// long if no node has room for a successor, and otherwise after [`Plan::workload_timeout`].
+        #[serde(skip_serializing_if = "is_default")]
+        pub room_timeout: Option<Duration>,
     }
 
     /// A limit on drains that run together.
@@ -229,6 +271,11 @@ impl Default for Plan {
             hook_result_on_failure: HookResult::Continue,
             delete_node: DeleteNode::AfterTermination,
             out_of_service: false,
+            hold: None,
+            lookups: Vec::new(),
+            memory: Map::new(),
+            follow: false,
+            roll: None,
         }
     }
 }
@@ -261,7 +308,36 @@ impl Plan {
         run
     }
 
-    /// Lets at most `limit` drains of this group run together.
+    /// Calls an action just before this pod's eviction, which waits for it. The run's name is `ACTION/pre-evict/POD`.
+    pub fn before(&mut self, pod: &Pod, action: &str) -> &mut Run {
+        self.run_for(pod, action, Stage::PreEvict)
+    }
+
+    /// Calls an action once this pod has gone, and has the drain wait for it. The run's name is `ACTION/post-evict/POD`.
+    pub fn after(&mut self, pod: &Pod, action: &str) -> &mut Run {
+        self.run_for(pod, action, Stage::PostEvict)
+    }
+
+    fn run_for(&mut self, pod: &Pod, action: &str, stage: Stage) -> &mut Run {
+        let run = self.run([action, "/", stage.as_str(), "/", &pod.key()].concat(), action);
+        run.pod = Some(pod.key());
+        run.at(stage).blocking()
+    }
+
+    /// See [`Plan::hold`](#structfield.hold).
+    pub fn hold(&mut self, reason: impl Into<String>) -> &mut Self {
+        self.hold = Some(reason.into());
+        self
+    }
+
+    /// Keeps a value for later plans of this round, which [`Drain::recall`](crate::Drain::recall) it.
+    pub fn remember(&mut self, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.memory.insert(key.into(), value.into());
+        self
+    }
+
+    /// Lets at most `limit` drains of this group run together. Once a pod has left, the drain keeps its place until its
+    /// workloads are back, whether or not later plans name the group.
     pub fn limit(&mut self, group: impl Into<String>, limit: u32) -> &mut Group {
         let group = self.groups.entry(group.into()).or_default();
         group.limit = limit;

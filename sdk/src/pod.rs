@@ -1,7 +1,9 @@
 //! Pods: what a policy sees of one, and what it may say about it.
 
 use crate::shapes::is_default;
-use crate::{Duration, Map, Time};
+use std::collections::BTreeMap;
+
+use crate::{Duration, Map, Successor, Time};
 
 /// Before ordinary pods. Waves go in rising order, and any number is a wave.
 pub const FIRST: i32 = -100;
@@ -67,6 +69,27 @@ record! {
         /// Whether it listens on a port of the node.
         #[serde(skip_serializing_if = "is_default")]
         pub host_port: bool,
+        /// What its containers request together.
+        #[serde(skip_serializing_if = "is_default")]
+        pub requests: Requests,
+        /// For a pod of [`Drain::left`](crate::Drain::left) that belonged to a Deployment, ReplicaSet or StatefulSet: the
+        /// pod in its place, once there is one.
+        #[serde(skip_serializing_if = "is_default")]
+        pub successor: Option<Successor>,
+    }
+
+    /// A pod's resource requests.
+    #[derive(Default)]
+    pub struct Requests {
+        /// Thousandths of a core.
+        #[serde(skip_serializing_if = "is_default")]
+        pub cpu_millis: u32,
+        /// Memory in MiB.
+        #[serde(skip_serializing_if = "is_default")]
+        pub memory_mib: u32,
+        /// Extended resources, such as `nvidia.com/gpu`.
+        #[serde(skip_serializing_if = "is_default")]
+        pub devices: BTreeMap<String, u32>,
     }
 
     /// What manages a pod.
@@ -124,6 +147,13 @@ record! {
         /// What is wrong with the pod's annotations. The pod gets an Event that says so.
         #[serde(skip_serializing_if = "is_default")]
         pub warning: String,
+        /// It is not evicted while this gives a reason. Haste and `ebbtide let-go` override that.
+        #[serde(skip_serializing_if = "is_default")]
+        pub hold: Option<String>,
+        /// Put on it once the drain has started, and before its eviction. Each keeps its first value until the drain is
+        /// undone. The daemon's config has to list the keys in `allow.annotate_pods`.
+        #[serde(skip_serializing_if = "is_default")]
+        pub annotations: Map,
     }
 }
 
@@ -151,6 +181,11 @@ impl Pod {
     /// Whether its controller is of this kind.
     pub fn controlled_by(&self, kind: &str) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    }
+
+    /// For a pod that has left: whether its successor is Ready.
+    pub fn is_back(&self) -> bool {
+        self.successor.as_ref().is_some_and(|successor| successor.ready)
     }
 
     /// `NAMESPACE/KIND/NAME` of its controller.
@@ -217,6 +252,18 @@ impl PodPlan {
     /// Takes the pod out of its Services this long before it is evicted.
     pub fn traffic_first(&mut self, span: Duration) -> &mut Self {
         self.traffic_first = span;
+        self
+    }
+
+    /// Keeps the pod running for now, while the others go.
+    pub fn hold(&mut self, reason: impl Into<String>) -> &mut Self {
+        self.hold = Some(reason.into());
+        self
+    }
+
+    /// See [`PodPlan::annotations`](#structfield.annotations).
+    pub fn annotate(&mut self, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.annotations.insert(key.into(), value.into());
         self
     }
 

@@ -18,6 +18,10 @@ words! {
         Done = "done",
         /// After the drain has failed.
         Failed = "failed",
+        /// For one pod, once nothing else keeps it from going. Blocking, it holds back that pod alone.
+        PreEvict = "pre-evict",
+        /// For one pod, once it has gone.
+        PostEvict = "post-evict",
     }
 }
 
@@ -57,6 +61,9 @@ record! {
         /// It starts no earlier than this.
         #[serde(skip_serializing_if = "is_default")]
         pub not_before: Option<Time>,
+        /// The key of its pod, at [`Stage::PreEvict`] and [`Stage::PostEvict`].
+        #[serde(skip_serializing_if = "is_default")]
+        pub pod: Option<String>,
     }
 
     /// How a run ended.
@@ -95,6 +102,7 @@ impl Default for Run {
             params: Map::new(),
             repeat: 0,
             not_before: None,
+            pod: None,
         }
     }
 }

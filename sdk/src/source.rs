@@ -6,8 +6,9 @@ macro_rules! files {
 
 /// The text of each file, by its path under `src`.
 pub const FILES: &[(&str, &str)] = files! {
-    "abi/guest.rs" "abi/mod.rs" "abi/patch.rs" "abi/read.rs" "admit.rs" "drain.rs" "lib.rs" "log.rs" "node.rs"
-    "notice.rs" "plan.rs" "pod.rs" "policy.rs" "run.rs" "shapes.rs" "source.rs" "testing.rs" "time.rs"
+    "abi/guest.rs" "abi/mod.rs" "abi/patch.rs" "abi/read.rs" "admit.rs" "drain.rs" "lib.rs" "log.rs" "lookup.rs"
+    "node.rs" "notice.rs" "plan.rs" "pod.rs" "policy.rs" "progress.rs" "run.rs" "shapes.rs" "source.rs" "testing.rs"
+    "time.rs"
 };
 
 /// The manifest that goes with them.

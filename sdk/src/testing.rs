@@ -36,7 +36,7 @@ pub fn admit<P: Policy>(settings: &P::Settings, arrival: &Arrival) -> Admission 
 pub fn plan<P: Policy>(settings: &P::Settings, drain: &Drain) -> Plan {
     let cause = drain.notices.first().map(|notice| notice.key.clone()).unwrap_or_default();
     let mut plan = Plan { cause, ..Plan::default() };
-    P::plan(settings, drain, &mut plan);
+    progress::plan::<P>(settings, drain, &mut plan);
     plan
 }
 
@@ -112,6 +112,37 @@ impl Drain {
         self
     }
 
+    /// For tests: adds a pod that has gone from the node.
+    pub fn with_left(mut self, pod: Pod) -> Self {
+        self.left.0.push(pod);
+        self
+    }
+
+    /// For tests: adds a drain of another node, which is under way.
+    pub fn with_other(mut self, node: &str, cause: NoticeKind) -> Self {
+        let (node, zone, phase) = (node.into(), ZONE.into(), "Draining".into());
+        self.others.0.push(OtherDrain { node, zone, cause, phase, started: Some(NOW), ..OtherDrain::default() });
+        self
+    }
+
+    /// For tests: labels a namespace.
+    pub fn with_namespace_label(mut self, namespace: &str, key: &str, value: &str) -> Self {
+        self.namespaces.entry(namespace.into()).or_default().insert(key.into(), value.into());
+        self
+    }
+
+    /// For tests: answers a look-up.
+    pub fn with_found(mut self, query: Query, objects: impl IntoIterator<Item = Object>) -> Self {
+        self.found.push(Found { query, objects: objects.into_iter().collect() });
+        self
+    }
+
+    /// For tests: an earlier plan has remembered this.
+    pub fn with_memory(mut self, key: &str, value: &str) -> Self {
+        self.memory.insert(key.into(), value.into());
+        self
+    }
+
     /// For tests: labels the Node.
     pub fn with_node_label(mut self, key: &str, value: &str) -> Self {
         self.node.get_or_insert_with(node).labels.insert(key.into(), value.into());
@@ -139,8 +170,32 @@ impl Pod {
         self
     }
 
+    /// For tests: sets what it requests.
+    pub fn with_requests(self, cpu_millis: u32, memory_mib: u32) -> Self {
+        Self { requests: Requests { cpu_millis, memory_mib, ..Requests::default() }, ..self }
+    }
+
+    /// For tests: gives it a successor on another node.
+    pub fn with_successor(self, ready: bool) -> Self {
+        Self { successor: Some(Successor { name: self.name.clone(), node: "node-b".into(), ready }), ..self }
+    }
+
     /// For tests: gives it a controller, such as a `Job`.
     pub fn with_controller(self, kind: &str, name: &str) -> Self {
         Self { controller: Some(Controller { kind: kind.into(), name: name.into() }), ..self }
+    }
+}
+
+impl Object {
+    /// For tests: an object with no fields, from `NAMESPACE/NAME` or a bare name.
+    pub fn named(key: &str) -> Self {
+        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+        Self { namespace: namespace.into(), name: name.into(), ..Self::default() }
+    }
+
+    /// For tests: adds a field.
+    pub fn with_field(mut self, path: &str, value: &str) -> Self {
+        self.fields.insert(path.into(), value.into());
+        self
     }
 }

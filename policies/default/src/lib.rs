@@ -1,8 +1,10 @@
 //! The policy that is bundled with ebbtide. It is an ordinary user of the SDK, tuned by `default.toml`.
 
+mod kinds;
 mod ownership;
 mod plan;
 mod pods;
+mod roll;
 mod rules;
 mod settings;
 
@@ -17,6 +19,7 @@ impl Policy for Bundled {
     type Settings = Settings;
 
     fn validate(settings: &Settings, setup: &Setup) -> Result<(), String> {
+        kinds::warn_of_ignored_keys(settings);
         settings.validate(setup)
     }
 

@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Admission, Arrival, Duration, Instance, NoticeKind};
 
-use crate::rules;
+use crate::kinds;
 use crate::settings::{Action, Settings};
 
 /// How long EC2 may take to show a new instance and its tags.
@@ -20,7 +20,7 @@ pub fn admit(settings: &Settings, arrival: &Arrival, admission: &mut Admission) 
     match whose(settings, arrival) {
         Verdict::Another(why) => admission.disown(why),
         Verdict::CannotTell(why) => admission.cannot_tell(why),
-        Verdict::Ours(_) if rules::for_kind(settings, kind).action == Some(Action::Ignore) => {
+        Verdict::Ours(_) if kinds::for_kind(settings, kind).action == Some(Action::Ignore) => {
             admission.ignore(format!("{kind} notices are set to be ignored"));
         }
         Verdict::Ours(why) => admission.accept(why),

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use ebbtide_sdk::{Drain, Duration, Fate, HookState, Notice, NoticeKind, Plan, Replacement, Terminate, Time};
 
-use crate::pods;
-use crate::rules::{self, SPOT_WARNING};
+use crate::kinds::{self, SPOT_WARNING};
 use crate::settings::{Action, KeyedTaint, Settings, Tuning};
+use crate::{pods, roll, rules};
 
 /// How long a request with `hold` stays cordoned only, should the command that made it never let go.
 const HOLD: Duration = Duration::minutes(2);
@@ -38,7 +38,7 @@ impl<'a> Reading<'a> {
             && notice.hook.as_ref().is_some_and(|hook| hook.state == HookState::Unrecognised);
         let kind = if disguised { NoticeKind::Spot } else { notice.kind.clone() };
         let deadline = notice.deadline.or(disguised.then(|| notice.time + SPOT_WARNING));
-        let rules = rules::for_kind(settings, &kind);
+        let rules = kinds::for_kind(settings, &kind);
         let ahead = deadline.zip(rules.ahead).map(|(deadline, ahead)| deadline - ahead);
         let later = ahead.or(notice.detail("hold").map(|_| notice.time + HOLD)).filter(|start| *start > now);
         Self { notice, kind, deadline, rules, later }
@@ -105,7 +105,8 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
     turns(lead, drain, plan);
     marks(lead, plan);
     balancers(lead, plan);
-    runs(settings, lead, drain, plan);
+    roll::plan(lead.notice, &lead.rules, drain, plan);
+    rules::node_runs(settings, &lead.kind, drain, plan);
     if lead.kind == NoticeKind::LaunchHook {
         return launch(lead.notice, plan);
     }
@@ -120,7 +121,8 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
     });
     replacement(lead, drain, plan);
     autoscaler(lead, plan);
-    pods::plan(&lead.rules, lead.is_sure_to_end(), drain, plan);
+    pods::plan((&settings.rule, &lead.kind), &lead.rules, lead.is_sure_to_end(), drain, plan);
+    rules::pod_runs(settings, &lead.kind, drain, plan);
     if drain.has(NoticeKind::Stopping) || drain.has(NoticeKind::Terminated) {
         (plan.timeout, plan.haste, plan.bypass_budgets, plan.start_at) = (Duration::ZERO, SPOT_WARNING, false, None);
         plan.await_node = Duration::ZERO;
@@ -129,7 +131,7 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
     }
 }
 
-fn set<T: Clone>(field: &mut T, value: &Option<T>) {
+pub fn set<T: Clone>(field: &mut T, value: &Option<T>) {
     if let Some(value) = value {
         field.clone_from(value);
     }
@@ -175,12 +177,10 @@ fn turns(lead: &Reading, drain: &Drain, plan: &mut Plan) {
     set(&mut plan.workload_timeout, &rules.workload_timeout);
     plan.await_recovery = rules.await_recovery.unwrap_or(true);
     plan.yield_after = Some(rules.yield_after.unwrap_or(YIELD_AFTER)).filter(|span| *span != Duration::ZERO);
-    let batch = lead.notice.detail("batch").unwrap_or("request");
     let limits = [
         (rules.max_parallel, Some(kind.to_string())),
         (rules.max_per_zone, drain.zone().map(|zone| format!("zone/{zone}"))),
         (rules.max_per_group, drain.group().map(|group| format!("group/{group}"))),
-        (lead.notice.detail("parallel").and_then(|count| count.parse().ok()), Some(format!("batch/{batch}"))),
     ];
     for (limit, group) in limits {
         if let Some((limit, group)) = limit.zip(group) {
@@ -223,20 +223,6 @@ fn balancers(lead: &Reading, plan: &mut Plan) {
     set(&mut balancers.pod_addresses, &rules.wait_for_pod_addresses);
     balancers.last_target_timeout = rules.last_target_timeout.unwrap_or(LAST_TARGET_TIMEOUT);
     balancers.local_wait = rules.local_traffic_wait.unwrap_or(LOCAL_TRAFFIC_WAIT);
-}
-
-fn runs(settings: &Settings, lead: &Reading, drain: &Drain, plan: &mut Plan) {
-    for (name, wanted) in &settings.run {
-        let for_kind =
-            wanted.notices.as_ref().map_or(lead.kind != NoticeKind::LaunchHook, |kinds| kinds.contains(&lead.kind));
-        let selector = &wanted.node_selector;
-        if for_kind && drain.node.as_ref().map_or(selector.is_empty(), |node| node.matches(selector)) {
-            let run = plan.run(name, &wanted.action).at(wanted.stage.clone()).on_failure(wanted.on_failure.clone());
-            (run.blocking, run.params) = (wanted.blocking, wanted.params.clone());
-            set(&mut run.timeout, &wanted.timeout);
-            set(&mut run.retries, &wanted.retries);
-        }
-    }
 }
 
 fn launch(notice: &Notice, plan: &mut Plan) {

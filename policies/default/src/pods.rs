@@ -1,8 +1,8 @@
-//! The order in which pods leave, and the annotations that change it.
+//! The order in which pods leave, and the rules and annotations that change it.
 
-use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, Plan, Pod, PodPlan};
+use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, NoticeKind, Plan, Pod, PodPlan, log};
 
-use crate::settings::Tuning;
+use crate::settings::{Rule, Tuning};
 
 /// The priority of `system-cluster-critical`, the lower of the two system classes.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
@@ -15,7 +15,17 @@ const MAX_GROUP_BYTES: usize = 32;
 /// An Application Load Balancer has been reported to send to a pod for 17 s after it left its Service.
 const TRAFFIC_FIRST: Duration = Duration::seconds(20);
 
-pub fn plan(rules: &Tuning, sure_to_end: bool, drain: &Drain, plan: &mut Plan) {
+pub fn plan(
+    (pod_rules, kind): (&[Rule], &NoticeKind),
+    rules: &Tuning,
+    sure_to_end: bool,
+    drain: &Drain,
+    plan: &mut Plan,
+) {
+    let by_namespace = pod_rules.iter().any(|rule| !rule.namespace_labels.is_empty());
+    if by_namespace && drain.namespaces.is_empty() && !drain.pods.is_empty() {
+        log::warn("the namespaces could not be read, so no rule with namespace_labels matches");
+    }
     // A pod that asks not to be disturbed still has to go, and needs the other half of the time to do so.
     let patience =
         if plan.haste == Duration::ZERO { Duration::millis(plan.timeout.as_millis() / 2) } else { plan.timeout };
@@ -33,6 +43,15 @@ pub fn plan(rules: &Tuning, sure_to_end: bool, drain: &Drain, plan: &mut Plan) {
             || rules.respect_safe_to_evict != Some(false) && unsafe_to_evict
         {
             how.let_finish(patience).because("asks not to be disrupted");
+        }
+        for (index, rule) in pod_rules.iter().enumerate().filter(|(_, rule)| rule.matches(pod, kind, drain)) {
+            // A rule is broad, so unlike an annotation, its wave does not have a DaemonSet's pod evicted.
+            let stays = rule.evict.map_or(how.stay, |evict| !evict);
+            for (name, value) in rule.annotations() {
+                by_annotation(name, &value, how);
+                how.because(format!("rule {}", index + 1));
+            }
+            how.stay = stays;
         }
         for (name, value) in
             pod.annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix("ebbtide.dev/")?, value)))

@@ -6,6 +6,7 @@ use ebbtide_sdk::{
     DeleteNode, Duration, HookResult, Map, NoticeKind, OnFailure, OnTimeout, Setup, Stage, Taint, TaintEffect,
 };
 use serde::Deserialize;
+use serde::de::{Deserializer, Error, Visitor};
 
 /// The whole file.
 #[derive(Debug, Deserialize)]
@@ -20,6 +21,7 @@ pub struct Settings {
     pub out_of_service: bool,
     pub notice: Notices,
     pub run: BTreeMap<String, RunSettings>,
+    pub rule: Vec<Rule>,
 }
 
 impl Default for Settings {
@@ -32,6 +34,7 @@ impl Default for Settings {
             out_of_service: false,
             notice: Notices::default(),
             run: BTreeMap::new(),
+            rule: Vec::new(),
         }
     }
 }
@@ -85,7 +88,7 @@ pub enum Action {
 /// Declares [`Tuning`], in which every key may be left out, together with the way that two are layered.
 macro_rules! tuning {
     ($($key:ident: $type:ty,)*) => {
-        /// The keys of one `[notice.KIND]` table. The defaults of each kind are in `rules`.
+        /// The keys of one `[notice.KIND]` table. The defaults of each kind are in `kinds`.
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct Tuning {
@@ -96,6 +99,11 @@ macro_rules! tuning {
             /// These keys, and the other's where these are left out.
             pub fn or(&self, other: Self) -> Self {
                 Self { $($key: self.$key.as_ref().cloned().or(other.$key),)* }
+            }
+
+            /// The keys that are set.
+            pub fn keys(&self) -> impl Iterator<Item = &'static str> + use<> {
+                [$(self.$key.is_some().then_some(stringify!($key))),*].into_iter().flatten()
             }
         }
     };
@@ -131,6 +139,8 @@ tuning! {
     pace: bool,
     traffic_first: Duration,
     workload_timeout: Duration,
+    replacement_timeout: Duration,
+    room_timeout: Duration,
     await_recovery: bool,
     yield_after: Duration,
     last_target_timeout: Duration,
@@ -162,14 +172,14 @@ impl TryFrom<String> for KeyedTaint {
     }
 }
 
-/// `[run.NAME]`.
+/// `[run.NAME]`, and a rule's `run`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RunSettings {
     pub stage: Stage,
     pub action: String,
     #[serde(default)]
-    pub blocking: bool,
+    pub blocking: Option<bool>,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     #[serde(default)]
@@ -180,6 +190,62 @@ pub struct RunSettings {
     pub notices: Option<Vec<NoticeKind>>,
     #[serde(default)]
     pub node_selector: Map,
+}
+
+/// `[[rule]]`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    pub namespace: Option<String>,
+    pub namespace_labels: Map,
+    pub labels: Map,
+    /// `KIND` or `KIND/NAME`.
+    pub owner: Option<String>,
+    pub notices: Option<Vec<NoticeKind>>,
+    pub wave: Option<Wave>,
+    pub evict: Option<bool>,
+    pub grace: Option<Duration>,
+    pub wait: Option<Duration>,
+    pub one_at_a_time: Option<String>,
+    pub replace_first: Option<bool>,
+    pub pace: Option<bool>,
+    pub max_unavailable: Option<u32>,
+    pub traffic_first: Option<Duration>,
+    pub local_traffic: Option<bool>,
+    pub run: Option<RunSettings>,
+}
+
+/// `"first"`, `"last"` or a number.
+#[derive(Debug)]
+pub struct Wave(pub String);
+
+impl<'de> Deserialize<'de> for Wave {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(String::new()))
+    }
+}
+
+impl Visitor<'_> for Wave {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("\"first\", \"last\" or a whole number")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Self, E> {
+        match matches!(text, "first" | "last") || text.parse::<i32>().is_ok() {
+            true => Ok(Self(text.into())),
+            false => Err(E::custom(format_args!("expected {}", &self as &dyn serde::de::Expected))),
+        }
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Self, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<Self, E> {
+        self.visit_str(&number.to_string())
+    }
 }
 
 /// Worded as serde words it, so that the host can suggest the nearest name.
@@ -195,7 +261,6 @@ fn known<S: AsRef<str>>(word: &str, words: &[S]) -> Result<(), String> {
 impl Settings {
     /// Checks what the types cannot. An error starts with the path of its key.
     pub fn validate(&self, setup: &Setup) -> Result<(), String> {
-        let at = |key: &str, result: Result<(), String>| result.map_err(|reason| format!("{key}: {reason}"));
         if self.required_tag.as_ref().is_some_and(|tag| tag.trim().is_empty()) {
             at("required_tag", Err("is empty, which no instance would match".into()))?;
         }
@@ -223,12 +288,48 @@ impl Settings {
             }
         }
         for (name, run) in &self.run {
-            let at = |key: &str, result| at(&format!("run.{name}.{key}"), result);
-            at("stage", known(run.stage.as_str(), Stage::WORDS))?;
-            at("on_failure", known(run.on_failure.as_str(), OnFailure::WORDS))?;
-            at("notices", run.notices.iter().flatten().try_for_each(|kind| known(kind.as_str(), NoticeKind::WORDS)))?;
-            at("action", setup.actions.as_ref().map_or(Ok(()), |actions| known(&run.action, actions)))?;
+            let for_one_pod = if run.is_for_one_pod() { Err("is for the `run` of a [[rule]]".into()) } else { Ok(()) };
+            at(&format!("run.{name}.stage"), for_one_pod)?;
+            run.validate(setup).map_err(|flaw| format!("run.{name}.{flaw}"))?;
+        }
+        for (index, rule) in self.rule.iter().enumerate() {
+            rule.validate(setup).map_err(|flaw| format!("rule.{index}.{flaw}"))?;
         }
         Ok(())
+    }
+}
+
+fn at(key: &str, result: Result<(), String>) -> Result<(), String> {
+    result.map_err(|reason| format!("{key}: {reason}"))
+}
+
+fn known_kinds(kinds: &Option<Vec<NoticeKind>>) -> Result<(), String> {
+    at("notices", kinds.iter().flatten().try_for_each(|kind| known(kind.as_str(), NoticeKind::WORDS)))
+}
+
+impl RunSettings {
+    pub fn is_for_one_pod(&self) -> bool {
+        matches!(self.stage, Stage::PreEvict | Stage::PostEvict)
+    }
+
+    fn validate(&self, setup: &Setup) -> Result<(), String> {
+        at("stage", known(self.stage.as_str(), Stage::WORDS))?;
+        at("on_failure", known(self.on_failure.as_str(), OnFailure::WORDS))?;
+        known_kinds(&self.notices)?;
+        at("action", setup.actions.as_ref().map_or(Ok(()), |actions| known(&self.action, actions)))
+    }
+}
+
+impl Rule {
+    fn validate(&self, setup: &Setup) -> Result<(), String> {
+        for (key, text) in
+            [("namespace", &self.namespace), ("owner", &self.owner), ("one_at_a_time", &self.one_at_a_time)]
+        {
+            if text.as_ref().is_some_and(|text| text.trim().is_empty() || text.contains(char::is_control)) {
+                at(key, Err("is empty or unprintable".into()))?;
+            }
+        }
+        known_kinds(&self.notices)?;
+        self.run.as_ref().map_or(Ok(()), |run| run.validate(setup).map_err(|flaw| format!("run.{flaw}")))
     }
 }

@@ -86,7 +86,7 @@ pub fn admit<P: Policy>(request: &str) -> Outcome {
 
 /// Answers a `plan` request.
 pub fn plan<P: Policy>(request: &str) -> Outcome {
-    decide(request, P::plan)
+    decide(request, crate::progress::plan::<P>)
 }
 
 fn decide<S, I, A>(request: &str, policy: impl FnOnce(&S, &I, &mut A)) -> Outcome

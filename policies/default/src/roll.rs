@@ -1,0 +1,37 @@
+//! The options of a request that is part of a roll.
+
+use ebbtide_sdk::{Drain, Duration, Notice, Plan, Roll};
+
+use crate::settings::Tuning;
+
+/// An instance that has not joined by then will not, and Auto Scaling's own default grace is half of it.
+const REPLACEMENT_TIMEOUT: Duration = Duration::minutes(10);
+/// Time enough for an autoscaler to add a node for a Pending pod.
+const ROOM_TIMEOUT: Duration = Duration::minutes(3);
+
+pub fn plan(request: &Notice, rules: &Tuning, drain: &Drain, plan: &mut Plan) {
+    let number = |name| request.detail(name).and_then(|count| count.parse::<u32>().ok());
+    let group = format!("batch/{}", request.detail("batch").unwrap_or("request"));
+    if let Some(limit) = number("parallel") {
+        plan.limit(&group, limit.max(1));
+    }
+    if !["order", "by-zone", "max-failures", "surge"].iter().any(|name| request.detail(name).is_some()) {
+        return;
+    }
+    if !plan.groups.contains_key(&group) {
+        plan.limit(&group, u32::MAX);
+    }
+    // No single wait outlasts the time that the operator has given the whole node.
+    let asked: Option<Duration> = request.detail("timeout").and_then(|timeout| timeout.parse().ok());
+    let bounded = |span: Duration| asked.map_or(span, |asked| span.min(asked));
+    plan.workload_timeout = bounded(plan.workload_timeout);
+    let roll = plan.roll.insert(Roll::default());
+    roll.group = group;
+    roll.order = number("order").unwrap_or(0);
+    roll.zone = request.detail("by-zone").and(drain.zone()).unwrap_or_default().into();
+    roll.max_failures = number("max-failures").unwrap_or(0);
+    roll.surge_optional = request.detail("surge") == Some("auto");
+    roll.surge = number("surge").unwrap_or(roll.surge_optional.into());
+    roll.replacement_timeout = bounded(rules.replacement_timeout.unwrap_or(REPLACEMENT_TIMEOUT));
+    roll.room_timeout = number("max-failures").map(|_| bounded(rules.room_timeout.unwrap_or(ROOM_TIMEOUT)));
+}
