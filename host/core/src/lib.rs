@@ -9,6 +9,7 @@ pub mod drain;
 pub mod fence;
 pub mod hook;
 pub mod intake;
+pub mod lookup;
 pub mod outage;
 pub mod preconditions;
 pub mod record;

@@ -20,7 +20,20 @@ pub fn terminate(enrolment: Option<&Enrolment>) -> Result<&Enrolment, Outcome> {
     match enrolment {
         None => Err(Outcome::Refused("the instance is in no Auto Scaling group".into())),
         Some(found) if found.state.starts_with("Terminat") && !found.is_retained() => Err(Outcome::Done),
+        Some(found) if found.state == "EnteringStandby" => Err(Outcome::NotYet),
         Some(found) => Ok(found),
+    }
+}
+
+/// Only an instance that is in service enters Standby, and only one that is there leaves it.
+pub fn standby(enter: bool, enrolment: Option<&Enrolment>) -> Result<&Enrolment, Outcome> {
+    match (enter, enrolment.map(|found| (found, found.state.as_str()))) {
+        (true, Some((found, "InService"))) | (false, Some((found, "Standby"))) => Ok(found),
+        (true, Some((_, "Standby" | "EnteringStandby"))) => Err(Outcome::Done),
+        (true, Some((_, state))) => Err(Outcome::Refused(format!("Auto Scaling has the instance as {state}"))),
+        (true, None) => Err(Outcome::Refused("the instance is in no Auto Scaling group".into())),
+        (false, Some((_, "EnteringStandby"))) => Err(Outcome::NotYet),
+        (false, _) => Err(Outcome::Done),
     }
 }
 

@@ -101,6 +101,11 @@ impl Chain {
         self.links.iter().map(|link| (link.name.as_str(), link.digest.as_str()))
     }
 
+    /// What the policies have said of their settings without refusing them, each as `NAME.toml: TEXT`.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.links.iter().flat_map(|link| link.warnings.iter().map(|text| format!("{}.toml: {text}", link.name)))
+    }
+
     /// For each shadow policy, its name and the chain as it would be with that policy live.
     pub fn shadows(&self) -> impl Iterator<Item = (&str, Self)> {
         self.shadows.iter().map(|shadow| {

@@ -24,6 +24,8 @@ pub struct Link {
     module: Arc<Module>,
     /// As JSON.
     settings: Arc<str>,
+    /// What it has logged at the `warn` level about its settings.
+    pub warnings: Vec<String>,
 }
 
 /// Why a call gave no patch.
@@ -57,9 +59,13 @@ impl Link {
         let json = to_json(toml::Value::Table(settings.parse()?)).to_string();
         let digest = Sha256::new().chain_update(module.hash).chain_update(&json).finalize();
         // Twelve digits tell a team's policies apart, and still fit in a table.
-        let link = Self { name: name.into(), digest: hex::encode(&digest[..6]), module, settings: json.into() };
-        match link.call("validate", &json!(setup).to_string(), "{}", &mut Vec::new()) {
-            Ok(_) => Ok(link),
+        let (name, digest, mut log) = (name.into(), hex::encode(&digest[..6]), Vec::new());
+        let link = Self { name, digest, module, settings: json.into(), warnings: Vec::new() };
+        match link.call("validate", &json!(setup).to_string(), "{}", &mut log) {
+            Ok(_) => {
+                let warnings = log.into_iter().filter(|(level, _)| *level == Level::Warn).map(|(_, text)| text);
+                Ok(Self { warnings: warnings.collect(), ..link })
+            }
             Err(Failure::Refused { key, reason }) => Err(settings.problem(&key, &reason).into()),
             Err(Failure::Exceeded(_, how) | Failure::Broke(how)) => {
                 Err(LoadError::new(file, Cause::Module, format!("failed in validate: {how}")))

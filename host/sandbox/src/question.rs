@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_core::check;
-use ebbtide_sdk::{Admission, Arrival, Drain, HookState, Plan, Setup};
+use ebbtide_sdk::{Admission, Arrival, Drain, Found, HookState, Plan, Query, Setup};
 use ebbtide_text::brief;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,6 +24,14 @@ pub trait Question: Serialize + DeserializeOwned + Send + 'static {
 
     /// Corrects the answer of the others when this policy has failed.
     fn fail_safe(&self, _answer: &mut Self::Answer, _policy: &str) {}
+
+    /// The look-ups of an answer for which this input has nothing.
+    fn unanswered(&self, _answer: &Self::Answer) -> Vec<Query> {
+        Vec::new()
+    }
+
+    /// Adds the answer to a look-up.
+    fn add_found(&mut self, _found: Found) {}
 }
 
 impl Question for Arrival {
@@ -59,6 +67,14 @@ impl Question for Drain {
 
     fn check(&self, plan: &Plan, setup: &Setup) -> Result<(), String> {
         check::plan(plan, self, setup)
+    }
+
+    fn unanswered(&self, plan: &Plan) -> Vec<Query> {
+        plan.lookups.iter().filter(|query| self.found.iter().all(|found| found.query != **query)).cloned().collect()
+    }
+
+    fn add_found(&mut self, found: Found) {
+        self.found.push(found);
     }
 }
 

@@ -1,11 +1,11 @@
 //! Compiled policies in the modelled world.
 
 use ebbtide_core::record::Decision;
-use ebbtide_sandbox::{Chain, Files, LoadError};
+use ebbtide_sandbox::{Chain, Files, Level, LoadError};
 use ebbtide_sdk::{Admission, Arrival, Drain, Plan, Setup};
 
 use crate::Scenario;
-use crate::world::Policies;
+use crate::world::{Logged, Policies};
 
 impl Scenario {
     /// Loads policies, with the scenario's settings in place of their own.
@@ -23,4 +23,19 @@ impl Policies for Chain {
     fn plan(&self, drain: &Drain) -> Decision<Plan> {
         Self::plan(self, drain)
     }
+
+    fn admit_logged(&self, arrival: &Arrival) -> (Decision<Admission>, Vec<Logged>) {
+        logged(self.ask(arrival))
+    }
+
+    fn plan_logged(&self, drain: &Drain) -> (Decision<Plan>, Vec<Logged>) {
+        logged(self.ask(drain))
+    }
+}
+
+fn logged<T>((decision, lines): (T, Vec<ebbtide_sandbox::Line>)) -> (T, Vec<Logged>) {
+    let lines = lines
+        .into_iter()
+        .map(|it| Logged { text: format!("{}: {}", it.policy, it.text), warning: it.level == Level::Warn });
+    (decision, lines.collect())
 }

@@ -15,6 +15,7 @@ const MAX_NODES: usize = 100;
 const MAX_PODS: u64 = 2_000;
 const MAX_ELSEWHERE: u64 = 10_000;
 const MAX_NOTICES: usize = 1_000;
+const MAX_OBJECTS: usize = 1_000;
 /// 2026-03-10T14:00:00Z: a Tuesday afternoon, so that a policy with office hours lets a plain scenario through.
 const START: Time = Time::from_unix_millis(1_773_151_200_000);
 
@@ -63,6 +64,8 @@ table! {
         notice: Vec<NoticeSpec> = Vec::new(),
         pod: Vec<PodSpec> = Vec::new(),
         balancer: Vec<BalancerSpec> = Vec::new(),
+        namespace: BTreeMap<String, NamespaceSpec> = BTreeMap::new(),
+        object: Vec<ObjectSpec> = Vec::new(),
         action: BTreeMap<String, ActionSpec> = BTreeMap::new(),
         event: Vec<EventSpec> = Vec::new(),
         fault: Vec<FaultSpec> = Vec::new(),
@@ -134,6 +137,10 @@ table! {
         frozen: bool = false,
         pre_stop: bool = true,
         service: ServiceKind = ServiceKind::Cluster,
+        cpu_millis: u32 = 0,
+        memory_mib: u32 = 0,
+        no_room: bool = false,
+        two_budgets: bool = false,
     }
 }
 
@@ -145,6 +152,26 @@ pub enum ServiceKind {
     Cluster,
     /// `externalTrafficPolicy: Local`.
     Local,
+}
+
+table! {
+    /// `[namespace.NAME]`.
+    NamespaceSpec {
+        labels: Map = Map::new(),
+    }
+}
+
+table! {
+    /// `[[object]]`.
+    ObjectSpec {
+        kind: String = String::new(),
+        namespace: String = String::new(),
+        name: String = String::new(),
+        labels: Map = Map::new(),
+        from: Duration = Duration::ZERO,
+        until: Option<Duration> = None,
+        fields: toml::Table = toml::Table::new(),
+    }
 }
 
 table! {
@@ -272,6 +299,13 @@ impl Scenario {
         }
         for (index, pod) in self.pod.iter().enumerate() {
             known(format!("pod.{index}.node"), &pod.node)?;
+        }
+        require(self.object.len() <= MAX_OBJECTS, "object", &format!("takes up to {MAX_OBJECTS} tables"))?;
+        for (index, object) in self.object.iter().enumerate() {
+            let key = |name: &str| format!("object.{index}.{name}");
+            ebbtide_core::lookup::check_kind(&object.kind).map_err(|reason| (key("kind"), reason.into()))?;
+            require(!object.name.is_empty(), &key("name"), "is missing")?;
+            require(object.until.is_none_or(|until| until > object.from), &key("until"), "is not after `from`")?;
         }
         let pods: u64 = self.pod.iter().map(|pod| u64::from(pod.replicas) * spread(&pod.node) as u64).sum();
         require(pods <= MAX_PODS, "pod", &format!("makes {pods} pods, and the limit is {MAX_PODS}"))?;

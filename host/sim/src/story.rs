@@ -67,6 +67,12 @@ pub struct Bar {
     /// Whether the plan leaves it on the node.
     #[serde(skip)]
     pub stays: bool,
+    /// Why a policy last held it, if one has.
+    #[serde(skip)]
+    pub held: Option<String>,
+    /// Whether it was taken out of its Service before its eviction.
+    #[serde(skip)]
+    pub withdrawn: bool,
     /// When its eviction was first refused.
     pub refused: Option<Time>,
     pub start: Option<Time>,
@@ -101,6 +107,8 @@ pub enum Ending {
     Detached,
     Deregistered,
     Succeeded,
+    /// It was answered, and the policies had it run again.
+    Repeated,
     Failed,
     Waiting,
     Continue,
@@ -142,7 +150,19 @@ impl Story {
 impl Bar {
     pub(super) fn new(kind: Kind, name: &str, start: Option<Time>, outcome: Ending) -> Self {
         let (name, table, reason) = (name.into(), name.into(), String::new());
-        Self { kind, name, table, stays: false, refused: None, start, end: None, outcome, reason }
+        Self {
+            kind,
+            name,
+            table,
+            stays: false,
+            held: None,
+            withdrawn: false,
+            refused: None,
+            start,
+            end: None,
+            outcome,
+            reason,
+        }
     }
 
     /// Whether it has begun and not ended at this time.

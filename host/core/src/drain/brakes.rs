@@ -1,11 +1,12 @@
-//! What stops a drain where it is, whatever its plan says: an operator's pause, the lack of a good plan, and the ceiling
-//! on nodes out of service.
+//! What stops a drain where it is, whatever its plan says: an operator's pause, the lack of a good plan or of
+//! a look-up, a policy's hold, and the ceiling on nodes out of service.
 
 use std::fmt::{self, Display, Formatter};
 
 use ebbtide_sdk::{Duration, NoticeKind, Plan};
 use serde::{Deserialize, Serialize};
 
+use super::lookups::{self, Missing};
 use super::state::takes_out_of_service;
 use super::{Context, Reason, certainty};
 use crate::record::{ConditionType, Pause, Phase};
@@ -72,6 +73,9 @@ pub enum Hold {
     NoPlan,
     /// At most this many nodes may be out of service.
     Ceiling(u32),
+    /// The plan says so, for this reason.
+    Policy(String),
+    LookUp(Missing),
 }
 
 impl Hold {
@@ -81,6 +85,8 @@ impl Hold {
             Self::Paused(_) => "Paused",
             Self::NoPlan => "NoPlan",
             Self::Ceiling(_) => "Ceiling",
+            Self::Policy(_) => "Policy",
+            Self::LookUp(_) => "LookUp",
         }
     }
 }
@@ -92,6 +98,8 @@ impl Display for Hold {
             Self::Paused(Pause { by, reason, .. }) => write!(f, "paused by {by}: {reason}"),
             Self::NoPlan => f.write_str("held until the policies give a good plan"),
             Self::Ceiling(limit) => write!(f, "held by the ceiling of {limit} on nodes out of service"),
+            Self::Policy(reason) => write!(f, "held by a policy: {reason}"),
+            Self::LookUp(missing) => write!(f, "held because {missing}"),
         }
     }
 }
@@ -99,7 +107,8 @@ impl Display for Hold {
 /// The pause, if one is in force and AWS is not about to act on this instance regardless.
 pub fn await_resume(cx: &mut Context) -> Option<Pause> {
     let pause = cx.view.surroundings.brakes().pause.filter(|it| !it.until.is_some_and(|until| cx.await_time(until)))?;
-    (pause.all || !certainty::await_imminence(cx)).then_some(pause)
+    let is_drill = cx.notices().any(|(_, it)| certainty::is_drill(it)) && !certainty::is_sure_to_end(cx);
+    (pause.all || is_drill || !certainty::await_imminence(cx)).then_some(pause)
 }
 
 /// Finds out whether the drain is held wherever it stands, and stops its clock while it is, or has given up its turn.
@@ -115,6 +124,14 @@ pub fn follow(cx: &mut Context) {
     {
         cx.hold = Some(Hold::NoPlan);
     }
+    let overdue = lookups::await_overdue(cx).map(Hold::LookUp);
+    let asked = cx.status.plan.as_ref().and_then(|plan| plan.hold.clone()).map(Hold::Policy);
+    if let Some(hold) =
+        overdue.or(asked).filter(|_| cx.hold.is_none() && cx.state().is_open() && !cx.state().is_finished())
+        && !certainty::await_imminence(cx)
+    {
+        cx.hold = Some(hold);
+    }
     cx.out.held = cx.hold.is_some();
     let stopped = cx.hold.is_some() || cx.status.times.yielded.is_some();
     match (cx.status.times.paused, stopped && cx.status.is_running()) {
@@ -129,7 +146,7 @@ pub fn follow(cx: &mut Context) {
 
 /// Awaits room under the ceiling for a drain that is about to take its node out of service, and says what holds it.
 pub fn await_room(plan: &Plan, cx: &mut Context) -> Option<Hold> {
-    let requested = cx.notices().any(|(_, notice)| notice.kind == NoticeKind::Request);
+    let requested = cx.notices().any(|(_, notice)| notice.kind == NoticeKind::Request || certainty::is_drill(notice));
     if !takes_out_of_service(plan) || requested || cx.status.is_out_of_service() || certainty::await_end(cx) {
         return None;
     }

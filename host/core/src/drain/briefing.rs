@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Drain, Map, Notice, Pod};
 
-use super::{CachedPod, Context, hooks, instance};
+use super::lookups::Shown;
+use super::{CachedPod, Context, hooks, instance, roster};
 
 /// The most pods that a plan is made for, several times what a kubelet runs. Further ones leave in the normal wave.
 const MAX_PODS: usize = 1_000;
@@ -27,7 +28,7 @@ pub fn notices(cx: &Context) -> Vec<Notice> {
     notices
 }
 
-pub fn describe(cx: &Context) -> Drain {
+pub fn describe(shown: &Shown, cx: &Context) -> Drain {
     let (status, cluster) = (&*cx.status, cx.view.surroundings);
     let (mut budgets, mut frozen) = (BTreeMap::new(), BTreeSet::new());
     let mut pods: Vec<Pod> = cx.pods().into_iter().flat_map(|pods| pods.values().map(CachedPod::whole)).collect();
@@ -60,6 +61,11 @@ pub fn describe(cx: &Context) -> Drain {
         late_pods: status.late_pods.clone(),
         setbacks: status.setbacks.clone(),
         results: status.runs.iter().filter_map(|(name, run)| Some((name.clone(), run.result.clone()?))).collect(),
+        namespaces: shown.namespaces.clone(),
+        left: roster::left(cx).into(),
+        others: cx.fleet.others.beside(cx.instance_id).into(),
+        found: shown.found(),
+        memory: status.memory.clone(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Deref;
+use std::sync::Arc;
 
 use ebbtide_sdk::{Map, Pod};
 
@@ -9,8 +10,8 @@ use ebbtide_sdk::{Map, Pod};
 /// storm's memory, so they are kept as text until [`CachedPod::whole`] asks for them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CachedPod {
-    bare: Box<Pod>,
-    packed: Box<str>,
+    bare: Arc<Pod>,
+    packed: Arc<str>,
     fingerprint: u64,
 }
 
@@ -18,8 +19,8 @@ impl From<Pod> for CachedPod {
     fn from(mut pod: Pod) -> Self {
         let maps = (std::mem::take(&mut pod.labels), std::mem::take(&mut pod.annotations));
         // Copied, since a text that is shrunk in place leaves a hole in the heap.
-        let packed: Box<str> = serde_json::to_string(&maps).unwrap_or_default().as_str().into();
-        Self { bare: Box::new(pod), fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one(&packed), packed }
+        let packed: Arc<str> = serde_json::to_string(&maps).unwrap_or_default().as_str().into();
+        Self { bare: Arc::new(pod), fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one(&packed), packed }
     }
 }
 

@@ -17,11 +17,16 @@ pub fn has_lapsed(key: &str, notice: &Notice, cx: &Context) -> bool {
     notice.deadline.is_some_and(|deadline| deadline + DEADLINE_SLACK < seen.max(cx.started()))
 }
 
+/// Whether an operator has made the notice up, to see what a real one would do.
+pub fn is_drill(notice: &Notice) -> bool {
+    notice.detail(crate::record::DRILL).is_some()
+}
+
 /// From when on this notice makes it sure that the instance stops or ends soon.
 fn sure_from(key: &str, notice: &Notice, cx: &Context) -> Option<Time> {
     use NoticeKind::{CapacityReclaim, Maintenance, Spot, Stopping, Terminated, TerminationHook};
     match notice.kind {
-        _ if has_lapsed(key, notice, cx) => None,
+        _ if has_lapsed(key, notice, cx) || is_drill(notice) => None,
         Spot | CapacityReclaim | TerminationHook | Stopping | Terminated => Some(Time::default()),
         Maintenance if matches!(notice.fate, Fate::Stop | Fate::Terminate) => Some(near(notice.deadline?, cx)),
         _ => None,

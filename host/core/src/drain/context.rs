@@ -80,6 +80,11 @@ impl<'a> Context<'a> {
         self.status.times.started.unwrap_or(self.now)
     }
 
+    /// The same for the round, in which a further notice can have the node drained again.
+    pub fn first_started(&self) -> Time {
+        self.status.driven_by.as_ref().map_or(self.started(), |driven| driven.since)
+    }
+
     pub fn await_time(&mut self, time: Time) -> bool {
         if time > self.now && time < Time::MAX {
             self.out.wake = Some(self.out.wake.map_or(time, |wake| wake.min(time)));

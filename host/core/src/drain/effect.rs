@@ -1,11 +1,11 @@
 //! What the machine asks for, and what it is told in return. Every effect is safe to repeat.
 
 use ebbtide_sdk::{
-    Admission, Arrival, Drain, Duration, HookResult, Instance, Notice, Plan, Pod, Run, RunResult, Terminate, Time,
+    Admission, Arrival, Drain, Duration, HookResult, Instance, Map, Notice, Plan, Pod, Run, RunResult, Terminate, Time,
 };
 
 use super::Mark;
-use crate::record::{Decision, NodeRef, Phase, Status, TargetRef};
+use crate::record::{Account, Cost, Decision, NodeRef, Phase, Status, TargetRef};
 
 /// Names an effect while it is under way. No two with one name run together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +45,14 @@ pub enum Task {
     Withdraw(String),
     /// By pod UID.
     RestoreLabels(String),
+    /// By pod UID.
+    Annotate(String),
+    /// By pod UID.
+    Unannotate(String),
+    EnterStandby,
+    ExitStandby,
+    /// By round.
+    Account(u32),
 }
 
 /// Something to do outside. Any of them but `Plan`, `Admit` and `Run` may end as [`Outcome::Failed`]; otherwise as
@@ -127,6 +135,18 @@ pub enum Effect {
     /// Put back whatever labels are noted on the pod. [`Outcome::NotYet`] until its ReplicaSet has adopted it again. If
     /// that is gone, delete the pod, as Kubernetes would have.
     RestoreLabels(PodRef),
+    /// For each key of either map: if the pod's annotation is as `from` has it, make it as `to` has it.
+    /// [`Outcome::Refused`] if that is not allowed.
+    Annotate {
+        pod: PodRef,
+        from: Map,
+        to: Map,
+    },
+    /// Put the instance in Standby and have it replaced, or take it out again. [`Outcome::NotYet`] while Auto Scaling is
+    /// moving it; [`Outcome::Refused`] if that is not allowed or possible.
+    Standby(bool),
+    /// Give a round's account to the log, the metrics and the history.
+    Account(Box<Account>),
 }
 
 /// How an effect went.
@@ -187,4 +207,6 @@ pub struct RunOrder {
     pub cause: Option<Notice>,
     pub phase: Phase,
     pub message: String,
+    /// What the round has cost so far.
+    pub workloads: Vec<Cost>,
 }

@@ -3,9 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Plan, Time};
+use ebbtide_sdk::Time;
 
-use crate::record::{Status, Subject};
+use super::rolls;
+use super::wait::Ahead;
+use crate::record::{Phase, Status, Subject};
+
+/// How many of the drains that wait are told who holds their turn, and how many of those are named.
+const TOLD: usize = 20;
+const NAMED: usize = 3;
 
 /// Shared by all machines of one leader. It can be rebuilt from their statuses.
 #[derive(Debug, Default)]
@@ -22,6 +28,10 @@ pub struct Fleet {
     deregistering: BTreeMap<String, BTreeSet<String>>,
     pub(super) ceiling: super::ceiling::Count,
     pub(super) pacing: super::pacing::Pacing,
+    pub(super) others: super::others::Others,
+    pub(super) rolls: rolls::Rolls,
+    /// For the first drains in line: the nodes that hold their turn.
+    holders: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -31,7 +41,12 @@ struct Standing {
     /// Those in which it keeps its place while it waits, having given up its turn.
     kept: BTreeSet<String>,
     /// Its rank, while it waits.
-    queued: Option<(Reverse<i32>, Time)>,
+    queued: Option<(Reverse<i32>, u32, Time)>,
+    /// It is about to ask for its turn in a roll, so those behind it wait.
+    expected: bool,
+    /// Its roll's group, and the zone that it shares that with.
+    zone: Option<(String, String)>,
+    node: String,
     replacement: Option<String>,
     holds_hook: bool,
 }
@@ -41,6 +56,8 @@ impl Fleet {
     pub fn take_wakeups(&mut self) -> BTreeSet<String> {
         self.wakeups.append(&mut self.ceiling.wakeups);
         self.wakeups.append(&mut self.pacing.wakeups);
+        self.wakeups.append(&mut self.others.wakeups);
+        self.wakeups.append(&mut self.rolls.wakeups);
         std::mem::take(&mut self.wakeups)
     }
 
@@ -60,6 +77,7 @@ impl Fleet {
         self.members.remove(instance);
         self.ceiling.leave_line(instance);
         self.pacing.publish(instance, &Status::default());
+        self.others.publish(instance, &Status::default(), None);
         self.deregistering.remove(instance);
         self.awaiting_cordons.remove(instance);
         self.awaiting_hooks.remove(instance);
@@ -68,6 +86,7 @@ impl Fleet {
     pub(super) fn publish(&mut self, instance: &str, status: &Status, holds_hook: bool) {
         let times = &status.times;
         self.ceiling.set(instance, status.is_out_of_service());
+        self.rolls.publish(instance, status);
         if status.is_running() {
             self.draining.insert(instance.to_owned());
         } else {
@@ -76,20 +95,25 @@ impl Fleet {
         let mut standing = Standing { replacement: status.replacement.clone(), holds_hook, ..Standing::default() };
         // A stopped instance cannot be registered again for as long as it stays so, and others must not wait for that.
         let stalled = times.restoring.is_some() && status.setback(Subject::Register).is_some();
-        let recovering = |plan: &Plan| plan.await_recovery && status.open_workloads().next().is_some();
         if let Some(plan) = status.plan.as_ref().filter(|_| times.restored.is_none() && !stalled) {
-            let busy = times.finished.is_none() || recovering(plan);
+            let busy = times.finished.is_none() || status.keeps_places();
             let out = times.settled.is_none();
             let groups = plan.groups.iter().filter(|(_, group)| busy || group.while_out_of_service && out);
-            if times.queued.is_some() {
+            let roll = rolls::of(status);
+            standing.expected = roll.is_some() && status.phase == Phase::Scheduled && times.queued.is_none();
+            if times.queued.is_some() || standing.expected {
                 standing.groups = groups.map(|(name, group)| (name.clone(), group.limit)).collect();
+                standing.zone = roll.filter(|it| !it.zone.is_empty()).map(|it| (it.group.clone(), it.zone.clone()));
+                standing.node = status.node.as_ref().map_or(instance, |node| &node.name).into();
             }
-            standing.queued = times.queued.filter(|_| times.started.is_none()).map(|at| (Reverse(plan.priority), at));
+            let asked =
+                if standing.expected { times.planned } else { times.queued.filter(|_| times.started.is_none()) };
+            standing.queued = asked.map(|at| (Reverse(plan.priority), roll.map_or(0, |roll| roll.order), at));
             if let Some(yielded) = times.yielded {
                 let kept = plan.groups.iter().filter(|(_, group)| group.while_out_of_service);
                 standing.kept = kept.map(|(name, _)| name.clone()).collect();
                 // Behind all others, or two blocked drains would hand the turn back and forth.
-                standing.queued = Some((Reverse(i32::MIN), yielded));
+                standing.queued = Some((Reverse(i32::MIN), 0, yielded));
             }
         }
         let member = self.members.entry(instance.to_owned()).or_default();
@@ -124,31 +148,54 @@ impl Fleet {
 
     /// Gives places out in order of rank. A drain that one group holds up does not hold up those behind it.
     fn call_next(&mut self) {
-        let mut taken: BTreeMap<&str, u32> = BTreeMap::new();
+        let mut taken: BTreeMap<&str, Vec<&Standing>> = BTreeMap::new();
         let mut members: Vec<_> = self.members.iter().filter(|(_, member)| !member.groups.is_empty()).collect();
         members.sort_by_key(|(instance, member)| member.queued.filter(|_| !self.called.contains(*instance)));
-        for name in members.iter().flat_map(|(_, member)| &member.kept) {
-            *taken.entry(name).or_default() += 1;
+        for (_, member) in &members {
+            member.kept.iter().for_each(|name| taken.entry(name).or_default().push(member));
         }
+        let told = std::mem::take(&mut self.holders);
         for (instance, member) in members {
             let wanted = || member.groups.iter().filter(|(name, _)| !member.kept.contains(*name));
             if member.queued.is_some() && !self.called.contains(instance) {
-                if wanted().any(|(name, limit)| taken.get(name.as_str()).unwrap_or(&0) >= limit) {
+                let elsewhere = |name: &String, holders: &[&Standing]| {
+                    let zone = member.zone.as_ref().filter(|(group, _)| group == name);
+                    zone.is_some() && holders.iter().any(|holder| holder.zone.is_some() && holder.zone.as_ref() != zone)
+                };
+                let full = wanted().find_map(|(name, limit)| {
+                    let holders = taken.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+                    (holders.len() >= *limit as usize || elsewhere(name, holders)).then_some(holders)
+                });
+                if let Some(holders) = full {
+                    if self.holders.len() < TOLD && !member.expected {
+                        let nodes = Vec::from_iter(holders.iter().take(NAMED).map(|holder| holder.node.clone()));
+                        self.wakeups.extend((told.get(instance) != Some(&nodes)).then(|| instance.clone()));
+                        self.holders.insert(instance.clone(), nodes);
+                    }
                     continue;
                 }
-                self.called.insert(instance.clone());
-                self.wakeups.insert(instance.clone());
+                if !member.expected {
+                    self.called.insert(instance.clone());
+                    self.wakeups.insert(instance.clone());
+                }
             }
-            for (name, _) in wanted() {
-                *taken.entry(name).or_default() += 1;
-            }
+            wanted().for_each(|(name, _)| taken.entry(name).or_default().push(member));
         }
+        self.wakeups.extend(told.into_keys().filter(|instance| !self.holders.contains_key(instance)));
+    }
+
+    /// Who keeps a drain from its turn.
+    pub(super) fn ahead(&self, instance: &str) -> Ahead {
+        self.holders.get(instance).map_or(Ahead::Many(TOLD), |nodes| Ahead::Nodes(nodes.clone()))
     }
 
     /// Whether another drain waits for a place in one of this one's groups.
     pub(super) fn has_waiters(&self, instance: &str) -> bool {
         let Some(own) = self.members.get(instance) else { return false };
-        let waiting = self.members.iter().filter(|(other, it)| it.queued.is_some() && !self.called.contains(*other));
+        let waiting = self
+            .members
+            .iter()
+            .filter(|(other, it)| it.queued.is_some() && !it.expected && !self.called.contains(*other));
         waiting.flat_map(|(_, other)| other.groups.keys()).any(|name| own.groups.contains_key(name))
     }
 

@@ -3,9 +3,11 @@
 //! Its only lasting state is the Drain's [`Status`]; a new machine made from the stored status carries on where the
 //! last one stopped. [`Machine::step`] keeps the books, and `steps` has the order of a drain.
 
+mod accounting;
 mod brakes;
 mod briefing;
 mod cached_pod;
+mod carry;
 mod ceiling;
 mod certainty;
 mod context;
@@ -15,7 +17,9 @@ mod fleet;
 mod hooks;
 mod instance;
 mod limits;
+mod lookups;
 mod notices;
+mod others;
 mod overrides;
 mod pacing;
 mod planner;
@@ -23,6 +27,8 @@ mod readmission;
 mod recovery;
 mod report;
 mod retention;
+mod rolls;
+mod roster;
 mod round;
 mod setbacks;
 mod state;
@@ -90,6 +96,7 @@ impl Machine {
     pub fn new(instance_id: &str, status: Status, fleet: &mut Fleet) -> Self {
         fleet.publish(instance_id, &status, false);
         fleet.pacing.resume(instance_id, &status);
+        fleet.others.publish(instance_id, &status, None);
         fleet.set_uncordoned(instance_id, status.plan.is_none() && !status.phase.is_final());
         Self {
             instance_id: instance_id.to_owned(),
@@ -145,6 +152,7 @@ impl Machine {
         overrides::follow(cx);
         brakes::follow(cx);
         recovery::observe(cx);
+        roster::follow(cx);
         if !cx.state().is_open() || cx.notices().next().is_none() {
             brakes::publish(None, cx);
         } else if planner::await_plan(steps, cx)
@@ -156,6 +164,7 @@ impl Machine {
         hooks::answer_ignored(cx);
         instance::inspect(cx);
         recovery::conclude(cx);
+        accounting::follow(cx);
         retention::follow(cx);
         declare_needs(steps, cx);
         writer::write(cx);
@@ -171,6 +180,7 @@ fn take_in(task: Task, outcome: Outcome, steps: &mut Steps, cx: &mut Context) {
         (Task::Store, outcome) => writer::finish(&outcome, cx),
         (Task::Plan, Outcome::Planned(decision)) => planner::adopt(*decision, steps, cx),
         (Task::Admit(key), Outcome::Admitted(decision)) => readmission::finish(&key, &decision, cx),
+        (Task::Account(round), Outcome::Done) => cx.status.accounted |= round == cx.status.round,
         (Task::Answer(key), outcome) => hooks::finish(&key, &outcome, cx),
         (Task::Inspect, Outcome::Inspected { instance, lifecycle }) => cx.instance.finish(instance, lifecycle, cx.now),
         (task, outcome) => steps.finish(&task, &outcome, cx),
@@ -185,5 +195,7 @@ fn declare_needs(steps: &Steps, cx: &mut Context) {
     cx.fleet.publish(cx.instance_id, cx.status, running && !cx.out.needs.hooks.is_empty());
     cx.fleet.set_uncordoned(cx.instance_id, cx.cordon_pending);
     cx.out.urgent = limits::is_urgent(cx);
+    lookups::declare_needs(cx);
+    others::publish(cx);
     steps.declare_needs(cx);
 }

@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Duration, Fate, HookState, Node, Notice, NoticeKind, Time};
 
-use super::{Context, Reason, certainty, doubts, hooks, instance};
+use super::{Context, Reason, certainty, doubts, hooks, instance, rolls};
 use crate::record::{ConditionType, Entry, NodeRef, NoticeStatus, Over};
 
 /// How long the instance may run on after a hook that is not ours to answer, before the hook is taken to have come to
@@ -115,6 +115,8 @@ fn await_end(key: &str, entry: &Entry, cx: &mut Context) -> Option<Over> {
         Some(Over::Answered)
     } else if is_called_off(key, cx) {
         Some(Over::Cancelled)
+    } else if notice.kind == NoticeKind::Request && rolls::halts(key, cx) {
+        Some(Over::Halted)
     } else {
         (cx.await_time(expiry(key, notice, cx)) && instance::is_up(cx)).then_some(Over::Expired)
     }

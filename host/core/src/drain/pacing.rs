@@ -61,6 +61,11 @@ impl Pacing {
         self.ledgers.get(key)
     }
 
+    /// How many workloads all drains have on record.
+    pub fn count(&self) -> usize {
+        self.ledgers.len()
+    }
+
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Ledger> {
         self.ledgers.get_mut(key)
     }

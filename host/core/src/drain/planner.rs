@@ -1,16 +1,21 @@
 //! When the policies are asked, and what is made of their answer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use ebbtide_sdk::{Duration, HookState, Notice, NoticeKind, Plan, Pod, Time};
+use ebbtide_sdk::{DeleteNode, Duration, HookState, Notice, NoticeKind, Plan, Pod, Time};
 
-use super::{CachedPod, Context, Effect, Reason, Seen, Steps, Task, briefing, round};
+use super::lookups::{self, Shown};
+use super::{CachedPod, Context, Effect, Reason, Seen, Steps, Task, briefing, carry, certainty, round, steps};
+use crate::check;
 use crate::record::{Decision, Subject};
 
 /// If pods cannot be read for this long, the plan is made without them, so that the cordon does not wait.
 const POD_LIST_TIMEOUT: Duration = Duration::seconds(2);
 /// A policy cannot have itself asked more often than this.
 const LEAST_INTERVAL: Duration = Duration::seconds(1);
+/// Nor is it asked more often than this about what it follows or has looked up.
+const NEWS_INTERVAL: Duration = Duration::millis(50);
 /// How often policies that have given no good plan yet are asked again.
 const RETRY_INTERVAL: Duration = Duration::seconds(30);
 
@@ -32,6 +37,11 @@ struct Basis {
     pods: BTreeMap<String, u64>,
     /// The UIDs of the pods that a budget selects.
     budgeted: BTreeSet<String>,
+    shown: Shown,
+    /// The fingerprint of how far the pods had come.
+    progress: u64,
+    /// The version of what it was told of the other drains.
+    others: u64,
 }
 
 /// While these differ from the plan's, the plan is not acted on.
@@ -54,6 +64,11 @@ impl Planner {
         self.planned.as_ref().is_some_and(|basis| basis.pods.get(&pod.uid) == Some(&pod.fingerprint()))
     }
 
+    /// What they were shown of the cluster.
+    pub fn shown(&self) -> Option<&Shown> {
+        self.planned.as_ref().map(|basis| &basis.shown)
+    }
+
     /// Whether a budget selected it when they did.
     pub fn has_budget(&self, pod: &Pod) -> bool {
         self.planned.as_ref().is_some_and(|basis| basis.budgeted.contains(&pod.uid))
@@ -71,21 +86,57 @@ pub fn await_plan(steps: &mut Steps, cx: &mut Context) -> bool {
     };
     let current = cx.planner.planned.as_ref().is_some_and(|basis| holds(&basis.essentials))
         && !next_named_time(cx).is_some_and(|time| cx.await_time(time));
-    if !current {
+    if !current || details_have_changed(cx) || await_news(cx) {
+        cx.out.needs.pods = true;
+        let since = *cx.planner.awaiting_pods.get_or_insert(cx.now);
+        let loaded = (cx.view.pods.is_some() || cx.node().is_none()) && lookups::are_loaded(cx);
+        if (loaded || cx.await_time(since + POD_LIST_TIMEOUT)) && cx.await_task(&Task::Plan) {
+            steps.before_plan(cx);
+            ask(essentials, cx);
+        }
+    } else {
+        cx.planner.awaiting_pods = None;
+    }
+    let usable = current && lookups::await_answers(cx);
+    if !usable {
         cx.cordon_pending = !cx.state().is_finished() && cx.node().is_some_and(|node| !node.cordoned);
     }
-    if current && !details_have_changed(cx) {
-        cx.planner.awaiting_pods = None;
-        return true;
+    usable
+}
+
+/// Whether the policies want to hear of each change in the pods and the other drains.
+fn follows(cx: &Context) -> bool {
+    let wants = |plan: &Plan| plan.follow || plan.hold.is_some() || plan.pods.values().any(|how| how.hold.is_some());
+    !cx.state().is_finished() && cx.status.plan.as_ref().is_some_and(wants)
+}
+
+fn progress(cx: &Context) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for pod in cx.pods().into_iter().flat_map(BTreeMap::values) {
+        (&pod.uid, pod.ready, pod.finished, pod.stops_by.is_some()).hash(&mut hasher);
     }
-    cx.out.needs.pods = true;
-    let since = *cx.planner.awaiting_pods.get_or_insert(cx.now);
-    let informed = cx.view.pods.is_some() || cx.node().is_none() || cx.await_time(since + POD_LIST_TIMEOUT);
-    if informed && cx.await_task(&Task::Plan) {
-        steps.before_plan(cx);
-        ask(essentials, cx);
+    for successor in cx.status.pods.values().filter_map(|pod| pod.successor.as_ref()) {
+        (&successor.name, &successor.node, successor.ready).hash(&mut hasher);
     }
-    current
+    hasher.finish()
+}
+
+/// Whether something that the policies go by has changed on this node or in a look-up, and they have not seen it.
+pub fn is_behind(cx: &Context) -> bool {
+    let Some(basis) = &cx.planner.planned else { return true };
+    let moved_on = || cx.status.is_running() && cx.pods().is_some() && basis.progress != progress(cx);
+    basis.shown.is_outdated(cx) || follows(cx) && moved_on()
+}
+
+/// True once there is such news, or news of other drains, and the policies may be asked again.
+fn await_news(cx: &mut Context) -> bool {
+    let Some((at, others)) = cx.planner.planned.as_ref().map(|basis| (basis.at, basis.others)) else { return true };
+    let follows = follows(cx);
+    if follows {
+        cx.fleet.others.follow(cx.instance_id);
+    }
+    is_behind(cx) && cx.await_time(at + NEWS_INTERVAL)
+        || follows && others != cx.fleet.others.version && cx.await_time(at + LEAST_INTERVAL)
 }
 
 pub fn is_for_these_notices(cx: &Context) -> bool {
@@ -124,8 +175,12 @@ fn details_have_changed(cx: &Context) -> bool {
 }
 
 fn ask(essentials: Essentials, cx: &mut Context) {
-    let drain = briefing::describe(cx);
+    let shown = Shown::current(cx);
+    let drain = briefing::describe(&shown, cx);
     let basis = Basis {
+        shown,
+        progress: progress(cx),
+        others: cx.fleet.others.version,
         at: cx.now,
         essentials,
         setbacks: cx.status.setbacks.keys().cloned().collect(),
@@ -143,7 +198,7 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
     let failure = decision
         .failure()
         .map(|author| format!("policy {} failed: {}", author.name, author.error.as_deref().unwrap_or_default()));
-    let Decision { answer: mut plan, authors } = decision;
+    let Decision { answer: mut plan, mut authors } = decision;
     let notices = &basis.essentials.notices;
     if !notices.iter().any(|notice| notice.key == plan.cause) {
         plan.cause = notices.last().map(|notice| notice.key.clone()).unwrap_or_default();
@@ -166,8 +221,20 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
         (plan.load_balancers.exclude, plan.load_balancers.deregister) = (false, false);
     }
     let cause = notices.iter().find(|notice| notice.key == plan.cause);
+    if cause.is_some_and(certainty::is_drill) {
+        (plan.terminate, plan.delete_node) = (None, DeleteNode::AfterTermination);
+    }
+    carry::limits_and_gates(&mut plan, &authors, cx);
     if round::offer(&plan, steps, cx) {
+        carry::past(&mut plan, &mut authors, cx);
         report_warnings(&plan, cx);
+        let memory = check::remembered(&cx.status.memory, &plan);
+        if std::mem::replace(&mut cx.status.memory, memory) != cx.status.memory {
+            cx.writer.hurry();
+        }
+        if let Some(pods) = cx.pods().filter(|_| cx.state().is_waiting()) {
+            cx.status.pods_left = pods.values().filter(|pod| steps::departure(&plan, pod).is_some()).count() as u32;
+        }
         let status = &mut *cx.status;
         status.provisional = provisional;
         status.cause = cause.map(|notice| notice.kind.to_string()).unwrap_or_default();

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_sdk::{Duration, Pod, Time};
+use ebbtide_sdk::{Duration, Plan, Pod, Time};
 
 use super::workload::short_name;
-use super::{Context, Lookup, Reason, State, Workload};
+use super::{Context, Lookup, Reason, State, Workload, rolls};
 use crate::record::{Subject, WorkloadStatus};
 
 /// These bound the Drain's size. A kubelet runs fewer pods.
 const MAX_WORKLOADS: usize = 256;
 const MAX_NODES: usize = 8;
+/// While all drains have no more workloads than this on record, each is watched for the sake of its account. Beyond it,
+/// the API server is spared for the evictions, and only those that a pod has to wait for are watched.
+const MAX_ACCOUNTED: usize = 250;
+const UNREAD: &str = "it cannot be read";
 
 /// Puts the pod's workload on record, if it has one and there is room.
 pub fn track(pod: &Pod, cx: &mut Context) -> Option<String> {
@@ -33,8 +37,8 @@ pub fn watch(key: &str, cx: &mut Context) {
 
 /// Whether the drain needs to see the workload, or another drain has it watched anyway.
 fn is_watched(key: &str, cx: &Context) -> bool {
-    let keeps_turn = cx.status.plan.as_ref().is_some_and(|plan| plan.await_recovery && !plan.groups.is_empty());
-    keeps_turn || cx.shared.watched.contains(key) || loaded(key, cx).is_some()
+    let depends = |plan: &Plan| plan.await_recovery && !plan.groups.is_empty() || plan.follow;
+    cx.status.plan.as_ref().is_some_and(depends) || cx.shared.watched.contains(key) || loaded(key, cx).is_some()
 }
 
 /// The workload, if it is on record and could be read.
@@ -54,14 +58,15 @@ pub fn observe(cx: &mut Context) {
         if lookup == Lookup::Denied {
             report_denial("workloads, so their pods are not paced", cx);
         }
-        let (now, started) = (cx.now, cx.started());
+        let (now, started) = (cx.now, cx.first_started());
         let (Lookup::Loaded(Some(workload)), Some(ledger), Some(record)) =
             (lookup, cx.fleet.pacing.get_mut(&key), cx.status.workloads.get_mut(&key))
         else {
             continue;
         };
         ledger.observe(&workload, now);
-        record.baseline = Some(ledger.baseline());
+        (record.baseline, record.short) =
+            (Some(ledger.baseline()), ledger.available(&workload, now) < ledger.baseline());
         note(record, &workload, started, now);
         cx.await_time(workload.next_available(now).unwrap_or(Time::MAX));
     }
@@ -97,9 +102,11 @@ pub fn confirm(key: &str, uid: &str, cx: &mut Context) {
 fn note(record: &mut WorkloadStatus, workload: &Workload, started: Time, now: Time) {
     let ready = || workload.members.values().filter(|member| member.ready_since.is_some());
     let count = ready().count() as u32;
+    // The watch may have begun only after the last pod was taken.
+    let since = record.last_left.filter(|_| record.lowest_ready.is_none()).unwrap_or(now);
     record.lowest_ready = Some(record.lowest_ready.map_or(count, |lowest| lowest.min(count)));
     if count == 0 && record.baseline > Some(0) && workload.wanted > 0 {
-        record.down_since.get_or_insert(now);
+        record.down_since.get_or_insert(since);
     } else {
         end_outage(record, now);
     }
@@ -124,7 +131,13 @@ pub fn conclude(cx: &mut Context) {
     // Until the node is empty, its pods may only be out of sight.
     let moving = cx.state().is_open() && cx.status.times.emptied.is_none() && cx.status.times.drained.is_none();
     for key in keys {
+        if cx.fleet.pacing.count() <= MAX_ACCOUNTED {
+            watch(&key, cx);
+        }
+        fail_if_stranded(&key, cx);
         if !moving && await_recovery(&key, cx) {
+            // A `done` run may have been waiting for this.
+            cx.step_again();
             cx.status.workloads.entry(key).and_modify(|record| {
                 record.closed = Some(cx.now);
                 end_outage(record, cx.now);
@@ -137,14 +150,60 @@ pub fn conclude(cx: &mut Context) {
     cx.fleet.pacing.set_demands(cx.instance_id, demands, cx.now);
 }
 
+/// The workload, while it is not back from the last pod that this drain took, and when that was.
+fn short(key: &str, cx: &Context) -> Option<(Arc<Workload>, Time)> {
+    let left = cx.status.workloads.get(key)?.last_left?;
+    loaded(key, cx).filter(|_| cx.fleet.pacing.get(key).is_some_and(|it| it.whole_at < Some(left))).zip(Some(left))
+}
+
+/// The first workload that is not back, or has not been read, as `NAMESPACE/NAME` and with the cause.
+pub fn first_short(cx: &Context) -> Option<(String, String)> {
+    cx.status.open_workloads().filter(|(_, record)| record.last_left.is_some()).find_map(|(key, _)| {
+        let cause = match short(key, cx) {
+            Some((workload, _)) => shortage(&workload, cx.now),
+            None if is_watched(key, cx) && cx.view.surroundings.workload(key) == Lookup::Loading => UNREAD.into(),
+            None => return None,
+        };
+        Some((short_name(key), cause))
+    })
+}
+
+/// In a roll, a workload that does not come back is a failure.
+fn fail_if_stranded(key: &str, cx: &mut Context) {
+    let (Some(plan), Some((workload, left))) = (cx.status.plan.as_ref(), short(key, cx)) else { return };
+    let Some(room_timeout) = rolls::of(cx.status).and_then(|roll| roll.room_timeout) else { return };
+    let started = cx.started();
+    // A terminated instance's replacement may be what brings the room.
+    let nowhere = workload.members.values().any(|it| it.unschedulable) && cx.status.times.terminated.is_none();
+    let timeout = if nowhere { room_timeout } else { plan.workload_timeout };
+    let known = cx.status.workloads[key].overdue.as_ref().is_some_and(|(at, _)| *at >= started);
+    let drained = cx.status.times.drained.is_some();
+    let since = left.max(started + cx.status.extended);
+    if known
+        || !cx.state().is_open()
+        || cx.hold.is_some()
+        || timeout == Duration::ZERO
+        || !cx.await_time(since + timeout)
+    {
+        return;
+    }
+    let trouble = if nowhere { "has nowhere to go" } else { "is not back" };
+    let message = format!("{} {trouble} after {timeout}: {}", short_name(key), shortage(&workload, cx.now));
+    cx.status.workloads.entry(key.into()).and_modify(|record| record.overdue = Some((cx.now, message.clone())));
+    cx.writer.hurry();
+    cx.step_again();
+    match drained {
+        true => cx.report(Reason::Setback, message),
+        false => drop(cx.status.failure.get_or_insert(message)),
+    }
+}
+
 /// Whether the workload is, within the plan's bound, back from the last pod that this drain took.
 pub fn await_successors(key: &str, timeout: Duration, cx: &mut Context) -> bool {
-    let left = cx.status.workloads.get(key).and_then(|record| record.last_left);
-    if left.is_some() {
+    if cx.status.workloads.get(key).is_some_and(|record| record.last_left.is_some()) {
         watch(key, cx);
     }
-    let is_short = loaded(key, cx).is_some() && cx.fleet.pacing.get(key).is_some_and(|ledger| ledger.whole_at < left);
-    left.filter(|_| is_short).is_none_or(|left| cx.await_time(left + timeout))
+    short(key, cx).is_none_or(|(_, left)| cx.await_time(left + timeout))
 }
 
 fn await_recovery(key: &str, cx: &mut Context) -> bool {
@@ -155,14 +214,18 @@ fn await_recovery(key: &str, cx: &mut Context) -> bool {
         Lookup::Loaded(Some(_)) if ledger.whole_at >= Some(record.last_left.unwrap_or_default()) => return true,
         Lookup::Loaded(None) | Lookup::Denied => return true,
         Lookup::Loaded(Some(workload)) => shortage(&workload, cx.now),
-        Lookup::Loading => "it cannot be read".into(),
+        Lookup::Loading => UNREAD.into(),
     };
     // One that is not watched stays on record all the same, for a later drain to count its missing pods.
     let timeout = cx.status.plan.as_ref().map(|plan| plan.workload_timeout).unwrap_or_default();
     let over = cx.await_time(since + timeout);
     if over && timeout != Duration::ZERO && is_watched(key, cx) {
-        let message = format!("{} is not back after {timeout}: {cause}; no longer waiting for it", short_name(key));
-        cx.report(Reason::Setback, message);
+        let message = format!("{} is not back after {timeout}: {cause}", short_name(key));
+        cx.report(Reason::Setback, format!("{message}; no longer waiting for it"));
+        if let Some(record) = cx.status.workloads.get_mut(key).filter(|record| record.last_left.is_some()) {
+            record.overdue.get_or_insert((cx.now, message));
+        }
+        cx.writer.hurry();
     }
     over
 }

@@ -47,6 +47,9 @@ pub enum Reason {
     AnnotationIgnored,
     TurnYielded,
     Relabelled,
+    ActionRepeated,
+    Standby,
+    RollHalted,
 }
 
 impl Reason {
@@ -67,6 +70,7 @@ impl Reason {
                 | PoliciesRejected
                 | DrainHeld
                 | AnnotationIgnored
+                | RollHalted
         )
     }
 }

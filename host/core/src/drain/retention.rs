@@ -35,6 +35,7 @@ pub fn follow(cx: &mut Context) {
     } else if since.is_some_and(|since| cx.await_time(since + cx.view.settings.keep_drains))
         && stored
         && cx.out.needs.workloads.is_empty()
+        && !cx.tasks.get(&Task::Account(cx.status.round)).under_way
     {
         cx.start(Task::Forget, Effect::Forget);
     }

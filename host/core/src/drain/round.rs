@@ -3,7 +3,9 @@
 use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
 
 use super::steps::{actions, terminate};
-use super::{Context, Reason, State, Steps, Task, certainty, doubts, hooks, instance, limits, notices, overrides};
+use super::{
+    Context, Reason, State, Steps, Task, accounting, certainty, doubts, hooks, instance, limits, notices, overrides,
+};
 use crate::record::{ConditionType, Over, Phase, Status, Subject, Times, WorkloadStatus};
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
@@ -63,6 +65,7 @@ fn has_open_termination_hook(cx: &Context) -> bool {
 
 /// Whatever is still to be undone stays on record.
 fn open(steps: &mut Steps, cx: &mut Context) {
+    accounting::give(cx);
     let old = std::mem::take(cx.status);
     // A workload that the last round has left short is still short by our doing.
     let still_short = |(key, it): (&String, &WorkloadStatus)| {
@@ -78,6 +81,8 @@ fn open(steps: &mut Steps, cx: &mut Context) {
         targets: old.targets,
         surges: old.surges,
         relabelled: old.relabelled,
+        annotated: old.annotated,
+        standby: old.standby.filter(|standby| standby.refused.is_none()),
         workloads,
         timeline: old.timeline,
         unreadable: old.unreadable,
@@ -133,11 +138,15 @@ fn is_put_off(previous: &Plan, plan: &Plan, cx: &Context) -> bool {
 /// A further notice for a node that is still out of service: look again, and repeat no run.
 fn drain_again(steps: &mut Steps, cx: &mut Context) {
     let Times { planned, excluded, terminated, .. } = cx.status.times;
-    cx.status.times = Times { planned, excluded, terminated, ..Times::default() };
+    // To queue again would hand its place on before its workloads are back.
+    let has_place = cx.status.plan.as_ref().is_some_and(|plan| !plan.groups.is_empty()) && cx.status.keeps_places();
+    let started = (has_place && cx.status.moved && cx.status.has(ConditionType::Drained)).then_some(cx.now);
+    cx.status.times = Times { planned, excluded, terminated, queued: started, started, ..Times::default() };
+    cx.status.standby.take_if(|standby| standby.refused.is_some());
     (cx.status.failure, cx.status.deadline, cx.status.extended) = (None, None, Duration::ZERO);
     steps.restart(cx);
     cx.set_condition(ConditionType::Drained, false, "Draining");
-    cx.set_phase(Phase::Pending, "looking at the node again");
+    cx.set_phase(if started.is_some() { Phase::Draining } else { Phase::Pending }, "looking at the node again");
 }
 
 /// Works on undoing the round, and ends it once that is done.
@@ -200,6 +209,8 @@ fn await_register_timeout(cx: &mut Context) -> bool {
     refused
         && status.marks == Marks::default()
         && !status.has_changed_workloads()
+        && status.annotated.is_empty()
+        && status.standby.is_none()
         && cx.await_time(since + REGISTER_TIMEOUT)
 }
 

@@ -15,17 +15,19 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
         Task::Register(_) => Subject::Register,
         Task::Surge(_) | Task::Unsurge(_) => Subject::ScaleDeployment,
         Task::Replace(_) | Task::Withdraw(_) | Task::RestoreLabels(_) => Subject::Relabel,
+        Task::Annotate(_) | Task::Unannotate(_) => Subject::Annotate,
+        Task::EnterStandby | Task::ExitStandby => Subject::Standby,
         Task::Answer(_) => Subject::AnswerHook,
         Task::Inspect => Subject::Inspect,
         Task::Terminate => Subject::Terminate,
         Task::DeleteNode => Subject::DeleteNode,
-        Task::Store | Task::Plan | Task::Admit(_) | Task::Finalizer | Task::Forget => return,
+        Task::Store | Task::Plan | Task::Admit(_) | Task::Finalizer | Task::Forget | Task::Account(_) => return,
         // Their steps have more to say about them.
         Task::Evict(_) | Task::Rehearse(_) | Task::Delete(_) | Task::Run(_) => return,
     };
     let error = match outcome {
         Outcome::Failed(_) if cx.tasks.failures(task) < LASTING_FAILURES => return,
-        Outcome::Refused(error) if !matches!(task, Task::Answer(_) | Task::HealthChecks) => error,
+        Outcome::Refused(error) if !matches!(task, Task::Answer(_) | Task::HealthChecks | Task::EnterStandby) => error,
         Outcome::Failed(error) => error,
         _ => return drop(cx.status.clear_setback(subject)),
     };

@@ -77,6 +77,12 @@ impl Status {
         self.times.started.is_some() && self.times.finished.is_none()
     }
 
+    /// Whether it keeps the places that it has in its groups: it is running, or its workloads are not back yet.
+    pub(crate) fn keeps_places(&self) -> bool {
+        let recovering = |plan: &Plan| plan.await_recovery && self.open_workloads().next().is_some();
+        self.is_running() || self.times.started.is_some() && self.plan.as_ref().is_some_and(recovering)
+    }
+
     /// Whether a Deployment is scaled up, or a pod relabelled.
     pub(crate) fn has_changed_workloads(&self) -> bool {
         !self.surges.is_empty() || !self.relabelled.is_empty()

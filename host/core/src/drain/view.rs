@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Duration, HookState, Instance, Node, Pod, Replacement, Target, Time};
+use ebbtide_sdk::{Duration, HookState, Instance, Map, Node, Object, Pod, Query, Replacement, Target, Time};
 
 use super::{Brakes, CachedPod, Lookup, Service, Workload};
 use crate::record::Spec;
@@ -116,7 +116,20 @@ pub trait ClusterView {
     fn may_relabel(&self) -> bool {
         false
     }
+
+    /// A namespace's labels, if it exists. They load with [`Needs::pods`].
+    fn namespace_labels(&self, _namespace: &str) -> Lookup<Option<Map>> {
+        Lookup::Loaded(None)
+    }
+
+    /// The answer to a policy's query, or `None` while it is loading. It loads once [`Needs::lookups`] has it.
+    fn look_up(&self, _query: &Query) -> Option<Answer> {
+        Some(Ok(Arc::default()))
+    }
 }
+
+/// The objects that fit a query, or why they cannot be had.
+pub type Answer = Result<Arc<[Object]>, String>;
 
 /// What the machine wants watched until its next step.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -133,6 +146,7 @@ pub struct Needs {
     /// The Services of these namespaces.
     pub services: BTreeSet<String>,
     pub network_policies: bool,
+    pub lookups: Vec<Query>,
 }
 
 /// What the load balancer index knows of one instance.

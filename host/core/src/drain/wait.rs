@@ -11,8 +11,16 @@ pub enum Wait {
     /// The plan's start time.
     Start(Time),
     Held(Hold),
-    /// A place in each of these groups.
-    Turn(Vec<String>),
+    /// A place in each of these groups, in which these nodes are ahead.
+    Turn(Vec<String>, Ahead),
+    /// The answer to this look-up.
+    LookUp(String),
+    /// The policies have yet to see what has changed.
+    Plan,
+    /// Its turn to have a replacement launched.
+    Surge,
+    /// This workload, which is short for this reason.
+    Workload(String, String),
     /// A blocking run, by name.
     Action(String),
     Cordon,
@@ -42,6 +50,25 @@ pub enum Wait {
     OtherHooks,
 }
 
+/// Who has the places that a drain waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ahead {
+    /// The first few of their nodes.
+    Nodes(Vec<String>),
+    /// More than this many wait ahead of it. It is not told of each change, or a long line would be rewritten at each turn.
+    Many(usize),
+}
+
+impl Display for Ahead {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(nodes) if nodes.is_empty() => Ok(()),
+            Self::Nodes(nodes) => write!(f, ", held by {}", nodes.join(", ")),
+            Self::Many(count) => write!(f, ", behind {count} or more others"),
+        }
+    }
+}
+
 /// Why the node does not count as empty.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodWait {
@@ -68,6 +95,11 @@ pub enum Hindrance {
     Traffic,
     /// Another pod of this budget is leaving.
     Budget(String),
+    /// A policy holds it, for this reason.
+    Held(String),
+    /// A blocking run, by name.
+    Action(String),
+    Annotations,
 }
 
 impl Display for Hindrance {
@@ -78,6 +110,9 @@ impl Display for Hindrance {
             Self::LocalTraffic => f.write_str("load balancers may still send to it through this node"),
             Self::Traffic => f.write_str("it is leaving its Services first"),
             Self::Budget(name) => write!(f, "another pod of the budget {name} is leaving"),
+            Self::Held(reason) => write!(f, "held: {reason}"),
+            Self::Action(name) => write!(f, "run {name} is under way"),
+            Self::Annotations => f.write_str("it is being annotated"),
         }
     }
 }
@@ -87,7 +122,11 @@ impl Display for Wait {
         match self {
             Self::Start(time) => write!(f, "to start at {time}"),
             Self::Held(hold) => write!(f, "while {hold}"),
-            Self::Turn(groups) => write!(f, "for a turn in {}", groups.join(", ")),
+            Self::Turn(groups, ahead) => write!(f, "for a turn in {}{ahead}", groups.join(", ")),
+            Self::LookUp(what) => write!(f, "to read {what}"),
+            Self::Plan => f.write_str("for a new plan"),
+            Self::Surge => f.write_str("for its turn to have a replacement launched"),
+            Self::Workload(name, cause) => write!(f, "for {name} to be back: {cause}"),
             Self::Action(name) => write!(f, "for run {name}"),
             Self::Cordon => f.write_str("for the cordon"),
             Self::OtherCordons => f.write_str("for other leaving nodes to be cordoned"),

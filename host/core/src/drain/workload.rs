@@ -53,6 +53,8 @@ pub struct Member {
     pub ready_since: Option<Time>,
     /// Why it is not Ready, to follow "its successor", as in "is Pending: no node has room".
     pub trouble: String,
+    /// The scheduler has found no node for it.
+    pub unschedulable: bool,
 }
 
 /// A Service that selects a pod.

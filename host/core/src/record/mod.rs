@@ -1,14 +1,18 @@
 //! The Drain object: the only state that ebbtide has. Fields may be added here, never changed or removed.
 
+mod account;
 pub mod merge;
 mod pause;
+mod pods;
 mod spec;
 mod status;
 pub mod stored;
 mod words;
 mod workloads;
 
+pub use self::account::*;
 pub use self::pause::Pause;
+pub use self::pods::*;
 pub use self::spec::*;
 pub use self::status::*;
 pub(crate) use self::words::*;
@@ -26,3 +30,6 @@ pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
+
+/// The detail that marks a notice as an operator's drill. It has the real kind and deadline, and nothing comes of it.
+pub const DRILL: &str = "drill";

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Duration, HookState, Marks, Node, Plan, RunResult, Stage, Time};
+use ebbtide_sdk::{Duration, HookState, Map, Marks, Node, Plan, RunResult, Stage, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Author, Relabelled, WorkloadStatus, is_default};
+use super::{Annotated, Author, DrivenBy, PodStatus, Relabelled, WorkloadStatus, is_default};
 
 /// A Drain's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +70,23 @@ pub struct Status {
     /// The pods, by UID, whose labels may be ours to put back.
     #[serde(skip_serializing_if = "is_default")]
     pub relabelled: BTreeMap<String, Relabelled>,
+    /// The pods, by UID, whose annotations may be ours to take back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotated: BTreeMap<String, Annotated>,
+    /// Set while the instance may be ours to take out of Standby.
+    #[serde(skip_serializing_if = "is_default")]
+    pub standby: Option<Standby>,
+    /// The pods that have to leave or have left, by UID.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pods: BTreeMap<String, PodStatus>,
+    /// What the policies have asked to remember.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Map,
+    #[serde(skip_serializing_if = "is_default")]
+    pub driven_by: Option<DrivenBy>,
+    /// Whether the round's account has gone to the log, the metrics and the history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accounted: bool,
     /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.
     #[serde(skip_serializing_if = "is_default")]
     pub workloads: BTreeMap<String, WorkloadStatus>,
@@ -229,6 +246,16 @@ pub struct Times {
     /// There was nothing left to do or undo.
     #[serde(skip_serializing_if = "is_default")]
     pub settled: Option<Time>,
+}
+
+/// A surge: the instance is put in Standby, so that its group launches another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standby {
+    pub since: Time,
+    /// Why that could not be done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused: Option<String>,
 }
 
 /// An instance's place in a load balancer.

@@ -36,6 +36,8 @@ pub enum Over {
     Expired,
     /// By EC2.
     Contradicted,
+    /// By failures in its roll.
+    Halted,
 }
 
 impl Over {
@@ -48,6 +50,7 @@ impl Over {
             Self::Cancelled => "cancelled",
             Self::Expired => "expired",
             Self::Contradicted => "EC2 says that the instance is running",
+            Self::Halted => "its roll was halted",
         }
     }
 }
@@ -67,6 +70,8 @@ pub enum Subject<'a> {
     Register,
     ScaleDeployment,
     Relabel,
+    Annotate,
+    Standby,
     Workloads,
     AnswerHook,
     Inspect,
@@ -89,6 +94,8 @@ impl<'a> Subject<'a> {
             Self::Register => "register",
             Self::ScaleDeployment => "scale-deployment",
             Self::Relabel => "relabel",
+            Self::Annotate => "annotate",
+            Self::Standby => "standby",
             Self::Workloads => "workloads",
             Self::AnswerHook => "answer-hook",
             Self::Inspect => "inspect",
@@ -128,6 +135,11 @@ impl Status {
 }
 
 impl NoticeStatus {
+    /// Whether failures in its roll have called it off.
+    pub fn is_halted(&self) -> bool {
+        self.is_over_as(Over::Halted)
+    }
+
     pub(crate) fn is_over_as(&self, why: Over) -> bool {
         self.over.as_deref() == Some(why.as_str())
     }

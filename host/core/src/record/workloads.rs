@@ -31,6 +31,12 @@ pub struct WorkloadStatus {
     /// The first few nodes on which new pods of it became Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub moved_to: BTreeSet<String>,
+    /// It had fewer available pods than `baseline` when it was last seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub short: bool,
+    /// When its time to come back ran out, and why it had not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overdue: Option<(Time, String)>,
 }
 
 /// A pod whose labels may be ours to put back. The pod's own annotation says which.
@@ -59,5 +65,10 @@ impl Status {
     /// The workloads that are still losing pods, or not back yet.
     pub fn open_workloads(&self) -> impl Iterator<Item = (&String, &WorkloadStatus)> {
         self.workloads.iter().filter(|(_, record)| record.closed.is_none())
+    }
+
+    /// The last workload that did not come back in time: when that was, and in words.
+    pub fn overdue_workload(&self) -> Option<&(Time, String)> {
+        self.workloads.values().filter_map(|record| record.overdue.as_ref()).max()
     }
 }

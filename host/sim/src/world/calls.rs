@@ -84,7 +84,16 @@ impl World {
         use Task::*;
         let outside = matches!(
             call.task,
-            Plan | Admit(_) | HealthChecks | Deregister(_) | Register(_) | Answer(_) | Run(_) | Inspect | Terminate
+            Plan | Admit(_)
+                | HealthChecks
+                | EnterStandby
+                | ExitStandby
+                | Deregister(_)
+                | Register(_)
+                | Answer(_)
+                | Run(_)
+                | Inspect
+                | Terminate
         );
         let awaited = self.driver(call.server).is_some_and(|driver| driver.id == call.driver);
         call.passage.lands && (outside || !self.blind) && (awaited || self.now <= call.sent + HOP + HOP)
@@ -108,13 +117,20 @@ impl World {
         let it = &mut self.servers[server];
         match effect {
             Effect::Plan(drain) => {
-                let decision = self.policies.plan(&drain);
+                let (decision, lines) = self.policies.plan_logged(&drain);
+                self.log_policies(server, lines);
                 self.note_plan(server, &decision.answer);
                 return Outcome::Planned(Box::new(decision));
             }
             Effect::Admit(arrival) => return Outcome::Admitted(Box::new(self.policies.admit(&arrival))),
             // A machine sees the Node without delay.
-            Effect::ReadNode => {}
+            Effect::ReadNode | Effect::Account(_) => {}
+            Effect::Annotate { pod, from, to } => self.annotate(server, &pod.uid, &from, &to),
+            Effect::Standby(enter) => match (it.lifecycle, enter) {
+                ("InService", true) => it.lifecycle = "Standby",
+                ("Standby", false) => it.lifecycle = "InService",
+                _ => {}
+            },
             Effect::HealthChecks { .. } => {
                 let checked = self.scenario.balancer.iter().filter(|balancer| balancer.group_health_check);
                 return Outcome::Listed(checked.map(|balancer| balancer.name.clone()).collect());
@@ -213,6 +229,10 @@ impl World {
     /// The result, and how long it takes to come. A run that a successor picks up ends when it would have.
     fn run_action(&mut self, server: usize, order: &RunOrder, reached: bool) -> (Outcome, Duration) {
         let spec = self.scenario.action.get(&order.run.action).cloned().unwrap_or_default();
+        let earlier = self.servers[server].bars.iter_mut().filter(|((kind, key), bar)| {
+            *kind == Kind::Action && *key != order.key && bar.name == order.name && order.run.repeat > 0
+        });
+        earlier.filter(|(_, bar)| bar.outcome == Ending::Succeeded).for_each(|(_, bar)| bar.outcome = Ending::Repeated);
         let begun = || Bar::new(Kind::Action, &order.name, Some(self.now), Ending::Waiting);
         let bar = self.servers[server].bars.entry((Kind::Action, order.key.clone())).or_insert_with(begun);
         let natural = bar.start.unwrap_or(self.now) + spec.takes;

@@ -48,6 +48,8 @@ pub enum Event {
 
     /// Does nothing. Whoever drives the world can set one to do something at that time.
     Cue(usize),
+    /// An object of the scenario appears or goes.
+    Objects,
 
     /// The leader dies, and another takes over this long after.
     Crash(Duration),
@@ -105,6 +107,7 @@ impl World {
             Event::TargetDrained(server, balancer) => self.target_drained(server, &balancer),
             Event::Reregister(server, balancer) => self.register(server, &balancer),
             Event::Cue(_) => {}
+            Event::Objects => self.objects_changed(),
             Event::Crash(gap) => self.crash(gap),
             Event::Elect => self.elect(),
             Event::Blind(blind) => self.set_blind(blind),

@@ -174,9 +174,10 @@ impl World {
             instance: Some(it.instance.clone()),
             instance_missing: false,
         };
-        let decision = self.policies.admit(&arrival);
+        let (decision, lines) = self.policies.admit_logged(&arrival);
         let Judgement { ruling, ignored } =
             intake::judge(entry.clone(), &arrival, node.map(drop), it.drain.is_some(), decision);
+        self.log_policies(server, lines);
         if let Some(message) = ignored.filter(|_| !self.blind) {
             self.log(Some(server), &Reason::NoticeIgnored.to_string(), message);
         }

@@ -134,7 +134,7 @@ impl World {
 
     pub(super) fn surroundings_changed(&mut self) {
         for server in 0..self.servers.len() {
-            if self.driver(server).is_some_and(|driver| driver.needs.surroundings) {
+            if self.driver(server).is_some_and(|driver| driver.needs.surroundings || !driver.needs.lookups.is_empty()) {
                 self.wake(server);
             }
         }
@@ -187,6 +187,9 @@ impl World {
             self.targets_changed(server);
         }
         self.watch_workloads(server, &needs.workloads);
+        if old.lookups != needs.lookups {
+            self.wake(server);
+        }
         if old.pods != needs.pods {
             self.restart_watch(server);
         }
@@ -207,7 +210,12 @@ impl World {
         };
         *last = due.max(*last);
         let (watch, due) = (*watch, *last);
-        let pods = self.servers[server].pods.iter().map(|(uid, pod)| (uid.clone(), pod.clone().into())).collect();
+        let super::Server { pods, sent, .. } = &mut self.servers[server];
+        sent.retain(|uid, (pod, _)| pods.get(uid) == Some(pod));
+        for (uid, pod) in pods.iter().filter(|(uid, _)| !sent.contains_key(*uid)).collect::<Vec<_>>() {
+            sent.insert(uid.clone(), (pod.clone(), pod.clone().into()));
+        }
+        let pods = sent.iter().map(|(uid, (_, cached))| (uid.clone(), cached.clone())).collect();
         self.at(due, Event::Pods(server, watch, pods));
     }
 

@@ -9,6 +9,7 @@ mod event;
 mod heartbeats;
 mod intake;
 mod leader;
+mod lookups;
 mod mishaps;
 mod pods;
 mod server;
@@ -16,7 +17,7 @@ mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan, Time};
+use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan, Query, Time};
 
 pub use self::calls::{Call, Calm, Network, Passage};
 pub use self::event::Event;
@@ -25,7 +26,7 @@ pub use self::server::{Hook, Server};
 pub use self::workloads::Replicated;
 use super::scenario::Scenario;
 use super::story::{Line, Story};
-use ebbtide_core::drain::Settings;
+use ebbtide_core::drain::{Answer, Settings};
 use ebbtide_core::record::{Decision, Pause};
 
 /// A machine with nothing else to do looks at its instance at least this often, so after that nothing more will come.
@@ -37,6 +38,28 @@ const MAX_EVENTS_A_NODE: u64 = 200_000;
 pub trait Policies {
     fn admit(&self, arrival: &Arrival) -> Decision<Admission>;
     fn plan(&self, drain: &Drain) -> Decision<Plan>;
+
+    /// [`Self::admit`], with what the policies logged.
+    fn admit_logged(&self, arrival: &Arrival) -> (Decision<Admission>, Vec<Logged>) {
+        (self.admit(arrival), Vec::new())
+    }
+
+    /// [`Self::plan`], with what the policies logged.
+    fn plan_logged(&self, drain: &Drain) -> (Decision<Plan>, Vec<Logged>) {
+        (self.plan(drain), Vec::new())
+    }
+
+    /// The answer to a look-up, if it is not to come from the scenario.
+    fn look_up(&self, _query: &Query) -> Option<Answer> {
+        None
+    }
+}
+
+/// A line of a policy's log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Logged {
+    pub text: String,
+    pub warning: bool,
 }
 
 /// Everything there is.
@@ -104,6 +127,7 @@ impl World {
         world.after(Duration::ZERO, Event::Elect);
         world.plan_notices();
         world.plan_events();
+        world.plan_objects();
         world
     }
 
@@ -180,6 +204,14 @@ impl World {
         let node = server.map(|server| self.servers[server].story.name.clone()).unwrap_or_default();
         self.news.1 = self.now;
         self.lines.push_mut(Line { time: self.now, node, reason: reason.into(), message, warning: false })
+    }
+
+    /// Adds what the policies logged to the story. They are asked again and again, so only what is new.
+    fn log_policies(&mut self, server: usize, lines: Vec<Logged>) {
+        let before = std::mem::replace(&mut self.servers[server].logged, lines.clone());
+        for line in lines.into_iter().filter(|line| !before.contains(line)) {
+            self.log(Some(server), "PolicyLog", line.text).warning = line.warning;
+        }
     }
 
     /// The story's lines so far.

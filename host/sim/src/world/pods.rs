@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Controller, Duration, Plan, Pod, Replacement, TaintEffect, Time};
+use ebbtide_sdk::{Controller, Duration, Map, Plan, Pod, Query, Replacement, Requests, TaintEffect, Time};
 
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Brakes, ClusterView, Lookup, Member, Outcome, Service, Workload};
+use ebbtide_core::drain::{Answer, Brakes, ClusterView, Lookup, Member, Outcome, Service, Workload};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
@@ -43,7 +43,7 @@ impl Workloads {
         let limit = i32::from(spec.budget?);
         let key = spec.budget_key();
         let unavailable = self.unavailable.get(&key).unwrap_or(&0);
-        Some((key.1, (limit - unavailable).max(0)))
+        Some((key.1, if spec.two_budgets { 0 } else { (limit - unavailable).max(0) }))
     }
 }
 
@@ -74,6 +74,27 @@ impl World {
         }
     }
 
+    /// Each pod of the nodes, and each that a workload has elsewhere: its table, its name, its node, and whether it is Ready.
+    pub(super) fn all_pods(&self) -> impl Iterator<Item = (&PodSpec, &str, &str, bool)> {
+        let spec = |uid: &String| &self.scenario.pod[self.table_of(uid)];
+        let here = self.servers.iter().flat_map(move |it| {
+            it.pods.iter().map(move |(uid, pod)| (spec(uid), pod.name.as_str(), it.story.name.as_str(), pod.ready))
+        });
+        let members = self.replicated.values().flat_map(|it| &it.seen.members).filter(|(_, it)| it.node == ELSEWHERE);
+        here.chain(members.map(move |(uid, it)| (spec(uid), it.name.as_str(), ELSEWHERE, it.ready_since.is_some())))
+    }
+
+    pub(super) fn annotate(&mut self, server: usize, uid: &str, from: &Map, to: &Map) {
+        let Some(pod) = self.servers[server].pods.get_mut(uid) else { return };
+        for key in
+            from.keys().chain(to.keys()).filter(|key| pod.annotations.get(*key) == from.get(*key)).collect::<Vec<_>>()
+        {
+            pod.annotations.remove(key);
+            pod.annotations.extend(to.get(key).map(|value| (key.clone(), value.clone())));
+        }
+        self.pods_changed(server);
+    }
+
     /// The index of the pod's table in the scenario.
     pub(super) fn table_of(&self, uid: &str) -> usize {
         self.workloads.tables[uid]
@@ -90,31 +111,41 @@ impl World {
         let spec = self.scenario.pod[table].clone();
         self.workloads.tables.insert(uid.clone(), table);
         let wait_for_room = (self.scenario.start + self.scenario.room_at) - self.now;
+        let stranded = follows.is_some() && server.is_none() && spec.no_room;
         if follows.is_some() {
             self.workloads.starting.insert(uid.clone());
             let span = if server.is_some() { spec.starts_in } else { wait_for_room + spec.starts_in };
-            self.after(span, Event::PodReady(server, uid.clone()));
+            if !stranded {
+                self.after(span, Event::PodReady(server, uid.clone()));
+            }
         }
+        let name = match (follows, server) {
+            (Some(earlier), _) if spec.kind == "StatefulSet" => earlier.name.clone(),
+            (_, None) => format!("{}-elsewhere-{}", spec.name, self.serial),
+            (_, Some(_)) => {
+                let made = self.workloads.made.entry(table).and_modify(|made| *made += 1).or_default();
+                let alone = spec.replicas == 1 && (spec.node.is_some() || self.servers.len() == 1);
+                if follows.is_none() && alone && *made == 0 {
+                    spec.name.clone()
+                } else {
+                    format!("{}-{made}", spec.name)
+                }
+            }
+        };
+        let unschedulable = stranded || server.is_none() && wait_for_room != Duration::ZERO;
         let member = Member {
-            name: spec.name.clone(),
+            name: name.clone(),
             node: server.map_or(ELSEWHERE.into(), |server| self.servers[server].story.name.clone()),
             created: if follows.is_some() { self.now } else { Time::default() },
             ready_since: follows.is_none().then_some(self.now),
-            trouble: if wait_for_room == Duration::ZERO { "is not Ready yet" } else { "is Pending: no node has room" }
-                .into(),
+            trouble: if unschedulable { "is Pending: no node has room" } else { "is not Ready yet" }.into(),
+            unschedulable: unschedulable && follows.is_some(),
         };
         self.change_workload(table, |workload| {
             workload.wanted += u32::from(follows.is_none());
             workload.members.insert(uid.clone(), member);
         });
         let Some(server) = server else { return uid };
-        let made = self.workloads.made.entry(table).and_modify(|made| *made += 1).or_default();
-        let alone = spec.replicas == 1 && (spec.node.is_some() || self.servers.len() == 1);
-        let name = match follows {
-            Some(earlier) if spec.kind == "StatefulSet" => earlier.name.clone(),
-            None if alone && *made == 0 => spec.name.clone(),
-            _ => format!("{}-{made}", spec.name),
-        };
         let controlled = !matches!(spec.kind.as_str(), "Pod" | "Static");
         let pod = Pod {
             uid: uid.clone(),
@@ -126,6 +157,7 @@ impl World {
             priority: spec.priority,
             grace: spec.grace,
             pre_stop: spec.pre_stop,
+            requests: Requests { cpu_millis: spec.cpu_millis, memory_mib: spec.memory_mib, ..Requests::default() },
             namespace: spec.namespace,
             labels: spec.labels,
             annotations: spec.annotations,
@@ -160,7 +192,7 @@ impl World {
             "Pod" | "Static" => return,
             "DaemonSet" => alive.then_some(server),
             _ if spec.tolerates && alive => Some(server),
-            _ if self.now < self.scenario.start + self.scenario.room_at => None,
+            _ if spec.no_room || self.now < self.scenario.start + self.scenario.room_at => None,
             _ => open.get(self.workloads.tables.len() % (open.len() + 1)).copied(),
         };
         self.create_pod(table, place, Some(pod));
@@ -243,6 +275,7 @@ impl World {
             self.succeed(server, &pod);
         }
         self.pods_changed(server);
+        self.surroundings_changed();
     }
 
     pub(super) fn finish_pod(&mut self, server: usize, uid: &str) {
@@ -267,7 +300,7 @@ impl World {
         }
         self.workloads.count(&self.scenario.pod[self.workloads.tables[uid]], -1);
         let now = self.now;
-        self.change_member(uid, |member| member.ready_since = Some(now));
+        self.change_member(uid, |member| (member.ready_since, member.unschedulable) = (Some(now), false));
         if let Some(server) = server {
             self.servers[server].pods.entry(uid.into()).and_modify(|pod| pod.ready = !pod.finished);
             self.pods_changed(server);
@@ -332,7 +365,9 @@ impl World {
                 let wave = (how.wave != 0 && !how.stay).then(|| format!("wave {}", how.wave));
                 let reason = Some(how.reason.clone()).filter(|reason| !reason.is_empty());
                 bar.stays = how.stay;
-                bar.reason = wave.into_iter().chain(reason).collect::<Vec<_>>().join(": ");
+                bar.held = how.hold.clone().or(bar.held.take());
+                let held = bar.held.as_ref().map(|why| format!("was held: {why}"));
+                bar.reason = wave.into_iter().chain(reason).chain(held).collect::<Vec<_>>().join(": ");
             }
         }
     }
@@ -374,6 +409,14 @@ impl ClusterView for World {
 
     fn is_frozen(&self, pod: &Pod, _: &str) -> bool {
         self.scenario.pod[self.table_of(&pod.uid)].frozen
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Lookup<Option<Map>> {
+        Lookup::Loaded(Some(self.scenario.namespace.get(namespace).map(|it| it.labels.clone()).unwrap_or_default()))
+    }
+
+    fn look_up(&self, query: &Query) -> Option<Answer> {
+        self.answer(query)
     }
 
     fn may_relabel(&self) -> bool {

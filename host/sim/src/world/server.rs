@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_core::drain::CachedPod;
 use ebbtide_core::record::{Entry, Spec, Status};
 use ebbtide_sdk::{Duration, Fate, Instance, Node, Pod, Time};
 
@@ -32,6 +33,10 @@ pub struct Server {
     pub story: NodeStory,
     /// By kind and whatever tells those of a kind apart.
     pub bars: BTreeMap<(Kind, String), Bar>,
+    /// What the policies logged in their last decision.
+    pub(super) logged: Vec<super::Logged>,
+    /// Its pods as the watch last sent them, to be packed again only if they have changed.
+    pub(super) sent: BTreeMap<String, (Pod, CachedPod)>,
     /// The daemon's heartbeats, by notice key.
     pub(super) heartbeats: BTreeMap<String, super::heartbeats::Running>,
     /// The notices of ours whose messages the daemon holds because it cannot record them, by key.

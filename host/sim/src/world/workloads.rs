@@ -8,7 +8,7 @@ use ebbtide_sdk::{Duration, Pod, Time};
 
 use super::World;
 use crate::scenario::{PodSpec, ServiceKind};
-use crate::story::WorkloadStory;
+use crate::story::{Kind, WorkloadStory};
 
 /// The label by which a workload, and its Service, select its pods.
 const SELECTOR_LABEL: &str = "app";
@@ -101,6 +101,9 @@ impl World {
     pub(super) fn remove_labels(&mut self, server: usize, uid: &str, keys: Vec<String>) {
         let Some((pod, key)) = self.relabellable(server, uid) else { return };
         let was_orphan = self.is_orphan(uid);
+        if let Some(bar) = self.servers[server].bar(Kind::Pod, uid) {
+            bar.withdrawn |= keys.iter().any(|key| key == SELECTOR_LABEL);
+        }
         let it = self.replicated.entry(key.clone()).or_default();
         let before = it.serving();
         it.relabelled.entry(uid.into()).or_default().extend(keys);

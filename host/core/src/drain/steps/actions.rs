@@ -1,24 +1,42 @@
 //! Runs of actions: starting each once, and holding a stage for the blocking ones.
 
-use ebbtide_sdk::{Duration, OnFailure, Plan, Run, RunResult, Stage, Time};
+use ebbtide_sdk::{Duration, OnFailure, Plan, Pod, Run, RunResult, Stage, Time};
 
 use super::{Role, Step};
+use crate::check;
 use crate::drain::limits::Limits;
+use crate::drain::lookups::Shown;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, Task, briefing, hooks, overrides};
+use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, Task, briefing, hooks, overrides, recovery};
 use crate::record::{Phase, RunStatus};
 
 /// A policy that asks again and again cannot call its action more often than this.
 const LEAST_INTERVAL: Duration = Duration::seconds(1);
 /// Bounds the Drain's size, should a policy keep inventing names.
-const MAX_RUNS: usize = 64;
+const MAX_RUNS: usize = check::ENTRIES;
+/// Of the reply to a run for one pod. There can be hundreds of those.
+const POD_REPLY_BYTES: usize = 512;
+/// How long `done` waits for the workloads to be back, so that its event can say what the drain has cost.
+const DONE_TIMEOUT: Duration = Duration::seconds(30);
 
 /// Picks up the runs that an earlier leader began at stages that are past. It also hears how every run went.
 #[derive(Debug, Default)]
-pub struct Resume;
+pub struct Resume {
+    /// The blocking runs that have got an answer, which the policies may yet take for a no.
+    answered: Vec<String>,
+}
 
 impl Step for Resume {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        for name in std::mem::take(&mut self.answered) {
+            let Some(begun) = cx.status.runs.get(&name) else { continue };
+            let run = format!("run {name} of action {} at {}", begun.action, begun.stage);
+            if plan.runs.get(&name).is_none_or(|run| run.repeat <= begun.repeat) {
+                cx.report(Reason::ActionSucceeded, format!("{run} succeeded"));
+            } else if begun.repeat == 0 {
+                cx.report(Reason::ActionRepeated, format!("{run} was answered, and the policies ask it again"));
+            }
+        }
         resume(plan, cx);
         None
     }
@@ -35,9 +53,19 @@ impl Step for Resume {
                     false => (Reason::ActionFailed, format!("failed: {}", result.error)),
                 };
                 let message = format!("run {name} of action {} at {} {how}", begun.action, begun.stage);
-                let before =
-                    begun.result.replace(RunResult { repeat: begun.repeat, finished: cx.now, ..result.clone() });
-                if before.is_none_or(|before| before.ok != result.ok) {
+                let run = cx.status.plan.as_ref().and_then(|plan| plan.runs.get(name));
+                let mut result = RunResult { repeat: begun.repeat, finished: cx.now, ..result.clone() };
+                if is_for_a_pod(&begun.stage) {
+                    result.body.truncate(result.body.floor_char_boundary(POD_REPLY_BYTES));
+                }
+                let (ok, before) = (result.ok, begun.result.replace(result));
+                if ok
+                    && run.is_some_and(|run| run.blocking)
+                    && cx.status.times.finished.is_none()
+                    && cx.state().is_open()
+                {
+                    self.answered.push(name.clone());
+                } else if before.is_none_or(|before| before.ok != ok) {
                     cx.report(reason, message);
                 }
             }
@@ -62,6 +90,39 @@ pub struct PreDrain;
 impl Step for PreDrain {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         plan.evict.then(|| run_stage(plan, &Stage::PreDrain, Time::MAX, cx))?
+    }
+}
+
+fn is_for_a_pod(stage: &Stage) -> bool {
+    matches!(stage, Stage::PreEvict | Stage::PostEvict)
+}
+
+/// The runs that come before this pod's eviction.
+pub fn pre_evict<'p>(plan: &'p Plan, pod: &Pod) -> Vec<(&'p String, &'p Run)> {
+    let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict);
+    runs.filter(|(_, run)| run.pod.as_ref().is_some_and(|key| *key == pod.key())).collect()
+}
+
+/// Starts the runs, and names a blocking one that has not ended.
+pub fn await_runs<'p>(runs: impl IntoIterator<Item = (&'p String, &'p Run)>, cx: &mut Context) -> Option<String> {
+    let mut holder = None;
+    for (name, run) in runs {
+        if !await_run(name, run, cx) && is_blocking(name, run, cx) {
+            holder.get_or_insert_with(|| name.clone());
+        }
+    }
+    holder
+}
+
+#[derive(Debug, Default)]
+pub struct PostEvict;
+
+impl Step for PostEvict {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let has_gone = |key: &String| cx.status.pods.values().any(|pod| pod.gone && pod.key() == *key);
+        let due =
+            plan.runs.iter().filter(|(_, run)| run.stage == Stage::PostEvict && run.pod.as_ref().is_some_and(has_gone));
+        await_runs(Vec::from_iter(due), cx).map(Wait::Action)
     }
 }
 
@@ -93,7 +154,11 @@ pub struct Final;
 
 impl Step for Final {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        if cx.state().is_finished() {
+        let finished = cx.status.times.finished.filter(|_| cx.state().is_finished())?;
+        let has_done = cx.status.phase != Phase::Failed && plan.runs.values().any(|run| run.stage == Stage::Done);
+        if has_done && recovery::first_short(cx).is_some() && !cx.await_time(finished + DONE_TIMEOUT) {
+            resume(plan, cx);
+        } else {
             run_final_stage(plan, cx);
         }
         None
@@ -111,13 +176,8 @@ pub fn run_final_stage(plan: &Plan, cx: &mut Context) {
 
 /// Starts the stage's runs, and names a blocking one that holds the stage. None does past `limit`.
 fn run_stage(plan: &Plan, stage: &Stage, limit: Time, cx: &mut Context) -> Option<Wait> {
-    let mut holder = None;
-    for (name, run) in plan.runs.iter().filter(|(_, run)| run.stage == *stage) {
-        if !await_run(name, run, cx) && is_blocking(name, run, cx) && !cx.await_time(limit) {
-            holder.get_or_insert_with(|| Wait::Action(name.clone()));
-        }
-    }
-    holder
+    let holder = await_runs(plan.runs.iter().filter(|(_, run)| run.stage == *stage), cx)?;
+    (!cx.await_time(limit)).then_some(Wait::Action(holder))
 }
 
 fn is_blocking(name: &str, run: &Run, cx: &Context) -> bool {
@@ -138,7 +198,7 @@ fn await_run(name: &str, run: &Run, cx: &mut Context) -> bool {
         return false;
     }
     match cx.status.runs.get(name).cloned() {
-        None if cx.status.runs.len() >= MAX_RUNS => return true,
+        None if is_full(run, cx) => return true,
         Some(begun) if begun.outcome().is_none() => call(name, run, begun, cx),
         Some(begun) if run.repeat <= begun.repeat => return await_after_failure(name, run, &begun, cx),
         earlier => {
@@ -154,6 +214,11 @@ fn await_run(name: &str, run: &Run, cx: &mut Context) -> bool {
         }
     }
     false
+}
+
+fn is_full(run: &Run, cx: &Context) -> bool {
+    let alike = cx.status.runs.values().filter(|begun| is_for_a_pod(&begun.stage) == run.pod.is_some());
+    alike.count() >= if run.pod.is_some() { check::POD_RUNS } else { MAX_RUNS }
 }
 
 /// Applies `on_failure` to a run that has ended. True unless it holds the drain.
@@ -176,10 +241,11 @@ fn call(name: &str, run: &Run, begun: RunStatus, cx: &mut Context) {
         run: Run { repeat: begun.repeat, ..run.clone() },
         until: begun.started + run.timeout,
         resume: begun.handle,
-        drain: briefing::describe(cx),
+        drain: briefing::describe(&Shown::default(), cx),
         cause: cause.map(|entry| entry.notice.clone()),
         phase: status.phase,
         message: status.message.clone(),
+        workloads: status.costs(cx.now),
     };
     cx.start(Task::Run(name.into()), Effect::Run(Box::new(order)));
 }

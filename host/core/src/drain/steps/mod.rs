@@ -1,9 +1,11 @@
 //! The steps of a drain. Each owns its memory, and reaches the rest only through the [`Context`]. `order` lists them.
 
 pub mod actions;
+mod annotate;
 pub mod balancers;
 mod confirm;
 mod cordon;
+mod informed;
 mod last_target;
 pub mod marks;
 mod node;
@@ -16,6 +18,7 @@ mod release;
 mod replacement;
 mod settling;
 mod spared;
+mod standby;
 mod surge;
 pub mod terminate;
 mod turn;
@@ -28,6 +31,7 @@ use std::fmt::Debug;
 
 use ebbtide_sdk::{Plan, Time};
 
+pub use self::pods::departure;
 use super::limits::Limits;
 use super::wait::Wait;
 use super::{Context, Outcome, State, Task, brakes, recovery, round};
@@ -94,8 +98,10 @@ pub struct Shared {
     /// The relabelled pods, by UID, that are to stay so. Set anew at each step of the machine that moves pods.
     relabelled: BTreeSet<String>,
     pub demands: recovery::Demands,
-    /// The workloads that a pod has had to know of. Most drains take one pod of a workload, which needs no watch.
+    /// The workloads that are watched until they are back.
     pub watched: BTreeSet<String>,
+    /// Since when the plan has been without one of its look-ups.
+    pub unanswered: Option<Time>,
 }
 
 /// A step's line in a list.
@@ -205,12 +211,17 @@ impl Steps {
     /// Takes back every change that is on record. True once none is left.
     pub fn undo(&mut self, cx: &mut Context) -> bool {
         // A change that is still on its way would land after its own undoing.
-        if cx.tasks.any_under_way(|task| matches!(task, Task::Deregister(_) | Task::Surge(_))) {
+        if cx.tasks.any_under_way(|task| matches!(task, Task::Deregister(_) | Task::Surge(_) | Task::EnterStandby)) {
             return false;
         }
         surge::scale_back(|_| true, cx);
         relabel::restore(|_| true, cx);
-        self.each().all(|step| step.undo(cx)) && cx.status.targets.is_empty() && !cx.status.has_changed_workloads()
+        let (unannotated, in_service) = (annotate::take_back(cx), standby::leave(cx));
+        self.each().all(|step| step.undo(cx))
+            && cx.status.targets.is_empty()
+            && !cx.status.has_changed_workloads()
+            && unannotated
+            && in_service
     }
 
     pub fn before_plan(&mut self, cx: &mut Context) {

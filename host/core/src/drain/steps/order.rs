@@ -5,17 +5,22 @@
 
 use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
 use super::{
-    Listed, actions, balancers, confirm, cordon, last_target, marks, node, node_deletion, own_pod, pods, relabel,
-    release, replacement, settling, spared, step, surge, terminate, turn, verdict, volumes,
+    Listed, actions, annotate, balancers, confirm, cordon, informed, last_target, marks, node, node_deletion, own_pod,
+    pods, relabel, release, replacement, settling, spared, standby, step, surge, terminate, turn, verdict, volumes,
 };
 
 /// Before any other list, until the drain has finished.
 pub const UNFINISHED: &[Listed] = &[step::<actions::Resume>(Aside), step::<actions::Received>(Gate)];
 
-pub const WAITING: &[Listed] =
-    &[step::<turn::Turn>(Essential), step::<marks::Apply>(Aside), step::<relabel::Restore>(Aside)];
+pub const WAITING: &[Listed] = &[
+    step::<turn::Turn>(Essential),
+    step::<marks::Apply>(Aside),
+    step::<standby::Ahead>(Aside),
+    step::<relabel::Restore>(Aside),
+];
 
 pub const DRAINING: &[Listed] = &[
+    step::<standby::AwaitReplacement>(Gate),
     step::<actions::PreDrain>(Gate),
     step::<verdict::StopIfFailed>(Aside),
     step::<cordon::AwaitOwn>(Hold),
@@ -23,6 +28,8 @@ pub const DRAINING: &[Listed] = &[
     step::<settling::Await>(Hold),
     step::<replacement::Await>(Hold),
     step::<turn::Yield>(Hold),
+    step::<informed::Await>(Hold),
+    step::<annotate::Apply>(Aside),
     step::<node::Await>(Essential),
     step::<pods::Evict>(Essential),
     step::<relabel::Restore>(Aside),
@@ -33,11 +40,14 @@ pub const DRAINING: &[Listed] = &[
     step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
     step::<terminate::Early>(Aside),
+    step::<actions::PostEvict>(Optional),
+    step::<informed::Await>(Optional),
     step::<volumes::AwaitDetach>(Optional),
     step::<actions::PostDrain>(Optional),
     step::<verdict::StopIfFailed>(Aside),
     step::<marks::AwaitPatch>(Optional),
     step::<balancers::AwaitDrained>(Optional),
+    step::<standby::AwaitWorkloads>(Optional),
     step::<confirm::AwaitFreshRead>(Optional),
     step::<verdict::Conclude>(Aside),
 ];

@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, Plan, Time};
 use super::{Role, Step};
 use crate::drain::limits::Limits;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Reason, State, brakes};
+use crate::drain::{Context, Reason, State, accounting, brakes};
 use crate::record::{ConditionType, Phase};
 
 /// How often a blocked drain looks for one that waits.
@@ -52,12 +52,15 @@ fn await_turn(plan: &Plan, cx: &mut Context) -> Option<Wait> {
     let queued = *cx.status.times.queued.get_or_insert(cx.now);
     cx.fleet.publish(cx.instance_id, cx.status, false);
     let has_turn = cx.fleet.await_turn(cx.instance_id) || cx.await_time(queued + plan.queue_timeout);
-    (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect()))
+    (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect(), cx.fleet.ahead(cx.instance_id)))
 }
 
 fn start(plan: &Plan, cx: &mut Context) {
     cx.status.times.queued.get_or_insert(cx.now);
     cx.status.times.started = Some(cx.now);
+    if plan.evict && !cx.status.moved && (cx.status.driven_by.is_none() || cx.status.pods_left > 0) {
+        accounting::note_driver(cx);
+    }
     // From now on, pods that the plan does not know call for a new one.
     cx.step_again();
     cx.set_phase(Phase::Draining, "started");
@@ -107,7 +110,7 @@ impl Step for Yield {
         if has_turn || !was_without {
             cx.step_again();
         }
-        (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect()))
+        (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect(), cx.fleet.ahead(cx.instance_id)))
     }
 
     fn declare_needs(&self, cx: &mut Context) {

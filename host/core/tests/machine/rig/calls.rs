@@ -58,6 +58,9 @@ fn name(effect: &Effect) -> String {
         Effect::DeleteNode(_) => "delete-node".into(),
         Effect::Finalizer(on) => format!("finalizer {}", if *on { "on" } else { "off" }),
         Effect::Forget => "forget".into(),
+        Effect::Annotate { pod, .. } => format!("annotate {}", pod.name),
+        Effect::Standby(on) => format!("standby {}", if *on { "on" } else { "off" }),
+        Effect::Account(_) => "account".into(),
     }
 }
 
@@ -166,6 +169,7 @@ impl Rig {
             // A driver would drop the machine.
             Effect::Forget => self.script("forget", 1e9, None),
             Effect::ReadNode | Effect::Surge { .. } | Effect::Unsurge { .. } | Effect::Terminate(_) => {}
+            Effect::Annotate { .. } | Effect::Standby(_) | Effect::Account(_) => {}
         }
         Done
     }

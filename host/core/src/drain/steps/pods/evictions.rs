@@ -6,8 +6,9 @@ use ebbtide_sdk::{Duration, Pod, PodPlan, Time};
 
 use super::census::Census;
 use super::handover;
+use crate::drain::instance::Power;
 use crate::drain::tasks::LASTING_FAILURES;
-use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Reason, Task, overrides};
+use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Reason, Task, accounting, overrides};
 use crate::record::Subject;
 
 /// How long an accepted eviction has to show as a `deletionTimestamp`. An admission webhook can make it a dry run.
@@ -161,6 +162,9 @@ impl Evictions {
 impl Asked {
     fn accept(&mut self, task: &Task, cx: &mut Context) {
         (self.accepted, cx.status.moved) = (Some(cx.now), true);
+        if cx.power() == Power::On {
+            accounting::note_driver(cx);
+        }
         let (key, evicted) = (self.pod.key(), matches!(task, Task::Evict(_)));
         if self.ineffective && evicted {
             return;

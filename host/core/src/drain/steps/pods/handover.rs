@@ -68,7 +68,7 @@ impl Handover {
 
     /// Has the pods that are relabelled, and still to leave that way, stay so.
     pub fn keep_relabelled(&self, leaving: &[(&CachedPod, &PodPlan)], cx: &mut Context) {
-        for (pod, how) in leaving.iter().filter(|(pod, _)| !self.unfit.contains(&pod.uid)) {
+        for (pod, how) in leaving.iter().filter(|(pod, how)| !self.unfit.contains(&pod.uid) && how.hold.is_none()) {
             let Some(record) = cx.status.relabelled.get(&pod.uid) else { continue };
             let withdraws = how.traffic_first != Duration::ZERO && !self.returned.contains(&pod.uid);
             let wanted = if record.withdrawn { withdraws } else { record.replaced && how.replace_first };

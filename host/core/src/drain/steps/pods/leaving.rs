@@ -9,7 +9,7 @@ use super::{Leaving, departure};
 use crate::drain::limits::Limits;
 use crate::drain::steps::volumes;
 use crate::drain::wait::{Hindrance, PodWait};
-use crate::drain::{CachedPod, Context, Reason, Task, certainty, overrides, recovery};
+use crate::drain::{CachedPod, Context, Reason, Task, certainty, overrides, recovery, roster};
 use crate::record::Subject;
 
 /// Bounds the Drain's size.
@@ -68,6 +68,7 @@ pub fn list_leaving<'p>(
                 continue;
             }
         }
+        roster::enter(pod, cx);
         cx.status.volumes.extend(volumes::claims(pod));
         cx.status.addresses.extend(pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
         leaving.push((pod, how));

@@ -18,7 +18,7 @@ use self::evictions::{Evictions, is_evicting, is_going};
 use self::handover::Handover;
 use self::leaving::{bypass_times, list_leaving, name_pods, track_workloads};
 use self::waves::OpenWaves;
-use super::{Role, Step, relabel, surge};
+use super::{Role, Step, actions, annotate, relabel, surge};
 use crate::drain::limits::Limits;
 use crate::drain::wait::{Hindrance, PodWait, Wait};
 use crate::drain::{CachedPod, Context, Outcome, Seen, State, Task, certainty, overrides, recovery};
@@ -46,6 +46,8 @@ static UNNAMED: PodPlan = PodPlan {
     reason: String::new(),
     imposed_wave: None,
     warning: String::new(),
+    hold: None,
+    annotations: BTreeMap::new(),
 };
 
 /// A pod that has to go, and how.
@@ -148,7 +150,8 @@ impl Evict {
         let (limits, started) = (Limits::of(plan, cx), cx.started());
         let waves = OpenWaves::of(leaving, |pod| self.evictions.refused_since(pod), cx);
         let bypass = plan.bypass_budgets && certainty::may_bypass(&plan.cause, cx);
-        let busy = leaving.iter().filter(|(pod, _)| is_going(pod, cx) || is_evicting(pod, cx) || is_withdrawn(pod, cx));
+        let busy =
+            leaving.iter().filter(|(pod, _)| is_going(pod, cx) || is_evicting(pod, cx) || has_begun(pod, plan, cx));
         let mut busy_groups: BTreeSet<&str> = busy.filter_map(|(_, how)| how.serial.as_deref()).collect();
         let share = (MOST_EVICTIONS / cx.fleet.draining().max(1)).max(LEAST_SHARE);
         let mut room = share.saturating_sub(leaving.iter().filter(|(pod, _)| is_evicting(pod, cx)).count());
@@ -166,30 +169,64 @@ impl Evict {
             }
             let let_go = overrides::is_pod_let_go(pod, cx);
             let grace = how.grace.unwrap_or(pod.grace);
+            let runs = actions::pre_evict(plan, pod);
+            // A pod's runs need their time as well, so they begin early enough whatever else holds the pod.
+            let preparing = runs.iter().filter(|(_, run)| run.blocking).map(|(_, run)| run.timeout).max();
+            let span = grace + preparing.unwrap_or_default();
+            if !runs.is_empty() && !let_go && cx.planner.has_seen(pod) && cx.await_time(limits.last_call(span)) {
+                actions::await_runs(runs.iter().copied(), cx);
+            }
             if let_go || cx.await_time(limits.last_call(grace)) {
                 let may_go =
                     cx.planner.has_seen(pod) && (is_closed(cx) || cx.await_time(started + HASTY_CORDON_TIMEOUT));
                 untried |= !may_go || !self.evictions.hasten(pod, how, bypass || let_go, &mut self.census, cx);
+            } else if let Some(reason) = &how.hold {
+                self.hindrances.insert(pod.uid.clone(), Hindrance::Held(reason.clone()));
             } else if !held
                 && cx.planner.is_up_to_date(pod)
-                && (is_withdrawn(pod, cx)
+                && (has_begun(pod, plan, cx)
                     || waves.includes(how)
                         && cx.await_time(started + how.wait)
                         && how.serial.as_deref().is_none_or(|group| !busy_groups.contains(group)))
                 && !is_evicting(pod, cx)
             {
-                match self.handover.await_ready((pod, how), limits.latest_start(grace), plan, &mut self.evictions, cx) {
+                match self.await_ready((pod, how), limits.latest_start(span), plan, cx) {
                     Ok(()) if room > 0 => self.evictions.evict(pod, how, &mut self.census, cx),
                     Ok(()) => {}
                     Err(hindrance) => drop(self.hindrances.insert(pod.uid.clone(), hindrance)),
                 }
                 room -= usize::from(is_evicting(pod, cx));
-                if is_evicting(pod, cx) || is_withdrawn(pod, cx) {
+                if is_evicting(pod, cx) || has_begun(pod, plan, cx) {
                     busy_groups.extend(how.serial.as_deref());
                 }
             }
         }
         untried
+    }
+
+    /// Does what is due between a pod's turn and its eviction. `Ok` once nothing is left.
+    fn await_ready(
+        &mut self,
+        (pod, how): Leaving,
+        last_call: Time,
+        plan: &Plan,
+        cx: &mut Context,
+    ) -> Result<(), Hindrance> {
+        if !annotate::is_done(pod, how, cx) {
+            return Err(Hindrance::Annotations);
+        }
+        self.handover.await_ready((pod, how), last_call, plan, &mut self.evictions, cx)?;
+        let Some(name) = actions::await_runs(actions::pre_evict(plan, pod), cx) else {
+            // A run that has just failed the drain must not be followed by the eviction that it guards.
+            return if super::verdict::is_aborted(cx) {
+                Err(Hindrance::Held("the drain has failed".into()))
+            } else {
+                Ok(())
+            };
+        };
+        // Its place in its workload's pace is taken now, or its siblings would prepare to go as well.
+        handover::take(pod, cx);
+        Err(Hindrance::Action(name))
     }
 
     /// Tells the other steps since when nothing has been moving but refusals.
@@ -233,7 +270,8 @@ impl Evict {
     }
 }
 
-/// Whether the pod has been taken out of its Services, and so has begun to go.
-fn is_withdrawn(pod: &Pod, cx: &Context) -> bool {
+/// Whether the pod has begun to go: it is out of its Services, or a run before its eviction has started.
+fn has_begun(pod: &Pod, plan: &Plan, cx: &Context) -> bool {
     cx.status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn)
+        || actions::pre_evict(plan, pod).iter().any(|(name, _)| cx.status.runs.contains_key(*name))
 }

@@ -56,7 +56,8 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
         Some(workload) => recovery::shortage(&workload, cx.now),
         None => "it has not been read yet".into(),
     };
-    if !behind && cx.await_time(due) {
+    let may_pass = plan.roll.as_ref().is_none_or(|roll| roll.room_timeout.is_none());
+    if may_pass && !behind && cx.await_time(due) {
         if cx.fleet.pacing.get_mut(it.key)?.grant(batch, cx.now) {
             let message =
                 format!("{} cannot wait any longer, although {} is short: {cause}", it.pod.key(), short_name(it.key));

@@ -1,0 +1,55 @@
+//! What a new plan takes over from the last. A policy plans from the pods that it sees, so what it has set up for one
+//! must not lapse just because that pod has left.
+
+use ebbtide_sdk::{Plan, Roll, Run, Stage};
+
+use super::Context;
+use crate::check;
+use crate::record::Author;
+
+/// The plan before, unless other policies made it.
+fn previous<'c>(authors: &[Author], cx: &'c Context) -> Option<&'c Plan> {
+    let same = authors.iter().map(|it| &it.digest).eq(cx.status.policies.iter().map(|it| &it.digest));
+    cx.status.plan.as_ref().filter(|_| same)
+}
+
+/// Once a pod has left, keeps the drain's limits and gates, and what was planned for the pods that have gone.
+pub fn limits_and_gates(plan: &mut Plan, authors: &[Author], cx: &Context) {
+    let Some(previous) = previous(authors, cx).filter(|_| cx.status.pods.values().any(|pod| pod.stopped)) else {
+        return;
+    };
+    if cx.status.keeps_places() {
+        for (name, group) in previous.groups.iter().take(check::ENTRIES) {
+            plan.groups.entry(name.clone()).or_insert_with(|| group.clone());
+        }
+        // The hook that follows a roll's termination brings a plan that knows nothing of the roll.
+        if let Some(roll) = previous.roll.as_ref().filter(|_| plan.roll.is_none()) {
+            plan.roll = Some(Roll { surge: 0, room_timeout: None, ..roll.clone() });
+            (plan.workload_timeout, plan.await_recovery) = (previous.workload_timeout, previous.await_recovery);
+        }
+    }
+    let gone = Vec::from_iter(cx.status.pods.values().filter(|pod| pod.gone).map(|pod| pod.key()));
+    let same_cause = plan.cause == previous.cause;
+    let stands = |run: &Run| match &run.pod {
+        Some(pod) => gone.contains(pod),
+        None => same_cause && run.blocking && matches!(run.stage, Stage::PostDrain | Stage::PreRelease),
+    };
+    for (name, run) in previous.runs.iter().filter(|(_, run)| stands(run)).take(check::ENTRIES + check::POD_RUNS) {
+        plan.runs.entry(name.clone()).or_insert_with(|| run.clone());
+    }
+    let is_here = |key: &String| cx.pods().is_some_and(|pods| pods.values().any(|pod| pod.key() == *key));
+    for (key, how) in gone.iter().filter(|key| !is_here(key)).filter_map(|key| previous.pods.get_key_value(key)) {
+        plan.pods.entry(key.clone()).or_insert_with(|| how.clone()).hold = None;
+    }
+}
+
+/// A finished drain is still planned for, as when its instance terminates. That must not rewrite how it went.
+pub fn past(plan: &mut Plan, authors: &mut Vec<Author>, cx: &Context) {
+    let is_over = |previous: &&Plan| cx.state().is_finished() && previous.cause == plan.cause;
+    let all_good = authors.iter().chain(&cx.status.policies).all(|author| author.error.is_none());
+    if let Some(previous) = previous(authors, cx).filter(is_over).filter(|_| all_good) {
+        plan.reason.clone_from(&previous.reason);
+        (plan.timeout, plan.haste, plan.bypass_budgets) = (previous.timeout, previous.haste, previous.bypass_budgets);
+        authors.clone_from(&cx.status.policies);
+    }
+}

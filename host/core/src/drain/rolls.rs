@@ -1,0 +1,113 @@
+//! Rolls: which of a roll's drains have failed, and which may have a replacement launched.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Roll, Time};
+
+use super::{Context, End, Reason, State};
+use crate::record::Status;
+
+/// A part of the [`Fleet`](super::Fleet).
+#[derive(Debug, Default)]
+pub struct Rolls {
+    /// By instance.
+    members: BTreeMap<String, Member>,
+    pub wakeups: BTreeSet<String>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Member {
+    group: String,
+    node: String,
+    failed: Option<Time>,
+    surge: Surge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Surge {
+    InStandby,
+    /// Those that have their turn come first, and then the order counts.
+    Wanted {
+        queued: bool,
+        order: u32,
+    },
+    Done,
+}
+
+pub fn of(status: &Status) -> Option<&Roll> {
+    status.plan.as_ref()?.roll.as_ref()
+}
+
+impl Status {
+    /// For a roll's drain that has failed: whether it has moved no pod, or pods of it have been stranded since this time.
+    pub fn is_better_in_service(&self, since: Time) -> bool {
+        let stranded = self.overdue_workload().is_some_and(|(at, _)| *at >= since);
+        of(self).is_some_and(|roll| roll.max_failures > 0)
+            && self.times.terminated.is_none()
+            && (stranded || !self.moved)
+    }
+}
+
+impl Rolls {
+    pub fn publish(&mut self, instance: &str, status: &Status) {
+        let times = &status.times;
+        let member = of(status).map(|roll| Member {
+            group: roll.group.clone(),
+            node: status.node.as_ref().map_or(instance, |node| &node.name).into(),
+            failed: status.failure.as_ref().and(times.drained).max(status.overdue_workload().map(|(at, _)| *at)),
+            surge: match &status.standby {
+                _ if roll.surge == 0 || times.drained.or(times.restoring).is_some() => Surge::Done,
+                None => Surge::Wanted { queued: times.started.is_none(), order: roll.order },
+                Some(standby) if standby.refused.is_some() => Surge::Done,
+                Some(_) => Surge::InStandby,
+            },
+        });
+        if self.members.get(instance) == member.as_ref() {
+            return;
+        }
+        let old = self.members.remove(instance);
+        let frees =
+            |old: &&Member| old.surge != Surge::Done && member.as_ref().is_none_or(|new| new.surge == Surge::Done);
+        if let Some(news) = member.as_ref().filter(|new| new.failed.is_some()).or(old.as_ref().filter(frees)) {
+            let roll = self.members.iter().filter(|(_, other)| other.group == news.group);
+            self.wakeups.extend(roll.map(|(instance, _)| instance.clone()));
+        }
+        self.members.extend(member.map(|member| (instance.to_owned(), member)));
+    }
+
+    /// Whether fewer than the roll's `surge` are in Standby, or ahead of this one in wanting to be.
+    pub fn may_surge(&self, instance: &str, roll: &Roll) -> bool {
+        let Some(own) = self.members.get(instance) else { return false };
+        let is_ahead = |(other, it): &(&String, &Member)| {
+            it.group == roll.group && (it.surge, other.as_str()) < (own.surge, instance)
+        };
+        self.members.iter().filter(is_ahead).count() < roll.surge as usize
+    }
+
+    /// The nodes of the roll whose drains have failed since this time.
+    fn failures(&self, group: &str, since: Time) -> Vec<&str> {
+        let failed = self.members.values().filter(|it| it.failed >= Some(since) && it.group == group);
+        failed.map(|it| it.node.as_str()).collect()
+    }
+}
+
+/// Whether this request's node is given back: its roll has failed before it was touched, or it has failed itself and is of
+/// more use in service.
+pub fn halts(key: &str, cx: &mut Context) -> bool {
+    let status = &*cx.status;
+    let is_cause = status.plan.as_ref().is_some_and(|plan| plan.cause == key);
+    let Some(roll) = of(status).filter(|roll| is_cause && roll.max_failures > 0) else { return false };
+    let seen = status.notices[key].seen;
+    let message = match cx.state() {
+        State::Finished(End::Failed) if status.is_better_in_service(seen) => {
+            Some("giving the node back, as its drain has failed".into())
+        }
+        State::Planning | State::Scheduled | State::Queued | State::Draining if !status.moved => {
+            let failed = cx.fleet.rolls.failures(&roll.group, seen);
+            let message = format!("giving the node back, as the roll has failed at {}", failed.join(", "));
+            (failed.len() >= roll.max_failures as usize).then_some(message)
+        }
+        _ => None,
+    };
+    message.map(|message| cx.report(Reason::RollHalted, message)).is_some()
+}

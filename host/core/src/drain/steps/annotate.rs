@@ -1,0 +1,77 @@
+//! The plan's annotations on pods. Each is on record first, and stays until its pod goes or the drain is undone.
+
+use ebbtide_sdk::{Map, Plan, Pod, PodPlan};
+
+use super::Step;
+use crate::drain::tasks::LASTING_FAILURES;
+use crate::drain::wait::Wait;
+use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Task};
+use crate::record::Annotated;
+
+/// Bounds the Drain's size.
+const MAX_PODS: usize = 128;
+
+/// Whether the pod has its annotations, or is not going to get them.
+pub fn is_done(pod: &Pod, how: &PodPlan, cx: &Context) -> bool {
+    let tried = cx.tasks.get(&Task::Annotate(pod.uid.clone()));
+    how.annotations.is_empty()
+        || !cx.status.annotated.contains_key(&pod.uid)
+        || tried.done
+        || tried.failures >= LASTING_FAILURES
+}
+
+#[derive(Debug, Default)]
+pub struct Apply;
+
+impl Step for Apply {
+    fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
+        let here = cx.pods()?;
+        cx.status.annotated.retain(|uid, _| here.contains_key(uid));
+        if plan.pods.values().all(|how| how.annotations.is_empty()) {
+            return None;
+        }
+        for pod in here.values().filter(|pod| pod.stops_by.is_none() && !pod.finished) {
+            let how = plan.pods.get(&pod.key()).filter(|how| !how.annotations.is_empty() && cx.planner.has_seen(pod));
+            how.into_iter().for_each(|how| annotate(pod, how, cx));
+        }
+        None
+    }
+
+    fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
+        if let (Task::Unannotate(uid), Outcome::Done | Outcome::Refused(_)) = (task, outcome) {
+            cx.status.annotated.remove(uid);
+        }
+    }
+}
+
+fn annotate(pod: &CachedPod, how: &PodPlan, cx: &mut Context) {
+    let (task, records) = (Task::Annotate(pod.uid.clone()), &mut cx.status.annotated);
+    let busy = cx.tasks.get(&task).under_way || cx.tasks.get(&Task::Unannotate(pod.uid.clone())).under_way;
+    if busy || records.len() >= MAX_PODS && !records.contains_key(&pod.uid) {
+        return;
+    }
+    let new = || Annotated { namespace: pod.namespace.clone(), name: pod.name.clone(), ..Annotated::default() };
+    let record = records.entry(pod.uid.clone()).or_insert_with(new);
+    let added = Map::from_iter(how.annotations.clone().into_iter().filter(|(key, _)| !record.set.contains_key(key)));
+    if !added.is_empty() {
+        record.before.extend(pod.whole().annotations.into_iter().filter(|(key, _)| added.contains_key(key)));
+        record.set.extend(added);
+        cx.tasks.forget(|other| *other == task);
+    }
+    let record = record.clone();
+    if !is_done(pod, how, cx) && cx.await_record(|stored| stored.annotated.get(&pod.uid) == Some(&record)) {
+        cx.start(task, Effect::Annotate { pod: (&**pod).into(), from: record.before, to: record.set });
+    }
+}
+
+/// Gives the pods their own annotations back. True once none is left.
+pub fn take_back(cx: &mut Context) -> bool {
+    for (uid, Annotated { namespace, name, set, before }) in cx.status.annotated.clone() {
+        // A change that is still on its way would land after its own undoing.
+        if !cx.tasks.get(&Task::Annotate(uid.clone())).under_way {
+            let pod = PodRef { namespace, name, uid: uid.clone() };
+            cx.start(Task::Unannotate(uid), Effect::Annotate { pod, from: set, to: before });
+        }
+    }
+    cx.status.annotated.is_empty()
+}
