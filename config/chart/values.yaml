@@ -48,7 +48,7 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
-  # With config.allow.relabel_pods, confines the daemon's patches of pods to their labels. Needs Kubernetes 1.30 or later.
+  # With config.allow.relabel_pods or annotate_pods, confines the daemon's patches of pods to those. Needs Kubernetes 1.30.
   admissionPolicy: true
 
 # One leads and the other stands by; both read the queue.

@@ -4,6 +4,7 @@
 //! out by the pure `machine`, whose effects the `daemon` performs against `aws`, the `cluster` and `actions`.
 
 pub mod actions;
+mod audit;
 pub mod aws;
 pub mod cli;
 pub mod clock;

@@ -44,6 +44,8 @@ pub struct Metrics {
     pub phase_seconds: By<Histogram>,
     pub step_seconds: Counter<f64, AtomicU64>,
     pub pods: By<Counter>,
+    pub workloads: By<Counter>,
+    pub workload_down_seconds: Counter<f64, AtomicU64>,
     pub deadlines_missed: Counter,
     pub budgets_bypassed: Counter,
     pub hooks_waiting: Gauge,
@@ -65,7 +67,7 @@ pub struct Metrics {
 
 const APIS: &[&str] = &["kubernetes", "sqs", "autoscaling", "ec2", "elb", "elbv2", "ssm"];
 /// The reasons of the `Held` condition.
-pub(crate) const HOLDS: &[&str] = &["Paused", "NoPlan", "Ceiling"];
+pub(crate) const HOLDS: &[&str] = &["Paused", "NoPlan", "Ceiling", "Policy", "LookUp"];
 const CALLS: &[&str] = &["validate", "admit", "plan"];
 
 impl Metrics {
@@ -112,6 +114,13 @@ impl Metrics {
             ),
             step_seconds: b.one("step_seconds", "Time that drains spent deciding, which they do one at a time"),
             pods: b.by("pods", "Pods moved, or given up on", counter, &[("outcome", &["evicted", "deleted", "stuck"])]),
+            workloads: b.by(
+                "workloads",
+                "Workloads that a drain took pods of, by how they fared",
+                counter,
+                &[("outcome", &["up", "short", "down", "unknown"])],
+            ),
+            workload_down_seconds: b.one("workload_down_seconds", "Time that drains left workloads with no Ready pod"),
             deadlines_missed: b.one("deadlines_missed", "Drains that ran out of time with pods left"),
             budgets_bypassed: b.one("budgets_bypassed", "Pods deleted after their eviction was refused"),
             hooks_waiting: b.one("hooks_waiting", "Lifecycle hooks that this replica keeps alive"),

@@ -91,11 +91,11 @@ groups:
           summary: The ceiling on nodes out of service holds {{ $value }} of the drains back.
           description: "`ebbtide status` names them. Put nodes back with `ebbtide cancel`, or pass it with `ebbtide drain`."
       - alert: EbbtideDrainHasNoPlan
-        expr: sum(ebbtide_drains_held{reason="NoPlan"}) > 0
+        expr: sum(ebbtide_drains_held{reason=~"NoPlan|LookUp"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A drain is held, because a policy fails and has left it without a good plan.
+          summary: A drain is held, because a policy fails or cannot read what it has asked for.
           description: "`ebbtide explain NODE` names the policy. Mend or remove it."
       - alert: EbbtideDrainBlocked
         expr: max(ebbtide_blocked_seconds) > 600

@@ -38,6 +38,18 @@ rules:
   # Optional: paces the pods of each workload, and tells which pods take traffic on their own node.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  # Optional: shows policies the labels of the leaving pods' namespaces.
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  {{- range dig "allow" "read" list $config }}
+  {{- $parts := splitList "." . }}
+  {{- if or (eq (first $parts) "secrets") (not (regexMatch "^[a-z0-9-]+([.][a-z0-9-]+)*$" .)) }}
+  {{- fail (printf "config.allow.read: %q is not a resource that policies may read" .) }}
+  {{- end }}
+  - {apiGroups: [{{ rest $parts | join "." | quote }}], resources: [{{ first $parts | quote }}], verbs: [list, watch]}
+  {{- end }}
+  {{- if dig "allow" "annotate_pods" list $config }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
   {{- if dig "allow" "relabel_pods" false $config }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
@@ -68,6 +80,14 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
   # Optional: keeps the last good policy modules across a restart.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ebbtide-last-good-policies], verbs: [get, create, patch]}
+  # Optional: keeps what `ebbtide history` shows.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      {{- range until 8 }}
+      - ebbtide-history-{{ . }}
+      {{- end }}
+    verbs: [get, create, patch]
   {{- if $jobs }}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
   {{- end }}

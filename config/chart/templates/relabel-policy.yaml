@@ -1,6 +1,10 @@
-{{- if and (dig "admissionPolicy" true .Values.rbac) (dig "allow" "relabel_pods" false .Values.config) }}
+{{- $relabels := dig "allow" "relabel_pods" false .Values.config }}
+{{- $keys := dig "allow" "annotate_pods" list .Values.config | default list }}
+{{- if $relabels }}{{ $keys = concat $keys (list "ebbtide.dev/relabelled" "ebbtide.dev/relabelled-from") }}{{ end }}
+{{- if and (dig "admissionPolicy" true .Values.rbac) $keys }}
 {{- $name := printf "%s-relabel" (include "ebbtide.fullname" .) }}
-# RBAC can only let the daemon patch any part of any pod. This narrows that to taking labels off, and putting those back.
+# RBAC can only let the daemon patch any part of any pod. This narrows that to the annotations that the config lists, and
+# to taking labels off and putting those back.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -18,7 +22,7 @@ spec:
         "system:serviceaccount:{{ .Release.Namespace }}:{{ include "ebbtide.serviceAccountName" . }}"
   variables:
     - name: ours
-      expression: '["ebbtide.dev/relabelled", "ebbtide.dev/relabelled-from"]'
+      expression: {{ toJson $keys | quote }}
     - name: after
       expression: object.metadata.?annotations.orValue({})
     - name: before
@@ -39,8 +43,11 @@ spec:
         && object.metadata.?generateName == oldObject.metadata.?generateName
         && variables.after.all(key, key in variables.ours || variables.before[?key] == variables.after[?key])
         && variables.before.all(key, key in variables.ours || key in variables.after)
+        {{- if not $relabels }}
+        && object.metadata.?labels == oldObject.metadata.?labels
+        {{- end }}
       reason: Forbidden
-      message: ebbtide may change only a pod's labels, and its own two annotations
+      message: ebbtide may change only a pod's labels, and the annotations that its config allows
     - expression: >-
         variables.labelsAfter.all(label, label in variables.labelsBefore || label in variables.notedBefore)
         && variables.notedAfter.all(label, label in variables.labelsBefore || label in variables.notedBefore)

@@ -1,6 +1,6 @@
 //! Checks an `[actions.NAME]` table of the config, by trying its templates as a run would.
 
-use super::{job_spec, ssm, webhook};
+use super::{job_spec, pod, ssm, webhook};
 pub use crate::config::actions::{Action, Kind, Lines, Secret, Text};
 
 /// A key of an action, and what is wrong with it.
@@ -19,6 +19,10 @@ impl Action {
             ("proxy", Kind::Webhook, self.proxy.is_some()),
             ("ca_file", Kind::Webhook, self.ca_file.is_some()),
             ("attempt_timeout", Kind::Webhook, self.attempt_timeout.is_some()),
+            ("port", Kind::Pod, self.port.is_some()),
+            ("path", Kind::Pod, self.path.is_some()),
+            ("namespaces", Kind::Pod, !self.namespaces.is_empty()),
+            ("pod_labels", Kind::Pod, !self.pod_labels.is_empty()),
             ("image", Kind::Job, self.image.is_some()),
             ("command", Kind::Job, self.command.is_some()),
             ("args", Kind::Job, self.args.is_some()),
@@ -29,13 +33,15 @@ impl Action {
             ("document_version", Kind::Ssm, self.document_version.is_some()),
             ("parameters", Kind::Ssm, !self.parameters.is_empty()),
         ];
-        if let Some((key, kind, _)) = keys.into_iter().find(|(_, kind, set)| *set && *kind != self.kind) {
+        let shared = |key| self.kind == Kind::Pod && pod::WEBHOOK_KEYS.contains(key);
+        if let Some((key, kind, _)) = keys.iter().find(|(key, kind, set)| *set && *kind != self.kind && !shared(key)) {
             return Err(flaw(key, format!("belongs to actions of type {kind:?}").to_lowercase()));
         }
         match self.kind {
             Kind::Webhook => webhook::check(self),
             Kind::Job => job_spec::base(self).map(drop),
             Kind::Ssm => ssm::check(self),
+            Kind::Pod => pod::check(self),
         }
     }
 }

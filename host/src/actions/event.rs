@@ -2,14 +2,14 @@
 //!
 //! Receivers depend on this shape, so it is spelt out here and not derived. Fields may be added, never changed.
 
-use ebbtide_sdk::{Drain, Hook, Instance, Node, Notice, Pod};
+use ebbtide_sdk::{Drain, Hook, Instance, Node, Notice, Pod, Run};
 use ebbtide_text::escape_json;
 use serde_json::{Value, json};
 
 use super::Call;
 
 /// The lists and maps that may be cut, in the order in which they are. The rest of an event is a few kilobytes.
-const CUTTABLE: &[&str] = &["/pods", "/notice/details", "/node/labels", "/instance/tags", "/params"];
+const CUTTABLE: &[&str] = &["/pods", "/workloads", "/notice/details", "/node/labels", "/instance/tags", "/params"];
 
 /// The event of a call. Every key is present, and what is not known is null.
 pub fn of(call: &Call) -> Value {
@@ -17,6 +17,7 @@ pub fn of(call: &Call) -> Value {
     let (node, instance) = (drain.node.as_ref(), drain.instance.as_ref());
     let instance_type = instance.map(|instance| instance.instance_type.as_str());
     let pods = drain.pods().map(|pod| json!({"namespace": pod.namespace, "name": pod.name}));
+    let pod = call.run.pod.as_ref().and_then(|key| key.split_once('/'));
     json!({
         "version": 1,
         "id": call.id(),
@@ -54,6 +55,8 @@ pub fn of(call: &Call) -> Value {
         },
         "node": node.map(|node| json!({"name": node.name, "uid": node.uid, "labels": node.labels})),
         "pods": pods.collect::<Vec<_>>(),
+        "pod": pod.map(|(namespace, name)| json!({"namespace": namespace, "name": name})),
+        "workloads": call.workloads,
     })
 }
 
@@ -100,5 +103,6 @@ pub fn sample() -> Value {
         pods: vec![Pod::default(), Pod::default()],
         ..Drain::default()
     };
-    of(&Call { drain, cause: Some(notice), message: "waiting for \"2\" pods".into(), ..Call::default() })
+    let (run, message) = (Run { pod: Some("shop/web".into()), ..Run::default() }, "waiting for \"2\" pods".into());
+    of(&Call { drain, cause: Some(notice), message, run, workloads: vec![Default::default()], ..Call::default() })
 }

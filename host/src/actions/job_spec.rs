@@ -26,6 +26,8 @@ const VARIABLES: &[(&str, &str)] = &[
     ("NOTICE", "/notice/kind"),
     ("DEADLINE", "/deadline"),
     ("NODE", "/node/name"),
+    ("POD_NAMESPACE", "/pod/namespace"),
+    ("POD", "/pod/name"),
     ("INSTANCE_ID", "/instance/id"),
     ("INSTANCE_TYPE", "/instance/type"),
     ("ZONE", "/instance/zone"),

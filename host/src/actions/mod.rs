@@ -1,4 +1,4 @@
-//! Actions: the webhooks, Jobs and SSM commands that the config defines and a plan may call.
+//! Actions: the webhooks, Jobs, SSM commands and calls of pods that the config defines and a plan may call.
 //!
 //! The machine decides when a run starts and what its result means. This module performs one run, retries included.
 
@@ -6,10 +6,11 @@ pub mod config;
 mod event;
 mod job;
 mod job_spec;
+mod pod;
 mod retry;
 mod secret;
 mod ssm;
-mod template;
+pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod webhook;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use aws_config::SdkConfig;
+use ebbtide_core::record::Cost;
 use ebbtide_sdk::{Drain, Notice, Run, RunResult, Time};
 use sha2::{Digest, Sha256};
 
@@ -55,6 +57,8 @@ pub struct Call {
     pub message: String,
     /// The UID of the Drain object, which owns the run's Job.
     pub drain_uid: String,
+    /// What the round has cost so far.
+    pub workloads: Vec<Cost>,
 }
 
 impl Call {
@@ -72,6 +76,7 @@ enum Performer {
     Webhook(Box<webhook::Webhook>),
     Job(Box<job::JobAction>),
     Ssm(Box<ssm::Ssm>),
+    Pod(Box<pod::PodAction>),
 }
 
 impl Actions {
@@ -88,6 +93,7 @@ impl Actions {
             let performer = match action.kind {
                 Kind::Webhook => webhook::Webhook::new(action).map(|webhook| Performer::Webhook(webhook.into())),
                 Kind::Job => job::JobAction::new(&action, &client, namespace).map(|job| Performer::Job(job.into())),
+                Kind::Pod => pod::PodAction::new(action, &client).map(|pod| Performer::Pod(pod.into())),
                 Kind::Ssm => sdk.context("needs AWS").map(|sdk| Performer::Ssm(ssm::Ssm::new(action, sdk).into())),
             };
             performers.insert(name.clone(), performer.with_context(|| format!("actions.{name}"))?);
@@ -129,6 +135,7 @@ impl Performer {
             Self::Webhook(webhook) => webhook.perform(call, result).await,
             Self::Job(job) => job.perform(call, remember, result).await,
             Self::Ssm(ssm) => ssm.perform(call, remember, result).await,
+            Self::Pod(pod) => pod.perform(call, result).await,
         }
     }
 }

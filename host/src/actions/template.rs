@@ -102,7 +102,7 @@ fn environment<'a>(landing: Landing) -> Environment<'a> {
     environment
 }
 
-fn value_of(json: &Json) -> Value {
+pub fn value_of(json: &Json) -> Value {
     match json {
         Json::Null => Value::from(()),
         Json::Bool(flag) => Value::from(*flag),

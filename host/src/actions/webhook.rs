@@ -1,5 +1,6 @@
 //! Webhooks. No error here quotes a URL or a header, and what comes from outside is redacted.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -11,10 +12,10 @@ use reqwest::{Certificate, Client, Method, Proxy, RequestBuilder};
 use serde_json::Value;
 use url::Url;
 
-use super::config::{Action, Flaw, Text, flaw};
+use super::config::{Action, Flaw, Kind, Text, flaw};
 use super::secret::Redactor;
 use super::template::{self, Landing};
-use super::{Call, event, retry};
+use super::{Call, event, pod, retry};
 use crate::{clock, text};
 
 /// A receiver that hangs then still leaves room for the default retries within the default timeout of a run.
@@ -117,11 +118,23 @@ impl Webhook {
     }
 
     pub async fn perform(&self, call: &Call, result: &mut RunResult) {
-        let (event, mut pauses) = (event::of(call), retry::pauses(&call.run));
+        self.send(call, &event::of(call), || std::future::ready(Ok(None)), result).await;
+    }
+
+    /// `address` is asked before each attempt, and may replace the URL's host.
+    pub(super) async fn send<F: Future<Output = Result<Option<SocketAddr>, String>>>(
+        &self,
+        call: &Call,
+        event: &Value,
+        address: impl Fn() -> F,
+        result: &mut RunResult,
+    ) {
+        let mut pauses = retry::pauses(&call.run);
         loop {
             result.attempts += 1;
             let (attempts, mut redactor) = (result.attempts, Redactor::default());
-            let (outcome, asked_pause) = self.attempt(&event, &mut redactor).await.unwrap_or_else(|error| {
+            let attempt = async { self.attempt(event, address().await?, &mut redactor).await };
+            let (outcome, asked_pause) = attempt.await.unwrap_or_else(|error| {
                 (RunResult { error: redactor.redact(&error, false), ..RunResult::default() }, Duration::ZERO)
             });
             *result = RunResult { attempts, ..outcome };
@@ -133,13 +146,18 @@ impl Webhook {
     }
 
     /// The reply, and the pause that its `Retry-After` asks for.
-    async fn attempt(&self, event: &Value, redactor: &mut Redactor) -> Result<(RunResult, Duration), String> {
+    async fn attempt(
+        &self,
+        event: &Value,
+        address: Option<SocketAddr>,
+        redactor: &mut Redactor,
+    ) -> Result<(RunResult, Duration), String> {
         let timeout = self.action.attempt_timeout.map_or(ATTEMPT_TIMEOUT, Into::into);
         let describe = |error: reqwest::Error| match error.is_timeout() {
             true => format!("no answer within {}", ebbtide_sdk::Duration::from(timeout)),
             false => text::causes(&error.without_url()),
         };
-        let mut response = self.request(event, redactor)?.timeout(timeout).send().await.map_err(describe)?;
+        let mut response = self.request(event, address, redactor)?.timeout(timeout).send().await.map_err(describe)?;
         let status = response.status();
         let pause = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
         let mut body = Vec::new();
@@ -162,7 +180,12 @@ impl Webhook {
         Ok((result, Duration::from_secs(pause.unwrap_or(0).into())))
     }
 
-    fn request(&self, event: &Value, redactor: &mut Redactor) -> Result<RequestBuilder, String> {
+    fn request(
+        &self,
+        event: &Value,
+        address: Option<SocketAddr>,
+        redactor: &mut Redactor,
+    ) -> Result<RequestBuilder, String> {
         let (action, mut variables) = (&self.action, event.clone());
         for (name, secret) in &action.secrets {
             variables["secrets"][name] = redactor.read(secret)?.into();
@@ -178,6 +201,7 @@ impl Webhook {
             fill(action.url.as_ref().ok_or("url: is required")?, Landing::Url, redactor).map_err(in_url)?;
         let url = parse_url(&url).map_err(in_url)?;
         redactor.hide_url(&url, &source);
+        let url = address.into_iter().fold(url, pod::at);
 
         let mut headers = HeaderMap::new();
         for (name, text) in &action.headers {
@@ -235,6 +259,9 @@ impl Webhook {
         let mut builder = Client::builder()
             .user_agent(concat!("ebbtide/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none());
+        if self.action.kind == Kind::Pod {
+            builder = builder.no_proxy();
+        }
         if let Some(proxy) = &route.0 {
             builder = builder.proxy(Proxy::all(proxy.clone()).map_err(describe)?);
         }

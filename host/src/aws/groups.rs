@@ -91,7 +91,7 @@ pub struct Action<'a> {
 type Cached = Arc<tokio::sync::Mutex<Option<(Instant, Result<Arc<[Definition]>, AwsError>)>>>;
 
 pub struct Groups {
-    client: Client,
+    pub(super) client: Client,
     enrolments: Batcher<String, Enrolment>,
     hooks: Mutex<HashMap<String, Cached>>,
     health_checks: Batcher<String, Vec<String>>,

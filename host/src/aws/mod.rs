@@ -9,6 +9,8 @@ pub mod groups;
 pub(crate) mod iam;
 mod instance_id;
 pub mod instances;
+pub(crate) mod standby;
+pub(crate) mod templates;
 
 use std::time::Duration;
 

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
-use ebbtide_sdk::{Duration, HookState, NoticeKind};
+use ebbtide_core::record::DRILL;
+use ebbtide_sdk::{Duration, HookState, Notice, NoticeKind};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, ResourceExt};
 use serde_json::json;
@@ -13,6 +14,7 @@ use crate::clock;
 use crate::record::DrainObject;
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("which").required(true).multiple(true).args(Selection::ARGS)))]
 #[command(after_help = "Examples:
   ebbtide cancel worker-7
   ebbtide cancel --nodegroup old")]
@@ -86,8 +88,8 @@ async fn call_off(client: &Client, node: &Node, board: &Board, all: bool) -> any
         return Ok(false);
     };
     // Without the annotation, a request in force was written straight into the Drain.
-    let is_withdrawn = |kind: &NoticeKind| requested && *kind == NoticeKind::Request;
-    let others: Vec<_> = in_force(drain).filter(|(_, entry)| !is_withdrawn(&entry.notice.kind)).collect();
+    let is_withdrawn = |it: &Notice| requested && (it.kind == NoticeKind::Request || it.detail(DRILL).is_some());
+    let others: Vec<_> = in_force(drain).filter(|(_, entry)| !is_withdrawn(&entry.notice)).collect();
     for (key, entry) in &others {
         let state = drain.status.notices.get(*key).and_then(|status| status.hook.as_ref());
         if let (Some(hook), None | Some(HookState::Checking | HookState::Waiting)) = (&entry.notice.hook, state) {

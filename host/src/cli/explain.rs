@@ -2,16 +2,25 @@
 
 use std::process::ExitCode;
 
+use ebbtide_core::record::{Account, Cost, RunStatus};
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
+use serde_json::json;
 
-use super::operator::{self, Board, columns, safe, subject, time_of_day};
+use super::operator::{self, Board, Format, Namespace, columns, safe, subject, time_of_day};
+use crate::clock;
 use crate::record::{Author, DrainObject, Phase, Status};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ebbtide explain worker-7")]
+#[command(after_help = "Examples:
+  ebbtide explain worker-7
+  ebbtide explain worker-7 --output json | jq '.workloads[] | select(.secondsDown > 0)'")]
 pub struct Args {
     /// A node's name or an instance id
     node: String,
+    #[arg(long, short, value_enum, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    namespace: Namespace,
     #[command(flatten)]
     kubernetes: super::ClusterArgs,
 }
@@ -19,28 +28,32 @@ pub struct Args {
 type Rows = Vec<Vec<String>>;
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let board = Board::open(&args.kubernetes.connect().await?).await?;
-    super::print(&explain(board.named(&args.node)?))
+    let client = args.kubernetes.connect().await?;
+    let board = Board::open(&client).await?;
+    let (account, drain) = match board.named(&args.node) {
+        Ok(drain) => (Account::of(drain.instance_id(), &drain.spec, &drain.status, clock::now()), Some(drain)),
+        Err(error) => {
+            let is_it = |it: &Account| it.node.as_ref() == Some(&args.node) || it.instance_id == args.node;
+            (operator::rounds(&client, &board, &args.namespace).await.0.into_iter().rfind(is_it).ok_or(error)?, None)
+        }
+    };
+    super::print(&match (args.output, drain) {
+        (Format::Table, Some(drain)) => explain(drain, &account),
+        (Format::Table, None) => recall(&account),
+        (Format::Json, _) => {
+            let mut whole = json!(account);
+            if let Some(DrainObject { spec, status, .. }) = drain {
+                whole["notices"] = json!(Vec::from_iter(spec.notices.values().map(|entry| &entry.notice)));
+                (whole["plan"], whole["timeline"]) = (json!(status.plan), json!(status.timeline));
+                (whole["setbacks"], whole["held"]) = (json!(status.setbacks), json!(status.held_by()));
+                whole["pods"] = json!(Vec::from_iter(status.pods.values()));
+            }
+            ebbtide_text::pretty_json(&whole)
+        }
+    })
 }
 
-fn explain(drain: &DrainObject) -> String {
-    let status = &drain.status;
-    let left = operator::time_left(drain).map(|left| format!(", {left} left")).unwrap_or_default();
-    let held = status.held_by().map(|reason| format!(", held ({reason})")).unwrap_or_default();
-    let heading = format!("{} ({}): {}{held}{left}", subject(drain), drain.instance_id(), status.phase);
-    let mut text = format!("{}\n{}\n", safe(heading), safe(&status.message));
-    let setbacks = status.setbacks.iter().map(|(subject, why)| vec![subject.clone(), why.clone()]).collect();
-    let sections = [
-        (if status.phase.is_final() { "Setbacks" } else { "Blocked by" }, setbacks),
-        ("Deleted past its budget, if it is still there", bypasses(status)),
-        ("Notices", notices(drain)),
-        ("Planned by", status.policies.iter().map(author).collect()),
-        ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
-        ("Pods", status.plan.as_ref().map(pods).unwrap_or_default()),
-        ("Workloads", workloads(status)),
-        ("Actions", runs(status)),
-        ("Timeline (UTC)", timeline(status)),
-    ];
+fn with_sections(mut text: String, sections: impl IntoIterator<Item = (&'static str, Rows)>) -> String {
     for (title, rows) in sections.into_iter().filter(|(_, rows)| !rows.is_empty()) {
         text += &format!("\n{title}\n");
         text.extend(columns(rows).lines().map(|line| format!("  {line}\n")));
@@ -48,12 +61,56 @@ fn explain(drain: &DrainObject) -> String {
     text
 }
 
+/// A round whose Drain has gone.
+fn recall(account: &Account) -> String {
+    let Account { node, instance_id, phase, message, .. } = account;
+    let heading = format!("{} ({instance_id}): {phase}, from the history", node.as_ref().unwrap_or(instance_id));
+    let sections = [("Driven by", driver(account)), ("Workloads", workloads(&account.workloads))];
+    with_sections(format!("{}\n{}\n", safe(heading), safe(message)), sections)
+}
+
+fn driver(account: &Account) -> Rows {
+    let row = |started: Time| {
+        vec![started.to_string(), account.cause.clone(), account.reason.clone(), account.policies.join(", ")]
+    };
+    Vec::from_iter(account.started.map(row))
+}
+
+fn explain(drain: &DrainObject, account: &Account) -> String {
+    let status = &drain.status;
+    let left = operator::time_left(drain).map(|left| format!(", {left} left")).unwrap_or_default();
+    let held = status.held_by().map(|reason| format!(", held ({reason})")).unwrap_or_default();
+    let heading = format!("{} ({}): {}{held}{left}", subject(drain), drain.instance_id(), status.phase);
+    let down = account.workloads.iter().filter(|cost| cost.was_down()).count();
+    let down = if down > 0 {
+        format!("; {} had no Ready pod for a while", super::count(down, "workload"))
+    } else {
+        String::new()
+    };
+    let text = format!("{}\n{}{down}\n", safe(heading), safe(&status.message));
+    let setbacks = status.setbacks.iter().map(|(subject, why)| vec![subject.clone(), why.clone()]).collect();
+    let sections = [
+        (if status.phase.is_final() { "Setbacks" } else { "Blocked by" }, setbacks),
+        ("Deleted past its budget, if it is still there", bypasses(status)),
+        ("Workloads", workloads(&account.workloads)),
+        ("Driven by", driver(account)),
+        ("Notices", notices(drain)),
+        ("Planned by", status.policies.iter().map(author).collect()),
+        ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
+        ("Pods", status.plan.as_ref().map(|plan| pods(plan, status)).unwrap_or_default()),
+        ("Remembered", status.memory.iter().map(|(key, value)| vec![key.clone(), value.clone()]).collect()),
+        ("Actions", runs(status)),
+        ("Timeline (UTC)", timeline(status)),
+    ];
+    with_sections(text, sections)
+}
+
 fn bypasses(status: &Status) -> Rows {
     let mut times: Vec<_> = status.bypass_at.iter().filter(|_| status.phase == Phase::Draining).collect();
     times.sort_by_key(|(_, time)| **time);
     let when = |time: Time| match status.held_by() {
         Some(_) => "not while the drain is held".into(),
-        None => format!("at {time}, in {}", operator::whole(time - crate::clock::now())),
+        None => format!("at {time}, in {}", operator::whole(time - clock::now())),
     };
     times.into_iter().map(|(pod, time)| vec![pod.clone(), when(*time)]).collect()
 }
@@ -100,12 +157,17 @@ fn plan(plan: &Plan, deadline: Option<Time>) -> Rows {
         ("ends by", deadline.map(|time| time.to_string())),
         ("may take", deadline.is_none().then(|| operator::whole(plan.timeout).to_string())),
         ("budgets", Some(if plan.evict { budgets } else { "no pod is evicted" }.into())),
+        (
+            "reads",
+            Some(Vec::from_iter(plan.lookups.iter().map(ebbtide_core::lookup::describe)).join(", "))
+                .filter(|it| !it.is_empty()),
+        ),
         ("Node deleted", Some(plan.delete_node.to_string())),
     ];
     facts.into_iter().filter_map(|(name, fact)| Some(vec![name.into(), fact?])).collect()
 }
 
-fn pods(plan: &Plan) -> Rows {
+fn pods(plan: &Plan, status: &Status) -> Rows {
     let mut pods: Vec<(&String, &PodPlan)> = plan.pods.iter().collect();
     pods.sort_by_key(|(_, pod)| (pod.stay, pod.wave));
     let rows = pods.into_iter().map(|(name, pod)| {
@@ -118,26 +180,33 @@ fn pods(plan: &Plan) -> Rows {
         how.extend(
             (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first)),
         );
-        vec![name.clone(), how.join(", "), pod.reason.clone()]
+        how.extend(pod.hold.as_ref().map(|reason| format!("held: {reason}")));
+        let left =
+            status.pods.values().find(|left| left.stopped && left.key() == *name).map(|left| match &left.successor {
+                Some(next) if !next.node.is_empty() => format!("went to {} as {}", next.node, next.name),
+                _ => if left.gone { "gone" } else { "stopping" }.into(),
+            });
+        vec![name.clone(), how.join(", "), left.unwrap_or_default(), pod.reason.clone()]
     });
     rows.collect()
 }
 
-fn workloads(status: &Status) -> Rows {
-    let rows = status.workloads.iter().filter_map(|(key, record)| {
-        let mut facts = vec![format!("at least {} of {} Ready", record.lowest_ready?, record.baseline?)];
-        let down = record.down + record.down_since.map_or(Duration::ZERO, |since| crate::clock::now() - since);
-        facts.extend((down > Duration::ZERO).then(|| format!("none for {}", operator::whole(down))));
-        let nodes = Vec::from_iter(record.moved_to.iter().map(String::as_str));
-        facts.extend((!nodes.is_empty()).then(|| format!("new pods on {}", nodes.join(", "))));
-        Some(vec![key.clone(), facts.join(", ")])
-    });
-    rows.collect()
+fn workloads(costs: &[Cost]) -> Rows {
+    costs.iter().map(|it| vec![format!("{}/{}/{}", it.namespace, it.kind, it.name), operator::costs(it)]).collect()
+}
+
+/// Whether the policies have taken the run's answer for a no.
+fn is_repeated(name: &str, run: &RunStatus, status: &Status) -> bool {
+    let planned = status.plan.as_ref().and_then(|plan| plan.runs.get(name)).map_or(run.repeat, |it| it.repeat);
+    run.result.as_ref().is_some_and(|result| result.ok && planned > result.repeat)
 }
 
 fn runs(status: &Status) -> Rows {
     let begun = status.runs.iter().map(|(name, run)| {
         let state = match run.outcome() {
+            _ if is_repeated(name, run, status) => {
+                format!("has not let the drain go on, in {}", super::count(run.repeat as usize + 1, "call"))
+            }
             None => "running".into(),
             Some(result) if result.ok => format!("succeeded at attempt {}", result.attempts),
             Some(result) => format!("failed at attempt {}: {}", result.attempts, result.error),

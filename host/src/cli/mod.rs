@@ -1,6 +1,7 @@
 //! The command line: one file for each subcommand.
 
 mod agent;
+mod audit;
 mod cancel;
 mod cluster_args;
 mod completions;
@@ -9,6 +10,7 @@ mod drain;
 mod enroll;
 mod explain;
 mod extend;
+mod history;
 mod iam_policy;
 mod let_go;
 mod migrate;
@@ -24,6 +26,7 @@ mod status;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use ebbtide_text::count;
 
 use self::cluster_args::ClusterArgs;
 
@@ -41,7 +44,9 @@ enum Command {
     Run(run::Args),
     /// Report this node's notices from the instance metadata service
     Agent(agent::Args),
-    /// Drain nodes, and show the progress
+    /// Show which workloads would be hurt if nodes went now; needs only a kubeconfig
+    Audit(audit::Args),
+    /// Drain or roll nodes, and show the progress
     Drain(drain::Args),
     /// Call drains off, and put their nodes back in service
     Cancel(cancel::Args),
@@ -57,6 +62,8 @@ enum Command {
     Status(status::Args),
     /// Show one drain: its notices, plan and timeline, and what blocks it
     Explain(explain::Args),
+    /// List past drains, and what they cost each workload
+    History(history::Args),
     /// Try policies on a scenario or a live node, in virtual time
     Simulate(simulate::Args),
     /// Print the Drain CustomResourceDefinition
@@ -83,6 +90,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Agent(args) => agent::run(args).await,
+        Command::Audit(args) => audit::run(args).await,
         Command::Drain(args) => drain::run(args).await,
         Command::Cancel(args) => cancel::run(args).await,
         Command::Pause(args) => pause::run(args).await,
@@ -91,6 +99,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::LetGo(args) => let_go::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::History(args) => history::run(args).await,
         Command::Policy(command) => policy::run(command),
         Command::Simulate(args) => simulate::run(args).await,
         Command::Crd => print(crate::record::CRD),
@@ -109,6 +118,14 @@ fn print(text: &str) -> anyhow::Result<ExitCode> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn warn(text: impl std::fmt::Display) {
+    eprintln!("warning: {}", operator::safe(text));
+}
+
+fn warn_of_settings(chain: &crate::policy::Chain) {
+    chain.warnings().for_each(warn);
 }
 
 /// Runs the command that the arguments name.

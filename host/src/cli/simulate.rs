@@ -66,6 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             None => problem,
         }
     })?;
+    super::warn_of_settings(&chain);
     let story = scenario.run(chain);
     super::print(&if args.json { ebbtide_text::pretty_json(&story) } else { story.to_string() })?;
     Ok(if story.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -5,11 +5,10 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use console::Term;
 use ebbtide_sdk::Time;
 use serde::Serialize;
 
-use super::operator::{self, Board, Leases, Namespace, columns, describe_pause};
+use super::operator::{self, Board, Format, Leases, Namespace, Screen, columns, describe_pause};
 use crate::clock;
 use crate::record::{DrainObject, Phase};
 
@@ -33,12 +32,6 @@ pub struct Args {
     kubernetes: super::ClusterArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
-
 /// One drain, as `-o json` prints it. Fields may be added, never changed.
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,7 +45,7 @@ struct Summary {
     deadline: Option<Time>,
     created: Option<Time>,
     message: String,
-    /// `Paused`, `NoPlan` or `Ceiling`.
+    /// The reason of its `Held` condition.
     held: Option<String>,
 }
 
@@ -89,7 +82,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             Format::Json => ebbtide_text::pretty_json(&sorted(&board).map(Summary::of).collect::<Vec<_>>()),
         });
     }
-    let (term, mut shown, mut drawn) = (Term::stdout(), None::<HashMap<String, Summary>>, 0);
+    let (mut screen, mut shown) = (Screen::open(), None::<HashMap<String, Summary>>);
     let mut pause_read = Instant::now();
     loop {
         if let Some(leases) =
@@ -103,14 +96,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         let now: HashMap<_, _> = board.drains().map(|drain| (drain.instance_id().into(), Summary::of(drain))).collect();
         let text = match args.output {
-            Format::Table if term.is_term() => {
-                // Only what fits is drawn, or the next redraw could not reach it.
-                let (rows, width) = term.size();
-                let table = heading.clone() + &table(&board);
-                let lines = table.lines().take(usize::from(rows).saturating_sub(1));
-                let lines: Vec<_> = lines.map(|line| console::truncate_str(line, width.into(), "…")).collect();
-                term.clear_last_lines(std::mem::replace(&mut drawn, lines.len()))?;
-                lines.join("\n") + "\n"
+            Format::Table if let Some(screen) = &mut screen => {
+                screen.draw(&(heading.clone() + &table(&board)))?;
+                String::new()
             }
             Format::Table if shown.as_ref() != Some(&now) => heading.clone() + &table(&board) + "\n",
             Format::Table => String::new(),

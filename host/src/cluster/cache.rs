@@ -71,6 +71,14 @@ impl<V: PartialEq> Cache<V> {
         matches!(*self.state.lock(), State::Failed(ApiError { code: 404, .. }))
     }
 
+    /// Why the API server refuses to list it, if it does.
+    pub(super) fn refusal(&self) -> Option<String> {
+        match &*self.state.lock() {
+            State::Failed(ApiError { code: 400 | 403..=405, message, .. }) => Some(message.clone()),
+            _ => None,
+        }
+    }
+
     pub fn is_synced(&self) -> bool {
         matches!(*self.state.lock(), State::Synced)
     }

@@ -18,7 +18,7 @@ use tracing::{debug, info, warn};
 
 use super::api::{Api, ApiError, Lane, SilentWatch};
 use super::cache::{Cache, State};
-use super::object::{Object, escaped};
+use super::object::{Listed, escaped};
 use crate::retry::Backoff;
 
 /// Objects in one page of a list, so that no call takes long.
@@ -57,7 +57,7 @@ impl Scope {
 
     /// Hands each object to `take` as it arrives, and returns the list's resource version. With `not_older_than` the
     /// API server may answer from its cache.
-    pub(super) async fn list<T: DeserializeOwned>(
+    pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         api: &Api,
         not_older_than: Option<&str>,
@@ -79,34 +79,23 @@ impl Scope {
 
 impl<V: PartialEq> Cache<V> {
     /// Keeps it up to date for as long as this is polled. After any error it lists afresh.
-    pub async fn follow<S, T>(&self, api: &Api, scope: Scope, convert: impl Fn(Object<S, T>) -> V)
-    where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
+    pub async fn follow<O: Listed>(&self, api: &Api, scope: Scope, convert: impl Fn(O) -> V) {
         self.follow_probing_while(&watch::Sender::new(true), api, scope, convert).await;
     }
 
     /// The same without probes, for watches that come by the hundred and whose silence only makes a drain wait.
-    pub(super) async fn follow_calmly<S, T>(&self, api: &Api, scope: Scope, convert: impl Fn(Object<S, T>) -> V)
-    where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
+    pub(super) async fn follow_calmly<O: Listed>(&self, api: &Api, scope: Scope, convert: impl Fn(O) -> V) {
         self.follow_probing_while(&watch::Sender::new(false), api, scope, convert).await;
     }
 
     /// The same, but it probes only while `needed` is true. Otherwise, silence is noticed within about a minute.
-    pub(super) async fn follow_probing_while<S, T>(
+    pub(super) async fn follow_probing_while<O: Listed>(
         &self,
         needed: &watch::Sender<bool>,
         api: &Api,
         scope: Scope,
-        convert: impl Fn(Object<S, T>) -> V,
-    ) where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
+        convert: impl Fn(O) -> V,
+    ) {
         let mut follower =
             Follower { cache: self, api, scope: &scope, needed, version: Some("0".into()), silent: None };
         let mut backoff = Backoff::up_to(Duration::from_secs(5));
@@ -156,11 +145,7 @@ enum End {
 }
 
 impl<V: PartialEq> Follower<'_, V> {
-    async fn follow_until_silent<S, T>(&mut self, convert: &impl Fn(Object<S, T>) -> V) -> Result<(), ApiError>
-    where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
+    async fn follow_until_silent<O: Listed>(&mut self, convert: &impl Fn(O) -> V) -> Result<(), ApiError> {
         let began = Instant::now();
         self.list(convert).await?;
         let close_timeout = (began.elapsed() * CLOSE_TIMEOUT_IN_LISTS).clamp(CLOSE_TIMEOUT.0, CLOSE_TIMEOUT.1);
@@ -174,16 +159,12 @@ impl<V: PartialEq> Follower<'_, V> {
         }
     }
 
-    async fn list<S, T>(&mut self, convert: &impl Fn(Object<S, T>) -> V) -> Result<(), ApiError>
-    where
-        S: DeserializeOwned + Default,
-        T: DeserializeOwned + Default,
-    {
+    async fn list<O: Listed>(&mut self, convert: &impl Fn(O) -> V) -> Result<(), ApiError> {
         let cache = self.cache;
         let mut unlisted: HashSet<String> = cache.keys().into_iter().collect();
         let not_older_than = self.version.take().filter(|_| self.scope.cached);
-        let take = |object: Object<S, T>| {
-            let (key, version) = (object.metadata.key(), object.metadata.resource_version.clone());
+        let take = |object: O| {
+            let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
             cache.insert(&key, &version, convert(object));
             unlisted.remove(&key);
         };
@@ -193,16 +174,12 @@ impl<V: PartialEq> Follower<'_, V> {
         Ok(())
     }
 
-    async fn watch<S, T>(
+    async fn watch<O: Listed>(
         &mut self,
         probe: bool,
         close_timeout: Duration,
-        convert: &impl Fn(Object<S, T>) -> V,
-    ) -> Result<End, ApiError>
-    where
-        S: DeserializeOwned + Default + Clone,
-        T: DeserializeOwned + Default + Clone,
-    {
+        convert: &impl Fn(O) -> V,
+    ) -> Result<End, ApiError> {
         let Self { cache, api, scope, needed, version, silent } = self;
         let version = version.get_or_insert_default();
         let duration = if probe { PROBE_DURATION } else { WATCH_DURATION };
@@ -214,19 +191,19 @@ impl<V: PartialEq> Follower<'_, V> {
             }
         };
         let (began, last_change) = (Instant::now(), parking_lot::Mutex::new(None));
-        let events = api.watch_events(&url, |event: WatchEvent<Object<S, T>>| {
+        let events = api.watch_events(&url, |event: WatchEvent<O>| {
             if !matches!(event, WatchEvent::Bookmark(_)) {
                 *last_change.lock() = Some(Instant::now());
             }
             *version = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    let (key, version) = (object.metadata.key(), object.metadata.resource_version.clone());
+                    let (key, version) = (object.metadata().key(), object.metadata().resource_version.clone());
                     cache.insert(&key, &version, convert(object));
                     version
                 }
                 WatchEvent::Deleted(object) => {
-                    cache.remove_as_of(&object.metadata.key(), &object.metadata.resource_version);
-                    object.metadata.resource_version
+                    cache.remove_as_of(&object.metadata().key(), &object.metadata().resource_version);
+                    object.metadata().resource_version.clone()
                 }
                 WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => {

@@ -2,19 +2,23 @@
 
 mod annotations;
 pub mod api;
-mod budgets;
+pub(crate) mod budgets;
 pub mod cache;
 pub mod deployments;
 pub mod drains;
 pub mod events;
 mod follow;
+pub(crate) mod history;
 pub mod lease;
 mod list_reader;
+pub(crate) mod lookups;
+pub(crate) mod namespaces;
 pub mod nodes;
 pub mod object;
 pub(crate) mod on_demand;
 pub mod pods;
 pub(crate) mod relabel;
+pub(crate) mod requests;
 pub(crate) mod selectors;
 mod subscribers;
 pub mod transport;

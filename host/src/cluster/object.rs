@@ -3,7 +3,7 @@
 use ebbtide_sdk::Map;
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use super::annotations::visible_annotations;
 #[allow(deprecated)]
@@ -16,6 +16,17 @@ pub struct Object<Spec: Default = IgnoredAny, Status: Default = IgnoredAny> {
     pub metadata: Meta,
     pub spec: Spec,
     pub status: Status,
+}
+
+/// What a list or a watch can be read as.
+pub trait Listed: DeserializeOwned + Clone {
+    fn metadata(&self) -> &Meta;
+}
+
+impl<S: DeserializeOwned + Default + Clone, T: DeserializeOwned + Default + Clone> Listed for Object<S, T> {
+    fn metadata(&self) -> &Meta {
+        &self.metadata
+    }
 }
 
 /// `metadata`, without the managed fields.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_sdk::{Controller, Duration, Pod};
+use ebbtide_sdk::{Controller, Duration, Map, Pod};
 use http::Method;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
 use super::object::{Condition, Meta, Object, escaped, is_ready, visible_annotations};
 use super::relabel;
+use super::requests::{self, Resources};
 use super::subscribers::Subscription;
 use crate::clock::from_timestamp;
 use ebbtide_core::drain::{CachedPod, PodRef};
@@ -37,11 +38,15 @@ pub struct Spec {
     host_network: bool,
     volumes: Vec<Volume>,
     containers: Vec<Container>,
+    init_containers: Vec<Container>,
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
+    resources: Resources,
+    /// An init container that has one is a sidecar.
+    restart_policy: Option<IgnoredAny>,
     lifecycle: Lifecycle,
     ports: Vec<Port>,
 }
@@ -101,6 +106,8 @@ pub fn convert(object: PodObject) -> Pod {
         let own = volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name));
         volume.persistent_volume_claim.map(|claim| claim.claim_name).or(own)
     });
+    let (sidecars, init): (Vec<_>, Vec<_>) = spec.init_containers.iter().partition(|it| it.restart_policy.is_some());
+    let together = spec.containers.iter().chain(sidecars).map(|container| &container.resources);
     Pod {
         claims: claims.collect(),
         controller,
@@ -112,6 +119,8 @@ pub fn convert(object: PodObject) -> Pod {
         stops_by: metadata.deletion_timestamp.map(from_timestamp),
         ip: status.pod_ip.filter(|_| !spec.host_network),
         budgets: Vec::new(),
+        requests: requests::of_pod(together, init.iter().map(|container| &container.resources)),
+        successor: None,
         pre_stop: spec.containers.iter().any(|container| container.lifecycle.pre_stop.is_some()),
         host_port: spec.containers.iter().flat_map(|container| &container.ports).any(|port| port.host_port > 0),
         namespace: metadata.namespace,
@@ -192,6 +201,25 @@ pub async fn list(api: &Api, lane: Lane, node: &str) -> Result<Vec<Pod>, ApiErro
 /// The path of a pod.
 pub fn path(namespace: &str, name: &str) -> String {
     format!("/api/v1/namespaces/{}/pods/{}", escaped(namespace), escaped(name))
+}
+
+/// The pod with this UID, if it is still there.
+pub(crate) async fn get(api: &Api, lane: Lane, pod: &PodRef) -> Result<Option<PodObject>, ApiError> {
+    let found = tolerating(&[404], api.get::<PodObject>(lane, &path(&pod.namespace, &pod.name)).await)?;
+    Ok(found.filter(|found| found.metadata.uid == pod.uid))
+}
+
+/// For each key of either map: if the pod's annotation is as `from` has it, makes it as `to` has it.
+pub(crate) async fn annotate(api: &Api, lane: Lane, pod: &PodRef, from: &Map, to: &Map) -> Result<(), ApiError> {
+    let Some(PodObject { metadata, .. }) = get(api, lane, pod).await? else { return Ok(()) };
+    let keys = from.keys().chain(to.keys()).filter(|key| metadata.annotations.get(*key) == from.get(*key));
+    let annotations: BTreeMap<_, _> = keys.map(|key| (key, to.get(key))).collect();
+    if annotations.is_empty() {
+        return Ok(());
+    }
+    let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}});
+    let path = path(&pod.namespace, &pod.name);
+    tolerating(&[404], api.call::<IgnoredAny>(lane, Method::PATCH, &path, &patch).await).map(drop)
 }
 
 fn options(pod: &PodRef, grace: Option<Duration>) -> Value {

@@ -122,11 +122,15 @@ impl PodStatus {
         self.conditions.iter().find(|condition| condition.r#type == kind)
     }
 
+    fn is_unschedulable(&self) -> bool {
+        self.condition("PodScheduled").is_some_and(|scheduled| scheduled.reason == "Unschedulable")
+    }
+
     fn trouble(&self) -> String {
         let waiting = self.container_statuses.iter().find_map(|container| container.state.waiting.as_ref());
-        match (self.condition("PodScheduled"), waiting) {
-            (Some(scheduled), _) if scheduled.reason == "Unschedulable" => "is Pending: no node has room".into(),
-            (_, Some(waiting)) => format!("is not Ready: {}", waiting.reason),
+        match waiting {
+            _ if self.is_unschedulable() => "is Pending: no node has room".into(),
+            Some(waiting) => format!("is not Ready: {}", waiting.reason),
             _ if self.phase == "Pending" => "is Pending".into(),
             _ => "is not Ready yet".into(),
         }
@@ -150,6 +154,7 @@ fn member(
         created: metadata.creation_timestamp.map(from_timestamp).unwrap_or_default(),
         ready_since: ready.map(|ready| ready.last_transition_time.map(from_timestamp).unwrap_or_default()),
         trouble: if ready.is_some() { String::new() } else { status.trouble() },
+        unschedulable: status.is_unschedulable(),
     };
     Some((metadata.uid, member))
 }

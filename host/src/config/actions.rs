@@ -15,6 +15,8 @@ pub enum Kind {
     Webhook,
     Job,
     Ssm,
+    /// A call of the leaving pod itself.
+    Pod,
 }
 
 /// One action. The keys of all kinds share a struct because serde cannot say where in a tagged enum a mistake is.
@@ -38,6 +40,14 @@ pub struct Action {
     /// PEM certificates that are trusted besides the system's.
     pub ca_file: Option<PathBuf>,
     pub attempt_timeout: Option<Duration>,
+
+    pub port: Option<std::num::NonZeroU16>,
+    pub path: Option<String>,
+    /// The pods that may be called are in one of these namespaces, and have all these labels.
+    #[serde(default)]
+    pub namespaces: Vec<String>,
+    #[serde(default)]
+    pub pod_labels: BTreeMap<String, String>,
 
     pub image: Option<String>,
     pub command: Option<Vec<String>>,

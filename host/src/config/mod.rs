@@ -114,6 +114,16 @@ pub struct Allow {
     pub scale_deployments: bool,
     /// Take labels off a leaving pod, so that its successor starts first and its traffic stops first.
     pub relabel_pods: bool,
+    /// The kinds that policies may look up, each as `RESOURCE[.GROUP]`.
+    pub read: Vec<String>,
+    /// The keys of the annotations that policies may put on pods.
+    pub annotate_pods: Vec<String>,
+}
+
+impl Allow {
+    pub(crate) fn may_annotate(&self, key: &str) -> bool {
+        self.annotate_pods.iter().any(|allowed| allowed == key)
+    }
 }
 
 /// `/healthz`, `/readyz` and `/metrics`.
@@ -276,6 +286,18 @@ impl Config {
             let named = configmap.split_once('/').is_some_and(|(space, name)| !space.is_empty() && !name.is_empty());
             require(named, "policy.configmap", "must be NAMESPACE/NAME")?;
             require(self.policy.dir.is_none(), "policy.configmap", "cannot be set together with policy.dir")?;
+        }
+        for kind in &self.allow.read {
+            ebbtide_core::lookup::check_kind(kind)
+                .map_err(|reason| ("allow.read".into(), format!("`{kind}` {reason}")))?;
+        }
+        for key in &self.allow.annotate_pods {
+            let fit = ebbtide_core::check::is_key(key) && !key.starts_with("ebbtide.dev/");
+            require(
+                fit,
+                "allow.annotate_pods",
+                &format!("`{key}` is not an annotation's key, or is one of ebbtide's own"),
+            )?;
         }
         for (name, action) in &self.actions {
             action.check().map_err(|(key, reason)| (format!("actions.{name}.{key}"), reason))?;

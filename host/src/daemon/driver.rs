@@ -7,7 +7,7 @@ use std::time::Duration;
 use ebbtide_core::drain::{
     Brakes, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload,
 };
-use ebbtide_sdk::{Node, Pod, Replacement, Time};
+use ebbtide_sdk::{Map, Node, Pod, Query, Replacement, Time};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -21,6 +21,7 @@ use super::{Daemon, Term};
 use crate::clock;
 use crate::cluster::api::Lane;
 use crate::cluster::drains::Stored;
+use crate::cluster::lookups;
 use crate::cluster::pods::PodWatch;
 use crate::metrics::METRICS;
 
@@ -153,7 +154,7 @@ impl Driver {
             let (lane, wake, nearby) = (Lane::Control { urgent }, self.wake.clone(), self.nearby.clone());
             self.pods = node.map(|node| daemon.cluster.watch_pods(&daemon.api, lane, node, wake, nearby));
         }
-        daemon.watches.hold(&mut self.watches, needs, &daemon.api, &self.wake);
+        daemon.watches.hold(&mut self.watches, needs, &daemon.config.allow.read, &daemon.api, &self.wake);
         self.hooks.retain(|key, _| needs.hooks.contains(key));
         for (key, entry) in self.drain.spec.notices.iter().filter(|(key, _)| needs.hooks.contains(*key)) {
             self.hooks.entry(key.clone()).or_insert_with(|| {
@@ -216,6 +217,20 @@ impl ClusterView for Daemon {
 
     fn network_policy_keys(&self, pod: &Pod) -> Lookup<BTreeSet<String>> {
         self.watches.network_policies.read("", |policies| policies.keys(pod))
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Lookup<Option<Map>> {
+        self.watches.namespaces.read("", |namespaces| namespaces.labels(namespace))
+    }
+
+    fn look_up(&self, query: &Query) -> Option<ebbtide_core::drain::Answer> {
+        if let Err(error) = lookups::check_allowed(query, &self.config.allow.read) {
+            return Some(Err(error));
+        }
+        match self.watches.lookups.read(&lookups::key(query), |watched| Lookup::Loaded(watched.answer())) {
+            Lookup::Loaded(answer) => answer,
+            Lookup::Loading | Lookup::Denied => None,
+        }
     }
 
     fn is_shared(&self, claim: &str) -> bool {

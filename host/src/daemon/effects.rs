@@ -20,7 +20,7 @@ use tracing::debug;
 use super::heartbeats::LiveHook;
 use super::{Aws, Daemon, Term};
 use crate::actions::Call;
-use crate::aws::{AwsError, balancers, groups};
+use crate::aws::{AwsError, balancers, groups, standby};
 use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::deployments::Scaler;
 use crate::cluster::drains::Stored;
@@ -197,6 +197,27 @@ impl Performer {
                 restored.map_or_else(failed, done_if)
             }
             .boxed(),
+            Effect::Annotate { pod, from, to } => async move {
+                if let Some(key) = to.keys().find(|key| !daemon.config.allow.may_annotate(key)) {
+                    return Outcome::Refused(format!("allow.annotate_pods in the config does not list {key}"));
+                }
+                match pods::annotate(&daemon.api, pod_lane, &pod, &from, &to).await {
+                    Err(error) if matches!(error.code, 400 | 403 | 422) => Outcome::Refused(error.message),
+                    other => done(other),
+                }
+            }
+            .boxed(),
+            Effect::Standby(true) if !daemon.config.allow.terminate => {
+                std::future::ready(Outcome::Refused("allow.terminate is not set in the config".into())).boxed()
+            }
+            Effect::Standby(enter) => {
+                async move { it.on_aws(async |aws| standby::set(&aws.groups, &it.instance, enter).await).await }.boxed()
+            }
+            Effect::Account(account) => async move {
+                super::accounts::give(&daemon, &account).await;
+                Outcome::Done
+            }
+            .boxed(),
             Effect::Answer { key, result } => {
                 let hook = hooks.get(&key).cloned();
                 async move {
@@ -293,12 +314,12 @@ impl Shared {
             // Either the Lease is renewed in a moment, or the term ends and this with it.
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        let RunOrder { key, name, run, until, resume, drain, cause, phase, message } = order;
+        let RunOrder { key, name, run, until, resume, drain, cause, phase, message, workloads } = order;
         let task = Task::Run(name.clone());
         let remember =
             |handle| drop(self.answers.send(Answer::Outcome(Box::new((task.clone(), Outcome::Handle(handle))))));
         let (key, drain_uid) = (format!("{}/{key}", stored.uid), stored.uid.clone());
-        let call = Call { key, name, run, until, resume, drain, cause, phase, message, drain_uid };
+        let call = Call { key, name, run, until, resume, drain, cause, phase, message, drain_uid, workloads };
         Outcome::Ran(self.daemon.actions.run(call, remember).await)
     }
 

@@ -1,5 +1,6 @@
 //! The daemon: it wires sources, policies, the machine and the adapters together.
 
+mod accounts;
 mod blocked;
 mod driver;
 mod effects;
@@ -35,6 +36,7 @@ use crate::aws::instances::Instances;
 use crate::cluster::api::{self, Api, Lane};
 use crate::cluster::drains::Drains;
 use crate::cluster::events::{Events, Subject};
+use crate::cluster::history::History;
 use crate::cluster::lease::{Elector, LeaseValidity, Role};
 use crate::cluster::nodes::Nodes;
 use crate::cluster::pods::{self, PodObject};
@@ -75,6 +77,7 @@ pub struct Daemon {
     /// The instance whose Node or Drain has changed, or `None` for any.
     changes: broadcast::Sender<Option<String>>,
     actions: Actions,
+    history: History,
     heartbeats: Heartbeats,
     /// The operator's pause, as the Lease last had it.
     pause: watch::Sender<Option<Pause>>,
@@ -200,6 +203,7 @@ impl Daemon {
             problems: Mutex::new([("start-up".into(), "not finished".into())].into()),
             term: Mutex::default(),
             heartbeats: Heartbeats::default(),
+            history: History::new(client, &namespace),
             pause: watch::Sender::new(None),
             failing_sources: Mutex::default(),
             policies: policies?,

@@ -15,8 +15,10 @@ use tracing::{debug, info, warn};
 
 use super::backup::Backup;
 use super::loader::{Loaded, Loader, Origin};
-use super::observer::Observer;
+use super::observer::{Observer, Reader};
 use super::source::{self, Reading};
+use crate::cluster::api::Api;
+use crate::cluster::lookups;
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::record::{Author, Decision};
@@ -60,7 +62,7 @@ impl Policies {
             swaps: watch::Sender::new(0),
             started: tokio::time::Instant::now(),
             turns: Arc::new(Semaphore::new(CONCURRENCY)),
-            observer: Observer::start(config.policy.decision_log.clone())?,
+            observer: Observer::start(config.policy.decision_log.clone(), reader(config, &client))?,
             _stop_loading: stop.clone().drop_guard(),
         }));
 
@@ -166,6 +168,17 @@ pub(super) fn log(policy: &str, instance: &str, Line { level, text, .. }: &Line)
         Level::Info => info!(policy, instance, "{text}"),
         Level::Warn => warn!(policy, instance, "{text}"),
     }
+}
+
+fn reader(config: &Config, client: &kube::Client) -> Reader {
+    let (allowed, api) = (config.allow.read.clone(), Api::new(client.clone(), || false));
+    let runtime = tokio::runtime::Handle::current();
+    Box::new(move |query| {
+        lookups::check_allowed(query, &allowed)?;
+        let (api, query) = (api.clone(), query.clone());
+        let read = runtime.spawn(async move { lookups::read(&api, &query).await });
+        futures::executor::block_on(read).map_err(|error| error.to_string())?
+    })
 }
 
 fn follow(config: &Config, client: kube::Client) -> watch::Receiver<Reading> {

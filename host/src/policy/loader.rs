@@ -149,6 +149,7 @@ impl Loader {
         }
         METRICS.policy_reloads.with(&[if errors.is_empty() { "ok" } else { "error" }]).inc();
         if errors.is_empty() {
+            self.loaded.chain.warnings().for_each(|warning| warn!("{warning}"));
             info!(policies = format!("{:?}", self.loaded.chain), "policies loaded");
         }
     }

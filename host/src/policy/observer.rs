@@ -1,11 +1,15 @@
 //! What follows a decision and must never delay one: the decision log and the shadow policies.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
+use ebbtide_core::drain::Answer;
 use ebbtide_sandbox::breaker::ask_without;
 use ebbtide_sandbox::{Chain, Question, differences};
+use ebbtide_sdk::{Found, Query};
+use serde_json::json;
 use tracing::{info, warn};
 
 use super::journal::{self, Entry, Record};
@@ -13,21 +17,37 @@ use crate::metrics::METRICS;
 use crate::record::Decision;
 use crate::text::brief;
 
+/// For how many drains it is remembered what has been said of a shadow.
+const REMEMBERED: usize = 1_024;
+/// How often a shadow is asked for one decision, as one look-up leads to another.
+const MOST_ASKS: usize = 4;
 /// Decisions that may wait, each with its input in memory. Enough for a burst of notices for a few hundred nodes.
 const BACKLOG: usize = 512;
 
+type Job = Box<dyn FnOnce(&mut Shadows) + Send>;
+
+/// Answers a shadow's look-ups, which nothing watches.
+pub type Reader = Box<dyn Fn(&Query) -> Answer + Send>;
+
+struct Shadows {
+    read: Reader,
+    /// What has been reported, by the chain, the call and the instance.
+    said: VecDeque<(String, BTreeSet<String>)>,
+}
+
 /// A thread that looks at decisions after they have been handed back.
 pub struct Observer {
-    jobs: SyncSender<Box<dyn FnOnce() + Send>>,
+    jobs: SyncSender<Job>,
     log: Option<PathBuf>,
 }
 
 impl Observer {
-    pub fn start(log: Option<PathBuf>) -> std::io::Result<Self> {
-        let (jobs, backlog) = sync_channel::<Box<dyn FnOnce() + Send>>(BACKLOG);
+    pub fn start(log: Option<PathBuf>, read: Reader) -> std::io::Result<Self> {
+        let (jobs, backlog) = sync_channel::<Job>(BACKLOG);
+        let mut shadows = Shadows { read, said: VecDeque::new() };
         std::thread::Builder::new()
             .name("policy-observer".into())
-            .spawn(|| backlog.into_iter().for_each(|job| job()))?;
+            .spawn(move || backlog.into_iter().for_each(|job| job(&mut shadows)))?;
         Ok(Self { jobs, log })
     }
 
@@ -42,7 +62,7 @@ impl Observer {
             return;
         }
         let (log, Decision { answer, authors }) = (self.log.clone(), decision.clone());
-        let job = move || {
+        let job = move |shadows: &mut Shadows| {
             let record = Record { call: Q::CALL.into(), input: &question, answer: &answer, authors };
             if let Some(path) = log
                 && let Err(error) =
@@ -53,7 +73,7 @@ impl Observer {
             for (policy, shadow) in chain.shadows() {
                 // The shadow may be the cure for the policy of its name.
                 let others: Vec<_> = set_aside.iter().filter(|name| *name != policy).cloned().collect();
-                compare(policy, &shadow, &question, &answer, &others);
+                shadows.compare(policy, &shadow, &question, &answer, &others);
             }
         };
         if self.jobs.try_send(Box::new(job)).is_err() {
@@ -62,22 +82,62 @@ impl Observer {
     }
 }
 
-fn compare<Q: Question>(policy: &str, shadow: &Chain, question: &Q, live: &Q::Answer, set_aside: &[String]) {
-    let (instance, call) = (question.instance_id(), Q::CALL);
-    let (decision, lines) = ask_without(shadow, question, set_aside);
-    let label = format!("{policy}.shadow");
-    for line in lines.iter().filter(|line| line.policy == policy) {
-        super::live::log(&label, instance, line);
+impl Shadows {
+    fn compare<Q: Question>(
+        &mut self,
+        policy: &str,
+        shadow: &Chain,
+        question: &Q,
+        live: &Q::Answer,
+        set_aside: &[String],
+    ) {
+        let (instance, call) = (question.instance_id(), Q::CALL);
+        // The live policies are asked again in a moment, with their look-ups.
+        let Some(mut input) =
+            serde_json::from_value::<Q>(json!(question)).ok().filter(|it| it.unanswered(live).is_empty())
+        else {
+            return;
+        };
+        let (mut decision, mut lines) = ask_without(shadow, &input, set_aside);
+        let mut unread = None;
+        for _ in 1..MOST_ASKS {
+            let queries = input.unanswered(&decision.answer);
+            if queries.is_empty() || unread.is_some() {
+                break;
+            }
+            for query in queries {
+                match (self.read)(&query) {
+                    Ok(objects) => input.add_found(Found { query, objects: objects.to_vec() }),
+                    Err(error) => {
+                        unread = Some(format!("cannot read {}: {error}", ebbtide_core::lookup::describe(&query)))
+                    }
+                }
+            }
+            (decision, lines) = ask_without(shadow, &input, set_aside);
+        }
+        let said = self.said_of(format!("{shadow:?} {call} {instance}"));
+        let label = format!("{policy}.shadow");
+        for line in lines.iter().filter(|line| line.policy == policy) {
+            super::live::log(&label, instance, line);
+        }
+        let failure = decision.authors.iter().find_map(|author| author.error.clone().filter(|_| author.name == policy));
+        if let Some(error) = failure.or(unread) {
+            METRICS.policy_failures.with(&[&label, call]).inc();
+            warn!(policy, instance, call, error, "a shadow policy failed");
+        }
+        let mut changes = differences(live, &decision.answer);
+        // By its field alone, since a value that counts from now differs in each decision.
+        changes.retain(|change| said.insert(change.split(": ").next().unwrap_or_default().into()));
+        if !changes.is_empty() {
+            METRICS.policy_shadow_differences.with(&[policy, call]).inc();
+            info!(policy, instance, call, changes = brief(&changes.join("; "), 2_000), "a shadow policy would differ");
+        }
     }
-    if let Some(error) =
-        decision.authors.iter().find_map(|author| author.error.as_ref().filter(|_| author.name == policy))
-    {
-        METRICS.policy_failures.with(&[&label, call]).inc();
-        warn!(policy, instance, call, error, "a shadow policy failed");
-    }
-    let changes = differences(live, &decision.answer);
-    if !changes.is_empty() {
-        METRICS.policy_shadow_differences.with(&[policy, call]).inc();
-        info!(policy, instance, call, changes = brief(&changes.join("; "), 2_000), "a shadow policy would differ");
+
+    fn said_of(&mut self, subject: String) -> &mut BTreeSet<String> {
+        let known = self.said.iter().position(|(other, _)| *other == subject).and_then(|index| self.said.remove(index));
+        self.said.truncate(REMEMBERED - 1);
+        self.said.push_front(known.unwrap_or((subject, BTreeSet::new())));
+        &mut self.said[0].1
     }
 }

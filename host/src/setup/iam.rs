@@ -9,6 +9,7 @@ use url::Url;
 use crate::config::Config;
 
 const HEALTH_CHECKS: &str = "FindHealthChecks";
+const SURGE: &str = "Surge";
 
 /// Actions that are needed on some resources.
 #[derive(Clone, Debug)]
@@ -29,7 +30,11 @@ impl Grant {
     pub fn loss(&self) -> Option<&'static str> {
         let replaced = "a node of a group with ELB health checks leaves its load balancers even if its drain may be \
             undone, and Auto Scaling may then replace it";
-        (self.purpose == HEALTH_CHECKS).then_some(replaced)
+        match self.purpose {
+            HEALTH_CHECKS => Some(replaced),
+            SURGE => Some("`ebbtide drain --terminate` cannot have a node's replacement launched before its pods move"),
+            _ => None,
+        }
     }
 }
 
@@ -90,7 +95,9 @@ pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> V
     grant(true, "FindInstances", &find, any());
     let answer = ["autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:CompleteLifecycleAction"];
     grant(true, "AnswerHooks", &answer, groups.clone());
-    grant(config.allow.terminate, "Terminate", &["autoscaling:TerminateInstanceInAutoScalingGroup"], groups);
+    grant(config.allow.terminate, "Terminate", &["autoscaling:TerminateInstanceInAutoScalingGroup"], groups.clone());
+    let standby = ["autoscaling:EnterStandby", "autoscaling:ExitStandby", "autoscaling:SetDesiredCapacity"];
+    grant(config.allow.terminate, SURGE, &standby, groups);
 
     let balancers = &config.load_balancers;
     let find = [
@@ -114,7 +121,7 @@ pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> V
     ];
     grant(balancers.classic, "MoveClassicMembers", &change, vec![arn("elasticloadbalancing", "loadbalancer/*")]);
     grant(
-        balancers.target_groups || balancers.classic,
+        balancers.target_groups || balancers.classic || config.allow.terminate,
         HEALTH_CHECKS,
         &["autoscaling:DescribeAutoScalingGroups"],
         any(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_core::drain::{Mark, Reason};
+use ebbtide_core::record::DRILL;
 use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -21,6 +22,8 @@ use crate::text::brief;
 
 /// Asks for a drain. Removing it withdraws the request.
 const REQUEST: &str = "ebbtide.dev/drain";
+/// The time that a drill has, as a real spot warning gives it.
+const SPOT_WARNING: ebbtide_sdk::Duration = ebbtide_sdk::Duration::minutes(2);
 /// How soon a notice that could not be placed is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// Between passes, so that a burst of Node changes costs one.
@@ -145,17 +148,27 @@ fn options(value: &str) -> Result<Option<Map>, String> {
         let valid = match name.to_ascii_lowercase().as_str() {
             "true" | "yes" => continue,
             "false" | "no" => return Ok(None),
-            "terminate" | "decrement" | "hold" => value == "true",
-            "id" | "batch" => !value.is_empty(),
+            "terminate" | "decrement" | "hold" | "by-zone" => value == "true",
+            "as" => value == "spot",
+            "surge" if value == "auto" => true,
+            "surge" | "order" | "max-failures" => value.parse::<u32>().is_ok(),
+            "id" | "batch" | "roll" => !value.is_empty(),
             "parallel" => value.parse::<std::num::NonZeroU32>().is_ok(),
             "timeout" => value.parse::<ebbtide_sdk::Duration>().is_ok(),
             _ => false,
         };
         if !valid {
-            let known = "true, terminate, decrement, hold, id=NAME, batch=NAME, parallel=COUNT and timeout=DURATION";
+            let known = "true, terminate, decrement, hold, by-zone, as=spot, id=NAME, batch=NAME, roll=NAME, \
+                parallel=COUNT, order=NUMBER, surge=COUNT, max-failures=COUNT and timeout=DURATION";
             return Err(format!("`{}` is not understood; the options are {known}", brief(option, 100)));
         }
         options.insert(name.to_ascii_lowercase(), value.into());
+    }
+    if options.remove("as").is_some() {
+        if let Some(name) = options.keys().find(|name| !matches!(name.as_str(), "id" | "batch")) {
+            return Err(format!("as=spot cannot go with {name}"));
+        }
+        options.insert(DRILL.into(), "true".into());
     }
     Ok(Some(options))
 }
@@ -172,8 +185,9 @@ fn requests(adapters: Adapters<'_>, instance: &str, wanted: Option<Map>) -> Vec<
         let key = format!("annotated-{}", time.unix_millis());
         let mut entry = same.into_iter().next().unwrap_or_else(|| Notice { key, time, ..Notice::default() }.into());
         let notice = &mut entry.notice;
-        (notice.kind, notice.source, notice.fate, notice.details) =
-            (NoticeKind::Request, Source::Operator, Fate::Unknown, details);
+        notice.deadline = details.contains_key(DRILL).then(|| notice.time + SPOT_WARNING);
+        notice.kind = if notice.deadline.is_some() { NoticeKind::Spot } else { NoticeKind::Request };
+        (notice.source, notice.fate, notice.details) = (Source::Operator, Fate::Unknown, details);
         entry
     });
     // The new one goes first, so that the node is not restored in between.

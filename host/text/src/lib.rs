@@ -5,6 +5,11 @@ pub mod toml_file;
 
 pub use self::json::{JsonWriter, escape_json, pretty_json};
 
+/// Such as "1 node" or "3 nodes".
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// At most `limit` bytes of `text`, on one line and without control characters.
 pub fn brief(text: &str, limit: usize) -> String {
     let mut short: String =

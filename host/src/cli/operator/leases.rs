@@ -14,7 +14,7 @@ use crate::record::Pause;
 /// Where the manual and the plain manifests install the daemon.
 const USUAL_NAMESPACE: &str = "ebbtide";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Namespace {
     /// The daemon's namespace [default: wherever there is a Lease named ebbtide]
     #[arg(long, short, value_name = "NAME", help_heading = "Kubernetes", value_parser = parse_namespace)]
@@ -51,6 +51,12 @@ impl Leases {
                 lease.metadata.annotations = fresh.and_then(|fresh| fresh.metadata.annotations);
             }
         }
+    }
+
+    /// Where daemons run or have run.
+    pub fn namespaces(&self) -> Vec<String> {
+        let found = Vec::from_iter(self.found.iter().filter_map(Lease::namespace));
+        if found.is_empty() { vec![self.home.clone()] } else { found }
     }
 
     /// The pause that is in force.

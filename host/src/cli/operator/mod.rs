@@ -3,6 +3,7 @@
 mod board;
 mod leases;
 mod overrides;
+mod past;
 mod raw_drain;
 mod selection;
 
@@ -19,7 +20,8 @@ use serde_json::{Value, json};
 pub use self::board::Board;
 pub use self::leases::{Leases, Namespace, describe as describe_pause};
 pub use self::overrides::{Override, unfinished};
-pub use self::selection::{Selection, instance_id};
+pub use self::past::{costs, rounds};
+pub use self::selection::{Selection, instance_id, keep_outdated, zone};
 use crate::clock;
 use crate::record::{DrainObject, Entry};
 use crate::text::brief;
@@ -35,6 +37,13 @@ const MAX_TEXT: usize = 1000;
 
 /// A brake does not wait longer than this to learn who pulls it.
 const WHO_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[value(alias = "text")]
+    Table,
+    Json,
+}
 
 /// An API error without the dump of its status.
 pub fn plain(error: kube::Error) -> anyhow::Error {
@@ -121,4 +130,26 @@ pub fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     table.add_rows(rows.into_iter().map(|row| row.iter().map(safe).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+/// Lines that are drawn again and again in one place of a terminal.
+pub struct Screen {
+    term: console::Term,
+    drawn: usize,
+}
+
+impl Screen {
+    /// `None` if the output is no terminal.
+    pub fn open() -> Option<Self> {
+        Some(Self { term: console::Term::stdout(), drawn: 0 }).filter(|screen| screen.term.is_term())
+    }
+
+    /// Only what fits is drawn, or the next redraw could not reach it.
+    pub fn draw(&mut self, text: &str) -> std::io::Result<()> {
+        let (rows, width) = self.term.size();
+        let lines = text.lines().take(usize::from(rows).saturating_sub(1));
+        let lines: Vec<_> = lines.map(|line| format!("{}\n", console::truncate_str(line, width.into(), "…"))).collect();
+        self.term.clear_last_lines(std::mem::replace(&mut self.drawn, lines.len()))?;
+        self.term.write_str(&lines.concat())
+    }
 }

@@ -30,6 +30,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         load_one(&options.path, options.settings.as_deref(), &setup)?
     };
     try_out(&chain, &setup)?;
+    crate::cli::warn_of_settings(&chain);
     let mut report: String = chain.policies().map(|(name, digest)| format!("ok  {digest}  {name}\n")).collect();
     for (name, shadow) in chain.shadows() {
         try_out(&shadow, &setup).with_context(|| format!("with the shadow of {name}"))?;

@@ -54,6 +54,12 @@ fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &
         rule("", "services", "list watch", None, None),
         "pods behind `externalTrafficPolicy: Local` stop while load balancers may still send to them",
     ));
+    optional.push((rule("", "namespaces", "list watch", None, None), "policies and rules see no namespace's labels"));
+    let pages = crate::cluster::history::names();
+    optional.push((
+        pages.flat_map(|name| rule("", "configmaps", "get create patch", Some(namespace), Some(&name))).collect(),
+        "`ebbtide history` shows only the Drains that are still there",
+    ));
     if config.policy.dir.is_some() || config.policy.configmap.is_some() {
         optional.push((
             rule("", "configmaps", "get create patch", Some(namespace), Some("ebbtide-last-good-policies")),
@@ -88,6 +94,13 @@ fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
         need("apps", "deployments", "list watch", None, None);
         need("apps", "replicasets", "get", None, None);
         need("networking.k8s.io", "networkpolicies", "list watch", None, None);
+    }
+    for kind in &config.allow.read {
+        let (resource, group) = kind.split_once('.').unwrap_or((kind, ""));
+        need(group, resource, "list watch", None, None);
+    }
+    if !config.allow.annotate_pods.is_empty() {
+        need("", "pods", "patch", None, None);
     }
     if config.actions.values().any(|action| action.kind == Kind::Job) {
         need("batch", "jobs", "get create delete", Some(namespace), None);
@@ -130,7 +143,13 @@ async fn refused(
     wanted: &[ResourceAttributes],
 ) -> kube::Result<Vec<String>> {
     let answers = try_join_all(wanted.iter().map(|need| may(client.clone(), account, need))).await?;
-    Ok(wanted.iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(need, _)| describe(need)).collect())
+    Ok(wanted.iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(need, _)| describe(need)).fold(
+        Vec::new(),
+        |mut all, need| {
+            all.extend((!all.contains(&need)).then_some(need));
+            all
+        },
+    ))
 }
 
 /// Checks the subject's rights, and fills in its role if its ServiceAccount names one.

@@ -1,0 +1,229 @@
+//! What an audit reads of a cluster. It only lists.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Context;
+use ebbtide_core::drain::{Service, Workload};
+use ebbtide_sdk::{Map, Node, Pod, Requests};
+use k8s_openapi::api::core::v1::{Affinity, NodeSelector, Toleration};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::room::Wishes;
+use crate::cluster::api::Api;
+use crate::cluster::budgets::{Budget, BudgetIndex};
+use crate::cluster::cache::Scope;
+use crate::cluster::nodes::{self, CachedNode};
+use crate::cluster::object::Object;
+use crate::cluster::selectors::{ServiceSpec, selects};
+use crate::cluster::{pods, requests, workloads};
+
+pub struct Snapshot {
+    /// In order of name.
+    pub nodes: Vec<Site>,
+    /// Those that have a node and have not finished.
+    pub pods: Vec<Tenant>,
+    /// By [`Tenant::workload`].
+    pub workloads: BTreeMap<String, Members>,
+    pub namespaces: BTreeMap<String, Map>,
+    /// What could not be read, and what follows from that.
+    pub warnings: Vec<String>,
+}
+
+/// A node.
+pub struct Site {
+    pub node: Node,
+    pub instance_id: Option<String>,
+    /// What it offers to pods, and to how many. `None` if its kubelet has not said.
+    pub allocatable: Option<(Requests, u32)>,
+    /// Places in [`Snapshot::pods`].
+    pub pods: Vec<usize>,
+}
+
+/// A pod.
+pub struct Tenant {
+    /// With its budgets.
+    pub pod: Pod,
+    /// Its node's place in [`Snapshot::nodes`].
+    pub node: usize,
+    /// `NAMESPACE/KIND/NAME` of its controller, or of itself as a `Pod`.
+    pub workload: String,
+    /// How many disruptions its first budget allows now, and whether that says `maxUnavailable: 0`.
+    pub budget: Option<(u32, bool)>,
+    /// Whether a Service selects it, and if so, whether one has `externalTrafficPolicy: Local`.
+    pub service: Option<bool>,
+    /// It has a volume that only one node can mount.
+    pub exclusive_volume: bool,
+    pub wishes: Wishes,
+}
+
+#[derive(Default)]
+pub struct Members {
+    /// Places in [`Snapshot::pods`].
+    pub pods: Vec<usize>,
+    /// `maxUnavailable` and `maxSurge` as counts, for a Deployment, ReplicaSet or StatefulSet that could be read.
+    pub strategy: Option<(u32, u32)>,
+}
+
+impl Tenant {
+    /// Whether a drain has to move it.
+    pub fn moves(&self) -> bool {
+        !self.pod.mirror && !self.pod.controlled_by("DaemonSet")
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    allocatable: Option<Map>,
+    #[serde(flatten)]
+    rest: nodes::Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_selector: Map,
+    affinity: Option<Box<Affinity>>,
+    tolerations: Vec<Toleration>,
+    #[serde(flatten)]
+    rest: pods::Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeSpec {
+    claim_ref: Option<ClaimRef>,
+    access_modes: Vec<String>,
+    node_affinity: VolumeAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimRef {
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+async fn list<T: DeserializeOwned>(api: &Api, path: &str, what: &str, take: impl FnMut(T)) -> anyhow::Result<()> {
+    Scope::all(path).list(api, None, take).await.map(drop).with_context(|| format!("cannot list {what}"))
+}
+
+/// What refines an audit. A kubeconfig that may not list it gets a warning.
+#[derive(Default)]
+struct Details {
+    strategies: HashMap<String, (u32, u32)>,
+    /// By namespace.
+    services: HashMap<String, Vec<Service>>,
+    /// By claim, as `NAMESPACE/NAME`.
+    volumes: HashMap<String, VolumeSpec>,
+    namespaces: BTreeMap<String, Map>,
+    warnings: Vec<String>,
+}
+
+impl Details {
+    async fn read(api: &Api) -> anyhow::Result<Self> {
+        let (mut it, mut results) = (Self::default(), Vec::new());
+        for kind in ["Deployment", "StatefulSet", "ReplicaSet"] {
+            let take = |Object { metadata, spec, .. }: Object<workloads::Spec>| {
+                let Workload { max_unavailable, max_surge, .. } = spec.describe(kind);
+                it.strategies
+                    .insert(format!("{}/{kind}/{}", metadata.namespace, metadata.name), (max_unavailable, max_surge));
+            };
+            // A Deployment's ReplicaSets are many, and tell nothing more.
+            let only = if kind == "ReplicaSet" { "?labelSelector=!pod-template-hash" } else { "" };
+            let listed =
+                list(api, &format!("/apis/apps/v1/{}s{only}", kind.to_lowercase()), &format!("{kind}s"), take).await;
+            results.push((listed, "the default strategy is assumed"));
+        }
+        let take = |Object { metadata, spec, .. }: Object<ServiceSpec>| {
+            it.services.entry(metadata.namespace).or_default().push(spec.into());
+        };
+        results.push((list(api, "/api/v1/services", "Services", take).await, "no missing preStop is found"));
+        let take = |Object { spec, .. }: Object<VolumeSpec>| {
+            it.volumes.extend(
+                spec.claim_ref.as_ref().map(|claim| format!("{}/{}", claim.namespace, claim.name)).zip(Some(spec)),
+            );
+        };
+        results.push((list(api, "/api/v1/persistentvolumes", "volumes", take).await, "no local volume is found"));
+        let take = |Object { metadata, .. }: Object| drop(it.namespaces.insert(metadata.name, metadata.labels));
+        results.push((list(api, "/api/v1/namespaces", "namespaces", take).await, "policies see no labels on them"));
+        for (result, loss) in results {
+            match result {
+                Err(error) if super::installed::is_forbidden(&error) => it.warnings.push(format!("{error}, so {loss}")),
+                other => other?,
+            }
+        }
+        Ok(it)
+    }
+}
+
+impl Snapshot {
+    /// `progress` hears how many pods have been read.
+    pub async fn read(api: &Api, progress: impl Fn(usize)) -> anyhow::Result<Self> {
+        let mut sites = Vec::new();
+        let take = |Object { metadata, spec, status }: Object<nodes::Spec, NodeStatus>| {
+            let CachedNode { node, instance_id, .. } =
+                CachedNode::new(Object { metadata, spec, status: status.rest }, None);
+            let allocatable = status.allocatable.as_ref().map(requests::amounts).map(|amounts| {
+                (requests::rounded(&amounts), amounts.get("pods").map_or(u32::MAX, |count| *count as u32))
+            });
+            sites.push(Site { node, instance_id, allocatable, pods: Vec::new() });
+        };
+        list(api, "/api/v1/nodes", "nodes", take).await?;
+        sites.sort_by(|a, b| a.node.name.cmp(&b.node.name));
+        let (mut budgets, mut frozen) = (BudgetIndex::default(), Vec::new());
+        let take = |object: Object<_, _>| {
+            let (key, budget) = (object.metadata.key(), Budget::new(object));
+            frozen.extend(budget.frozen.then_some(key));
+            budgets.insert(&budget);
+        };
+        list(api, "/apis/policy/v1/poddisruptionbudgets", "budgets", take).await?;
+        let Details { strategies, services, volumes, namespaces, warnings } = Details::read(api).await?;
+
+        let (mut tenants, mut workloads) = (Vec::new(), BTreeMap::<String, Members>::new());
+        let take = |Object { metadata, spec, status }: Object<PodSpec, pods::Status>| {
+            let Ok(node) = sites.binary_search_by(|site| site.node.name.cmp(&spec.rest.node_name)) else { return };
+            let mut pod = pods::convert(Object { metadata, spec: spec.rest, status });
+            if pod.finished || pod.stops_by.is_some() {
+                return;
+            }
+            let selecting = budgets.selecting(&pod);
+            let is_frozen = |name: &str| frozen.contains(&format!("{}/{name}", pod.namespace));
+            let budget = selecting.first().map(|(name, allowed)| ((*allowed).max(0) as u32, is_frozen(name)));
+            pod.budgets = selecting.into_iter().map(|(name, _)| name).collect();
+            let serving = services.get(&pod.namespace).into_iter().flatten().filter(|it| selects(it, &pod.labels));
+            let mounted =
+                Vec::from_iter(pod.claims.iter().map(|claim| volumes.get(&format!("{}/{claim}", pod.namespace))));
+            let is_shared = |volume: &VolumeSpec| volume.access_modes.iter().any(|mode| mode.ends_with("Many"));
+            let reach = mounted.iter().flatten().filter_map(|volume| volume.node_affinity.required.clone());
+            let workload = pod.workload().unwrap_or_else(|| format!("{}/Pod/{}", pod.namespace, pod.name));
+            let new = || Members { strategy: strategies.get(&workload).copied(), ..Members::default() };
+            workloads.entry(workload.clone()).or_insert_with(new).pods.push(tenants.len());
+            sites[node].pods.push(tenants.len());
+            tenants.push(Tenant {
+                service: serving.map(|service| !service.local_ports.is_empty()).max(),
+                exclusive_volume: mounted.iter().any(|volume| !volume.is_some_and(is_shared)),
+                wishes: Wishes::new(&pod, spec.node_selector, spec.affinity, spec.tolerations, reach.collect()),
+                pod,
+                node,
+                workload,
+                budget,
+            });
+            progress(tenants.len());
+        };
+        list(api, "/api/v1/pods", "pods", take).await?;
+        Ok(Self { nodes: sites, pods: tenants, workloads, namespaces, warnings })
+    }
+
+    /// The place of a node, by its name or its instance's id.
+    pub fn find(&self, word: &str) -> Option<usize> {
+        self.nodes.iter().position(|site| site.node.name == word || site.instance_id.as_deref() == Some(word))
+    }
+}

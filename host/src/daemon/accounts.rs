@@ -1,0 +1,52 @@
+//! Where a round's account goes: one log line, the metrics, and the history.
+
+use std::time::Duration;
+
+use ebbtide_core::record::Account;
+use serde_json::json;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::Daemon;
+use crate::metrics::METRICS;
+use crate::retry::Backoff;
+use crate::text::causes;
+
+/// Enough for a conflict with the last leader's write, and a short outage.
+const TRIES: u32 = 6;
+/// Longer than an admission webhook may take.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(40);
+
+pub async fn give(daemon: &Daemon, account: &Account) {
+    let Account { node, round, cause, reason, phase, workloads, .. } = account;
+    let down = workloads.iter().filter(|cost| cost.was_down()).count();
+    let seconds_down: f64 = workloads.iter().fold(0.0, |sum, cost| sum + cost.seconds_down);
+    let costs = ebbtide_text::escape_json(&json!(workloads).to_string());
+    let reason = crate::text::brief(reason, 300);
+    info!(node, round, cause, reason, %phase, down, seconds_down, workloads = %costs, "what the drain cost");
+    METRICS.workload_down_seconds.inc_by(seconds_down);
+    for cost in workloads {
+        let outcome = match cost.back {
+            _ if cost.was_down() => "down",
+            Some(true) => "up",
+            Some(false) => "short",
+            None => "unknown",
+        };
+        METRICS.workloads.with(&[outcome]).inc();
+    }
+    let mut backoff = Backoff::up_to(Duration::from_secs(10));
+    for tries_left in (0..TRIES).rev() {
+        let error = match timeout(WRITE_TIMEOUT, daemon.history.add(account)).await {
+            Ok(Ok(())) => return,
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                return info!("RBAC does not allow a history; `ebbtide doctor` names the rights");
+            }
+            Ok(Err(error)) => causes(&error),
+            Err(_) => "the API server did not answer".into(),
+        };
+        if tries_left == 0 {
+            return warn!(error, "cannot add the drain to the history");
+        }
+        backoff.wait().await;
+    }
+}
