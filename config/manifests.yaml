@@ -187,6 +187,8 @@ rules:
   # Optional: paces the pods of each workload, and tells which pods take traffic on their own node.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  # Optional: shows policies the labels of the leaving pods' namespaces.
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 ---
 # Source: ebbtide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -217,6 +219,19 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ebbtide], verbs: [get, list, watch, patch]}
   # Optional: keeps the last good policy modules across a restart.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ebbtide-last-good-policies], verbs: [get, create, patch]}
+  # Optional: keeps what `ebbtide history` shows.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - ebbtide-history-0
+      - ebbtide-history-1
+      - ebbtide-history-2
+      - ebbtide-history-3
+      - ebbtide-history-4
+      - ebbtide-history-5
+      - ebbtide-history-6
+      - ebbtide-history-7
+    verbs: [get, create, patch]
 ---
 # Source: ebbtide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
