@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Roll, Time};
 
-use super::{Context, End, Reason, State};
-use crate::record::Status;
+use super::{Context, Reason, State};
+use crate::record::{Phase, Status};
 
 /// A part of the [`Fleet`](super::Fleet).
 #[derive(Debug, Default)]
@@ -39,12 +39,13 @@ pub fn of(status: &Status) -> Option<&Roll> {
 }
 
 impl Status {
-    /// For a roll's drain that has failed: whether it has moved no pod, or pods of it have been stranded since this time.
+    /// For a roll's drain that has finished: whether it failed with no pod moved, or pods of it have been stranded since
+    /// this time.
     pub fn is_better_in_service(&self, since: Time) -> bool {
         let stranded = self.overdue_workload().is_some_and(|(at, _)| *at >= since);
         of(self).is_some_and(|roll| roll.max_failures > 0)
             && self.times.terminated.is_none()
-            && (stranded || !self.moved)
+            && (stranded || self.phase == Phase::Failed && !self.moved)
     }
 }
 
@@ -99,7 +100,7 @@ pub fn halts(key: &str, cx: &mut Context) -> bool {
     let Some(roll) = of(status).filter(|roll| is_cause && roll.max_failures > 0) else { return false };
     let seen = status.notices[key].seen;
     let message = match cx.state() {
-        State::Finished(End::Failed) if status.is_better_in_service(seen) => {
+        State::Finished(_) if status.is_better_in_service(seen) => {
             Some("giving the node back, as its drain has failed".into())
         }
         State::Planning | State::Scheduled | State::Queued | State::Draining if !status.moved => {

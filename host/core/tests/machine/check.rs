@@ -85,3 +85,28 @@ fn an_admission_has_a_known_owner_and_a_short_reason() {
     };
     assert_eq!([("ours", REASON_BYTES), ("ours", REASON_BYTES + 1), ("mine", 0)].map(passes), [true, false, false]);
 }
+
+#[test]
+fn memory_look_ups_and_what_is_done_to_one_pod_are_limited() {
+    let limits: [(usize, Filling); 6] = [
+        (check::MEMORY_BYTES, |plan, size| _ = plan.remember("k", text(size - 1))),
+        (REASON_BYTES, |plan, size| _ = plan.hold(text(size))),
+        (REASON_BYTES, |plan, size| how(plan, "web").hold = Some(text(size))),
+        (1 << 10, |plan, size| _ = how(plan, "web").annotations.insert("k".into(), text(size - 1))),
+        (16, |plan, count| plan.lookups.extend(keys(count).map(|name| Query::of("pods").named(name)))),
+        (16, |plan, count| plan.lookups.push(keys(count).fold(Query::of("pods"), Query::field))),
+    ];
+    for (index, (limit, fill)) in limits.into_iter().enumerate() {
+        assert_eq!([limit, limit + 1].map(|size| passes(|plan| fill(plan, size))), [true, false], "case {index}");
+    }
+    let wrong: [PlanChange; 6] = [
+        |plan| plan.lookups.push(Query::of("secrets")),
+        |plan| plan.lookups.push(Query::of("pods").within("../x")),
+        |plan| plan.lookups.push(Query::of("pods").named("a,b=c")),
+        |plan| plan.lookups.push(Query::of("pods").labelled("a", "b,c")),
+        |plan| _ = plan.before(&Pod::named("stranger"), "chat"),
+        |plan| _ = plan.run("chat", "chat").at(Stage::PreEvict),
+    ];
+    assert_eq!(wrong.map(passes), [false; 6]);
+    assert!(passes(|plan| _ = plan.before(&Pod::named("web"), "chat")));
+}

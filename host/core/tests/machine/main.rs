@@ -2,17 +2,21 @@
 
 mod rig;
 
+mod accounting;
 mod brakes;
 mod briefing;
+mod carry;
 mod ceiling;
 mod certainty;
 mod check;
 mod doubts;
 mod fence;
 mod heartbeat;
+mod holds;
 mod hooks;
 mod instance;
 mod intake;
+mod lookups;
 mod merge;
 mod notices;
 mod outage;
@@ -23,6 +27,7 @@ mod preconditions;
 mod readmission;
 mod record;
 mod retention;
+mod rolls;
 mod round;
 mod setbacks;
 mod steps;

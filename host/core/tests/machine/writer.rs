@@ -15,8 +15,9 @@ fn later_writes(rig: &Rig) -> Vec<f64> {
 
 #[test]
 fn mere_progress_is_written_two_seconds_after_the_last_write_and_a_phase_at_once() {
-    assert_eq!(later_writes(progressing(3.0).run_to(100)), [2.0, 4.0, 25.0]);
-    assert_eq!(later_writes(progressing(9.0).run_to(100)), [2.0, 9.0, 25.0]);
+    // The last says that the account has been given.
+    assert_eq!(later_writes(progressing(3.0).run_to(100)), [2.0, 4.0, 25.0, 27.0]);
+    assert_eq!(later_writes(progressing(9.0).run_to(100)), [2.0, 9.0, 25.0, 27.0]);
 }
 
 #[test]

@@ -130,21 +130,19 @@ fn awaited(status: &Status) -> Option<&String> {
 fn end(status: &Status, notice: &NoticeStatus) -> Option<End> {
     let in_roll = status.plan.as_ref().is_some_and(|plan| plan.roll.is_some());
     let overdue = status.overdue_workload().filter(|(at, _)| in_roll && *at >= notice.seen);
-    Some(match status.phase {
-        Phase::Completed if status.is("Drained") => match overdue {
-            Some((_, trouble)) => End::Failed(format!("drained, but {trouble}")),
-            None => awaited(status).is_none().then_some(End::Drained)?,
-        },
-        Phase::Cancelled if notice.is_halted() => End::Untouched,
-        Phase::Failed
-            if status.is_better_in_service(notice.seen) && !status.is("Restored") && status.cause == "request" =>
-        {
-            return None;
+    let given_back = if notice.is_halted() { "; the node is back in service" } else { "" };
+    if status.is_better_in_service(notice.seen) && !status.is("Restored") && status.cause == "request" {
+        return None;
+    }
+    Some(match (status.phase, overdue) {
+        (Phase::Completed | Phase::Cancelled, Some((_, trouble))) => {
+            End::Failed(format!("drained, but {trouble}{given_back}"))
         }
-        phase if phase.is_final() => {
+        (Phase::Completed, None) if status.is("Drained") => awaited(status).is_none().then_some(End::Drained)?,
+        (Phase::Cancelled, None) if notice.is_halted() => End::Untouched,
+        (phase, _) if phase.is_final() => {
             let setbacks = status.setbacks.iter().filter(|(_, why)| !status.message.contains(*why));
             let setbacks: String = setbacks.map(|(subject, why)| format!("; {subject}: {why}")).collect();
-            let given_back = if notice.is_halted() { "; the node is back in service" } else { "" };
             End::Failed(format!("{phase}: {}{setbacks}{given_back}", status.message))
         }
         _ => return None,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Brakes, ClusterView, Lookup, Pod, Replacement, Service, Workload, workloads};
+use super::{Answer, Brakes, ClusterView, Lookup, Map, Pod, Query, Replacement, Service, Workload, workloads};
 
 pub struct Cluster {
     /// By pod name: what the budget that selects it allows. At 0, its eviction is refused.
@@ -28,6 +28,10 @@ pub struct Cluster {
     pub one_budget: bool,
     pub shared_claims: Vec<&'static str>,
     pub may_relabel: bool,
+    /// Of every namespace.
+    pub namespace_labels: Lookup<Option<Map>>,
+    /// To every look-up.
+    pub answer: Option<Answer>,
 }
 
 impl Default for Cluster {
@@ -48,6 +52,8 @@ impl Default for Cluster {
             one_budget: false,
             shared_claims: Vec::new(),
             may_relabel: false,
+            namespace_labels: Lookup::Loaded(None),
+            answer: None,
         }
     }
 }
@@ -86,6 +92,14 @@ impl ClusterView for Cluster {
 
     fn replacements(&self, _: &Replacement) -> Vec<String> {
         self.new_nodes.clone()
+    }
+
+    fn namespace_labels(&self, _: &str) -> Lookup<Option<Map>> {
+        self.namespace_labels.clone()
+    }
+
+    fn look_up(&self, _: &Query) -> Option<Answer> {
+        self.answer.clone()
     }
 
     fn fleet_size(&self) -> u32 {

@@ -44,7 +44,7 @@ impl Rig {
             self.cluster.change(|workload| {
                 (workload.wanted, workload.max_surge, workload.selector_keys) = (number + 1, 1, ["app".into()].into());
                 workload.labels = ["app", "role", "zone"].map(|key| (key.into(), SHOP.into())).into();
-                workload.members.insert(pod.uid.clone(), member("node", true));
+                workload.members.insert(pod.uid.clone(), Member { name: pod.name.clone(), ..member("node", true) });
             });
             self.put_pod(Pod { ready: true, ..pod.with_label("app", SHOP).with_label(TEMPLATE_HASH_LABEL, "1") });
         }
@@ -94,8 +94,8 @@ impl Rig {
         }
         drop(shared);
         let (successor, created) = (format!("after-{uid}"), self.now);
-        self.cluster
-            .change(|it| drop(it.members.insert(successor.clone(), Member { created, ..member("new", false) })));
+        let new = Member { name: successor.clone(), created, ..member("new", false) };
+        self.cluster.change(|it| drop(it.members.insert(successor.clone(), new)));
         self.on(self.now + self.start_time, move |rig| {
             rig.cluster.change(|it| drop(it.members.entry(successor).and_modify(|it| it.ready_since = Some(rig.now))));
         });

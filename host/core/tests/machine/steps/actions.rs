@@ -152,7 +152,7 @@ fn a_run_is_repeated_when_the_policy_asks_but_at_most_once_a_second() {
             }
         });
         assert_eq!((rig.run_to(100).times("run"), rig.first("evict")), (times.to_vec(), Some(times[2])));
-        assert_eq!((orders(&rig)[2].run.repeat, rig.reported(Reason::ActionSucceeded)), (2, vec![0.0]));
+        assert_eq!((orders(&rig)[2].run.repeat, rig.reported(Reason::ActionSucceeded)), (2, vec![times[2]]));
     }
 }
 

@@ -7,7 +7,7 @@ fn hosting(kind: NoticeKind) -> Rig {
 #[test]
 fn our_own_pod_goes_after_the_answer_the_last_run_and_the_record() {
     let mut rig = hosting(TerminationHook).slow("run", 3).plan(|plan| plan.run("bye", "chat").stage = Stage::Done);
-    rig.on(at(7), |rig| rig.script("store", 2, None));
+    rig.on(at(7.5), |rig| rig.script("store", 2, None));
     assert_eq!((rig.run_to(100).times("answer"), rig.times("evict own")), (vec![5.0], vec![10.0]));
 }
 

@@ -125,13 +125,11 @@ fn a_drain_that_has_ended_still_counts_against_one_that_starts_later() {
 }
 
 #[test]
-fn a_workload_that_loses_one_pod_is_not_watched_and_its_old_shortage_holds_no_later_drain_up() {
+fn a_workloads_old_shortage_holds_no_later_drain_up() {
     let mut first = paced(Request, 1).elsewhere(1, false);
     let mut second = beside(&first, Request, "i-1").policy(|_, plan| {
         (plan.start_at, how(plan, "shop-2").paced) = (Some(at(100)), true);
     });
-    run_together(&mut [&mut first, &mut second], 2);
-    assert!(first.out.needs.workloads.is_empty());
     run_together(&mut [&mut first, &mut second], 1_000);
     assert_eq!((second.times("evict"), first.reported(Reason::Setback)), (vec![100.0], vec![]));
 }

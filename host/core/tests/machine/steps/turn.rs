@@ -57,7 +57,7 @@ fn a_place_is_freed_by_undoing_also_if_elb_refuses_the_targets() {
         let mut second = Rig::new(Request).plan(keeps).beside(&first, "i-1");
         first.on(at(50), |rig| rig.spec.cancel = true);
         run_together(&mut [&mut first, &mut second], 40);
-        assert_eq!((second.phase(), second.message()), (Phase::Queued, "waiting for a turn in a"));
+        assert_eq!((second.phase(), second.message()), (Phase::Queued, "waiting for a turn in a, held by node"));
         run_together(&mut [&mut first, &mut second], 100);
         assert_eq!(second.started(), Some(freed));
     }

@@ -1,0 +1,68 @@
+use crate::rig::*;
+
+fn surging(optional: bool) -> Rig {
+    Rig::new(Request).plan(move |plan| {
+        (plan.limit("roll", 1).limit, plan.terminate) = (1, Some(Terminate::default()));
+        plan.await_recovery = true;
+        let roll = Roll { group: "roll".into(), max_failures: 1, surge: 1, ..Roll::default() };
+        plan.roll = Some(Roll {
+            surge_optional: optional,
+            replacement_timeout: secs(100),
+            room_timeout: Some(secs(30)),
+            ..roll
+        });
+    })
+}
+
+fn joins(rig: &mut Rig, time: u32, name: &'static str) {
+    rig.on(at(time), move |rig| rig.cluster.new_nodes.push(name.into()));
+}
+
+#[test]
+fn pods_wait_for_the_replacement_and_the_termination_for_the_workloads() {
+    let mut rig = surging(false).replicas(1).starting_in(25);
+    joins(&mut rig, 40, "new");
+    rig.run_to(20).crash();
+    rig.run_to(200);
+    assert_eq!(
+        (rig.first("standby on"), rig.times("evict"), rig.times("terminate")),
+        (Some(0.0), vec![40.0], vec![65.0])
+    );
+}
+
+#[test]
+fn without_a_replacement_no_pod_goes_and_the_instance_leaves_standby() {
+    let mut rig = surging(true);
+    assert_eq!(rig.run_to(200).order(&["standby", "evict", "terminate"]), ["standby on", "standby off"]);
+    assert_eq!((rig.times("standby off"), &rig.stored.standby), (vec![100.0], &None));
+    assert!(!rig.node().cordoned);
+}
+
+#[test]
+fn a_refusal_fails_the_drain_unless_the_surge_is_optional() {
+    for (optional, calls) in [(true, &["standby on", "evict web", "terminate"][..]), (false, &["standby on"])] {
+        assert_eq!(
+            surging(optional).answering("standby", refused()).run_to(200).order(&["standby", "evict", "terminate"]),
+            calls
+        );
+    }
+}
+
+#[test]
+fn no_more_than_the_surge_are_in_standby_and_each_needs_a_node_of_its_own() {
+    let mut first = surging(false);
+    let mut second = surging(false).beside(&first, "i-1");
+    for rig in [&mut first, &mut second] {
+        joins(rig, 40, "new");
+        joins(rig, 90, "newer");
+    }
+    run_together(&mut [&mut first, &mut second], 200);
+    assert_eq!((second.times("standby on"), second.times("evict")), (vec![45.0], vec![90.0]));
+}
+
+#[test]
+fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
+    let mut rig = surging(false).slow("standby on", 10);
+    rig.run_to(3).spec.cancel = true;
+    assert_eq!((rig.run_to(50).times("standby off"), rig.phase()), (vec![10.0], Phase::Cancelled));
+}
