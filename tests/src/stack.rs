@@ -4,10 +4,12 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::OnceCell;
+use tokio::time::sleep;
 
 use crate::support::process::command;
 use crate::{Aws, Cluster, Launch, Node, Output, Process, aws, binary, cluster, eventually, has_condition};
@@ -50,6 +52,29 @@ impl Stack {
     pub async fn nodes(&self, prefix: &str, count: usize) -> Vec<Node> {
         let nodes = (0..count).map(|number| self.node(Node::new(&format!("{prefix}-{number}"))));
         stream::iter(nodes).buffered(cluster::CREATORS).collect().await
+    }
+
+    /// Runs `work` while Auto Scaling fills each open place. A new node, `new-N`, is Ready after `boot`, or never.
+    pub async fn replacing<T>(&self, boot: Option<Duration>, work: impl Future<Output = T>) -> T {
+        let launches = stream::iter(0..).then(|number| async move {
+            loop {
+                match self.aws.fill_vacancy() {
+                    Some(instance) => break Node::on(&format!("new-{number}"), instance).not_ready(),
+                    None => sleep(Duration::from_millis(20)).await,
+                }
+            }
+        });
+        let joins = launches.for_each_concurrent(None, |node| async move {
+            let booted = sleep(boot.unwrap_or_default());
+            tokio::join!(self.cluster.join(&node), booted);
+            if boot.is_some() {
+                self.cluster.set_ready(&node, true).await;
+            }
+        });
+        tokio::select! {
+            result = work => result,
+            () = joins => unreachable!("launches have no end"),
+        }
     }
 
     /// Terminates a node's instance without notice. Its Node stays, dead.

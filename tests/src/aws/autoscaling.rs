@@ -5,6 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::balancers::{Balancer, Kind};
+use super::capacity::template;
 use super::hooks::TERMINATION;
 use super::wire::{Refusal, Reply, Request, refuse, text};
 use super::{ACCOUNT, Ending, Hook, Instance, REGION, Route, State, notices, sqs, uuid};
@@ -32,7 +33,7 @@ fn describe_instance(instance: &Instance) -> Value {
     json!({
         "InstanceId": instance.id, "InstanceType": instance.instance_type, "AvailabilityZone": instance.zone,
         "AutoScalingGroupName": instance.member_of(), "LifecycleState": instance.lifecycle,
-        "HealthStatus": "HEALTHY", "ProtectedFromScaleIn": false,
+        "HealthStatus": "HEALTHY", "ProtectedFromScaleIn": false, "LaunchTemplate": template(instance.template_version),
     })
 }
 
@@ -90,6 +91,9 @@ impl State {
                 Ok(json!({}))
             }
             "TerminateInstanceInAutoScalingGroup" => self.terminate_member(request),
+            "EnterStandby" => self.move_between("InService", "Standby", request),
+            "ExitStandby" => self.move_between("Standby", "InService", request),
+            "SetDesiredCapacity" => self.set_desired(request),
             _ => request.unsupported(),
         }
     }
@@ -143,6 +147,7 @@ impl State {
             "Cause": "A user request", "StartTime": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
         }});
         if !instance.lifecycle.starts_with("Terminating") {
+            self.vacate(id, request);
             self.drop_actions(id);
             self.fire(id, TERMINATION, true);
         }
@@ -171,7 +176,7 @@ impl State {
                 "MinSize": 0, "MaxSize": 10_000, "DefaultCooldown": 300, "HealthCheckType": if attached.is_empty() { "EC2" } else { "ELB" },
                 "TargetGroupARNs": groups.iter().map(|it| it.arn()).collect::<Vec<_>>(),
                 "LoadBalancerNames": classic.iter().map(|it| &it.name).collect::<Vec<_>>(),
-                "DesiredCapacity": listed.iter().filter(|it| !it.lifecycle.starts_with("Terminating")).count(),
+                "DesiredCapacity": self.desired(group), "LaunchTemplate": template("$Latest"),
                 "CreatedTime": "2026-01-01T00:00:00Z", "AvailabilityZones": [format!("{REGION}a")],
                 "Instances": listed.iter().map(|it| describe_instance(it)).collect::<Vec<_>>(),
                 "Tags": tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect::<Vec<_>>(),

@@ -38,6 +38,8 @@ pub struct Instance {
     pub lifecycle: &'static str,
     /// Whether it is a spot instance.
     pub spot: bool,
+    /// The version of the launch template that it came from.
+    pub template_version: u32,
 }
 
 impl Default for Instance {
@@ -61,6 +63,7 @@ impl Instance {
             state: "running",
             lifecycle: "InService",
             spot: false,
+            template_version: 1,
         }
         .group(GROUP)
         .cluster(CLUSTER)

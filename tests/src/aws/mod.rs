@@ -4,6 +4,7 @@
 
 mod autoscaling;
 mod balancers;
+mod capacity;
 mod ec2;
 mod elb;
 mod hooks;
@@ -90,6 +91,9 @@ struct State {
     shutdown_time: Duration,
     announce_states: bool,
     groups: BTreeMap<String, Vec<Hook>>,
+    /// The instances whose places in their groups are open.
+    vacancies: Vec<Instance>,
+    template_version: u32,
     waiting: Vec<LifecycleAction>,
     ended: Vec<LifecycleAction>,
     balancers: BTreeMap<String, Balancer>,
@@ -133,6 +137,7 @@ impl Aws {
         let router = Router::new().fallback(handle).with_state(shared.clone());
         let aws = Self { server: Server::start(Port::free(), router), shared };
         aws.state().url = aws.url();
+        aws.revise_template();
         aws.throttles(true);
         aws.add_queue(QUEUE);
         aws.put_hook(GROUP, Hook::terminate(HOOK));
@@ -271,6 +276,7 @@ async fn serve(shared: &Shared, request: &Request, name: &str, fail_first_entry:
         ("sqs", _) => shared.state().sqs(request, fail_first_entry),
         ("autoscaling", _) => shared.state().autoscaling(request),
         ("ec2", "DescribeInstances") => shared.state().describe_instances(request),
+        ("ec2", "DescribeLaunchTemplates") => shared.state().describe_templates(),
         ("elb", _) => shared.state().elb(request),
         ("elbv2", _) => shared.state().elbv2(request),
         ("ssm", _) => shared.state().ssm(request),
