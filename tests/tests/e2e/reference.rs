@@ -62,8 +62,10 @@ fn every_config_key_is_documented_with_its_real_default() {
 #[test]
 fn every_setting_is_documented() {
     let keys = keys::<settings::Settings>;
-    let rows = rows(&read("docs/configuration.md"), "\n## `default.toml`", "\n## Pod annotations");
-    let top = keys("").into_iter().filter(|key| key != "notice" && key != "run");
+    let page = read("docs/configuration.md") + "\nEND";
+    assert_eq!(names(&rows(&page, "\n## Rules", "\nEND")), keys("rule.0").into_iter().collect());
+    let rows = rows(&page, "\n## `default.toml`", "\n## Pod annotations");
+    let top = keys("").into_iter().filter(|key| !["notice", "run", "rule"].contains(&key.as_str()));
     let kinds = keys("notice").into_iter().map(|kind| format!("notice.{kind}"));
     assert_eq!(names(&rows), top.chain(kinds).chain(keys("notice.all")).collect());
 
@@ -79,7 +81,7 @@ fn the_examples_load() {
     let page = read("docs/configuration.md");
     let blocks: Vec<_> = page.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let setup = Setup { cluster: "prod".into(), actions: Some(config(blocks[0]).actions.into_keys().collect()) };
-    Chain::from_files(Files::from([("default.toml".into(), blocks[1].into())]), &setup).unwrap();
+    Chain::from_files(Files::from([("default.toml".into(), blocks[1..].concat().into())]), &setup).unwrap();
 
     let example = read("config/ebbtide.toml");
     let uncommented = example.lines().map(|line| match line.strip_prefix("# ") {
