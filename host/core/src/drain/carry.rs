@@ -7,18 +7,19 @@ use super::Context;
 use crate::check;
 use crate::record::Author;
 
-/// The plan before, unless other policies made it.
+/// The plan before, unless other policies made it. If one had failed, that plan stood in for it, and counts as its own.
 fn previous<'c>(authors: &[Author], cx: &'c Context) -> Option<&'c Plan> {
     let same = authors.iter().map(|it| &it.digest).eq(cx.status.policies.iter().map(|it| &it.digest));
-    cx.status.plan.as_ref().filter(|_| same)
+    cx.status.plan.as_ref().filter(|_| same || cx.status.policies.iter().any(|it| it.error.is_some()))
 }
 
 /// Once a pod has left, keeps the drain's limits and gates, and what was planned for the pods that have gone.
 pub fn limits_and_gates(plan: &mut Plan, authors: &[Author], cx: &Context) {
-    let Some(previous) = previous(authors, cx).filter(|_| cx.status.pods.values().any(|pod| pod.stopped)) else {
+    if !cx.status.pods.values().any(|pod| pod.stopped) {
         return;
-    };
-    if cx.status.keeps_places() {
+    }
+    // Places outlast a reload too. One in a group that the new policies no longer name keeps no other drain waiting.
+    if let Some(previous) = cx.status.plan.as_ref().filter(|_| cx.status.keeps_places()) {
         for (name, group) in previous.groups.iter().take(check::ENTRIES) {
             plan.groups.entry(name.clone()).or_insert_with(|| group.clone());
         }
@@ -28,6 +29,7 @@ pub fn limits_and_gates(plan: &mut Plan, authors: &[Author], cx: &Context) {
             (plan.workload_timeout, plan.await_recovery) = (previous.workload_timeout, previous.await_recovery);
         }
     }
+    let Some(previous) = previous(authors, cx) else { return };
     let gone = Vec::from_iter(cx.status.pods.values().filter(|pod| pod.gone).map(|pod| pod.key()));
     let same_cause = plan.cause == previous.cause;
     let stands = |run: &Run| match &run.pod {
