@@ -35,6 +35,8 @@ mod parsers;
 mod peers;
 mod pod_order;
 mod policy_authoring;
+mod policy_examples;
+mod policy_powers;
 mod policy_reloading;
 mod reference;
 mod relabelling;

@@ -3,6 +3,7 @@
 mod kinds;
 mod ownership;
 mod pods;
+mod rules;
 mod settings;
 mod workloads;
 
