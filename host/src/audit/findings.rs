@@ -10,7 +10,7 @@ use super::snapshot::Tenant;
 use crate::simulate::story::{Bar, Ending};
 
 /// What a spot warning leaves a pod that is told to stop at once.
-const SPOT_WARNING: Duration = Duration::minutes(2);
+pub const SPOT_WARNING: Duration = Duration::minutes(2);
 /// A pod that a policy has held for this long goes only because the drain's time is up.
 const HELD_FOR_GOOD: Duration = Duration::minutes(15);
 
@@ -80,10 +80,17 @@ impl Cause {
     }
 }
 
+/// When a pod's eviction was first tried.
+pub fn asked(bar: &Bar) -> Option<Time> {
+    bar.refused.or(bar.start)
+}
+
 /// One workload in one run.
 pub struct Seen<'a> {
     pub notice: &'a NoticeKind,
     pub start: Time,
+    /// When the first pod of any workload was [asked] to go.
+    pub first_asked: Option<Time>,
     /// Its pods on the leaving nodes.
     pub pods: Vec<(&'a Tenant, &'a Bar, Option<Stranded>)>,
     /// How many Ready pods it has on other nodes.
@@ -103,6 +110,12 @@ pub struct Finding {
     pub lowest_ready: u32,
     /// `None` if it stays down until somebody helps.
     pub down: Option<Duration>,
+    /// How many of its pods are on the leaving nodes.
+    pub here: u32,
+    /// Whether it waited for no other workload.
+    pub goes_first: bool,
+    /// Its verdict if pods could be relabelled.
+    pub with_relabelling: Verdict,
 }
 
 impl Finding {
@@ -114,9 +127,17 @@ impl Finding {
             first.budget.map(|(allowed, _)| allowed).or(seen.strategy.map(|(count, _)| count)).unwrap_or(1).max(1);
         let lost = first.budget.map_or(here, |_| here.min(at_a_time));
         let (lowest_ready, down) = seen.modelled.unwrap_or((ready - lost, Duration::ZERO));
-        let notice = seen.notice.clone();
-        let mut it =
-            Self { verdict: Verdict::Safe, causes: BTreeMap::new(), notice, ready, lowest_ready, down: Some(down) };
+        let mut it = Self {
+            verdict: Verdict::Safe,
+            causes: BTreeMap::new(),
+            notice: seen.notice.clone(),
+            ready,
+            lowest_ready,
+            down: Some(down),
+            here,
+            goes_first: seen.pods.iter().any(|(_, bar, _)| asked(bar) == seen.first_asked),
+            with_relabelling: Verdict::Safe,
+        };
         for (tenant, bar, stranded) in &seen.pods {
             it.judge_pod(seen, tenant, bar, *stranded);
         }
@@ -131,6 +152,7 @@ impl Finding {
         let lasts =
             [Cause::NoController, Cause::LocalVolume, Cause::NoRoom].iter().any(|cause| it.causes.contains_key(cause));
         it.down = it.down.filter(|down| lowest_ready > 0 || !lasts && *down != Duration::ZERO);
+        it.with_relabelling = it.verdict;
         Some(it)
     }
 
@@ -202,12 +224,18 @@ impl Finding {
             .any(|cause| matches!(cause, BudgetAllowsNothing | SingleReplica | ReplicasTogether | NoPreStop))
     }
 
+    /// Two findings about a workload that agree in this are taken to gain the same from relabelling.
+    pub fn situation(&self) -> (String, u32, bool, Verdict, Vec<Cause>) {
+        (self.notice.to_string(), self.here, self.goes_first, self.verdict, self.causes.keys().copied().collect())
+    }
+
     /// Becomes the worse of the two, with the causes of both.
     pub fn absorb(&mut self, mut other: Self) {
         let harm = |it: &Self| (it.verdict, it.ready - it.lowest_ready.min(it.ready), it.down.is_none(), it.down);
         if harm(&other) > harm(self) {
             std::mem::swap(self, &mut other);
         }
+        self.with_relabelling = self.with_relabelling.max(other.with_relabelling);
         other.causes.append(&mut self.causes);
         self.causes = other.causes;
     }

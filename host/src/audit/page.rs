@@ -8,9 +8,9 @@ use super::findings::Verdict;
 use super::report::Report;
 
 /// With more nodes than this, each is a small square that tells its story on hover.
-const MOST_NAMED: usize = 60;
+const MOST_NAMED: usize = 30;
 /// How many of a node's workloads the picture names.
-const MOST_LISTED: usize = 6;
+const MOST_LISTED: usize = 5;
 
 pub fn page(report: &Report) -> Result<String, minijinja::Error> {
     let key = |it: &super::report::WorkloadReport| format!("{}/{}/{}", it.namespace, it.kind, it.name);
@@ -30,7 +30,7 @@ pub fn page(report: &Report) -> Result<String, minijinja::Error> {
         zones.entry(node.zone.as_deref().unwrap_or("no zone")).or_default().push(tile);
     }
     let verdicts = [Verdict::Blocked, Verdict::Down, Verdict::Degraded, Verdict::Safe];
-    let workloads = report.workloads.iter().map(|it| json!({"it": it, "harm": it.harm(), "culprits": it.culprits()}));
+    let workloads = report.workloads.iter().map(|it| json!({"it": it, "harm": it.harm()}));
     let variables = json!({
         "time": report.time,
         "method": report.method(),

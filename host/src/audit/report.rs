@@ -66,7 +66,7 @@ pub struct NodeReport {
 /// The outcomes so far.
 #[derive(Default)]
 pub struct Tally {
-    workloads: BTreeMap<String, (Finding, Verdict)>,
+    workloads: BTreeMap<String, Finding>,
     /// By the place of each node that has been tried.
     at_risk: BTreeMap<usize, BTreeMap<String, Verdict>>,
     uncovered: BTreeSet<String>,
@@ -77,13 +77,16 @@ impl Tally {
     pub fn add(&mut self, snapshot: &Snapshot, nodes: &[usize], outcome: Outcome) {
         for node in nodes {
             let keys = snapshot.nodes[*node].pods.iter().map(|pod| &snapshot.pods[*pod].workload);
-            let verdicts = keys.filter_map(|key| Some((key.clone(), outcome.findings.get(key)?.0.verdict)));
-            self.at_risk.insert(*node, verdicts.filter(|(_, verdict)| *verdict != Verdict::Safe).collect());
+            let verdicts = keys.filter_map(|key| Some((key.clone(), outcome.findings.get(key)?.verdict)));
+            let at_risk = self.at_risk.entry(*node).or_default();
+            for (key, verdict) in verdicts.filter(|(_, verdict)| *verdict != Verdict::Safe) {
+                at_risk.entry(key).and_modify(|worst| *worst = verdict.max(*worst)).or_insert(verdict);
+            }
         }
-        for (key, (finding, relabelled)) in outcome.findings {
+        for (key, finding) in outcome.findings {
             match self.workloads.get_mut(&key) {
-                Some((worst, with)) => (_, *with) = (worst.absorb(finding), relabelled.max(*with)),
-                None => drop(self.workloads.insert(key, (finding, relabelled))),
+                Some(worst) => worst.absorb(finding),
+                None => drop(self.workloads.insert(key, finding)),
             }
         }
         self.uncovered.extend(outcome.uncovered);
@@ -98,7 +101,7 @@ impl Tally {
                 .iter()
                 .for_each(|(key, it)| culprits.entry((key, *it)).or_default().push(sites[*node].node.name.clone()));
         }
-        let mut workloads = Vec::from_iter(self.workloads.iter().map(|(key, (finding, with_relabel_pods))| {
+        let mut workloads = Vec::from_iter(self.workloads.iter().map(|(key, finding)| {
             let mut parts = key.splitn(3, '/').map(String::from);
             let [namespace, kind, name] = [(); 3].map(|()| parts.next().unwrap_or_default());
             let causes = finding.causes.iter().map(|(cause, detail)| CauseReport {
@@ -117,7 +120,7 @@ impl Tally {
                 ready: finding.ready,
                 lowest_ready: finding.lowest_ready,
                 seconds_down: finding.down.map(|down| down.as_seconds()),
-                with_relabel_pods: *with_relabel_pods,
+                with_relabel_pods: finding.with_relabelling,
             }
         }));
         workloads.sort_by_key(|it| std::cmp::Reverse(it.verdict));
@@ -151,13 +154,13 @@ impl Tally {
 
 fn some_of(names: &[String]) -> String {
     match names {
-        [] | [_] | [_, _] => names.join(", "),
+        [] | [_] => names.concat(),
         [first, rest @ ..] => format!("{first} and {} more", rest.len()),
     }
 }
 
 impl WorkloadReport {
-    /// Such as "0 of 1 Ready, for 10s".
+    /// Such as "0 of 1 for 10s".
     pub fn harm(&self) -> String {
         let span = match self.seconds_down {
             _ if self.lowest_ready > 0 => String::new(),
@@ -165,10 +168,6 @@ impl WorkloadReport {
             None => String::new(),
         };
         format!("{} of {}{span}", self.lowest_ready, self.ready)
-    }
-
-    pub fn culprits(&self) -> String {
-        some_of(&self.nodes)
     }
 }
 
@@ -190,7 +189,7 @@ impl Report {
                 it.kind.clone(),
                 it.harm(),
                 causes,
-                it.culprits(),
+                some_of(&it.nodes),
                 relabelled,
             ]
         });

@@ -1,6 +1,6 @@
 //! What an audit reads of a cluster. It only lists.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Context;
 use ebbtide_core::drain::{Service, Workload};
@@ -61,6 +61,8 @@ pub struct Tenant {
 pub struct Members {
     /// Places in [`Snapshot::pods`].
     pub pods: Vec<usize>,
+    /// How many of them are Ready.
+    pub ready: usize,
     /// `maxUnavailable` and `maxSurge` as counts, for a Deployment, ReplicaSet or StatefulSet that could be read.
     pub strategy: Option<(u32, u32)>,
 }
@@ -115,12 +117,30 @@ async fn list<T: DeserializeOwned>(api: &Api, path: &str, what: &str, take: impl
     Scope::all(path).list(api, None, take).await.map(drop).with_context(|| format!("cannot list {what}"))
 }
 
+/// Services by one of the labels that they select on, so that a pod is not matched against all of its namespace.
+#[derive(Default)]
+struct ServiceIndex(HashMap<String, Vec<Service>>);
+
+impl ServiceIndex {
+    fn insert(&mut self, namespace: &str, service: Service) {
+        let buckets = service.selector.iter().map(|(key, value)| format!("{namespace} {key}={value}"));
+        if let Some(emptiest) = buckets.min_by_key(|bucket| self.0.get(bucket).map_or(0, Vec::len)) {
+            self.0.entry(emptiest).or_default().push(service);
+        }
+    }
+
+    fn selecting(&self, pod: &Pod) -> impl Iterator<Item = &Service> {
+        let filed =
+            pod.labels.iter().filter_map(|(key, value)| self.0.get(&format!("{} {key}={value}", pod.namespace)));
+        filed.flatten().filter(|service| selects(service, &pod.labels))
+    }
+}
+
 /// What refines an audit. A kubeconfig that may not list it gets a warning.
 #[derive(Default)]
 struct Details {
     strategies: HashMap<String, (u32, u32)>,
-    /// By namespace.
-    services: HashMap<String, Vec<Service>>,
+    services: ServiceIndex,
     /// By claim, as `NAMESPACE/NAME`.
     volumes: HashMap<String, VolumeSpec>,
     namespaces: BTreeMap<String, Map>,
@@ -143,7 +163,7 @@ impl Details {
             results.push((listed, "the default strategy is assumed"));
         }
         let take = |Object { metadata, spec, .. }: Object<ServiceSpec>| {
-            it.services.entry(metadata.namespace).or_default().push(spec.into());
+            it.services.insert(&metadata.namespace, spec.into());
         };
         results.push((list(api, "/api/v1/services", "Services", take).await, "no missing preStop is found"));
         let take = |Object { spec, .. }: Object<VolumeSpec>| {
@@ -178,7 +198,7 @@ impl Snapshot {
         };
         list(api, "/api/v1/nodes", "nodes", take).await?;
         sites.sort_by(|a, b| a.node.name.cmp(&b.node.name));
-        let (mut budgets, mut frozen) = (BudgetIndex::default(), Vec::new());
+        let (mut budgets, mut frozen) = (BudgetIndex::default(), HashSet::new());
         let take = |object: Object<_, _>| {
             let (key, budget) = (object.metadata.key(), Budget::new(object));
             frozen.extend(budget.frozen.then_some(key));
@@ -198,17 +218,18 @@ impl Snapshot {
             let is_frozen = |name: &str| frozen.contains(&format!("{}/{name}", pod.namespace));
             let budget = selecting.first().map(|(name, allowed)| ((*allowed).max(0) as u32, is_frozen(name)));
             pod.budgets = selecting.into_iter().map(|(name, _)| name).collect();
-            let serving = services.get(&pod.namespace).into_iter().flatten().filter(|it| selects(it, &pod.labels));
             let mounted =
                 Vec::from_iter(pod.claims.iter().map(|claim| volumes.get(&format!("{}/{claim}", pod.namespace))));
             let is_shared = |volume: &VolumeSpec| volume.access_modes.iter().any(|mode| mode.ends_with("Many"));
             let reach = mounted.iter().flatten().filter_map(|volume| volume.node_affinity.required.clone());
             let workload = pod.workload().unwrap_or_else(|| format!("{}/Pod/{}", pod.namespace, pod.name));
             let new = || Members { strategy: strategies.get(&workload).copied(), ..Members::default() };
-            workloads.entry(workload.clone()).or_insert_with(new).pods.push(tenants.len());
+            let members = workloads.entry(workload.clone()).or_insert_with(new);
+            members.pods.push(tenants.len());
+            members.ready += usize::from(pod.ready);
             sites[node].pods.push(tenants.len());
             tenants.push(Tenant {
-                service: serving.map(|service| !service.local_ports.is_empty()).max(),
+                service: services.selecting(&pod).map(|service| !service.local_ports.is_empty()).max(),
                 exclusive_volume: mounted.iter().any(|volume| !volume.is_some_and(is_shared)),
                 wishes: Wishes::new(&pod, spec.node_selector, spec.affinity, spec.tolerations, reach.collect()),
                 pod,
@@ -220,6 +241,11 @@ impl Snapshot {
         };
         list(api, "/api/v1/pods", "pods", take).await?;
         Ok(Self { nodes: sites, pods: tenants, workloads, namespaces, warnings })
+    }
+
+    /// How many pods these nodes have.
+    pub fn pods_on(&self, nodes: &[usize]) -> usize {
+        nodes.iter().map(|node| self.nodes[*node].pods.len()).sum()
     }
 
     /// The place of a node, by its name or its instance's id.

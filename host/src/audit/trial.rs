@@ -1,17 +1,19 @@
 //! One departure in virtual time: the scenario that stands for it, and what that does to each workload.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cell::Cell;
+use std::collections::BTreeMap;
 
-use ebbtide_sdk::{Duration, NoticeKind, Time};
+use ebbtide_sdk::{Duration, NoticeKind, Pod};
 
 use super::Audit;
-use super::findings::{Finding, Seen};
+use super::findings::{Finding, SPOT_WARNING, Seen, asked};
 use super::room::Stranded;
-use super::snapshot::{Snapshot, Tenant};
+use super::snapshot::{Members, Snapshot, Tenant};
 use crate::clock;
 use crate::config::Ceiling;
 use crate::simulate::scenario::{NamespaceSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
 use crate::simulate::story::Kind;
+use crate::simulate::world::Server;
 use crate::simulate::{Scenario, Story, World};
 
 /// How long a volume is taken to need to detach, which no object tells.
@@ -22,12 +24,22 @@ const AFTERMATH: Duration = Duration::seconds(45);
 const LONGEST_RUN: Duration = Duration::hours(3);
 /// A workload's pods on other nodes are alike, and nothing happens to them, so a few stand for all.
 const MODELLED_ELSEWHERE: u32 = 2;
+/// An eviction that is still refused after this long with no pod moving has no successor to wait for.
+const STALLED: Duration = Duration::minutes(3);
+/// How often a run is asked whether it is over.
+const LOOK_INTERVAL: Duration = Duration::millis(10);
 
-/// What a departure comes to.
+/// Nodes that go at once, under one kind of notice.
+pub struct Trial<'a> {
+    pub nodes: &'a [usize],
+    pub kind: &'a NoticeKind,
+}
+
+/// What a trial comes to.
 #[derive(Default)]
 pub struct Outcome {
-    /// By workload: the worst over the notices, and the worst if pods could be relabelled.
-    pub findings: BTreeMap<String, (Finding, super::Verdict)>,
+    /// By workload.
+    pub findings: BTreeMap<String, Finding>,
     /// The nodes that the policies do not act on.
     pub uncovered: Vec<String>,
     /// How a policy failed, if one did.
@@ -35,18 +47,22 @@ pub struct Outcome {
 }
 
 /// The leaving nodes' pods by workload, and how many Ready pods each has on other nodes.
-fn by_workload<'s>(snapshot: &'s Snapshot, nodes: &[usize]) -> BTreeMap<&'s str, (Vec<usize>, u32)> {
-    let leaving: HashSet<usize> = nodes.iter().copied().collect();
-    let mut found: BTreeMap<&str, (Vec<usize>, u32)> = BTreeMap::new();
+type Present<'s> = BTreeMap<&'s str, (Vec<usize>, u32)>;
+
+/// Whether the pod keeps its workload up. One that has no Ready pod at all is judged as it would be when healthy.
+fn serves(snapshot: &Snapshot, tenant: &Tenant) -> bool {
+    tenant.pod.ready || snapshot.workloads[&tenant.workload].ready == 0
+}
+
+fn by_workload<'s>(snapshot: &'s Snapshot, nodes: &[usize]) -> Present<'s> {
+    let mut found = Present::new();
     for index in nodes.iter().flat_map(|node| &snapshot.nodes[*node].pods) {
-        let key = snapshot.pods[*index].workload.as_str();
-        let count_elsewhere = || {
-            let members = || snapshot.workloads[key].pods.iter().map(|index| &snapshot.pods[*index]);
-            // One that has no Ready pod at all is judged as it would be when healthy.
-            let has_ready = members().any(|it| it.pod.ready);
-            members().filter(|it| !leaving.contains(&it.node) && (it.pod.ready || !has_ready)).count() as u32
-        };
-        found.entry(key).or_insert_with(|| (Vec::new(), count_elsewhere())).0.push(*index);
+        let tenant = &snapshot.pods[*index];
+        let Members { pods, ready, .. } = &snapshot.workloads[&tenant.workload];
+        let serving = if *ready == 0 { pods.len() } else { *ready };
+        let (here, elsewhere) = found.entry(&tenant.workload).or_insert((Vec::new(), serving as u32));
+        here.push(*index);
+        *elsewhere -= u32::from(serves(snapshot, tenant));
     }
     found
 }
@@ -59,12 +75,23 @@ pub fn scenario(
     kind: NoticeKind,
     most_elsewhere: u32,
 ) -> Scenario {
+    scenario_of(snapshot, nodes, &by_workload(snapshot, nodes), stranded, kind, most_elsewhere)
+}
+
+fn scenario_of(
+    snapshot: &Snapshot,
+    nodes: &[usize],
+    workloads: &Present,
+    stranded: &BTreeMap<usize, Stranded>,
+    kind: NoticeKind,
+    most_elsewhere: u32,
+) -> Scenario {
     let mut pods = Vec::new();
-    for (here, elsewhere) in by_workload(snapshot, nodes).into_values() {
+    for (here, elsewhere) in workloads.values() {
         let first = pods.len();
         pods.extend(here.iter().map(|index| describe(snapshot, &snapshot.pods[*index], stranded.contains_key(index))));
         if pods[first].workload().is_some() {
-            pods[first].elsewhere = elsewhere.min(most_elsewhere).try_into().unwrap_or(u16::MAX);
+            pods[first].elsewhere = most_elsewhere.min(*elsewhere).try_into().unwrap_or(u16::MAX);
         }
     }
     let node = |index: &usize| {
@@ -127,45 +154,94 @@ fn describe(snapshot: &Snapshot, tenant: &Tenant, no_room: bool) -> PodSpec {
     }
 }
 
+/// The pods that have yet to be asked to go, each with its node and UID.
+fn remaining(world: &World) -> impl Iterator<Item = (&Server, &String)> {
+    let is_left = |pod: &Pod| pod.stops_by.is_none() && !pod.mirror && !pod.controlled_by("DaemonSet");
+    world
+        .servers
+        .iter()
+        .flat_map(move |it| it.pods.iter().filter(move |(_, pod)| is_left(pod)).map(move |(uid, _)| (it, uid)))
+}
+
+/// Whether the daemon can change no verdict any more, when no pod has been asked to go for `idle`.
+fn is_decided(world: &World, idle: Duration) -> bool {
+    let is_stuck = |(server, uid): (&Server, &String)| {
+        idle >= STALLED && server.bars.get(&(Kind::Pod, uid.clone())).is_some_and(|bar| bar.refused.is_some())
+    };
+    // The daemon may let the instance go before such a pod has stopped.
+    let is_slow = |pod: &Pod| pod.stops_by.is_some() && pod.grace >= SPOT_WARNING;
+    let is_known = |server: &Server| server.story.phase.is_some() && !server.pods.values().any(is_slow);
+    world.servers.iter().all(is_known) && remaining(world).all(is_stuck)
+}
+
 impl Audit<'_> {
-    pub(super) fn try_out(&self, nodes: &[usize]) -> Outcome {
-        let (stranded, workloads) = (self.room.stranded(nodes), by_workload(self.snapshot, nodes));
-        let mut outcome = Outcome::default();
-        for kind in &self.notices {
-            let mut scenario = scenario(self.snapshot, nodes, &stranded, kind.clone(), MODELLED_ELSEWHERE);
-            (scenario.relabel_pods, scenario.max_out_of_service) = (self.relabel_pods, Some(Ceiling::Percent(100)));
-            let story = self.play(&scenario);
-            outcome.uncovered.extend(story.nodes.iter().filter(|it| it.phase.is_none()).map(|it| it.name.clone()));
-            let mut failures = story
-                .nodes
-                .iter()
-                .flat_map(|node| &node.policies)
-                .filter_map(|it| Some((&it.name, it.error.as_ref()?)));
-            outcome.failure =
-                outcome.failure.or(failures.next().map(|(name, error)| format!("policy {name} fails: {error}")));
-            let found = self.judge(&story, kind, &workloads, &stranded);
-            scenario.relabel_pods = true;
-            let worth_trying = !self.relabel_pods && found.values().any(Finding::may_yield_to_relabelling);
-            let relabelled = worth_trying.then(|| self.judge(&self.play(&scenario), kind, &workloads, &stranded));
-            for (key, finding) in found {
-                let other = relabelled.as_ref().and_then(|all| all.get(key)).map_or(finding.verdict, |it| it.verdict);
-                let other = other.min(finding.verdict);
-                match outcome.findings.get_mut(key) {
-                    Some((worst, with)) => (_, *with) = (worst.absorb(finding), other.max(*with)),
-                    None => drop(outcome.findings.insert(key.into(), (finding, other))),
-                }
-            }
-        }
-        outcome
+    /// The trial as things are. `progress` hears of the nodes' pods, a few at a time.
+    pub(super) fn try_out(&self, trial: &Trial, progress: &dyn Fn(usize)) -> Outcome {
+        self.try_some(trial, |_| true, self.relabel_pods, progress)
     }
 
-    fn play(&self, scenario: &Scenario) -> Story {
+    /// The same as if pods could be relabelled, for the sake of these workloads.
+    pub(super) fn try_relabelling(
+        &self,
+        trial: &Trial,
+        wanted: &BTreeMap<&str, &Finding>,
+        progress: &dyn Fn(usize),
+    ) -> Outcome {
+        if wanted.is_empty() {
+            progress(self.snapshot.pods_on(trial.nodes));
+            return Outcome::default();
+        }
+        // The other workloads matter only to one that has to wait for them.
+        let waits = wanted.values().any(|finding| !finding.goes_first);
+        self.try_some(trial, |key| waits || wanted.contains_key(key), true, progress)
+    }
+
+    fn try_some(
+        &self,
+        &Trial { nodes, kind }: &Trial,
+        takes_part: impl Fn(&str) -> bool,
+        relabel_pods: bool,
+        progress: &dyn Fn(usize),
+    ) -> Outcome {
+        let (stranded, mut workloads) = (self.room.stranded(nodes), by_workload(self.snapshot, nodes));
+        // The model takes every pod to be Ready. One that is not matters only if its budget may hold the drain up.
+        let matters = |it: &Tenant| serves(self.snapshot, it) || it.budget.is_some_and(|(allowed, _)| allowed == 0);
+        workloads.values_mut().for_each(|(here, _)| here.retain(|index| matters(&self.snapshot.pods[*index])));
+        workloads.retain(|key, (here, _)| !here.is_empty() && takes_part(key));
+        let mut scenario = scenario_of(self.snapshot, nodes, &workloads, &stranded, kind.clone(), MODELLED_ELSEWHERE);
+        (scenario.relabel_pods, scenario.max_out_of_service) = (relabel_pods, Some(Ceiling::Percent(100)));
+        let untold = Cell::new(self.snapshot.pods_on(nodes));
+        let progress = |pods: usize| progress(untold.replace(untold.get().saturating_sub(pods)).min(pods));
+        let story = self.play(&scenario, &progress);
+        progress(usize::MAX);
+        let findings = self.judge(&story, kind, &workloads, &stranded);
+        let mut policies = story.nodes.iter().flat_map(|node| &node.policies);
+        let failure = policies.find_map(|it| Some(format!("policy {} fails: {}", it.name, it.error.as_ref()?)));
+        let uncovered = story.nodes.into_iter().filter(|it| it.phase.is_none()).map(|it| it.name).collect();
+        Outcome { findings, uncovered, failure }
+    }
+
+    /// `progress` hears of the pods that are asked to go.
+    fn play(&self, scenario: &Scenario, progress: &dyn Fn(usize)) -> Story {
         let mut world = World::new(scenario, Box::new(self.policies.clone()));
-        let (mut until, mut looked) = (scenario.start + LONGEST_RUN, Time::default());
+        let (mut until, mut next_look) = (scenario.start + LONGEST_RUN, scenario.start);
+        let (mut left, mut last_move) = (remaining(&world).count(), scenario.start);
         while let Some(event) = world.advance().filter(|_| world.now <= until) {
             world.handle(event);
-            let is_over = || world.servers.iter().all(|it| it.status().is_some_and(|status| status.phase.is_final()));
-            if std::mem::replace(&mut looked, world.now) != world.now && is_over() {
+            if world.now < next_look || world.leader.is_none() {
+                continue;
+            }
+            next_look = world.now + LOOK_INTERVAL;
+            let before = std::mem::replace(&mut left, remaining(&world).count());
+            progress(before.saturating_sub(left));
+            if left != before {
+                last_move = world.now;
+            }
+            if is_decided(&world, world.now - last_move) {
+                // Its steps are nearly all of the work. Pods stop and successors start without it.
+                world.leader = None;
+                until = until.min(world.now + SPOT_WARNING + AFTERMATH);
+            } else if world.servers.iter().all(|it| it.status().is_some_and(|status| status.phase.is_final())) {
                 until = until.min(world.now + AFTERMATH);
             }
         }
@@ -173,13 +249,13 @@ impl Audit<'_> {
         world.story()
     }
 
-    fn judge<'s>(
+    fn judge(
         &self,
         story: &Story,
         kind: &NoticeKind,
-        workloads: &BTreeMap<&'s str, (Vec<usize>, u32)>,
+        workloads: &Present,
         stranded: &BTreeMap<usize, Stranded>,
-    ) -> BTreeMap<&'s str, Finding> {
+    ) -> BTreeMap<String, Finding> {
         let covered = story.nodes.iter().filter(|node| node.phase.is_some());
         // A successor that has its predecessor's name is never on a leaving node.
         let bars: BTreeMap<&str, _> = covered
@@ -187,6 +263,7 @@ impl Audit<'_> {
             .filter(|it| it.kind == Kind::Pod)
             .map(|it| (it.name.as_str(), it))
             .collect();
+        let first_asked = bars.values().filter_map(|bar| asked(bar)).min();
         let stories: BTreeMap<&str, _> = story.workloads.iter().map(|it| (it.name.as_str(), it)).collect();
         let judged = workloads.iter().filter_map(|(key, (here, elsewhere))| {
             let pods = here.iter().filter(|index| self.snapshot.pods[**index].moves()).filter_map(|index| {
@@ -199,12 +276,13 @@ impl Audit<'_> {
             let seen = Seen {
                 notice: kind,
                 start: story.start,
+                first_asked,
                 pods: pods.collect(),
                 elsewhere: *elsewhere,
                 modelled,
                 strategy,
             };
-            Some((*key, Finding::of(&seen)?))
+            Some((key.to_string(), Finding::of(&seen)?))
         });
         judged.collect()
     }

@@ -114,10 +114,7 @@ pub async fn ask(client: Client, question: Question, policies: Option<&Path>) ->
             if question.together { vec![nodes] } else { nodes.into_iter().map(|node| vec![node]).collect() };
         let (relabel_pods, notices) = (config.allow.relabel_pods, question.notices);
         let audit = Audit { snapshot: &snapshot, policies, relabel_pods, departures, notices, room };
-        progress.show(|| format!("draining {} in virtual time", count(total, "node")));
-        audit.run(|done| {
-            progress.show(|| format!("draining in virtual time: {done} of {} done", audit.departures.len()))
-        })
+        audit.run(|done| progress.show(|| format!("draining {} in virtual time: {done}%", count(total, "node"))))
     });
     let report = report.await?;
     report.warnings.iter().for_each(warn);

@@ -5,6 +5,7 @@ mod action_runs;
 mod action_webhooks;
 mod afterwards;
 mod agent;
+mod audit;
 mod balancer_index;
 mod brakes;
 mod connections;

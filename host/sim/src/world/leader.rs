@@ -54,7 +54,7 @@ impl World {
             return;
         }
         self.log(None, "Leader", "dies".into());
-        self.watched.clear();
+        self.watched = Default::default();
         // The other replica's heartbeats go on.
         (0..self.servers.len()).for_each(|server| self.sync_heartbeats(server));
         self.after(gap, Event::Elect);
@@ -100,7 +100,7 @@ impl World {
     pub(super) fn drop_driver(&mut self, server: usize) {
         let Some(leader) = &mut self.leader else { return };
         leader.drivers.remove(&server);
-        self.watched.remove(&server);
+        self.watched.set(server, &Default::default());
         if self.servers[server].drain.is_none() {
             leader.fleet.remove(&self.servers[server].instance.id);
         }

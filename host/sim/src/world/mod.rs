@@ -15,7 +15,7 @@ mod pods;
 mod server;
 mod workloads;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan, Query, Time};
 
@@ -84,8 +84,7 @@ pub struct World {
     reloads: u64,
     pause: Option<Pause>,
     workloads: pods::Workloads,
-    /// The workloads that are watched for each server's drain.
-    watched: BTreeMap<usize, BTreeSet<String>>,
+    watched: workloads::Watches,
     agenda: BTreeMap<(Time, u64), Event>,
     /// Numbers events, drivers and UIDs.
     serial: u64,
@@ -109,7 +108,7 @@ impl World {
             state_changes: false,
             surges: BTreeMap::new(),
             replicated: BTreeMap::new(),
-            watched: BTreeMap::new(),
+            watched: workloads::Watches::default(),
             blind: false,
             policies,
             reloads: 0,

@@ -36,6 +36,31 @@ impl Replicated {
     }
 }
 
+/// The workloads that are watched for each server's drain.
+#[derive(Default)]
+pub(super) struct Watches {
+    by_server: BTreeMap<usize, BTreeSet<String>>,
+    by_workload: BTreeMap<String, BTreeSet<usize>>,
+}
+
+impl Watches {
+    /// Replaces the server's watches. True if one of them is new.
+    pub fn set(&mut self, server: usize, keys: &BTreeSet<String>) -> bool {
+        let old = self.by_server.insert(server, keys.clone()).unwrap_or_default();
+        for key in old.difference(keys) {
+            self.by_workload.entry(key.clone()).or_default().remove(&server);
+        }
+        for key in keys.difference(&old) {
+            self.by_workload.entry(key.clone()).or_default().insert(server);
+        }
+        !keys.is_subset(&old)
+    }
+
+    fn watchers(&self, key: &str) -> impl Iterator<Item = usize> {
+        self.by_workload.get(key).into_iter().flatten().copied()
+    }
+}
+
 impl PodSpec {
     /// `NAMESPACE/KIND/NAME` of its workload, if that is of a kind that replaces its pods elsewhere.
     pub fn workload(&self) -> Option<String> {
@@ -74,8 +99,7 @@ impl World {
             Some(since) if serving > 0 => (it.down, it.down_since) = (it.down + (self.now - since), None),
             _ => {}
         }
-        let watchers = self.watched.iter().filter(|(_, keys)| keys.contains(key)).map(|(server, _)| *server);
-        watchers.collect::<Vec<_>>().into_iter().for_each(|server| self.wake(server));
+        self.watched.watchers(key).collect::<Vec<_>>().into_iter().for_each(|server| self.wake(server));
     }
 
     pub(super) fn change_member(&mut self, uid: &str, change: impl FnOnce(&mut Member)) {
@@ -130,8 +154,7 @@ impl World {
     }
 
     pub(super) fn watch_workloads(&mut self, server: usize, keys: &BTreeSet<String>) {
-        let old = self.watched.insert(server, keys.clone()).unwrap_or_default();
-        if !keys.is_subset(&old) {
+        if self.watched.set(server, keys) {
             self.wake(server);
         }
     }
@@ -140,7 +163,7 @@ impl World {
         if !self.scenario.models_workloads() {
             return Lookup::Loaded(None);
         }
-        if self.blind || !self.watched.values().any(|keys| keys.contains(key)) {
+        if self.blind || self.watched.watchers(key).next().is_none() {
             return Lookup::Loading;
         }
         Lookup::Loaded(self.replicated.get(key).map(|it| it.seen.clone()))
@@ -157,18 +180,16 @@ impl World {
     }
 
     pub(super) fn workload_stories(&self) -> Vec<WorkloadStory> {
+        let mut tables: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for (key, spec) in self.scenario.pod.iter().filter_map(|spec| Some((spec.workload()?, spec))) {
+            tables.entry(key).or_default().push(spec.name.clone());
+        }
         let story = |(key, it): (&String, &Replicated)| WorkloadStory {
             name: key.clone(),
             wanted: it.seen.wanted,
             lowest_ready: it.lowest_ready.unwrap_or(u32::MAX).min(it.seen.wanted),
             down: it.down + it.down_since.map_or(Duration::ZERO, |since| self.now - since),
-            tables: self
-                .scenario
-                .pod
-                .iter()
-                .filter(|spec| spec.workload().as_ref() == Some(key))
-                .map(|spec| spec.name.clone())
-                .collect(),
+            tables: tables.remove(key).unwrap_or_default(),
         };
         self.replicated.iter().filter(|_| self.scenario.models_workloads()).map(story).collect()
     }
