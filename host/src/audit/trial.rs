@@ -11,10 +11,10 @@ use super::room::Stranded;
 use super::snapshot::{Members, Snapshot, Tenant};
 use crate::clock;
 use crate::config::Ceiling;
-use crate::simulate::scenario::{NamespaceSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
-use crate::simulate::story::Kind;
-use crate::simulate::world::Server;
-use crate::simulate::{Scenario, Story, World};
+use ebbtide_sim::scenario::{NamespaceSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
+use ebbtide_sim::story::Kind;
+use ebbtide_sim::world::Server;
+use ebbtide_sim::{Scenario, Story, World};
 
 /// How long a volume is taken to need to detach, which no object tells.
 const DETACH: Duration = Duration::seconds(10);
@@ -26,6 +26,10 @@ const LONGEST_RUN: Duration = Duration::hours(3);
 const MODELLED_ELSEWHERE: u32 = 2;
 /// An eviction that is still refused after this long with no pod moving has no successor to wait for.
 const STALLED: Duration = Duration::minutes(3);
+/// Each pod that moves wakes every drain, so with more nodes than this, drains step only on a tick.
+const MOST_UNTICKED: usize = 10;
+/// That tick while a spot warning lasts, and afterwards, when seconds no longer count.
+const TICKS: (Duration, Duration) = (Duration::seconds(1), Duration::seconds(10));
 /// How often a run is asked whether it is over.
 const LOOK_INTERVAL: Duration = Duration::millis(10);
 
@@ -227,6 +231,8 @@ impl Audit<'_> {
         let (mut until, mut next_look) = (scenario.start + LONGEST_RUN, scenario.start);
         let (mut left, mut last_move) = (remaining(&world).count(), scenario.start);
         while let Some(event) = world.advance().filter(|_| world.now <= until) {
+            let tick = if world.now - scenario.start < SPOT_WARNING { TICKS.0 } else { TICKS.1 };
+            world.tick = (scenario.node.len() > MOST_UNTICKED).then_some(tick);
             world.handle(event);
             if world.now < next_look || world.leader.is_none() {
                 continue;

@@ -115,7 +115,9 @@ impl World {
     }
 
     fn wake_at(&mut self, server: usize, time: Time) {
-        let time = time.max(self.now);
+        let (time, start) = (time.max(self.now), self.scenario.start);
+        let ticked = self.tick.and_then(|tick| (time - start).as_millis().checked_next_multiple_of(tick.as_millis()));
+        let time = ticked.map_or(time, |millis| start + Duration::millis(millis));
         let Some(driver) = self.driver_mut(server, None).filter(|it| it.due.is_none_or(|due| time < due)) else {
             return;
         };

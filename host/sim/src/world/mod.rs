@@ -80,6 +80,8 @@ pub struct World {
     pub replicated: BTreeMap<String, Replicated>,
     /// While this is set, the Kubernetes API is out of reach: watches are broken and calls fail.
     pub blind: bool,
+    /// If set, machines step only at multiples of this from the start, as in a busy daemon. One step then serves many wake-ups.
+    pub tick: Option<Duration>,
     policies: Box<dyn Policies>,
     reloads: u64,
     pause: Option<Pause>,
@@ -110,6 +112,7 @@ impl World {
             replicated: BTreeMap::new(),
             watched: workloads::Watches::default(),
             blind: false,
+            tick: None,
             policies,
             reloads: 0,
             pause: None,
