@@ -161,6 +161,10 @@ fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
         Request => {
             let options = [("terminate", "true"), ("terminate", "true"), ("timeout", "3m"), ("parallel", "1")];
             spec.details = map(&[dice.pick(&options), dice.pick(&[("id", "1"), ("id", "2"), ("hold", "true")])]);
+            // No replacement ever launches here, so a surge ends in a halt.
+            let rolls = [("max-failures", "1"), ("max-failures", "2"), ("surge", "auto"), ("by-zone", "true")];
+            spec.details
+                .extend(dice.maybe(30, |dice| map(&[dice.pick(&rolls), dice.pick(&rolls)])).unwrap_or_default());
         }
         _ => {}
     }

@@ -14,7 +14,7 @@ const MAX_SHOWN: usize = 32;
 #[derive(Debug, Default)]
 pub struct Others {
     drains: BTreeMap<String, OtherDrain>,
-    /// Rises with each change.
+    /// Rises with each change, and starts again once there are no drains.
     pub version: u64,
     followers: BTreeSet<String>,
     pub wakeups: BTreeSet<String>,
@@ -36,7 +36,7 @@ impl Others {
         if self.drains.get(instance) != summary.as_ref() {
             self.drains.remove(instance);
             self.drains.extend(summary.map(|summary| (instance.to_owned(), summary)));
-            self.version += 1;
+            self.version = if self.drains.is_empty() { 0 } else { self.version + 1 };
             self.wakeups.append(&mut self.followers);
         }
     }

@@ -58,3 +58,13 @@ fn a_policy_that_follows_hears_of_the_other_drains() {
     run_together(&mut [&mut first, &mut second], 100);
     assert_eq!(second.started(), Some(20.0));
 }
+
+#[test]
+fn a_limit_outlasts_a_reload() {
+    let alone: PlanChange = |plan| _ = plan.limit("quorum", 1);
+    let mut first = while_in_sight(alone).starting_in(40);
+    let mut second = Rig::new(Request).beside(&first, "i-1").plan(alone);
+    first.on(at(10), |rig| rig.reload(|plan| plan.await_recovery = true));
+    run_together(&mut [&mut first, &mut second], 100);
+    assert_eq!(second.started(), Some(40.0));
+}

@@ -64,6 +64,7 @@ impl Referee {
         labels.remove("topology.kubernetes.io/zone");
         let as_it_was = node.cordoned == before.cordoned && labels == before.labels && node.taints.is_empty();
         ensure!(as_it_was, "undone", "node-{server} is left as {node:?}");
+        ensure!(it.lifecycle != "Standby", "undone", "node-{server} is left in Standby");
         let out = world.scenario.balancer.iter().find(|balancer| it.targets.get(&balancer.name) != Some(&None));
         // A Drain that has been deleted does not wait for a stopped instance to run again.
         let given_up = |line: &Line| line.node == before.name && line.message.starts_with("gave up registering");

@@ -131,10 +131,12 @@ impl Referee {
         if plan.evict && world.now < self.earliest_end(world, server, spec) {
             runs_have_ended(world, server, plan, status, &[Stage::PreRelease])?;
         }
-        self.runs_have_begun(server, plan, &[Stage::Done])
+        // `done` may wait a while for the workloads, to tell what the drain has cost them.
+        let awaited = status.open_workloads().any(|(_, record)| record.last_left.is_some());
+        self.runs_have_begun(server, plan, if awaited { &[] } else { &[Stage::Done] })
     }
 
-    fn runs_have_begun(&self, server: usize, plan: &Plan, stages: &[Stage]) -> Checked {
+    pub(super) fn runs_have_begun(&self, server: usize, plan: &Plan, stages: &[Stage]) -> Checked {
         for (name, run) in plan.runs.iter().filter(|(_, run)| stages.contains(&run.stage)) {
             ensure!(self.0[server].runs.contains(name), "runs-happen", "node-{server} skips {name} at {}", run.stage);
         }

@@ -1,7 +1,7 @@
 //! What a drain may say of itself, and how far it must have come.
 
 use ebbtide_core::record::{Spec, Status};
-use ebbtide_sdk::{Duration, Notice, NoticeKind, Plan};
+use ebbtide_sdk::{Duration, Notice, NoticeKind, Plan, Stage};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
@@ -50,6 +50,9 @@ impl Referee {
         if times.finished.is_some() && times.restoring.is_none() && free > REACTION {
             let left = driver.needs.hooks.first();
             ensure!(left.is_none(), "hooks-answered", "{left:?} waits although node-{server}'s drain has ended");
+            if status.failure.is_none() && times.finished < Some(world.now - Duration::seconds(30)) {
+                self.runs_have_begun(server, plan, &[Stage::Done])?;
+            }
         }
         if free > WINDING_UP {
             // A drain can begin after its deadline.
