@@ -67,7 +67,8 @@ impl Contender {
     }
 
     pub fn enters(&self, scenario: Scenario) -> bool {
-        !self.skip.contains(&scenario) && (scenario != Scenario::Plan || self.name == EBBTIDE)
+        !self.skip.contains(&scenario)
+            && (![Scenario::Plan, Scenario::Audit, Scenario::Roll].contains(&scenario) || self.name == EBBTIDE)
     }
 
     /// Starts it, and waits until it is ready: ebbtide by `/readyz`, and any other by its first read of the queue.

@@ -1,5 +1,6 @@
 //! `make bench`: times the release binary, the floor and any other handlers on the local stack, from outside.
 
+mod audit;
 mod backlog;
 mod balancers;
 mod chart;
@@ -11,6 +12,7 @@ mod latency;
 mod plan;
 mod results;
 mod rig;
+mod roll;
 mod storm;
 mod targets;
 mod turns;
@@ -38,6 +40,8 @@ enum Scenario {
     Footprint,
     Balancers,
     Idle,
+    Roll,
+    Audit,
 }
 
 /// Benchmarks ebbtide. docs/performance.md has the method.
@@ -80,6 +84,9 @@ struct Sizes {
     /// Nodes in the largest cluster of `footprint`
     #[arg(long, value_name = "COUNT", default_value_t = footprint::LARGEST, value_parser = at_least(10))]
     idle_nodes: usize,
+    /// Nodes in the cluster of `audit`, each with 30 pods
+    #[arg(long, value_name = "COUNT", default_value_t = audit::USUAL, value_parser = at_least(30))]
+    audit_nodes: usize,
 }
 
 impl Sizes {
@@ -119,6 +126,12 @@ async fn main() -> anyhow::Result<()> {
     let entries = field(Scenario::Backlog).map(|it| (it, ())).collect();
     turns::take(entries, args.rounds, async |it, ()| backlog::run(it, &results).await).await;
     footprint::run(field(Scenario::Footprint).collect(), &results, args.rounds, args.sizes.idle_nodes).await;
+    if field(Scenario::Audit).next().is_some() {
+        audit::run(&results, args.rounds, args.sizes.audit_nodes, &args.out).await?;
+    }
+    if field(Scenario::Roll).next().is_some() {
+        roll::run(&results).await;
+    }
     // These two mostly wait on timers, so their runs share the machine, each on a stack of its own.
     tokio::join!(
         join_all(field(Scenario::Balancers).map(|it| balancers::run(it, &results, args.rounds))),

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::audit::Scope;
 use crate::contender::EBBTIDE;
 use crate::storm::Storm;
 
@@ -37,6 +38,12 @@ pub enum Measure {
     IdleHeap(usize),
     IdleCalls,
     IdleReceives,
+    AuditTime(Scope),
+    AuditProcessor(Scope),
+    AuditMemory(Scope),
+    AuditProgress(Scope),
+    RollTime,
+    RollMissing,
 }
 
 impl Measure {
@@ -67,6 +74,12 @@ impl Measure {
             Self::IdleHeap(nodes) => format!("Idle memory with {nodes} nodes: anonymous, MB"),
             Self::IdleCalls => "Idle AWS calls a minute, other than to SQS".into(),
             Self::IdleReceives => "Idle SQS calls a minute".into(),
+            Self::RollTime => "Roll of 30 nodes: times the least that start-up allows".into(),
+            Self::RollMissing => "Roll of 30 nodes: most pods of one workload that were not Ready".into(),
+            Self::AuditTime(scope) => format!("{scope}: time, s"),
+            Self::AuditProcessor(scope) => format!("{scope}: CPU time, s"),
+            Self::AuditMemory(scope) => format!("{scope}: peak memory, resident, MB"),
+            Self::AuditProgress(scope) => format!("{scope}: lines of progress"),
         }
     }
 }

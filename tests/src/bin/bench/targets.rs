@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::audit::{self, Scope};
 use crate::contender::{BASELINE, EBBTIDE, FLOOR, is_peer};
 use crate::results::Measure::{self, *};
 use crate::results::{Results, figure};
@@ -30,6 +31,7 @@ pub fn table(results: &Results, sizes: Sizes) -> String {
     let (full, usual, largest) =
         (Storm { realistic: false, nodes: storm::USUAL }, footprint::USUAL, footprint::LARGEST);
     let [many, realistic] = sizes.storms();
+    let [each, zone] = [false, true].map(|zone| Scope { nodes: audit::USUAL, zone });
     let targets = [
         ("First eviction, ms", ours(FirstEviction), AtMost(50.0)),
         ("First eviction, times ahead of the best peer", ahead(FirstEviction), AtLeast(10.0)),
@@ -71,6 +73,12 @@ pub fn table(results: &Results, sizes: Sizes) -> String {
         ("Ten times the idle cluster: times the start-up's CPU time", idle_growth(StartProcessor), AtMost(10.0)),
         ("Ten times the idle cluster: times the resident memory", idle_growth(IdleMemory), AtMost(10.0)),
         ("Ten times the idle cluster: times the anonymous memory", idle_growth(IdleHeap), AtMost(10.0)),
+        ("Roll: times the least that start-up allows", ours(RollTime), AtMost(1.25)),
+        ("Roll: most pods of one workload that were not Ready", worst(RollMissing), AtMost(1.0)),
+        ("Audit of 1,000 nodes, s", ours(AuditTime(each)), AtMost(30.0)),
+        ("Audit of 1,000 nodes: peak memory, MB", ours(AuditMemory(each)), AtMost(500.0)),
+        ("Audit of a zone of 1,000 nodes, s", ours(AuditTime(zone)), AtMost(30.0)),
+        ("Audit of a zone of 1,000 nodes: peak memory, MB", ours(AuditMemory(zone)), AtMost(500.0)),
     ];
     let mut table = String::from("| | Target | Measured | |\n|---|---|---|---|\n");
     for (what, measured, bound) in targets {
