@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::room::Stranded;
 use super::snapshot::Tenant;
-use crate::simulate::story::{Bar, Ending};
+use ebbtide_sim::story::{Bar, Ending};
 
 /// What a spot warning leaves a pod that is told to stop at once.
 pub const SPOT_WARNING: Duration = Duration::minutes(2);

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::config::toml_file::TomlFile;
 use crate::policy::{Chain, Files, files};
 use crate::record::Decision;
-use crate::simulate::world::Policies;
+use ebbtide_sim::world::Policies;
 
 /// What the chart and the plain manifests leave in a cluster. Without them, the bundled policy and the default config.
 #[derive(Default)]

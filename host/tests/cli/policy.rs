@@ -116,7 +116,8 @@ fn replay_shows_what_would_change_and_gets_past_a_torn_line() {
     let (report, warning) = desk.run("replay log --policies .", true);
 
     let expected = format!(
-        "line 2: plan for i-0123456789abcdef0 at 2026-03-10T14:05:00.000Z\n  priority: {before} -> 7\n\
+        "1 of 1 drains would change\n  node-a (i-0123456789abcdef0): priority; in 1 of 1 decisions\n\n\
+         line 2: plan for i-0123456789abcdef0 at 2026-03-10T14:05:00.000Z\n  priority: {before} -> 7\n\
          1 of 1 decisions would change; unreadable lines: 1\n"
     );
     assert_eq!(report, expected);

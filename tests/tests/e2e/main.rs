@@ -1,5 +1,6 @@
 //! End-to-end tests, in one binary because linking is slow.
 
+mod accounts;
 mod action_recipes;
 mod action_runs;
 mod action_webhooks;
@@ -43,6 +44,7 @@ mod reference;
 mod relabelling;
 mod reloads;
 mod replacement;
+mod rolling;
 mod rounds;
 mod running;
 mod silence;
