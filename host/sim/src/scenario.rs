@@ -273,6 +273,12 @@ impl Scenario {
     }
 
     fn check(&self) -> Result<(), Flaw> {
+        let is_checkable = self.models_workloads() || self.expect.least_ready.is_none();
+        require(
+            is_checkable,
+            "workloads",
+            "expect.least_ready needs them; `pace = false` in the settings turns pacing off",
+        )?;
         require(!self.notice.is_empty(), "notice", "a scenario needs a [[notice]], such as kind = \"spot\"")?;
         require((1..=MAX_NODES).contains(&self.node.len()), "node", &format!("takes 1 to {MAX_NODES} tables"))?;
         unique("node", self.node.iter().map(|node| ("", &node.name)))?;

@@ -23,6 +23,8 @@ use ebbtide_sim::world::Policies;
 #[derive(Default)]
 pub struct Installed {
     pub config: Config,
+    /// The kinds that the daemon's policies may read, if its config was found.
+    pub readable: Option<Vec<String>>,
     /// The ConfigMap of policies, as `NAMESPACE/NAME`, and its files.
     pub policies: Option<(String, Files)>,
     pub warning: Option<String>,
@@ -52,7 +54,8 @@ impl Installed {
         let config = text.map(|text| TomlFile::from_bytes("the daemon's config", text.as_bytes())?.parse::<Config>());
         let mut warning =
             config.as_ref().and_then(|config| Some(format!("{}; the defaults are assumed", config.as_ref().err()?)));
-        let config = config.and_then(Result::ok).unwrap_or_default();
+        let config = config.and_then(Result::ok);
+        let (readable, config) = (config.as_ref().map(|it| it.allow.read.clone()), config.unwrap_or_default());
         let configmap = match config.policy.configmap.as_ref().and_then(|path| path.split_once('/')) {
             Some((namespace, name)) => {
                 let path = format!("/api/v1/namespaces/{}/configmaps/{}", escaped(namespace), escaped(name));
@@ -69,7 +72,7 @@ impl Installed {
                 [&configmap.metadata.namespace, &configmap.metadata.name].map(|it| it.clone().unwrap_or_default());
             (format!("{namespace}/{name}"), files::of_configmap(configmap))
         });
-        Ok(Self { config, policies, warning })
+        Ok(Self { config, readable, policies, warning })
     }
 }
 
@@ -81,12 +84,13 @@ struct Shared {
     chain: Chain,
     api: Api,
     runtime: Handle,
+    readable: Option<Vec<String>>,
     answers: Mutex<HashMap<String, Answer>>,
 }
 
 impl LivePolicies {
-    pub fn new(chain: Chain, api: Api) -> Self {
-        Self(Arc::new(Shared { chain, api, runtime: Handle::current(), answers: Mutex::default() }))
+    pub fn new(chain: Chain, api: Api, readable: Option<Vec<String>>) -> Self {
+        Self(Arc::new(Shared { chain, api, readable, runtime: Handle::current(), answers: Mutex::default() }))
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -109,7 +113,10 @@ impl Policies for LivePolicies {
     }
 
     fn look_up(&self, query: &Query) -> Option<Answer> {
-        let Shared { api, runtime, answers, .. } = &*self.0;
+        let Shared { api, runtime, readable, answers, .. } = &*self.0;
+        if let Some(Err(refusal)) = readable.as_ref().map(|kinds| lookups::check_allowed(query, kinds)) {
+            return Some(Err(refusal));
+        }
         Some(
             answers
                 .lock()

@@ -2,6 +2,7 @@
 
 use ebbtide_core::drain::Outcome;
 use ebbtide_core::preconditions;
+use tokio::sync::Mutex;
 
 use super::groups::Groups;
 use super::{AwsError, call};
@@ -30,19 +31,28 @@ pub async fn set(groups: &Groups, instance: &str, enter: bool) -> Result<Outcome
 /// Leaving Standby raises the group's desired capacity by one. If the replacement never launched, that is taken back, which
 /// removes no instance. If it did, it stays: it may have pods by now, and Auto Scaling could pick any instance to remove.
 async fn leave(groups: &Groups, group: &str, instance: &str) -> Result<(), AwsError> {
-    let client = &groups.client;
+    // A halt gives many instances back at once, and each has to see the capacity that the one before it left.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let (_turn, client) = (ONE_AT_A_TIME.lock().await, &groups.client);
     let reply =
         call("autoscaling", client.describe_auto_scaling_groups().auto_scaling_group_names(group).send()).await?;
     let Some(found) = reply.auto_scaling_groups().first() else { return Ok(()) };
-    let states = found.instances().iter().filter_map(|member| Some(member.lifecycle_state()?.as_str()));
-    let counted = states.filter(|state| *state == "InService" || state.starts_with("Pending")).count() as i32;
+    let members = found.instances().iter().filter(|member| {
+        member
+            .lifecycle_state()
+            .is_some_and(|state| state.as_str() == "InService" || state.as_str().starts_with("Pending"))
+    });
+    let counted = members.count() as i32;
+    // Weights and vCPUs make capacity something other than a count of instances, and such a group is not resized.
+    let by_count = found.desired_capacity_type().is_none_or(|unit| unit == "units")
+        && found.instances().iter().all(|member| member.weighted_capacity().is_none());
     let desired = found.desired_capacity().unwrap_or_default();
     let resize = async |size| {
         call("autoscaling", client.set_desired_capacity().auto_scaling_group_name(group).desired_capacity(size).send())
             .await
     };
     // A group at its maximum has to make room first, and one at its minimum cannot.
-    let (vacant, at_maximum) = (counted < desired, found.max_size() == Some(desired));
+    let (vacant, at_maximum) = (by_count && counted < desired, found.max_size() == Some(desired));
     if vacant && at_maximum {
         resize(desired - 1).await?;
     }

@@ -91,7 +91,7 @@ pub fn table(report: &Report, least: Verdict) -> String {
 /// Reads the cluster and tries the departures, with progress and warnings on standard error.
 pub async fn ask(client: Client, question: Question, policies: Option<&Path>) -> anyhow::Result<Report> {
     let (api, progress) = (Api::new(client, || false), Progress::new());
-    let Installed { config, policies: own, warning } = Installed::read(&api).await?;
+    let Installed { config, readable, policies: own, warning } = Installed::read(&api).await?;
     let (source, files) = match policies {
         Some(dir) => (dir.display().to_string(), files::read_dir(dir)?),
         None => own.map(|(name, files)| (format!("the ConfigMap {name}"), files)).unwrap_or_default(),
@@ -103,7 +103,7 @@ pub async fn ask(client: Client, question: Question, policies: Option<&Path>) ->
     let chain = chain.await?.with_context(|| format!("the policies of {} do not load", safe(source)))?;
     snapshot.warnings.extend(warning.into_iter().chain(chain.warnings()));
     ensure!(!snapshot.nodes.is_empty(), "the cluster has no nodes");
-    let policies = LivePolicies::new(chain, api);
+    let policies = LivePolicies::new(chain, api, readable);
     let report = tokio::task::spawn_blocking(move || {
         let all = || (0..snapshot.nodes.len()).collect();
         let nodes: Vec<usize> =

@@ -12,8 +12,12 @@ const ROOM_TIMEOUT: Duration = Duration::minutes(3);
 pub fn plan(request: &Notice, rules: &Tuning, drain: &Drain, plan: &mut Plan) {
     let number = |name| request.detail(name).and_then(|count| count.parse::<u32>().ok());
     let group = format!("batch/{}", request.detail("batch").unwrap_or("request"));
-    if let Some(limit) = number("parallel") {
-        plan.limit(&group, limit.max(1));
+    let surge_optional = request.detail("surge") == Some("auto");
+    let parallel = number("parallel").map(|limit| limit.max(1));
+    let surge = number("surge").unwrap_or(if surge_optional { parallel.unwrap_or(1) } else { 0 });
+    // A drain that had its turn and no place in Standby would only use up its time.
+    if let Some(limit) = parallel.into_iter().chain((surge > 0).then_some(surge)).min() {
+        plan.limit(&group, limit);
     }
     if !["order", "by-zone", "max-failures", "surge"].iter().any(|name| request.detail(name).is_some()) {
         return;
@@ -30,8 +34,7 @@ pub fn plan(request: &Notice, rules: &Tuning, drain: &Drain, plan: &mut Plan) {
     roll.order = number("order").unwrap_or(0);
     roll.zone = request.detail("by-zone").and(drain.zone()).unwrap_or_default().into();
     roll.max_failures = number("max-failures").unwrap_or(0);
-    roll.surge_optional = request.detail("surge") == Some("auto");
-    roll.surge = number("surge").unwrap_or(roll.surge_optional.into());
+    (roll.surge, roll.surge_optional) = (surge, surge_optional);
     roll.replacement_timeout = bounded(rules.replacement_timeout.unwrap_or(REPLACEMENT_TIMEOUT));
     roll.room_timeout = number("max-failures").map(|_| bounded(rules.room_timeout.unwrap_or(ROOM_TIMEOUT)));
 }

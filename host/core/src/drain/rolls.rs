@@ -25,10 +25,11 @@ struct Member {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Surge {
-    InStandby,
-    /// Those that have their turn come first, and then the order counts.
-    Wanted {
+    /// Those that have their turn come first, or one that is queued could keep the place that they wait for. Then come
+    /// those that are in Standby, and then the order counts.
+    Open {
         queued: bool,
+        waiting: bool,
         order: u32,
     },
     Done,
@@ -58,9 +59,10 @@ impl Rolls {
             failed: status.failure.as_ref().and(times.drained).max(status.overdue_workload().map(|(at, _)| *at)),
             surge: match &status.standby {
                 _ if roll.surge == 0 || times.drained.or(times.restoring).is_some() => Surge::Done,
-                None => Surge::Wanted { queued: times.started.is_none(), order: roll.order },
                 Some(standby) if standby.refused.is_some() => Surge::Done,
-                Some(_) => Surge::InStandby,
+                standby => {
+                    Surge::Open { queued: times.started.is_none(), waiting: standby.is_none(), order: roll.order }
+                }
             },
         });
         if self.members.get(instance) == member.as_ref() {

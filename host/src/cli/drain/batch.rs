@@ -91,7 +91,11 @@ fn sum_up(args: &Args, requests: &[Request], selected: usize) -> ExitCode {
         summary += &format!(" The roll is halted, with {} given back untouched.", count(untouched, "node"));
     }
     if drained < selected && requests.iter().any(|request| request.given_back) {
-        summary += " Run the same command to resume it.";
+        let left = requests.iter().filter(|it| it.end != Some(End::Drained)).map(|it| it.node.name_any());
+        summary += &match args.selection.is_open_ended() || drained == 0 {
+            true => " Run the same command to resume it.".into(),
+            false => format!(" To resume it, name the nodes that are left: {}.", Vec::from_iter(left).join(" ")),
+        };
     }
     let out = Vec::from_iter(requests.iter().filter(|request| request.is_out).map(|request| request.node.name_any()));
     match &out[..] {

@@ -51,7 +51,7 @@ pub struct Args {
     /// Halt, and give the untouched nodes back, once this many have failed; 0 never halts [default: 1]
     #[arg(long, value_name = "N")]
     max_failures: Option<u32>,
-    /// Have a replacement Ready before a node's pods move, with up to N launched at a time [default: 1 with --terminate]
+    /// Have a replacement Ready before a node's pods move, with up to N launched at a time [default: --parallel, with --terminate]
     #[arg(long, value_name = "N", conflicts_with = "decrement")]
     surge: Option<u32>,
     /// Have Auto Scaling terminate each drained instance (needs allow.terminate in the daemon's config)
@@ -104,7 +104,7 @@ impl Args {
         options.extend(flags.into_iter().filter(|(_, set)| *set).map(|(name, _)| name.into()));
         options.extend(self.surge().map(|surge| format!("surge={surge}")));
         options.extend(self.roll_id().map(|id| format!("roll={id}")));
-        if nodes > 1 || self.surge().is_some() || self.max_failures.is_some() {
+        if nodes > 1 || self.terminate || self.surge().is_some() || self.max_failures.is_some() {
             options
                 .extend([format!("order={}", place + 1), format!("max-failures={}", self.max_failures.unwrap_or(1))]);
         }
@@ -152,7 +152,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// If an earlier run of this roll has left nodes undone, keeps only those.
 async fn resume(client: &Client, board: &Board, id: &str, nodes: &mut Vec<Node>) {
-    let (rounds, _) = operator::rounds(client, board, &Default::default()).await;
+    let (rounds, trouble) = operator::rounds(client, board, &Default::default()).await;
+    if let Some(error) = trouble {
+        super::warn(format!("{error:#}; a roll that halted over an hour ago starts again from the beginning"));
+    }
     let is_left = |node: &Node| {
         let ours =
             rounds.iter().filter(|it| it.roll.as_deref() == Some(id) && it.planned >= Some(clock::now() - RESUMABLE));

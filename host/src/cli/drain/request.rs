@@ -94,6 +94,7 @@ impl Request {
         for moment in status.timeline.iter().filter(|moment| moment.time >= since) {
             if self.told.insert((moment.time, moment.message.clone())) {
                 news.push(News::Line(moment.time, format!("{}: {}", moment.reason, moment.message)));
+                news.extend((moment.reason == "Setback").then(|| News::Warning(moment.message.clone())));
             }
         }
         let activity = match status.phase {
@@ -104,11 +105,6 @@ impl Request {
         if std::mem::replace(&mut self.activity, activity) != self.activity {
             news.extend(self.activity.clone().map(|text| News::Line(clock::now(), text)));
         }
-        let refused = status.standby.as_ref().and_then(|standby| standby.refused.as_ref());
-        let goes_on = self.options.contains("surge=auto");
-        news.extend(
-            refused.filter(|_| goes_on).map(|why| News::Warning(format!("no replacement is launched first: {why}"))),
-        );
         if self.end.is_some() {
             let down = status.costs(clock::now()).into_iter().filter(|cost| cost.was_down());
             news.extend(

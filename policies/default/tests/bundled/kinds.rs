@@ -182,3 +182,13 @@ fn a_hook_that_joins_a_running_drain_gets_its_own_half_hour() {
 
     assert_eq!(plan("", &drain).timeout, Duration::minutes(55));
 }
+
+#[test]
+fn no_more_nodes_of_a_roll_drain_at_once_than_may_surge() {
+    for (surge, expected) in [("auto", (4, 4)), ("2", (2, 2)), ("8", (4, 8)), ("0", (4, 0))] {
+        let mut drain = Drain::caused_by(NoticeKind::Request);
+        drain.notices[0].details.extend([("parallel", "4"), ("surge", surge)].map(|(k, v)| (k.into(), v.into())));
+        let plan = plan("", &drain);
+        assert_eq!((plan.groups["batch/request"].limit, plan.roll.unwrap().surge), expected, "{surge}");
+    }
+}

@@ -76,21 +76,28 @@ impl Step for AwaitReplacement {
             Outcome::Failed(cause) if *task == Task::ExitStandby && cx.tasks.failures(task) >= TRIES => Some(cause),
             _ => return,
         };
-        let message = match (task, refused) {
-            (Task::EnterStandby, None) => "put the instance in Standby, so that its replacement launches",
+        let (reason, message) = match (task, refused) {
+            (Task::EnterStandby, None) => {
+                (Reason::Standby, "put the instance in Standby, so that its replacement launches".into())
+            }
             (Task::EnterStandby, Some(cause)) => {
                 cx.status.standby.iter_mut().for_each(|standby| standby.refused = Some(cause.clone()));
-                return cx.report(Reason::Setback, format!("no replacement is launched first: {cause}"));
+                (Reason::Setback, format!("no replacement is launched first: {cause}"))
             }
-            (Task::ExitStandby, None) => "the instance is out of Standby; a replacement that was launched stays",
-            (Task::ExitStandby, Some(_)) => "gave up taking the instance out of Standby",
+            (Task::ExitStandby, None) => {
+                (Reason::Standby, "the instance is out of Standby; a replacement that was launched stays".into())
+            }
+            (Task::ExitStandby, Some(cause)) => {
+                let hint = "`aws autoscaling exit-standby` brings it back";
+                (Reason::Setback, format!("{} stays in Standby: {cause}; {hint}", cx.instance_id))
+            }
             _ => return,
         };
         if *task == Task::ExitStandby {
             cx.status.standby = None;
             cx.tasks.forget(|task| *task == Task::EnterStandby);
         }
-        cx.report(Reason::Standby, message.into());
+        cx.report(reason, message);
     }
 }
 

@@ -66,3 +66,26 @@ fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
     rig.run_to(3).spec.cancel = true;
     assert_eq!((rig.run_to(50).times("standby off"), rig.phase()), (vec![10.0], Phase::Cancelled));
 }
+
+#[test]
+fn a_drain_that_is_queued_in_standby_does_not_keep_one_that_has_its_turn_from_surging() {
+    let mut holder = Rig::new(Request).blocked("web").plan(|plan| _ = plan.limit("quorum", 1));
+    let mut queued = Rig::new(Request).beside(&holder, "i-1").plan(|plan| {
+        plan.limit("quorum", 1);
+        plan.roll = Some(Roll { group: "roll".into(), surge: 1, ..Roll::default() });
+    });
+    run_together(&mut [&mut holder, &mut queued], 10);
+    let mut started = surging(false).beside(&holder, "i-2");
+    run_together(&mut [&mut holder, &mut queued, &mut started], 20);
+    assert_eq!(
+        (queued.phase(), queued.times("standby on"), started.times("standby on")),
+        (Phase::Queued, vec![0.0], vec![10.0])
+    );
+}
+
+#[test]
+fn an_instance_that_cannot_leave_standby_is_named_with_the_cause() {
+    let mut rig = surging(false).answering("standby off", refused());
+    let said = rig.run_to(200).stored.timeline.iter().map(|moment| &moment.message);
+    assert_eq!(said.filter(|it| it.starts_with("i-0 stays in Standby: not allowed")).count(), 1);
+}
