@@ -126,7 +126,8 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         ("queued", (Completed, [2, 1, 0], "cordoned")),
         ("paused", (Completed, [2, 1, 0], "cordoned")),
         ("relabelled", (Completed, [2, 1, 0], "cordoned")),
-        ("rolling", (Completed, [2, 1, 0], "cordoned")),
+        // Its workload is overdue, so its roll gives it back.
+        ("rolling", (Completed, [2, 1, 0], "in service")),
         ("draining", (Completed, [2, 1, 1], "deleted")),
         ("releasing", (Completed, [0, 0, 1], "deleted")),
         ("restoring", (Cancelled, [0, 0, 0], "in service")),
