@@ -16,6 +16,8 @@ pub struct Pacing {
     ledgers: BTreeMap<String, Ledger>,
     /// By instance, the workloads in whose ledgers it has a share.
     keys: BTreeMap<String, BTreeSet<String>>,
+    /// The instances that had relabelled pods when they last published.
+    relabelling: BTreeSet<String>,
     pub wakeups: BTreeSet<String>,
 }
 
@@ -81,18 +83,20 @@ impl Pacing {
 
     /// Brings the drain's shares in line with its status.
     pub fn publish(&mut self, instance: &str, status: &Status) {
-        let keys: BTreeSet<String> = status.open_workloads().map(|(key, _)| key.clone()).collect();
-        for key in self.keys.remove(instance).unwrap_or_default().difference(&keys) {
-            let Some(ledger) = self.ledgers.get_mut(key) else { continue };
-            ledger.shares.remove(instance);
-            self.wakeups.extend(ledger.waiters());
-            if ledger.shares.is_empty() {
-                self.ledgers.remove(key);
-            }
+        let open = || status.open_workloads().map(|(key, _)| key);
+        if !self.keys.get(instance).into_iter().flatten().eq(open()) {
+            self.set_keys(instance, open().cloned().collect());
         }
-        for key in &keys {
-            let ledger = self.ledgers.entry(key.clone()).or_default();
-            let share = ledger.shares.entry(instance.to_owned()).or_default();
+        // Most drains relabel nothing, and each steps for every change in any of its workloads.
+        if status.relabelled.is_empty() && !self.relabelling.remove(instance) {
+            return;
+        }
+        if !status.relabelled.is_empty() {
+            self.relabelling.insert(instance.to_owned());
+        }
+        for key in open() {
+            let Some(ledger) = self.ledgers.get_mut(key) else { continue };
+            let Some(share) = ledger.shares.get_mut(instance) else { continue };
             let relabelled = || status.relabelled.iter().filter(|(_, pod)| pod.workload == *key);
             let replaced =
                 relabelled().filter(|(_, pod)| pod.replaced && !pod.withdrawn).map(|(uid, _)| uid.clone()).collect();
@@ -105,6 +109,22 @@ impl Pacing {
             if frees {
                 self.wakeups.extend(ledger.waiters());
             }
+        }
+    }
+
+    /// Gives the drain a share in these workloads, and in no others.
+    fn set_keys(&mut self, instance: &str, keys: BTreeSet<String>) {
+        let before = self.keys.remove(instance).unwrap_or_default();
+        for key in before.difference(&keys) {
+            let Some(ledger) = self.ledgers.get_mut(key) else { continue };
+            ledger.shares.remove(instance);
+            self.wakeups.extend(ledger.waiters());
+            if ledger.shares.is_empty() {
+                self.ledgers.remove(key);
+            }
+        }
+        for key in keys.difference(&before) {
+            self.ledgers.entry(key.clone()).or_default().shares.insert(instance.to_owned(), Share::default());
         }
         if !keys.is_empty() {
             self.keys.insert(instance.to_owned(), keys);
@@ -203,8 +223,8 @@ impl Ledger {
         self.going().count().min(shown + absent + starting.count()) as u32
     }
 
-    /// Takes in the workload as it is now.
-    pub fn observe(&mut self, workload: &Workload, now: Time) {
+    /// Takes in the workload as it is now, and says whether it is short of pods.
+    pub fn observe(&mut self, workload: &Workload, now: Time) -> bool {
         let available = self.available(workload, now);
         let baseline = self.baseline.unwrap_or_else(|| available + self.missing(workload, now));
         self.baseline = Some(baseline.max(available).min(workload.wanted));
@@ -214,6 +234,7 @@ impl Ledger {
         for share in self.shares.values_mut() {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
         }
+        available < self.baseline()
     }
 
     /// Counts the pod as missing from now on.

@@ -21,10 +21,13 @@ const UNREAD: &str = "it cannot be read";
 pub fn track(pod: &Pod, cx: &mut Context) -> Option<String> {
     let key = Workload::key_of(pod)?;
     let records = &mut cx.status.workloads;
-    if records.len() >= MAX_WORKLOADS && !records.contains_key(&key) {
+    if let Some(record) = records.get_mut(&key) {
+        record.closed = None;
+    } else if records.len() < MAX_WORKLOADS {
+        records.insert(key.clone(), WorkloadStatus::default());
+    } else {
         return None;
     }
-    records.entry(key.clone()).or_default().closed = None;
     Some(key)
 }
 
@@ -64,9 +67,7 @@ pub fn observe(cx: &mut Context) {
         else {
             continue;
         };
-        ledger.observe(&workload, now);
-        (record.baseline, record.short) =
-            (Some(ledger.baseline()), ledger.available(&workload, now) < ledger.baseline());
+        (record.short, record.baseline) = (ledger.observe(&workload, now), Some(ledger.baseline()));
         note(record, &workload, started, now);
         cx.await_time(workload.next_available(now).unwrap_or(Time::MAX));
     }
@@ -170,8 +171,8 @@ pub fn first_short(cx: &Context) -> Option<(String, String)> {
 
 /// In a roll, a workload that does not come back is a failure.
 fn fail_if_stranded(key: &str, cx: &mut Context) {
-    let (Some(plan), Some((workload, left))) = (cx.status.plan.as_ref(), short(key, cx)) else { return };
     let Some(room_timeout) = rolls::of(cx.status).and_then(|roll| roll.room_timeout) else { return };
+    let (Some(plan), Some((workload, left))) = (cx.status.plan.as_ref(), short(key, cx)) else { return };
     let started = cx.started();
     // A terminated instance's replacement may be what brings the room.
     let nowhere = workload.members.values().any(|it| it.unschedulable) && cx.status.times.terminated.is_none();

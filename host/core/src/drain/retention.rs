@@ -21,7 +21,7 @@ pub fn follow(cx: &mut Context) {
         && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx) || doubts::any(cx));
     let since = settled.then(|| cx.status.times.settled.unwrap_or(cx.now));
     cx.status.times.settled = since;
-    let stored = cx.status == cx.writer.stored();
+    let stored = settled && cx.status == cx.writer.stored();
     let spec = cx.view.spec;
     if since.is_none() {
         // The API server adds no finalizer to an object that is being deleted.

@@ -41,6 +41,7 @@ pub const DRAINING: &[Listed] = &[
     step::<balancers::Deregister>(Aside),
     step::<terminate::Early>(Aside),
     step::<actions::PostEvict>(Optional),
+    // Again, because a drain with no pod left must not end on an outdated plan either.
     step::<informed::Await>(Optional),
     step::<volumes::AwaitDetach>(Optional),
     step::<actions::PostDrain>(Optional),

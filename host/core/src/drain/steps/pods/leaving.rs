@@ -1,6 +1,6 @@
 //! Which pods a drain waits for, and what is recorded and said of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Duration, Plan, Pod, Time};
 
@@ -19,19 +19,16 @@ const NAMED: usize = 3;
 
 /// Puts the workloads of the pods that are yet to be evicted on record, and counts those pods.
 pub fn track_workloads(leaving: &[Leaving], cx: &mut Context) {
-    let mut unrecorded = Vec::new();
-    let recorded: BTreeSet<String> = cx.status.workloads.keys().cloned().collect();
-    for (pod, _) in leaving {
-        let is_new = pod.workload().is_some_and(|key| !recorded.contains(&key));
-        if !is_going(pod, cx) {
-            if let Some(key) = recovery::track(pod, cx) {
-                cx.shared.demands.entry(key).or_default().pods += 1;
-            }
-        } else if is_new {
-            unrecorded.push(pod);
+    let open = cx.status.open_workloads().count();
+    let (going, staying): (Vec<_>, Vec<_>) = leaving.iter().map(|(pod, _)| pod).partition(|pod| is_going(pod, cx));
+    // Another tool has evicted these, or a leader that could not record it. They are missing like any other.
+    let is_new = |pod: &&&CachedPod| pod.workload().is_some_and(|key| !cx.status.workloads.contains_key(&key));
+    let unrecorded = Vec::from_iter(going.into_iter().filter(is_new));
+    for pod in staying {
+        if let Some(key) = recovery::track(pod, cx) {
+            cx.shared.demands.entry(key).or_default().pods += 1;
         }
     }
-    // Another tool has evicted these, or a leader that could not record it. They are missing like any other.
     let unrecorded = Vec::from_iter(unrecorded.into_iter().filter_map(|pod| Some((recovery::track(pod, cx)?, pod))));
     cx.fleet.pacing.publish(cx.instance_id, cx.status);
     for (key, pod) in unrecorded {
@@ -39,7 +36,9 @@ pub fn track_workloads(leaving: &[Leaving], cx: &mut Context) {
             ledger.take(cx.instance_id, &pod.uid, cx.now);
         }
     }
-    recovery::observe(cx);
+    if cx.status.open_workloads().count() != open {
+        recovery::observe(cx);
+    }
 }
 
 /// The pods that the drain waits for, in the order of their waves. What has to be waited for after a pod has gone is
