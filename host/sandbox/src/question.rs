@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_core::check;
-use ebbtide_sdk::{Admission, Arrival, Drain, Found, HookState, Plan, Query, Setup};
+use ebbtide_sdk::{Admission, Arrival, Drain, Found, HookState, NoticeKind, Owner, Plan, Query, Setup};
 use ebbtide_text::brief;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -49,7 +49,10 @@ impl Question for Arrival {
     fn fail_safe(&self, admission: &mut Admission, policy: &str) {
         let closed = [HookState::Gone, HookState::Answered];
         let hook_waits = self.notice.hook.as_ref().is_some_and(|hook| !closed.contains(&hook.state));
-        if self.node.is_some() && (self.notice.deadline.is_some() || hook_waits) {
+        // Maintenance can be weeks away, so there is time to mend the policy before overruling those that said no.
+        let refused =
+            self.notice.kind == NoticeKind::Maintenance && admission.owner != Owner::CannotTell && !admission.act;
+        if self.node.is_some() && (self.notice.deadline.is_some() && !refused || hook_waits) {
             admission.accept(format!("policy {policy} failed, and AWS will not wait for this Node"));
         } else {
             admission.cannot_tell(format!("policy {policy} failed"));

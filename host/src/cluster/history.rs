@@ -58,12 +58,14 @@ impl Page {
         text
     }
 
+    fn is_full(&self) -> bool {
+        self.packed.len() >= PAGE_BYTES || self.text().len() >= TEXT_BYTES
+    }
+
     /// The page with these lines added, or the next one if this is full.
     fn extended(self, lines: &[u8]) -> Self {
-        let text = self.text();
-        let full = self.packed.len() >= PAGE_BYTES || text.len() >= TEXT_BYTES;
-        let (mut page, text) =
-            if full { (Self { number: self.number + 1, ..Self::default() }, Vec::new()) } else { (self, text) };
+        let mut page = if self.is_full() { Self { number: self.number + 1, ..Self::default() } } else { self };
+        let text = page.text();
         page.packed.clear();
         // Reading from memory cannot fail.
         let _ = GzEncoder::new(text.chain(lines), Compression::fast()).read_to_end(&mut page.packed);
@@ -121,7 +123,8 @@ impl History {
             bytes += other.len();
             bytes <= 2 * PAGE_BYTES
         }));
-        let page = match newest.take() {
+        // Another leader may have begun the next page since, and no version would guard that.
+        let page = match newest.take().filter(|page| !page.is_full()) {
             Some(page) => page,
             None => self.pages().await?.pop().unwrap_or_default(),
         };

@@ -207,11 +207,15 @@ impl Performer {
                 }
             }
             .boxed(),
-            Effect::Standby(true) if !daemon.config.allow.terminate => {
+            Effect::EnterStandby { .. } if !daemon.config.allow.terminate => {
                 std::future::ready(Outcome::Refused("allow.terminate is not set in the config".into())).boxed()
             }
-            Effect::Standby(enter) => {
-                async move { it.on_aws(async |aws| standby::set(&aws.groups, &it.instance, enter).await).await }.boxed()
+            Effect::EnterStandby { last_in } => {
+                async move { it.on_aws(async |aws| standby::enter(&aws.groups, &it.instance, &last_in).await).await }
+                    .boxed()
+            }
+            Effect::ExitStandby => {
+                async move { it.on_aws(async |aws| standby::exit(&aws.groups, &it.instance).await).await }.boxed()
             }
             Effect::Account(account) => async move {
                 super::accounts::give(&daemon, &account).await;

@@ -80,7 +80,15 @@ impl Translation {
 
     /// Sets or names what ebbtide does and neither peer did.
     fn note_shared_differences(&mut self) {
-        self.note("safe-to-evict", "a pod on which this is \"false\" gets time to finish before it is evicted");
+        for (annotation, setting) in [
+            ("safe-to-evict: \"false\"", "respect_safe_to_evict"),
+            ("do-not-disrupt: \"true\"", "respect_do_not_disrupt"),
+        ] {
+            self.note(
+                annotation,
+                &format!("such a pod gets time to finish before it is evicted, unless {setting} = false"),
+            );
+        }
         self.note(
             "pace",
             "without a budget, a workload's pods leave no faster than its rolling update would take them",

@@ -18,8 +18,8 @@ const KINDS: &[(&str, Option<&str>)] = &[
 ];
 
 const DEFAULT_TAG: &str = "aws-node-termination-handler/managed";
-/// The default of `node-termination-grace-period`.
-const DEFAULT_ATTEMPT: u64 = 120;
+/// The bundled policy's `drain_timeout` for a termination hook.
+const USUAL_TIMEOUT: u64 = 1800;
 /// What `heartbeat-until` becomes when only `heartbeat-interval` is set.
 const LONGEST_HOOK: u64 = 172_800;
 /// The bundled policy's `ahead` for maintenance.
@@ -160,7 +160,7 @@ fn notices(queue_mode: bool, options: &mut Options, out: &mut Translation) -> Re
 
 /// The handler gives each attempt `node-termination-grace-period`, and makes attempts for as long as the hook lasts.
 fn timeouts(queue_mode: bool, options: &mut Options, out: &mut Translation) -> Result<()> {
-    let attempt = options.seconds("node-termination-grace-period")?.filter(|attempt| *attempt > DEFAULT_ATTEMPT);
+    let attempt = options.seconds("node-termination-grace-period")?.filter(|attempt| *attempt > USUAL_TIMEOUT);
     let (interval, until) = (options.seconds("heartbeat-interval")?, options.seconds("heartbeat-until")?);
     let kept_alive = until.or(interval.map(|_| LONGEST_HOOK)).filter(|_| queue_mode);
     let timeout = attempt.max(kept_alive);

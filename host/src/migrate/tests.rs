@@ -144,7 +144,9 @@ fn differences_in_behaviour_are_set_to_match_or_named() {
     let timeout = |values| translated(&with(queue_values(), values)).settings["notice"]["termination-hook"].clone();
     assert_eq!(timeout(json!({"heartbeatInterval": 60, "heartbeatUntil": 7200})), json!({"drain_timeout": "2h"}));
     assert_eq!(timeout(json!({"heartbeatInterval": 60})), json!({"drain_timeout": super::seconds(172_800)}));
-    assert_eq!(timeout(json!({"heartbeatInterval": -1, "nodeTerminationGracePeriod": 120})), json!(null));
+    assert_eq!(timeout(json!({"heartbeatInterval": -1, "nodeTerminationGracePeriod": 180})), json!(null));
+    assert_eq!(timeout(json!({"nodeTerminationGracePeriod": 7200})), json!({"drain_timeout": "2h"}));
+    assert_named(&translation, &["respect_do_not_disrupt", "respect_safe_to_evict"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::wire::{Reply, Request, refuse};
-use super::{Aws, GROUP, Instance, State, uuid};
+use super::{Aws, Balancer, GROUP, Instance, State, uuid};
 
 const TEMPLATE: &str = "lt-0123456789abcdef0";
 
@@ -36,6 +36,10 @@ impl State {
                 return refuse("ValidationError", format!("The instance {id} is not in {from}."));
             }
             self.vacate(id, request);
+            for balancer in self.balancers.values_mut().filter(|it| it.checks_for.as_deref() == group) {
+                let change = if to == "Standby" { Balancer::deregister } else { Balancer::register };
+                change(balancer, id, Balancer::PORT);
+            }
             self.instances.entry(id.into()).and_modify(|instance| instance.lifecycle = to);
         }
         Ok(json!({"Activities": [{"ActivityId": uuid(), "StatusCode": "InProgress"}]}))

@@ -138,6 +138,23 @@ async fn without_the_right_to_surge_terminate_warns_and_goes_on_but_an_explicit_
 }
 
 #[tokio::test]
+async fn standby_never_takes_the_last_target_out_of_a_load_balancer_of_the_group() {
+    let stack = Stack::start().await;
+    let [lone, other] = nodes(&stack, ["w0", "w1"]).await;
+    stack.aws.add_balancer(Balancer::target_group("front").checks_health_for(GROUP).target(&lone.id));
+    stack.aws.add_balancer(Balancer::target_group("unattached").target(&other.id));
+    let launch = stack.daemon().config("allow.terminate = true");
+    let _daemon = launch.settings("notice.request.replacement_timeout = '3s'").start().await;
+
+    let refused = drain(&stack, "w0 --surge 1 --terminate").await.failed();
+
+    assert_says(&refused, &["cannot surge", "front", "without a healthy target"]);
+    assert!(stack.aws.calls("autoscaling:EnterStandby").is_empty());
+    assert_eq!(stack.aws.registrations(&lone.id), [("front".into(), Balancer::PORT)]);
+    assert_says(&drain(&stack, "w1 --surge 1 --terminate").await.failed(), &["no replacement became Ready"]);
+}
+
+#[tokio::test]
 async fn outdated_instances_roll_zone_by_zone_in_the_order_of_the_dry_run() {
     let stack = Stack::start().await;
     stack.aws.revise_template();

@@ -48,6 +48,11 @@ pub fn is_sure_to_end(cx: &Context) -> bool {
     earliest_end(cx) <= cx.now
 }
 
+/// Whether it is, or will be once a stop or a retirement that AWS has scheduled draws near.
+pub fn is_bound_to_end(cx: &Context) -> bool {
+    earliest_end(cx) != Time::MAX
+}
+
 /// Awaits the moment from which [`is_sure_to_end`] holds.
 pub fn await_end(cx: &mut Context) -> bool {
     cx.await_time(earliest_end(cx))

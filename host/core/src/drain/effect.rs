@@ -1,5 +1,7 @@
 //! What the machine asks for, and what it is told in return. Every effect is safe to repeat.
 
+use std::collections::BTreeSet;
+
 use ebbtide_sdk::{
     Admission, Arrival, Drain, Duration, HookResult, Instance, Map, Notice, Plan, Pod, Run, RunResult, Terminate, Time,
 };
@@ -142,9 +144,13 @@ pub enum Effect {
         from: Map,
         to: Map,
     },
-    /// Put the instance in Standby and have it replaced, or take it out again. [`Outcome::NotYet`] while Auto Scaling is
-    /// moving it; [`Outcome::Refused`] if that is not allowed or possible.
-    Standby(bool),
+    /// Put the instance in Standby, and have it replaced. [`Outcome::NotYet`] while Auto Scaling is moving it;
+    /// [`Outcome::Refused`] if that is not allowed or possible, or would take it out of a load balancer of `last_in`.
+    EnterStandby {
+        last_in: BTreeSet<String>,
+    },
+    /// Take it out again, with the same outcomes.
+    ExitStandby,
     /// Give a round's account to the log, the metrics and the history.
     Account(Box<Account>),
 }

@@ -140,12 +140,12 @@ pub fn is_uncordoned(cx: &Context) -> bool {
 }
 
 /// An operator calls a drain off with `spec.cancel`, or by deleting the Drain. Lifting our cordon does so too, unless the
-/// instance is sure to end: other controllers lift cordons as well.
+/// instance is bound to end: other controllers lift cordons as well.
 fn is_called_off(key: &str, cx: &Context) -> bool {
     let (spec, seen) = (cx.view.spec, cx.status.notices[key].seen);
     let sure = certainty::is_sure_to_end(cx);
     let deleted = spec.deleted.is_some_and(|deleted| seen <= deleted + DELETION_SLACK || !sure);
-    let uncordoned = is_uncordoned(cx) && Some(seen) <= cx.status.times.finished && !sure;
+    let uncordoned = is_uncordoned(cx) && Some(seen) <= cx.status.times.finished && !certainty::is_bound_to_end(cx);
     // Auto Scaling takes the instance once its hook is answered, so that drain has to be seen through.
     let binds = |(key, notice): (&String, &Notice)| {
         let answered = |state: &HookState| *state == HookState::Answered && notice.fate == Fate::Terminate;

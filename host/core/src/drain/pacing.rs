@@ -29,6 +29,8 @@ pub struct Ledger {
     /// When it was last seen to be whole.
     pub whole_at: Option<Time>,
     first_taken: Option<Time>,
+    /// Until the workload has been seen: since when an earlier leader may have been taking its pods.
+    inherited: Option<Time>,
     /// When the present wait began.
     since: Time,
     /// How many pods may go without a successor, because that wait has run out.
@@ -78,6 +80,7 @@ impl Pacing {
         for (key, record) in status.open_workloads() {
             let ledger = self.ledgers.entry(key.clone()).or_default();
             ledger.baseline = ledger.baseline.max(Some(record.baseline.unwrap_or(u32::MAX)));
+            ledger.inherited = ledger.inherited.into_iter().chain(status.times.started).min();
         }
     }
 
@@ -217,17 +220,19 @@ impl Ledger {
     /// was unavailable before then is none of its successors.
     fn missing(&self, workload: &Workload, now: Time) -> u32 {
         let since = self.first_taken.unwrap_or(now) - CLOCK_SKEW;
-        let starting = workload.members.values().filter(|it| !workload.is_available(it, now) && it.created >= since);
+
         let absent = (workload.wanted as usize).saturating_sub(workload.members.len());
         let shown = self.going().filter(|uid| workload.members.contains_key(*uid)).count();
-        self.going().count().min(shown + absent + starting.count()) as u32
+        self.going().count().min(shown + absent + workload.starting_since(since, now)) as u32
     }
 
     /// Takes in the workload as it is now, and says whether it is short of pods.
     pub fn observe(&mut self, workload: &Workload, now: Time) -> bool {
         let available = self.available(workload, now);
         let baseline = self.baseline.unwrap_or_else(|| available + self.missing(workload, now));
-        self.baseline = Some(baseline.max(available).min(workload.wanted));
+        // The recorded baseline is too low if the workload grew just before that leader died.
+        let starting = self.inherited.take().map_or(0, |since| workload.starting_since(since, now));
+        self.baseline = Some(baseline.max(available + starting as u32).min(workload.wanted));
         if available >= self.baseline() {
             self.whole_at = Some(now);
         }

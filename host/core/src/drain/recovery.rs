@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Plan, Pod, Time};
 
 use super::workload::short_name;
-use super::{Context, Lookup, Reason, State, Workload, rolls};
+use super::{Context, Lookup, Reason, State, Task, Workload, rolls};
 use crate::record::{Subject, WorkloadStatus};
 
 /// These bound the Drain's size. A kubelet runs fewer pods.
@@ -81,12 +81,17 @@ pub fn report_denial(what: &str, cx: &mut Context) {
     }
 }
 
-/// A call whose reply was lost may have stopped the pod or not. The node's pods tell.
+/// A call whose reply was lost may have stopped the pod or not. The node's pods tell. A call can also outlast its drain.
 fn settle_uncertain(key: &str, cx: &mut Context) {
     for uid in cx.fleet.pacing.get(key).map(|ledger| ledger.uncertain(cx.instance_id)).unwrap_or_default() {
-        if cx.pods().is_some_and(|pods| pods.get(&uid).is_none_or(|pod| pod.stops_by.is_some())) {
+        let calls = [Task::Evict(uid.clone()), Task::Delete(uid.clone())].map(|task| cx.tasks.get(&task));
+        let is_going = cx.pods().is_some_and(|pods| pods.get(&uid).is_none_or(|pod| pod.stops_by.is_some()));
+        if is_going || calls.iter().any(|call| call.done) {
             confirm(key, &uid, cx);
-        } else if cx.state() != State::Draining && !cx.status.relabelled.contains_key(&uid) {
+        } else if cx.state() != State::Draining
+            && !cx.status.relabelled.contains_key(&uid)
+            && !calls.iter().any(|call| call.under_way)
+        {
             cx.fleet.pacing.release(cx.instance_id, key, &uid);
         }
     }
@@ -211,8 +216,10 @@ fn await_recovery(key: &str, cx: &mut Context) -> bool {
     let (Some(record), Some(ledger)) = (cx.status.workloads.get(key), cx.fleet.pacing.get(key)) else { return true };
     let times = &cx.status.times;
     let since = record.last_left.or(times.drained).or(times.restoring).unwrap_or(cx.started());
+    let is_back =
+        ledger.whole_at >= Some(record.last_left.unwrap_or_default()) && ledger.uncertain(cx.instance_id).is_empty();
     let cause = match cx.view.surroundings.workload(key) {
-        Lookup::Loaded(Some(_)) if ledger.whole_at >= Some(record.last_left.unwrap_or_default()) => return true,
+        Lookup::Loaded(Some(_)) if is_back => return true,
         Lookup::Loaded(None) | Lookup::Denied => return true,
         Lookup::Loaded(Some(workload)) => shortage(&workload, cx.now),
         Lookup::Loading => UNREAD.into(),

@@ -21,6 +21,8 @@ struct Member {
     node: String,
     failed: Option<Time>,
     surge: Surge,
+    /// It has given its turn away while in Standby.
+    yielded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +59,7 @@ impl Rolls {
             group: roll.group.clone(),
             node: status.node.as_ref().map_or(instance, |node| &node.name).into(),
             failed: status.failure.as_ref().and(times.drained).max(status.overdue_workload().map(|(at, _)| *at)),
+            yielded: times.yielded.is_some() && status.standby.as_ref().is_some_and(|it| it.refused.is_none()),
             surge: match &status.standby {
                 _ if roll.surge == 0 || times.drained.or(times.restoring).is_some() => Surge::Done,
                 Some(standby) if standby.refused.is_some() => Surge::Done,
@@ -78,13 +81,19 @@ impl Rolls {
         self.members.extend(member.map(|member| (instance.to_owned(), member)));
     }
 
-    /// Whether fewer than the roll's `surge` are in Standby, or ahead of this one in wanting to be.
+    /// Whether fewer than the roll's `surge` are in Standby, or ahead of this one in wanting to be. One that has given its
+    /// turn away does not count, or the next could not use that turn.
     pub fn may_surge(&self, instance: &str, roll: &Roll) -> bool {
         let Some(own) = self.members.get(instance) else { return false };
         let is_ahead = |(other, it): &(&String, &Member)| {
-            it.group == roll.group && (it.surge, other.as_str()) < (own.surge, instance)
+            it.group == roll.group && !it.yielded && (it.surge, other.as_str()) < (own.surge, instance)
         };
         self.members.iter().filter(is_ahead).count() < roll.surge as usize
+    }
+
+    /// Only one of a roll's drains may give its turn away, lest the whole group end up in Standby.
+    pub fn may_yield(&self, roll: &Roll) -> bool {
+        !self.members.values().any(|it| it.yielded && it.group == roll.group)
     }
 
     /// The nodes of the roll whose drains have failed since this time.

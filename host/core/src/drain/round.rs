@@ -2,6 +2,7 @@
 
 use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
 
+use super::state::takes_out_of_service;
 use super::steps::{actions, terminate};
 use super::{
     Context, Reason, State, Steps, Task, accounting, certainty, doubts, hooks, instance, limits, notices, overrides,
@@ -22,7 +23,7 @@ pub fn follow(steps: &mut Steps, cx: &mut Context) {
     if cx.state().is_open() {
         if wanted {
             cx.status.round = cx.status.round.max(1);
-            if notices::is_uncordoned(cx) && certainty::is_sure_to_end(cx) {
+            if notices::is_uncordoned(cx) && certainty::is_bound_to_end(cx) {
                 // Pods may have landed since.
                 cx.set_condition(ConditionType::Cordoned, false, "Uncordoned");
                 drain_again(steps, cx);
@@ -109,6 +110,8 @@ pub fn offer(plan: &Plan, steps: &mut Steps, cx: &mut Context) -> bool {
     }
     // A notice can come while hooks are being answered, and what was enough for the others need not be for it.
     let concluded = status.times.finished.and(Some(Time::default())).or(status.times.drained);
+    // A drain that took nothing out of service has not been past the ceiling.
+    let starts_anew = status.times.started.is_some() && !takes_out_of_service(previous) && takes_out_of_service(plan);
     let new_termination = (&plan.cause, &plan.terminate) != (&previous.cause, &previous.terminate);
     if concluded.is_some_and(|at| plan.cause != previous.cause && due || hooks::any_open_since(at, cx) || cause_is_over)
     {
@@ -117,6 +120,8 @@ pub fn offer(plan: &Plan, steps: &mut Steps, cx: &mut Context) -> bool {
             open(steps, cx);
             return false;
         }
+        drain_again(steps, cx);
+    } else if concluded.is_some() && !previous.evict && plan.evict || starts_anew {
         drain_again(steps, cx);
     }
     if new_termination {
@@ -135,7 +140,7 @@ fn is_put_off(previous: &Plan, plan: &Plan, cx: &Context) -> bool {
         && plan.start_at.is_some_and(|start| start >= cx.now + WORTH_RESTORING && !plan.mark_early)
 }
 
-/// A further notice for a node that is still out of service: look again, and repeat no run.
+/// A further notice or a wider plan for a node that has had its drain: look again, and repeat no run.
 fn drain_again(steps: &mut Steps, cx: &mut Context) {
     let Times { planned, excluded, terminated, .. } = cx.status.times;
     // To queue again would hand its place on before its workloads are back.

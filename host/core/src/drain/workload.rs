@@ -84,6 +84,11 @@ impl Workload {
         self.available_from(member).is_some_and(|from| from <= now)
     }
 
+    /// How many pods that were created since then are not available.
+    pub(super) fn starting_since(&self, since: Time, now: Time) -> usize {
+        self.members.values().filter(|it| !self.is_available(it, now) && it.created >= since).count()
+    }
+
     /// When the next pod that is Ready becomes available.
     pub(super) fn next_available(&self, now: Time) -> Option<Time> {
         self.members.values().filter_map(|member| self.available_from(member)).filter(|from| *from > now).min()

@@ -17,11 +17,12 @@ pub fn is_duplicate(spec: &Spec, status: &Status, entry: &Entry) -> bool {
     };
     let old = &known.notice;
     let differs = (new.deadline, new.window_end, &new.details) != (old.deadline, old.window_end, &old.details);
-    let later = match (entry.updated, known.updated) {
-        (None, _) => new.time >= old.time,
-        (updated, before) => updated >= before,
+    let is_news = match (entry.updated, known.updated) {
+        (None, _) => differs && new.time >= old.time,
+        // A later copy counts even if it says the same, or one from in between could still overrule it.
+        (updated, before) => updated > before || differs && updated == before,
     };
-    let revises = differs && later && new.hook.is_none() && new.source == old.source;
+    let revises = is_news && new.hook.is_none() && new.source == old.source;
     known.withdrawn || !(entry.withdrawn || revises)
 }
 

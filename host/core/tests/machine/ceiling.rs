@@ -39,6 +39,20 @@ fn the_limit_is_the_configs_or_else_a_fifth_or_a_larger_max_share() {
 }
 
 #[test]
+fn a_plan_that_starts_harmless_and_then_widens_is_held_like_any_other() {
+    let harmless: PlanChange = |plan| {
+        (plan.evict, plan.marks, plan.load_balancers.exclude, plan.load_balancers.deregister) = Default::default();
+    };
+    for widened in [(|_| {}) as PlanChange, |plan| plan.evict = false] {
+        let mut rigs = flood(8, 10, None, harmless);
+        assert_eq!(cordoned_at(&mut rigs, 10), [0; 0]);
+        assert!(rigs.iter().all(|rig| rig.started().is_some()));
+        rigs.iter_mut().for_each(|rig| rig.reload(widened));
+        assert_eq!(cordoned_at(&mut rigs, 100).len(), 2);
+    }
+}
+
+#[test]
 fn only_a_sure_end_and_a_request_pass_it() {
     let cases = [
         (Notice::of(Spot), Some(10.0)),

@@ -26,6 +26,15 @@ fn only_a_later_copy_moves_a_deadline_and_none_revives_a_withdrawn_notice() {
 }
 
 #[test]
+fn a_later_update_that_says_the_same_is_kept_so_that_one_from_in_between_cannot_win() {
+    let version =
+        |updated, deadline| Entry { updated: Some(Time::from_unix_millis(updated)), ..entry("a", 5, deadline) };
+    let is_news = |known, new| !is_duplicate(&spec([known]), &Status::default(), &new);
+    assert!(is_news(version(1, 100), version(3, 100)));
+    assert!(!is_news(version(3, 100), version(2, 200)) && !is_news(version(3, 100), version(3, 100)));
+}
+
+#[test]
 fn a_hook_that_is_still_waiting_is_not_taken_in_under_a_second_token() {
     let hook = |key| Entry::from(Notice { hook: Some(Hook::default()), ..entry(key, 1, 2).notice });
     let with = |state| {

@@ -31,6 +31,8 @@ fn each_way_in_which_a_drained_nodes_notice_ends() {
         (Notice::of(Spot), delete, Some("cancelled")),
         (Notice::of(Request), uncordon, Some("cancelled")),
         (Notice::of(Spot), uncordon, None),
+        (maintenance(Fate::Stop, 3000), uncordon, None),
+        (maintenance(Fate::Reboot, 3000), uncordon, Some("cancelled")),
         (Notice::of(Rebalance), |rig| rig.entry(Rebalance).withdrawn = true, Some("withdrawn")),
         (Notice::of(Spot), restart, BACK),
         (Notice::of(Request), restart, None),

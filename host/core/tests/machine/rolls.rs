@@ -7,9 +7,10 @@ fn roll<const N: usize>(parallel: u32, changes: [fn(&mut Roll); N]) -> [Rig; N] 
     let (leader, mut number) = (Rig::default(), 0);
     changes.map(|change| {
         number += 1;
-        Rig::new(Request).beside(&leader, &format!("i-{number}")).plan(move |plan| {
+        Rig::new(Request).beside(&leader, &format!("i-{number}")).policy(move |drain, plan| {
             (plan.limit("roll", parallel).limit, plan.start_at, plan.timeout) = (parallel, Some(at(1)), secs(100));
             plan.await_recovery = true;
+            drain.pods().for_each(|pod| plan.pod(pod).paced = true);
             let room_timeout = Some(secs(30));
             change(plan.roll.insert(Roll { group: "roll".into(), max_failures: 1, room_timeout, ..Roll::default() }));
         })
@@ -64,4 +65,18 @@ fn a_drill_has_a_spot_warnings_deadline_and_cannot_terminate_or_pass_a_pause() {
     assert_eq!((rig.run_to(1).stored.deadline, rig.run_to(100).phase()), (Some(at(120)), Phase::Completed));
     assert_eq!(rig.order(&["evict", "terminate", "delete-node"]), ["evict web"]);
     assert_eq!(drill().with(|rig| rig.cluster.brakes.pause = Some(pause())).run_to(100).started(), None);
+}
+
+#[test]
+fn a_roll_takes_no_member_of_a_stateful_set_that_is_already_missing_one() {
+    for (kind, ready, evicts) in
+        [("StatefulSet", true, true), ("StatefulSet", false, false), ("Deployment", false, true)]
+    {
+        let [rig] = roll(1, [|_| {}]);
+        let mut rig = rig.replicas(1).elsewhere(1, true).elsewhere(1, ready);
+        let pod = rig.pods.values().next().unwrap().whole();
+        rig.put_pod(pod.with_controller(kind, "shop"));
+        let [mut rig] = run([rig]);
+        assert_eq!((rig.first("evict").is_some(), rig.node().cordoned), (evicts, evicts), "{kind}, {ready}");
+    }
 }

@@ -111,6 +111,17 @@ fn a_cordon_that_becomes_a_drain_gets_a_round_of_its_own() {
 }
 
 #[test]
+fn a_reload_turns_a_cordon_into_a_drain() {
+    let mut rig = Rig::new(Rebalance).plan(|plan| plan.evict = false);
+    assert_eq!(rig.run_to(10).phase(), Phase::Completed);
+    rig.reload(|_| {});
+    assert_eq!(
+        (rig.run_to(30).times("evict"), rig.phase(), rig.times("mark -cordon")),
+        (vec![10.0], Phase::Completed, vec![])
+    );
+}
+
+#[test]
 fn the_node_goes_back_into_service_if_only_a_notice_for_later_is_left() {
     for (start, restored) in [(5000, true), (0, false)] {
         let planning = move |plan: &mut Plan| plan.start_at = (plan.cause == "maintenance").then(|| at(start));

@@ -46,6 +46,18 @@ fn a_failure_in_admit_means_cannot_tell_unless_aws_is_taking_a_node_of_ours() {
 }
 
 #[test]
+fn a_failure_in_admit_does_not_overrule_a_sound_refusal_of_maintenance() {
+    let mut arrival = Arrival::of(NoticeKind::Maintenance);
+    arrival.notice.deadline = Some(arrival.now + Duration::hours(14 * 24));
+    for (owner, act) in [("another", false), ("ours", false), ("ours", true)] {
+        let sound = patching("admit", json!({"owner": owner, "act": act}));
+        let chain = load(&[("a.wasm", &running("admit", "unreachable", "")), ("b.wasm", &sound)]).unwrap();
+        let answer = chain.admit(&arrival).answer;
+        assert_eq!((answer.owner, answer.act), (if act { Owner::Ours } else { Owner::CannotTell }, act), "{owner}");
+    }
+}
+
+#[test]
 fn an_unknown_owner_is_a_failure() {
     let chain = load(&[("mine.wasm", &patching("admit", json!({"owner": "mine"})))]).unwrap();
     says(

@@ -126,11 +126,9 @@ impl World {
             // A machine sees the Node without delay.
             Effect::ReadNode | Effect::Account(_) => {}
             Effect::Annotate { pod, from, to } => self.annotate(server, &pod.uid, &from, &to),
-            Effect::Standby(enter) => match (it.lifecycle, enter) {
-                ("InService", true) => it.lifecycle = "Standby",
-                ("Standby", false) => it.lifecycle = "InService",
-                _ => {}
-            },
+            Effect::EnterStandby { .. } if it.lifecycle == "InService" => it.lifecycle = "Standby",
+            Effect::ExitStandby if it.lifecycle == "Standby" => it.lifecycle = "InService",
+            Effect::EnterStandby { .. } | Effect::ExitStandby => {}
             Effect::HealthChecks { .. } => {
                 let checked = self.scenario.balancer.iter().filter(|balancer| balancer.group_health_check);
                 return Outcome::Listed(checked.map(|balancer| balancer.name.clone()).collect());

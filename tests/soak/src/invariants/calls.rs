@@ -99,6 +99,8 @@ impl Referee {
             Effect::Store(new) => {
                 let lone = spec.notices.len() == 1 && new.round == stored.round && !self.0[server].meddled;
                 let kept = stored.times.started.is_none_or(|at| new.times.started == Some(at));
+                // A reload that turns a cordon into a drain has it queue like any other.
+                let lone = lone && stored.plan.as_ref().is_none_or(|plan| plan.evict);
                 ensure!(kept || !lone, "timers-stand", "node-{server} starts anew at {:?}", new.times.started);
             }
             Effect::Forget => {

@@ -80,6 +80,10 @@ impl Referee {
             return Ok(());
         }
         ensure!(plan.start_at.is_none_or(|at| at <= world.now), "turns-kept", "node-{server} starts before its time");
+        // A node that has been emptied keeps the place that it has, whatever groups a further notice brings.
+        if drain.1.moved && drain.1.pods_left == 0 {
+            return Ok(());
+        }
         for (name, group) in &plan.groups {
             let holds = |status: &Status| {
                 let member = status.plan.as_ref().is_some_and(|plan| plan.groups.contains_key(name));
@@ -140,7 +144,12 @@ impl Referee {
             let excused = it.hooks[key].limit <= world.now && self.calm(world, server) < WINDING_UP;
             // Its notice can also come too late for a first heartbeat.
             let excused = excused || world.now < self.0[server].delivered + Duration::seconds(1);
-            ensure!(excused, "hooks-answered", "{key} of node-{server} expires");
+            // An ignored hook is no reason to move pods while their drain is held, so it is kept for as long as it lasts.
+            let is_held = |status: &Status| status.conditions.iter().any(|it| it.r#type == "Held");
+            let is_ignored = |status: &Status| status.notices.get(key).is_some_and(|it| it.ignored);
+            let outlasted =
+                it.hooks[key].limit <= world.now && it.status().is_some_and(|it| is_held(it) && is_ignored(it));
+            ensure!(excused || outlasted, "hooks-answered", "{key} of node-{server} expires");
         }
         Ok(())
     }

@@ -37,9 +37,34 @@ pub fn keeps_any(cx: &Context) -> bool {
     cx.view.membership.targets.iter().any(|target| is_kept(target, cx))
 }
 
+/// Whether no other healthy target would be left there, once those that other drains are taking out have gone.
+fn is_last(target: &Target, cx: &Context) -> bool {
+    target.healthy && target.healthy_others <= cx.fleet.deregistering(cx.instance_id, &target.balancer)
+}
+
+/// The load balancers that the node is the last healthy target of.
+pub fn last_in(cx: &Context) -> BTreeSet<String> {
+    let last = cx.view.membership.targets.iter().filter(|it| !it.draining && is_last(it, cx));
+    last.map(|it| it.balancer.clone()).collect()
+}
+
+/// The index may be minutes old, and is read again when the node is about to leave.
+#[derive(Debug, Default)]
+pub struct FreshHealth {
+    asked: Option<Time>,
+}
+
+impl FreshHealth {
+    pub fn await_read(&mut self, cx: &mut Context) -> bool {
+        let asked = *self.asked.get_or_insert(cx.now);
+        cx.shared.last_target.read_since = cx.shared.last_target.read_since.max(Some(asked));
+        cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Keep {
-    first_read: Option<Time>,
+    health: FreshHealth,
 }
 
 impl Step for Keep {
@@ -54,14 +79,13 @@ impl Step for Keep {
             && cx.node().is_some_and(|node| node.ready)
             && !balancers::await_last_moment(plan, cx)
             && !since.is_some_and(|since| cx.await_time(since + wish.last_target_timeout));
-        let is_last =
-            |it: &&&Target| it.healthy && it.healthy_others <= cx.fleet.deregistering(cx.instance_id, &it.balancer);
-        let last = serving.iter().filter(|_| may_stay).filter(is_last).map(|it| it.balancer.clone()).collect();
+        let last = serving.iter().filter(|it| may_stay && is_last(it, cx)).map(|it| it.balancer.clone()).collect();
         if std::mem::replace(&mut cx.shared.last_target.balancers, last) != cx.shared.last_target.balancers {
             // A pod may have been waiting to know.
             cx.step_again();
         }
-        cx.shared.last_target.undecided = may_stay && !self.await_first_read(cx);
+        cx.shared.last_target.undecided =
+            may_stay && (cx.first_wait(&[Role::Gate]).is_some() || !self.health.await_read(cx));
         if keeps_any(cx) {
             let read = cx.shared.last_target.read_since.filter(|read| *read + READ_INTERVAL > cx.now).unwrap_or(cx.now);
             cx.await_time(read + READ_INTERVAL);
@@ -71,22 +95,13 @@ impl Step for Keep {
     }
 
     fn declare_needs(&self, cx: &mut Context) {
-        let is_leaving =
-            |it: &&Target| it.healthy && !it.draining && cx.status.targets.contains(&balancers::reference(it));
+        // Standby takes an instance out of the load balancers of its group.
+        let in_standby = cx.status.standby.as_ref().is_some_and(|standby| standby.refused.is_none());
+        let is_leaving = |it: &&Target| {
+            it.healthy && !it.draining && (in_standby || cx.status.targets.contains(&balancers::reference(it)))
+        };
         let leaving = cx.view.membership.targets.iter().filter(is_leaving).filter(|_| cx.state().is_open());
         let leaving = leaving.map(|it| it.balancer.clone()).collect();
         cx.fleet.set_deregistering(cx.instance_id, leaving);
-    }
-}
-
-impl Keep {
-    /// The index may be minutes old, and is read again when the node is about to leave.
-    fn await_first_read(&mut self, cx: &mut Context) -> bool {
-        if cx.first_wait(&[Role::Gate]).is_some() {
-            return false;
-        }
-        let asked = *self.first_read.get_or_insert(cx.now);
-        cx.shared.last_target.read_since.get_or_insert(asked);
-        cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
     }
 }

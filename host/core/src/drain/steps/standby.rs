@@ -2,6 +2,7 @@
 
 use ebbtide_sdk::{Plan, Replacement, Roll};
 
+use super::last_target::{FreshHealth, last_in};
 use super::{Role, Step, replacement};
 use crate::drain::wait::Wait;
 use crate::drain::{Context, Effect, Outcome, Reason, State, Task, instance, recovery};
@@ -15,10 +16,15 @@ fn surging<'p>(plan: &'p Plan, cx: &Context) -> Option<&'p Roll> {
 }
 
 /// Puts the instance in Standby once the roll allows that. False until then.
-fn await_turn(roll: &Roll, cx: &mut Context) -> bool {
+fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
     if cx.status.standby.is_none() {
         cx.fleet.rolls.publish(cx.instance_id, cx.status);
         if !cx.fleet.rolls.may_surge(cx.instance_id, roll) {
+            return false;
+        }
+        let registered = !cx.view.membership.targets.is_empty();
+        // A load balancer's last target waits while it is queued: earlier replacements may join it meanwhile.
+        if registered && (!health.await_read(cx) || cx.state() == State::Queued && !last_in(cx).is_empty()) {
             return false;
         }
         cx.status.standby = Some(Standby { since: cx.now, refused: None });
@@ -26,29 +32,29 @@ fn await_turn(roll: &Roll, cx: &mut Context) -> bool {
     let due =
         cx.status.standby.as_ref().is_some_and(|it| it.refused.is_none()) && !cx.tasks.get(&Task::EnterStandby).done;
     if due && !cx.tasks.get(&Task::ExitStandby).under_way && cx.await_record(|stored| stored.standby.is_some()) {
-        cx.start(Task::EnterStandby, Effect::Standby(true));
+        cx.start(Task::EnterStandby, Effect::EnterStandby { last_in: last_in(cx) });
     }
     true
 }
 
 /// While the drain is queued, so that its replacement starts up during the drains before it.
 #[derive(Debug, Default)]
-pub struct Ahead;
+pub struct Ahead(FreshHealth);
 
 impl Step for Ahead {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        await_turn(surging(plan, cx).filter(|_| cx.state() == State::Queued)?, cx);
+        await_turn(surging(plan, cx).filter(|_| cx.state() == State::Queued)?, &mut self.0, cx);
         None
     }
 }
 
 #[derive(Debug, Default)]
-pub struct AwaitReplacement;
+pub struct AwaitReplacement(FreshHealth);
 
 impl Step for AwaitReplacement {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let roll = surging(plan, cx).filter(|_| cx.status.failure.is_none())?;
-        if !await_turn(roll, cx) {
+        if !await_turn(roll, &mut self.0, cx) {
             return Some(Wait::Surge);
         }
         let Standby { since, refused } = cx.status.standby.clone()?;
@@ -105,7 +111,7 @@ impl Step for AwaitReplacement {
 pub fn leave(cx: &mut Context) -> bool {
     cx.status.standby.take_if(|standby| standby.refused.is_some());
     if cx.status.standby.is_some() {
-        cx.start(Task::ExitStandby, Effect::Standby(false));
+        cx.start(Task::ExitStandby, Effect::ExitStandby);
     }
     cx.status.standby.is_none()
 }

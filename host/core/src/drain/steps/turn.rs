@@ -84,7 +84,9 @@ impl Step for Yield {
             if !cx.await_time(since + plan.yield_after?) || !cx.await_record(|stored| stored.times.yielded.is_none()) {
                 return None;
             }
-            if !cx.fleet.has_waiters(cx.instance_id) {
+            if !cx.fleet.has_waiters(cx.instance_id)
+                || plan.roll.as_ref().is_some_and(|it| !cx.fleet.rolls.may_yield(it))
+            {
                 cx.await_time(cx.now + YIELD_INTERVAL);
                 return None;
             }

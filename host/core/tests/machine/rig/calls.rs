@@ -59,7 +59,8 @@ fn name(effect: &Effect) -> String {
         Effect::Finalizer(on) => format!("finalizer {}", if *on { "on" } else { "off" }),
         Effect::Forget => "forget".into(),
         Effect::Annotate { pod, .. } => format!("annotate {}", pod.name),
-        Effect::Standby(on) => format!("standby {}", if *on { "on" } else { "off" }),
+        Effect::EnterStandby { .. } => "standby on".into(),
+        Effect::ExitStandby => "standby off".into(),
         Effect::Account(_) => "account".into(),
     }
 }
@@ -169,7 +170,7 @@ impl Rig {
             // A driver would drop the machine.
             Effect::Forget => self.script("forget", 1e9, None),
             Effect::ReadNode | Effect::Surge { .. } | Effect::Unsurge { .. } | Effect::Terminate(_) => {}
-            Effect::Annotate { .. } | Effect::Standby(_) | Effect::Account(_) => {}
+            Effect::Annotate { .. } | Effect::EnterStandby { .. } | Effect::ExitStandby | Effect::Account(_) => {}
         }
         Done
     }

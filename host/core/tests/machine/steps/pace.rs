@@ -69,15 +69,18 @@ fn a_pod_that_was_told_to_stop_before_the_drain_is_missing_too() {
 }
 
 #[test]
-fn a_drain_keeps_its_turn_while_a_budget_is_closed_for_a_successor_of_its_own() {
+fn a_blocked_drain_keeps_its_turn_until_the_pods_that_it_has_moved_are_back() {
     let planning = |plan: &mut Plan| {
         plan.limit("all", 1);
         plan.yield_after = Some(secs(30));
     };
-    let mut first = Rig::new(Request).replicas(2).starting_in(60).blocked("shop-1").plan(planning);
-    let mut next = Rig::new(Request).beside(&first, "i-1").plan(planning);
-    run_together(&mut [&mut first, &mut next], 200);
-    assert_eq!(next.started(), Some(90.0));
+    for refused in ["shop-1", "other"] {
+        let first = Rig::new(Request).replicas(2).pod(Pod::named("other")).starting_in(60);
+        let mut first = first.blocked(refused).plan(planning);
+        let mut next = Rig::new(Request).beside(&first, "i-1").plan(planning);
+        run_together(&mut [&mut first, &mut next], 200);
+        assert_eq!(next.started(), Some(90.0), "{refused}");
+    }
 }
 
 #[test]
@@ -191,4 +194,24 @@ fn a_pod_that_has_stopped_is_waited_for_until_the_kubelet_has_deleted_it() {
     let mut rig = Rig::new(Request);
     rig.on(at(1), |rig| rig.put_pod(Pod { finished: true, stops_by: Some(at(30)), ..Pod::named("web") }));
     assert_eq!(rig.run_to(100).finished(), Some(5.0));
+}
+
+#[test]
+fn a_pod_whose_eviction_lands_after_a_cancellation_is_missing_for_the_next_drain() {
+    let mut first = paced(Request, 1).starting_in(60).slow("evict", 2);
+    let mut next = Rig::new(Request).beside(&first, "i-1").replicas(1).starting_in(60).policy(|drain, plan| {
+        plan.start_at = Some(at(10));
+        drain.pods().for_each(|pod| plan.pod(pod).paced = true);
+    });
+    first.on(at(1), |rig| rig.spec.cancel = true);
+    run_together(&mut [&mut first, &mut next], 200);
+    assert_eq!(next.times("evict"), [62.0]);
+}
+
+#[test]
+fn a_new_leader_counts_a_starting_successor_as_missing_even_if_the_recorded_baseline_is_too_low() {
+    let mut rig = paced(Request, 3).starting_in(60);
+    rig.run_to(10).stored.workloads.values_mut().for_each(|record| record.baseline = Some(2));
+    rig.crash();
+    assert_eq!(rig.run_to(100).times("evict"), [0.0, 60.0]);
 }

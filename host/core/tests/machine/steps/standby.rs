@@ -89,3 +89,44 @@ fn an_instance_that_cannot_leave_standby_is_named_with_the_cause() {
     let said = rig.run_to(200).stored.timeline.iter().map(|moment| &moment.message);
     assert_eq!(said.filter(|it| it.starts_with("i-0 stays in Standby: not allowed")).count(), 1);
 }
+
+/// Drains in one roll, of which one runs at a time.
+fn in_line<const N: usize>(surge: u32) -> [Rig; N] {
+    let leader = Rig::default();
+    std::array::from_fn(|index| {
+        Rig::new(Request).beside(&leader, &format!("i-{index}")).plan(move |plan| {
+            (plan.limit("roll", 1).limit, plan.yield_after) = (1, Some(secs(30)));
+            plan.roll = Some(Roll { group: "roll".into(), surge, replacement_timeout: secs(500), ..Roll::default() });
+        })
+    })
+}
+
+#[test]
+fn a_queued_drain_stays_out_of_standby_while_it_is_a_load_balancers_last_target() {
+    let mut rigs =
+        in_line::<3>(3).map(|rig| rig.target("front").with(|rig| rig.membership.targets[0].healthy_others = 2));
+    run_together(&mut rigs.each_mut(), 100);
+    assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), [1, 1, 0]);
+}
+
+#[test]
+fn the_host_is_told_which_load_balancers_standby_must_not_empty() {
+    let mut rig =
+        surging(true).target("lone").with(|rig| rig.membership.targets[0].healthy_others = 0).target("shared");
+    let entries = rig.run_to(10).effects("standby on");
+    assert!(matches!(entries[..], [Effect::EnterStandby { last_in }] if last_in.iter().eq(["lone"])), "{entries:?}");
+}
+
+#[test]
+fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_group() {
+    for (second_is_blocked, surged) in [(false, [1, 1, 1]), (true, [1, 1, 0])] {
+        let [first, second, third] = in_line(1);
+        let mut rigs = [first.blocked("web"), second.blocked(if second_is_blocked { "web" } else { "other" }), third];
+        for rig in &mut rigs {
+            [(10, "new"), (60, "newer"), (90, "newest")].into_iter().for_each(|(time, name)| joins(rig, time, name));
+        }
+        run_together(&mut rigs.each_mut(), 300);
+        assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), surged);
+        assert_eq!(rigs[1].first("evict"), Some(60.0));
+    }
+}

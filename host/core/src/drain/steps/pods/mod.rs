@@ -238,13 +238,14 @@ impl Evict {
         };
         let (moving, refusal) =
             (leaving.iter().any(|(pod, _)| moves(pod)), leaving.iter().filter_map(|(pod, _)| refused(pod)).max());
-        // A budget that is closed for a successor of our own making opens by itself.
-        let mut workloads =
-            leaving.iter().filter(|(pod, _)| refused(pod).is_some()).filter_map(|(pod, _)| pod.workload());
-        let blocked = !moving && workloads.all(|key| recovery::await_successors(&key, plan.workload_timeout, cx));
+        // The turn is kept until what this drain has moved is back. A budget that is closed for that opens by itself.
+        let may_yield = !moving && refusal.is_some() && !plan.groups.is_empty();
+        let workloads = Vec::from_iter(cx.status.open_workloads().filter(|_| may_yield).map(|(key, _)| key.clone()));
+        let blocked =
+            may_yield && workloads.iter().all(|key| recovery::await_successors(key, plan.workload_timeout, cx));
         self.blocked = refusal.filter(|_| blocked).map(|refusal| self.blocked.unwrap_or(cx.now).max(refusal));
         cx.shared.blocked = self.blocked;
-        if let Some((since, after)) = cx.shared.blocked.zip(plan.yield_after).filter(|_| !plan.groups.is_empty()) {
+        if let Some((since, after)) = cx.shared.blocked.zip(plan.yield_after) {
             cx.await_time(since + after);
         }
     }

@@ -36,12 +36,17 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
     if !(it.how.paced || replacing) || plan.workload_timeout == Duration::ZERO {
         return None;
     }
+    let may_pass = plan.roll.as_ref().is_none_or(|roll| roll.room_timeout.is_none());
+    // A member that is already missing may be the one that halted an earlier run of this roll.
+    let needs_whole = !may_pass && it.how.paced && it.pod.controlled_by("StatefulSet");
     let (spare, batch, cause) = match cx.view.surroundings.workload(it.key) {
         Lookup::Loaded(None) | Lookup::Denied => return None,
-        Lookup::Loading => (ledger.is_untouched() && !replacing, 1, None),
+        Lookup::Loading => (ledger.is_untouched() && !replacing && !needs_whole, 1, None),
         Lookup::Loaded(Some(workload)) => {
-            let spare = others(it.pod, &workload, ledger, cx.now) >= floor(it.how, &workload, ledger, replacing);
-            (spare, it.how.max_unavailable.unwrap_or(workload.max_unavailable).max(1), Some(workload))
+            let batch = it.how.max_unavailable.unwrap_or(workload.max_unavailable).max(1);
+            let whole = if needs_whole { workload.wanted.saturating_sub(batch) } else { 0 };
+            let least = floor(it.how, &workload, ledger, replacing).max(whole);
+            (others(it.pod, &workload, ledger, cx.now) >= least, batch, Some(workload))
         }
     };
     let (behind, due) = (ledger.has_earlier(cx.instance_id, it.last_call), ledger.due(batch, plan.workload_timeout));
@@ -56,7 +61,6 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
         Some(workload) => recovery::shortage(&workload, cx.now),
         None => "it has not been read yet".into(),
     };
-    let may_pass = plan.roll.as_ref().is_none_or(|roll| roll.room_timeout.is_none());
     if may_pass && !behind && cx.await_time(due) {
         if cx.fleet.pacing.get_mut(it.key)?.grant(batch, cx.now) {
             let message =
