@@ -17,6 +17,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use ebbtide_core::drain::Task;
+use ebbtide_core::record::Phase;
 use ebbtide_sdk::Duration;
 use ebbtide_sim::world::Event;
 use ebbtide_sim::{Scenario, World};
@@ -153,6 +154,8 @@ impl Run {
             .map(|call| format!("{:?}", call.task));
         let status = world.driver(server).map(|driver| driver.machine.status());
         let moved = status.filter(|it| (it.phase, &it.times) != (before.phase, &before.times));
+        // Nor is it work to go from waiting for a turn to waiting for the ceiling.
+        let moved = moved.filter(|it| (it.phase, before.phase) != (Phase::Queued, Phase::Queued));
         let overslept = call.or(moved.map(|status| format!("{} with {:?}", status.phase, status.times)));
         self.stepped(server)?;
         let detail = overslept.map(|what| format!("node-{server} sleeps although {what} is due"));

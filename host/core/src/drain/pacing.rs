@@ -144,7 +144,10 @@ impl Pacing {
                 (ledger.since, ledger.passes) = (now, 0);
             }
             let Some(share) = ledger.shares.get_mut(instance) else { continue };
-            if std::mem::replace(&mut share.demand, demand).waiting != share.demand.waiting {
+            let before = std::mem::replace(&mut share.demand, demand);
+            // The drain itself goes by how many pods are left, and has not known that until now.
+            let is_first_count = before.pods == 0 && share.demand.pods > 1;
+            if before.waiting != share.demand.waiting || is_first_count {
                 self.wakeups.extend(ledger.waiters());
             }
         }
@@ -154,7 +157,8 @@ impl Pacing {
     pub fn release(&mut self, instance: &str, key: &str, uid: &str) {
         let Some(ledger) = self.ledgers.get_mut(key) else { return };
         if ledger.shares.get_mut(instance).and_then(|share| share.going.remove(uid)).is_some() {
-            let others = ledger.waiters().filter(|other| other != instance);
+            // Those that have no pod left may be waiting for it to be whole.
+            let others = ledger.shares.keys().filter(|other| *other != instance).cloned();
             self.wakeups.extend(others);
         }
     }

@@ -48,6 +48,10 @@ pub fn await_all(cx: &mut Context) -> bool {
 }
 
 pub fn finish(key: &str, decision: &Decision<Admission>, cx: &mut Context) {
+    // The call that stands in the way may come to nothing, and the policies are then asked again.
+    if !is_revocable(key, cx) {
+        return;
+    }
     cx.readmissions.0.insert(key.into(), digests(&cx.status.policies));
     let dropped = match decision.answer.owner {
         Owner::Ours => !decision.answer.act,
@@ -55,7 +59,7 @@ pub fn finish(key: &str, decision: &Decision<Admission>, cx: &mut Context) {
         Owner::Another => cx.node().is_some() && hooks::state(key, cx).is_none(),
         _ => false,
     };
-    if dropped && decision.failure().is_none() && is_revocable(key, cx) {
+    if dropped && decision.failure().is_none() {
         cx.status.notices.entry(key.into()).or_default().ignored = true;
         cx.writer.hurry();
     }

@@ -191,6 +191,10 @@ fn restore(steps: &mut Steps, cx: &mut Context) {
     } else {
         "will register the targets once ELB takes them"
     };
+    if !status.targets.is_empty() {
+        // How long those are still tried is decided from now on.
+        cx.step_again();
+    }
     cx.writer.hurry();
     cx.set_condition(ConditionType::Restored, true, "Undone");
     if changed {

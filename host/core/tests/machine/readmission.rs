@@ -55,3 +55,13 @@ fn a_hook_is_released_if_its_notice_is_now_ignored_but_not_if_it_is_disowned() {
         assert_eq!(reload_as(rig.run_to(10), owner, false).run_to(100).first("answer continue"), answered);
     }
 }
+
+#[test]
+fn a_no_that_comes_while_another_hook_is_being_answered_is_not_lost() {
+    let mut rig = Rig::new(Rebalance).slow("admit", 2).slow("answer", 5);
+    rig.cluster.brakes.pause = Some(pause());
+    reload_as(rig.run_to(10), Owner::Ours, false).run_to(11).notify(LaunchHook);
+    rig.entry(LaunchHook).ignored = true;
+    rig.run_to(100);
+    assert_eq!(rig.phase(), Phase::Cancelled);
+}

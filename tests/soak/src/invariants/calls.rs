@@ -101,6 +101,8 @@ impl Referee {
                 let kept = stored.times.started.is_none_or(|at| new.times.started == Some(at));
                 // A reload that turns a cordon into a drain has it queue like any other.
                 let lone = lone && stored.plan.as_ref().is_none_or(|plan| plan.evict);
+                // So does one whose cordon a leader took off just before it died.
+                let lone = lone && (stored.times.finished.is_none() || it.node.as_ref().is_none_or(|it| it.cordoned));
                 ensure!(kept || !lone, "timers-stand", "node-{server} starts anew at {:?}", new.times.started);
             }
             Effect::Forget => {

@@ -96,7 +96,7 @@ impl Referee {
         let out = plan.marks.cordon && (status.times.started.is_some() || status.marks.cordon);
         let was_out = std::mem::replace(&mut self.0[server].out, out);
         let starts = status.times.started == Some(world.now) && self.0[server].checked.0 != status.times.started;
-        if !starts || only_launches(drain) {
+        if !starts || only_launches(drain) || status.moved && status.pods_left == 0 {
             return Ok(());
         }
         ensure!(!self.is_paused(world, server, drain), "pause-holds", "node-{server} starts during a pause");

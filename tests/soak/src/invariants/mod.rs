@@ -102,7 +102,7 @@ struct History {
 }
 
 /// Each server's history, the policies, and for each workload when it last lost a pod while it was whole, and
-/// how many it wanted then.
+/// how many it wanted the first time.
 pub struct Referee(Vec<History>, Loaded, BTreeMap<String, (Time, u32)>);
 
 impl Referee {

@@ -63,7 +63,7 @@ impl Referee {
         if let Some(key) = table(world, server, &pod.uid).and_then(|spec| spec.workload()) {
             let it = &world.replicated[&key];
             if it.serving() >= it.seen.wanted {
-                self.2.insert(key, (world.now, it.seen.wanted));
+                self.2.entry(key).or_insert((world.now, it.seen.wanted)).0 = world.now;
             }
         }
     }

@@ -142,7 +142,8 @@ impl Handover {
             }
             // One by one, the budget's pods would not all be gone in time.
             let line = Duration::millis(it.how.traffic_first.as_millis().saturating_mul(ledger.pods_left().into()));
-            if !budgets.is_empty() && ledger.pods_left() > 1 && cx.now + line > it.last_call {
+            let has_line = !budgets.is_empty() && ledger.pods_left() > 1 && it.last_call != Time::MAX;
+            if has_line && cx.await_time(it.last_call - line + Duration::millis(1)) {
                 return Ok(());
             }
             // Without its labels, the pod may be out of its budget's sight.
