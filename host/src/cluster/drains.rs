@@ -124,7 +124,10 @@ impl Drains {
         ]);
         // The status keeps unknown fields, so the search for them would find nothing.
         let path = format!("{PATH}/{}/status?fieldValidation=Ignore", drain.instance_id);
-        Ok(tolerating(&[404, 422], api.call::<IgnoredAny>(lane, Method::PATCH, &path, &patch).await)?.is_some())
+        let write = api.call::<IgnoredAny>(lane, Method::PATCH, &path, &patch);
+        // The call has it as text, and may queue for seconds.
+        drop(patch);
+        Ok(tolerating(&[404, 422], write.await)?.is_some())
     }
 
     /// Adds our finalizer, or removes it unless a notice has been added since `drain` was seen.

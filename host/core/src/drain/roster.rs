@@ -1,6 +1,7 @@
 //! The pods that a round has to move: which have left, and who has taken their place.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Pod, Successor};
 
@@ -23,7 +24,7 @@ pub fn enter(pod: &CachedPod, cx: &mut Context) {
         used += key.len() + value.len();
         used <= LABEL_BYTES
     });
-    let (labels, stopped) = (labels.collect(), stops_by.is_some());
+    let (labels, stopped) = (Arc::new(labels.collect()), stops_by.is_some());
     cx.status.pods.insert(uid, PodStatus { namespace, name, controller, labels, stopped, ..PodStatus::default() });
 }
 

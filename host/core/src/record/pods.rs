@@ -1,5 +1,7 @@
 //! What a round keeps of single pods.
 
+use std::sync::Arc;
+
 use ebbtide_sdk::{Controller, Map, Pod, Successor};
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +15,9 @@ pub struct PodStatus {
     pub name: String,
     #[serde(skip_serializing_if = "is_default")]
     pub controller: Option<Controller>,
+    /// Shared, since they never change and would be the largest part of each copy of a status.
     #[serde(skip_serializing_if = "is_default")]
-    pub labels: Map,
+    pub labels: Arc<Map>,
     /// It is terminating, or gone.
     #[serde(skip_serializing_if = "is_default")]
     pub stopped: bool,
@@ -33,7 +36,7 @@ impl PodStatus {
     /// As policies see it.
     pub fn to_pod(&self, uid: &str) -> Pod {
         let Self { namespace, name, controller, labels, successor, .. } = self.clone();
-        Pod { namespace, name, uid: uid.into(), controller, labels, successor, ..Pod::default() }
+        Pod { namespace, name, uid: uid.into(), controller, labels: Map::clone(&labels), successor, ..Pod::default() }
     }
 }
 
