@@ -259,3 +259,23 @@ async fn a_freeze_stops_a_roll_midway_and_lets_a_spot_warning_through() {
     roll.finished().await.ok();
     assert!(stack.cluster.list("pods").await.is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_audit_answers_a_policys_look_ups_and_names_its_hold() {
+    let stack = stack_with("change-freeze").await;
+    stack.node("a").await;
+    stack.cluster.deployment(Pod::new("web"), 1).await;
+    stack.node("b").await;
+    let dir = stack.policy_dir();
+    let audit = async || stack.cli(&["audit", "--policies", dir.to_str().unwrap(), "--output", "json"]).await.ok();
+    let web = |report: String| report.parse::<Value>().unwrap()["workloads"][0].take();
+    assert_eq!(web(audit().await)["verdict"], "down");
+
+    let metadata = json!({"name": "change-freeze", "namespace": NAMESPACE});
+    let freeze = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"reason": "a sale"}});
+    stack.cluster.create(freeze).await;
+
+    let held = web(audit().await);
+    assert_eq!([&held["verdict"], &held["causes"][0]["cause"]], ["blocked", "held-by-policy"]);
+    assert_says(&held["causes"][0]["detail"].to_string(), &["change freeze: a sale"]);
+}

@@ -365,7 +365,7 @@ impl World {
                 let wave = (how.wave != 0 && !how.stay).then(|| format!("wave {}", how.wave));
                 let reason = Some(how.reason.clone()).filter(|reason| !reason.is_empty());
                 bar.stays = how.stay;
-                bar.held = how.hold.clone().or(bar.held.take());
+                bar.held = how.hold.clone().or(plan.hold.clone().filter(|_| !how.stay)).or(bar.held.take());
                 let held = bar.held.as_ref().map(|why| format!("was held: {why}"));
                 bar.reason = wave.into_iter().chain(reason).chain(held).collect::<Vec<_>>().join(": ");
             }

@@ -4,6 +4,7 @@ use ebbtide_core::drain::{Effect, PodRef, State};
 use ebbtide_core::record::{Spec, Status, TargetRef};
 use ebbtide_sdk::{Duration, Notice, Plan, Stage};
 use ebbtide_sim::World;
+use ebbtide_sim::scenario::{PodSpec, ServiceKind};
 use ebbtide_sim::story::Kind;
 
 use super::{Checked, MARGIN, Referee, drain, ensure, live, table};
@@ -85,6 +86,13 @@ impl Referee {
         let name = &target.balancer;
         let has_others = world.scenario.balancer.iter().any(|it| it.name == *name && it.other_targets > 0);
         let may_leave = has_others || world.servers.len() > 1 || self.0[server].handed_over || self.0[server].silent;
+        // With no pod of a Local Service left, it can answer nothing there.
+        let is_local = |spec: &&PodSpec| spec.service == ServiceKind::Local;
+        let is_here = |spec: &PodSpec| {
+            let mut running = world.servers[server].pods.values().filter(|pod| !pod.finished);
+            running.any(|pod| pod.workload() == spec.workload())
+        };
+        let may_leave = may_leave || world.scenario.pod.iter().filter(is_local).any(|spec| !is_here(spec));
         ensure!(may_leave, "last-target-stays", "node-{server} leaves {name} with no other target");
         let judges = world.scenario.balancer.iter().any(|it| it.name == *name && it.group_health_check);
         let harmless = !judges || self.is_sure_to_end(world, server, drain);

@@ -1,12 +1,12 @@
 //! Staying in the load balancers that have no other healthy target, and in those only.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Duration, Plan, Target, Time};
+use ebbtide_sdk::{Duration, Plan, Pod, Target, Time};
 
 use super::{Role, Step, balancers};
 use crate::drain::wait::Wait;
-use crate::drain::{Context, State};
+use crate::drain::{CachedPod, Context, Service, State};
 
 /// How long leaving waits for a fresh read of the targets' health. After that, the last one has to do.
 const READ_TIMEOUT: Duration = Duration::seconds(1);
@@ -25,6 +25,8 @@ pub struct LastTargets {
     pub awaited: Option<Time>,
     /// The health should have been read at this time or later.
     pub read_since: Option<Time>,
+    /// By node port, the `Local` Services that have lost a pod with no other node to take over, each with its namespace.
+    pub unrelieved: BTreeMap<u16, (String, Service)>,
 }
 
 /// Whether the node stays in this load balancer for now.
@@ -40,6 +42,16 @@ pub fn keeps_any(cx: &Context) -> bool {
 /// Whether no other healthy target would be left there, once those that other drains are taking out have gone.
 fn is_last(target: &Target, cx: &Context) -> bool {
     target.healthy && target.healthy_others <= cx.fleet.deregistering(cx.instance_id, &target.balancer)
+}
+
+/// Whether the node has no pod left to answer on the target's port, though health checks have yet to notice. Staying would
+/// then fail every request: a load balancer tries its other targets only once it has no healthy one.
+fn is_spent(target: &Target, cx: &Context) -> bool {
+    let unrelieved = target.port.and_then(|port| cx.shared.last_target.unrelieved.get(&port));
+    unrelieved.zip(cx.pods()).is_some_and(|((namespace, service), pods)| {
+        let selects = |pod: Pod| service.selector.iter().all(|(key, value)| pod.has_label(key, value));
+        !pods.values().filter(|pod| pod.namespace == *namespace && !pod.finished).map(CachedPod::whole).any(selects)
+    })
 }
 
 /// The load balancers that the node is the last healthy target of.
@@ -79,7 +91,11 @@ impl Step for Keep {
             && cx.node().is_some_and(|node| node.ready)
             && !balancers::await_last_moment(plan, cx)
             && !since.is_some_and(|since| cx.await_time(since + wish.last_target_timeout));
-        let last = serving.iter().filter(|it| may_stay && is_last(it, cx)).map(|it| it.balancer.clone()).collect();
+        let last = serving
+            .iter()
+            .filter(|it| may_stay && is_last(it, cx) && !is_spent(it, cx))
+            .map(|it| it.balancer.clone())
+            .collect();
         if std::mem::replace(&mut cx.shared.last_target.balancers, last) != cx.shared.last_target.balancers {
             // A pod may have been waiting to know.
             cx.step_again();

@@ -84,3 +84,15 @@ fn such_a_pod_waits_for_a_last_target_only_if_another_node_can_take_over() {
         assert_eq!(rig.run_to(200).times("evict"), [evicted]);
     }
 }
+
+#[test]
+fn a_last_target_leaves_once_its_last_local_pod_has_stopped() {
+    for (replicas, port, left) in [(1, Some(80), 5.0), (2, Some(80), 15.0), (1, Some(443), 125.0), (1, None, 125.0)] {
+        let rig = Rig::new(Request).replicas(replicas).target("lone").service(&["app"], &[80]).plan(|plan| {
+            planning(plan);
+            plan.pods.entry("default/shop-1".into()).or_default().wait = secs(10);
+        });
+        let mut rig = rig.starting_in(500).with(|rig| (others(rig, 0), rig.membership.targets[0].port = port).1);
+        assert_eq!(rig.run_to(200).times("deregister"), [left], "{replicas} on {port:?}");
+    }
+}

@@ -1,5 +1,7 @@
 //! A pod that load balancers reach through its own node goes only once they have stopped sending there.
 
+use std::collections::BTreeMap;
+
 use ebbtide_sdk::{Duration, Plan, PodPlan, Target, Time};
 
 use super::labels::Reader;
@@ -32,15 +34,17 @@ pub fn await_quiet(
     if !leaves_first || targets.is_empty() || how.local_traffic == Some(false) {
         return Ok(());
     }
-    let mut ports = Vec::new();
+    let mut ports = BTreeMap::new();
     if how.local_traffic.is_none() {
         let services = reader.await_services(&pod.whole(), cx)?;
-        ports.extend(services.into_iter().flatten().flat_map(|service| service.local_ports));
+        for service in services.into_iter().flatten() {
+            ports.extend(service.local_ports.iter().map(|port| (*port, service.clone())));
+        }
         if ports.is_empty() {
             return Ok(());
         }
     }
-    let reaches = |target: &&Target| ports.is_empty() || target.port.is_none_or(|port| ports.contains(&port));
+    let reaches = |target: &&Target| ports.is_empty() || target.port.is_none_or(|port| ports.contains_key(&port));
     let mut quiet = true;
     for target in targets.iter().filter(reaches) {
         quiet &= if let Some(since) = cx.shared.draining.get(&balancers::reference(target)).copied() {
@@ -51,6 +55,10 @@ pub fn await_quiet(
             // No other node becomes healthy until a pod has moved there.
             let awaited = serves_elsewhere(pod, reader, cx)?;
             cx.shared.last_target.awaited = cx.shared.last_target.awaited.or(awaited.then_some(cx.now));
+            if let Some((port, service)) = target.port.and_then(|port| ports.get_key_value(&port)).filter(|_| !awaited)
+            {
+                cx.shared.last_target.unrelieved.insert(*port, (pod.namespace.clone(), service.clone()));
+            }
             !awaited
         } else {
             let since = cx.status.times.excluded.max(cx.shared.last_target.until);
