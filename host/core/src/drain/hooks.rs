@@ -75,7 +75,11 @@ fn set_state(key: &str, state: HookState, cx: &mut Context) {
 /// Answers the open hooks. That of an ignored notice gets `CONTINUE`, however the drain went.
 pub fn answer_all(result: &HookResult, cx: &mut Context) {
     for (key, entry) in open(cx) {
-        answer(key, if cx.status.ignores(key, entry) { &HookResult::Continue } else { result }, cx);
+        if cx.status.ignores(key, entry) {
+            release_ignored(key, entry, cx);
+        } else {
+            answer(key, result, cx);
+        }
     }
 }
 
@@ -84,12 +88,17 @@ pub fn answer_ignored(cx: &mut Context) {
     let idle = cx.status.plan.is_some() && (cx.status.times.queued.is_none() || cx.status.times.finished.is_some());
     if idle && planner::is_for_these_notices(cx) || cx.notices().next().is_none() {
         for (key, entry) in open(cx) {
-            // The answer to a termination hook stops every pod of the node.
-            let harmless = entry.notice.kind == NoticeKind::LaunchHook;
-            if cx.status.ignores(key, entry) && (harmless || brakes::await_resume(cx).is_none()) {
-                answer(key, &HookResult::Continue, cx);
+            if cx.status.ignores(key, entry) {
+                release_ignored(key, entry, cx);
             }
         }
+    }
+}
+
+/// The answer to a termination hook stops every pod of the node, so a pause holds it back.
+fn release_ignored(key: &str, entry: &Entry, cx: &mut Context) {
+    if entry.notice.kind == NoticeKind::LaunchHook || brakes::await_resume(cx).is_none() {
+        answer(key, &HookResult::Continue, cx);
     }
 }
 

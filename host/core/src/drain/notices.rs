@@ -2,6 +2,7 @@
 
 use ebbtide_sdk::{Duration, Fate, HookState, Node, Notice, NoticeKind, Time};
 
+use super::instance::Power;
 use super::{Context, Reason, certainty, doubts, hooks, instance, rolls};
 use crate::record::{ConditionType, Entry, NodeRef, NoticeStatus, Over};
 
@@ -144,7 +145,9 @@ pub fn is_uncordoned(cx: &Context) -> bool {
 fn is_called_off(key: &str, cx: &Context) -> bool {
     let (spec, seen) = (cx.view.spec, cx.status.notices[key].seen);
     let sure = certainty::is_sure_to_end(cx);
-    let deleted = spec.deleted.is_some_and(|deleted| seen <= deleted + DELETION_SLACK || !sure);
+    // A later notice outlasts the deletion only for as long as there is something to save.
+    let is_moot = !sure || cx.state().is_finished() && cx.power() >= Power::Stopped;
+    let deleted = spec.deleted.is_some_and(|deleted| seen <= deleted + DELETION_SLACK || is_moot);
     let uncordoned = is_uncordoned(cx) && Some(seen) <= cx.status.times.finished && !certainty::is_bound_to_end(cx);
     // Auto Scaling takes the instance once its hook is answered, so that drain has to be seen through.
     let binds = |(key, notice): (&String, &Notice)| {

@@ -75,3 +75,11 @@ fn an_ignored_hook_waits_for_a_running_drain_but_not_for_a_scheduled_one_and_is_
         assert_eq!(rig.run_to(100).times("answer continue"), [answered]);
     }
 }
+
+#[test]
+fn the_end_of_a_launch_does_not_answer_an_ignored_termination_hook_during_a_pause() {
+    let mut rig = Rig::new(LaunchHook).with(|rig| rig.notify(TerminationHook));
+    (rig.entry(TerminationHook).ignored, rig.cluster.brakes.pause) =
+        (true, Some(Pause { until: Some(at(50)), ..pause() }));
+    assert_eq!(rig.run_to(100).times("answer"), [0.0, 50.0]);
+}

@@ -138,3 +138,13 @@ fn a_notice_is_announced_once_unless_it_is_ignored_and_is_forgotten_with_its_ent
     rig.spec.notices.remove("rebalance");
     assert_eq!(Vec::from_iter(rig.run_to(30).stored.notices.keys()), ["spot"]);
 }
+
+#[test]
+fn a_notice_that_came_after_the_drains_deletion_is_called_off_once_the_instance_has_stopped() {
+    let mut rig = Rig::new(Request).blocked("other").slow("mark", 5);
+    rig.run_to(1).spec.deleted = Some(at(1));
+    rig.run_to(3).record(Notice { time: at(3), fate: Fate::Stop, ..Notice::of(Spot) });
+    assert_eq!(rig.run_to(100).over(Spot), None);
+    rig.power(InstanceState::Stopped);
+    assert_eq!(rig.run_to(300).over(Spot), Some("cancelled"));
+}

@@ -39,7 +39,11 @@ impl Referee {
         let Some(node) = it.node.as_ref().filter(|node| node.ready) else { return Ok(()) };
         let lasting = live((spec, status)).find(|notice| notice.kind != NoticeKind::Request);
         ensure!(lasting.is_none(), "undone", "node-{server} is up, and {:?} is in force", lasting.map(|it| &it.key));
-        ensure!(node.cordoned || status.phase == Phase::Failed, "no-notice-lost", "node-{server} is not cordoned");
+        ensure!(
+            node.cordoned || status.phase == Phase::Failed || status.provisional,
+            "no-notice-lost",
+            "node-{server} is not cordoned"
+        );
         // An operator's latest word counts, however the request before it ended.
         let Some(latest) = live((spec, status)).max_by_key(|notice| notice.time) else { return Ok(()) };
         let tied = live((spec, status)).filter(|notice| notice.time == latest.time).count() > 1;

@@ -64,6 +64,8 @@ impl Referee {
                 "node-{server} sends {task:?} on a plan from before the reload"
             );
             let first = history.asked.is_empty() && history.terminated.is_none() && !history.policy_failed;
+            // An answer that is under way may be ending the instance.
+            let first = first && history.answered.iter().all(|key| key.starts_with("launch"));
             let wanted = live((spec, status))
                 .any(|notice| !self.1.ignores(&notice.kind) || status.notices[&notice.key].hook_closed.is_some());
             ensure!(

@@ -139,6 +139,9 @@ impl Referee {
             Event::Crash(_) | Event::Elect | Event::Blind(_) => {
                 self.disturb(None, world.now + RECOVERY);
                 self.0.iter_mut().for_each(|history| history.failed = world.now + RECOVERY);
+                // The next leader cannot know of a loss that is on no record.
+                let stored = || world.servers.iter().filter_map(|it| it.status()).flat_map(Status::open_workloads);
+                self.2.retain(|key, _| stored().any(|(other, _)| other == key));
             }
             Event::Pause(pause) => {
                 let until = pause.until.unwrap_or(Time::MAX);

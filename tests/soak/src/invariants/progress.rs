@@ -147,8 +147,9 @@ impl Referee {
             // An ignored hook is no reason to move pods while their drain is held, so it is kept for as long as it lasts.
             let is_held = |status: &Status| status.conditions.iter().any(|it| it.r#type == "Held");
             let is_ignored = |status: &Status| status.notices.get(key).is_some_and(|it| it.ignored);
-            let outlasted =
-                it.hooks[key].limit <= world.now && it.status().is_some_and(|it| is_held(it) && is_ignored(it));
+            let never_wanted = it.drain.as_ref().is_some_and(|(spec, _)| spec.notices[key].ignored);
+            let outlasted = it.hooks[key].limit <= world.now
+                && it.status().is_some_and(|it| is_held(it) && (never_wanted || is_ignored(it)));
             ensure!(excused || outlasted, "hooks-answered", "{key} of node-{server} expires");
         }
         Ok(())
