@@ -64,6 +64,11 @@ impl Planner {
         self.planned.as_ref().is_some_and(|basis| basis.pods.get(&pod.uid) == Some(&pod.fingerprint()))
     }
 
+    /// Whether the current plan was made by other policies than these.
+    pub fn predates(&self, policies: u64) -> bool {
+        self.planned.as_ref().is_some_and(|basis| basis.essentials.policies != policies)
+    }
+
     /// What they were shown of the cluster.
     pub fn shown(&self) -> Option<&Shown> {
         self.planned.as_ref().map(|basis| &basis.shown)

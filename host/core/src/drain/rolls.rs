@@ -72,8 +72,9 @@ impl Rolls {
             return;
         }
         let old = self.members.remove(instance);
-        let frees =
-            |old: &&Member| old.surge != Surge::Done && member.as_ref().is_none_or(|new| new.surge == Surge::Done);
+        let frees = |old: &&Member| {
+            old.surge != Surge::Done && member.as_ref().is_none_or(|new| new.surge == Surge::Done || new.yielded)
+        };
         if let Some(news) = member.as_ref().filter(|new| new.failed.is_some()).or(old.as_ref().filter(frees)) {
             let roll = self.members.iter().filter(|(_, other)| other.group == news.group);
             self.wakeups.extend(roll.map(|(instance, _)| instance.clone()));

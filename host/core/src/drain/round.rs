@@ -113,15 +113,15 @@ pub fn offer(plan: &Plan, steps: &mut Steps, cx: &mut Context) -> bool {
     // A drain that took nothing out of service has not been past the ceiling.
     let starts_anew = status.times.started.is_some() && !takes_out_of_service(previous) && takes_out_of_service(plan);
     let new_termination = (&plan.cause, &plan.terminate) != (&previous.cause, &previous.terminate);
-    if concluded.is_some_and(|at| plan.cause != previous.cause && due || hooks::any_open_since(at, cx) || cause_is_over)
-    {
-        if !previous.evict && plan.evict {
-            // A cordon that becomes a drain gets its own round, and so its own runs.
-            open(steps, cx);
-            return false;
-        }
-        drain_again(steps, cx);
-    } else if concluded.is_some() && !previous.evict && plan.evict || starts_anew {
+    let is_further = concluded
+        .is_some_and(|at| plan.cause != previous.cause && due || hooks::any_open_since(at, cx) || cause_is_over);
+    let widens = concluded.is_some() && !previous.evict && plan.evict;
+    // A cordon that becomes a drain gets its own round, and so its own runs. But a policy that has widened its plan by
+    // itself may have gone by a run's result, and would go round in circles without it.
+    if widens && (is_further || cx.planner.predates(cx.view.policies)) {
+        open(steps, cx);
+        return false;
+    } else if is_further || widens || starts_anew {
         drain_again(steps, cx);
     }
     if new_termination {

@@ -111,7 +111,7 @@ fn a_cordon_that_becomes_a_drain_gets_a_round_of_its_own() {
 }
 
 #[test]
-fn a_reload_turns_a_cordon_into_a_drain() {
+fn a_reload_turns_a_cordon_into_a_drain_in_a_round_of_its_own() {
     let mut rig = Rig::new(Rebalance).plan(|plan| plan.evict = false);
     assert_eq!(rig.run_to(10).phase(), Phase::Completed);
     rig.reload(|_| {});
@@ -119,6 +119,7 @@ fn a_reload_turns_a_cordon_into_a_drain() {
         (rig.run_to(30).times("evict"), rig.phase(), rig.times("mark -cordon")),
         (vec![10.0], Phase::Completed, vec![])
     );
+    assert_eq!(rig.stored.round, 2);
 }
 
 #[test]

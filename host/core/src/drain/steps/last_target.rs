@@ -12,6 +12,8 @@ use crate::drain::{CachedPod, Context, Service, State};
 const READ_TIMEOUT: Duration = Duration::seconds(1);
 /// Between reads while the node stays in a load balancer.
 const READ_INTERVAL: Duration = Duration::seconds(2);
+/// By then, an instance in Standby shows as draining in the load balancers of its group. It stays in the others.
+const STANDBY_LAG: Duration = Duration::minutes(1);
 
 /// Where the node stays for now.
 #[derive(Debug, Default)]
@@ -27,6 +29,10 @@ pub struct LastTargets {
     pub read_since: Option<Time>,
     /// By node port, the `Local` Services that have lost a pod with no other node to take over, each with its namespace.
     pub unrelieved: BTreeMap<u16, (String, Service)>,
+    /// The load balancers that it was the last target of when it chose Standby.
+    pub standby_spares: Option<BTreeSet<String>>,
+    /// When it went into Standby.
+    pub in_standby: Option<Time>,
 }
 
 /// Whether the node stays in this load balancer for now.
@@ -67,8 +73,13 @@ pub struct FreshHealth {
 }
 
 impl FreshHealth {
+    /// When it was first wanted.
+    pub fn asked(&mut self, now: Time) -> Time {
+        *self.asked.get_or_insert(now)
+    }
+
     pub fn await_read(&mut self, cx: &mut Context) -> bool {
-        let asked = *self.asked.get_or_insert(cx.now);
+        let asked = self.asked(cx.now);
         cx.shared.last_target.read_since = cx.shared.last_target.read_since.max(Some(asked));
         cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
     }
@@ -111,10 +122,14 @@ impl Step for Keep {
     }
 
     fn declare_needs(&self, cx: &mut Context) {
-        // Standby takes an instance out of the load balancers of its group.
-        let in_standby = cx.status.standby.as_ref().is_some_and(|standby| standby.refused.is_none());
+        let has_settled = cx.shared.last_target.in_standby.is_some_and(|since| cx.await_time(since + STANDBY_LAG));
+        let enters = !has_settled && cx.status.standby.as_ref().is_some_and(|standby| standby.refused.is_none());
+        let spares =
+            |it: &Target| cx.shared.last_target.standby_spares.iter().flatten().any(|name| *name == it.balancer);
         let is_leaving = |it: &&Target| {
-            it.healthy && !it.draining && (in_standby || cx.status.targets.contains(&balancers::reference(it)))
+            it.healthy
+                && !it.draining
+                && (enters && !spares(it) || cx.status.targets.contains(&balancers::reference(it)))
         };
         let leaving = cx.view.membership.targets.iter().filter(is_leaving).filter(|_| cx.state().is_open());
         let leaving = leaving.map(|it| it.balancer.clone()).collect();

@@ -1,6 +1,6 @@
 //! Capacity first: the instance goes into Standby, so that its group launches another, and stays until that has taken over.
 
-use ebbtide_sdk::{Plan, Replacement, Roll};
+use ebbtide_sdk::{Duration, Plan, Replacement, Roll};
 
 use super::last_target::{FreshHealth, last_in};
 use super::{Role, Step, replacement};
@@ -10,6 +10,8 @@ use crate::record::Standby;
 
 /// How often either call may fail.
 const TRIES: u32 = 8;
+/// How long a daemon that has just started may take to learn which load balancers the instance is in.
+const SCAN_TIMEOUT: Duration = Duration::minutes(5);
 
 fn surging<'p>(plan: &'p Plan, cx: &Context) -> Option<&'p Roll> {
     plan.roll.as_ref().filter(|roll| roll.surge > 0 && plan.evict && cx.node().is_some())
@@ -22,17 +24,23 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
         if !cx.fleet.rolls.may_surge(cx.instance_id, roll) {
             return false;
         }
+        if cx.view.membership.scanned.is_none() && !cx.await_time(health.asked(cx.now) + SCAN_TIMEOUT) {
+            return false;
+        }
         let registered = !cx.view.membership.targets.is_empty();
         // A load balancer's last target waits while it is queued: earlier replacements may join it meanwhile.
         if registered && (!health.await_read(cx) || cx.state() == State::Queued && !last_in(cx).is_empty()) {
             return false;
         }
         cx.status.standby = Some(Standby { since: cx.now, refused: None });
+        // Decided now, under the same lock as the other drains' choices. Later, two could each defer to the other.
+        (cx.shared.last_target.standby_spares, cx.shared.last_target.in_standby) = (Some(last_in(cx)), None);
     }
     let due =
         cx.status.standby.as_ref().is_some_and(|it| it.refused.is_none()) && !cx.tasks.get(&Task::EnterStandby).done;
     if due && !cx.tasks.get(&Task::ExitStandby).under_way && cx.await_record(|stored| stored.standby.is_some()) {
-        cx.start(Task::EnterStandby, Effect::EnterStandby { last_in: last_in(cx) });
+        let last_in = cx.shared.last_target.standby_spares.clone().unwrap_or_else(|| last_in(cx));
+        cx.start(Task::EnterStandby, Effect::EnterStandby { last_in });
     }
     true
 }
@@ -84,6 +92,7 @@ impl Step for AwaitReplacement {
         };
         let (reason, message) = match (task, refused) {
             (Task::EnterStandby, None) => {
+                cx.shared.last_target.in_standby = Some(cx.now);
                 (Reason::Standby, "put the instance in Standby, so that its replacement launches".into())
             }
             (Task::EnterStandby, Some(cause)) => {

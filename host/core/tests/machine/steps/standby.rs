@@ -1,7 +1,12 @@
 use crate::rig::*;
 
+/// A request to a daemon that knows its load balancers.
+fn request() -> Rig {
+    Rig::new(Request).with(|rig| rig.membership.scanned = Some(at(0)))
+}
+
 fn surging(optional: bool) -> Rig {
-    Rig::new(Request).plan(move |plan| {
+    request().plan(move |plan| {
         (plan.limit("roll", 1).limit, plan.terminate) = (1, Some(Terminate::default()));
         plan.await_recovery = true;
         let roll = Roll { group: "roll".into(), max_failures: 1, surge: 1, ..Roll::default() };
@@ -69,8 +74,8 @@ fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
 
 #[test]
 fn a_drain_that_is_queued_in_standby_does_not_keep_one_that_has_its_turn_from_surging() {
-    let mut holder = Rig::new(Request).blocked("web").plan(|plan| _ = plan.limit("quorum", 1));
-    let mut queued = Rig::new(Request).beside(&holder, "i-1").plan(|plan| {
+    let mut holder = request().blocked("web").plan(|plan| _ = plan.limit("quorum", 1));
+    let mut queued = request().beside(&holder, "i-1").plan(|plan| {
         plan.limit("quorum", 1);
         plan.roll = Some(Roll { group: "roll".into(), surge: 1, ..Roll::default() });
     });
@@ -94,7 +99,7 @@ fn an_instance_that_cannot_leave_standby_is_named_with_the_cause() {
 fn in_line<const N: usize>(surge: u32) -> [Rig; N] {
     let leader = Rig::default();
     std::array::from_fn(|index| {
-        Rig::new(Request).beside(&leader, &format!("i-{index}")).plan(move |plan| {
+        request().beside(&leader, &format!("i-{index}")).plan(move |plan| {
             (plan.limit("roll", 1).limit, plan.yield_after) = (1, Some(secs(30)));
             plan.roll = Some(Roll { group: "roll".into(), surge, replacement_timeout: secs(500), ..Roll::default() });
         })
@@ -129,4 +134,26 @@ fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_grou
         assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), surged);
         assert_eq!(rigs[1].first("evict"), Some(60.0));
     }
+}
+
+#[test]
+fn standby_waits_for_the_first_scan_of_the_load_balancers_within_a_bound() {
+    for (scanned, entered) in [(20, 20.0), (1000, 300.0)] {
+        let mut rig = surging(false).with(|rig| (rig.membership.scanned, rig.scans_work) = (None, false));
+        rig.on(at(scanned), |rig| rig.membership.scanned = Some(rig.now));
+        assert_eq!(rig.run_to(310).first("standby on"), Some(entered));
+    }
+}
+
+#[test]
+fn of_two_last_targets_that_start_together_one_may_enter_standby() {
+    let leader = Rig::default();
+    let mut rigs = ["i-1", "i-2"].map(|id| {
+        let roll = Roll { group: "roll".into(), surge: 2, replacement_timeout: secs(500), ..Roll::default() };
+        request().beside(&leader, id).target("front").slow("store", 2).plan(move |plan| plan.roll = Some(roll.clone()))
+    });
+    run_together(&mut rigs.each_mut(), 30);
+    let spared =
+        |rig: &Rig| matches!(rig.effects("standby on")[..], [Effect::EnterStandby { last_in }] if !last_in.is_empty());
+    assert_eq!(rigs.each_ref().map(spared), [false, true]);
 }
