@@ -28,7 +28,7 @@ async fn the_handlers_values_become_a_daemon_that_keeps_its_tag_taints_and_webho
     assert!(stack.cli(&line).await.failed().contains("pass --force"));
     let written = |name: &str| std::fs::read_to_string(stack.dir().join(name)).unwrap();
     let installed = render(&documents(&written("values.yaml"))[0]).await.ok();
-    for carried in ["role/drain", "key: webhookurl", "pool: system", "NO_PROXY", "drain_timeout = \"10m\""] {
+    for carried in ["role/drain", "key: webhookurl", "pool: system", "NO_PROXY", "drain_timeout = \"40m\""] {
         assert!(installed.contains(carried), "{carried} is not in {installed}");
     }
     let _daemon = stack.daemon().config(&written("ebbtide.toml")).env("WEBHOOK_URL", chat.url()).start().await;

@@ -27,8 +27,8 @@ pub struct LastTargets {
     pub awaited: Option<Time>,
     /// The health should have been read at this time or later.
     pub read_since: Option<Time>,
-    /// By node port, the `Local` Services that have lost a pod with no other node to take over, each with its namespace.
-    pub unrelieved: BTreeMap<u16, (String, Service)>,
+    /// By node port, the `Local` Services that have lost a pod with no other node to take over, each with that pod.
+    pub unrelieved: BTreeMap<u16, (CachedPod, Service)>,
     /// The load balancers that it was the last target of when it chose Standby.
     pub standby_spares: Option<BTreeSet<String>>,
     /// When it went into Standby.
@@ -54,9 +54,10 @@ fn is_last(target: &Target, cx: &Context) -> bool {
 /// then fail every request: a load balancer tries its other targets only once it has no healthy one.
 fn is_spent(target: &Target, cx: &Context) -> bool {
     let unrelieved = target.port.and_then(|port| cx.shared.last_target.unrelieved.get(&port));
-    unrelieved.zip(cx.pods()).is_some_and(|((namespace, service), pods)| {
-        let selects = |pod: Pod| service.selector.iter().all(|(key, value)| pod.has_label(key, value));
-        !pods.values().filter(|pod| pod.namespace == *namespace && !pod.finished).map(CachedPod::whole).any(selects)
+    unrelieved.zip(cx.pods()).is_some_and(|((lost, service), pods)| {
+        let is_selected = |pod: Pod| service.selector.iter().all(|(key, value)| pod.has_label(key, value));
+        let answers = |pod: &CachedPod| pod.controller == lost.controller || is_selected(pod.whole());
+        !pods.values().any(|pod| pod.namespace == lost.namespace && !pod.finished && answers(pod))
     })
 }
 

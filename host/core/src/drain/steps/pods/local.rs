@@ -57,7 +57,7 @@ pub fn await_quiet(
             cx.shared.last_target.awaited = cx.shared.last_target.awaited.or(awaited.then_some(cx.now));
             if let Some((port, service)) = target.port.and_then(|port| ports.get_key_value(&port)).filter(|_| !awaited)
             {
-                cx.shared.last_target.unrelieved.insert(*port, (pod.namespace.clone(), service.clone()));
+                cx.shared.last_target.unrelieved.insert(*port, (pod.clone(), service.clone()));
             }
             !awaited
         } else {
