@@ -198,6 +198,10 @@ impl Ledger {
         self.baseline.is_none() && !self.is_losing_a_pod()
     }
 
+    pub fn has_baseline(&self) -> bool {
+        self.baseline.is_some()
+    }
+
     pub fn baseline(&self) -> u32 {
         self.baseline.unwrap_or(0)
     }

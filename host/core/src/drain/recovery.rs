@@ -44,9 +44,18 @@ fn is_watched(key: &str, cx: &Context) -> bool {
     cx.status.plan.as_ref().is_some_and(depends) || cx.shared.watched.contains(key) || loaded(key, cx).is_some()
 }
 
+/// What is known of the workload. Its watch can come in during a step, after [`observe`] has looked. It then counts as
+/// loading until the next step, since without a baseline every pod would seem to be spare.
+pub fn look_up(key: &str, cx: &Context) -> Lookup<Option<Arc<Workload>>> {
+    match cx.view.surroundings.workload(key) {
+        Lookup::Loaded(Some(_)) if cx.fleet.pacing.get(key).is_some_and(|it| !it.has_baseline()) => Lookup::Loading,
+        lookup => lookup,
+    }
+}
+
 /// The workload, if it is on record and could be read.
 pub fn loaded(key: &str, cx: &Context) -> Option<Arc<Workload>> {
-    match cx.view.surroundings.workload(key) {
+    match look_up(key, cx) {
         Lookup::Loaded(found) => found.filter(|_| cx.fleet.pacing.get(key).is_some()),
         Lookup::Loading | Lookup::Denied => None,
     }
@@ -167,7 +176,7 @@ pub fn first_short(cx: &Context) -> Option<(String, String)> {
     cx.status.open_workloads().filter(|(_, record)| record.last_left.is_some()).find_map(|(key, _)| {
         let cause = match short(key, cx) {
             Some((workload, _)) => shortage(&workload, cx.now),
-            None if is_watched(key, cx) && cx.view.surroundings.workload(key) == Lookup::Loading => UNREAD.into(),
+            None if is_watched(key, cx) && look_up(key, cx) == Lookup::Loading => UNREAD.into(),
             None => return None,
         };
         Some((short_name(key), cause))
@@ -218,7 +227,7 @@ fn await_recovery(key: &str, cx: &mut Context) -> bool {
     let since = record.last_left.or(times.drained).or(times.restoring).unwrap_or(cx.started());
     let is_back =
         ledger.whole_at >= Some(record.last_left.unwrap_or_default()) && ledger.uncertain(cx.instance_id).is_empty();
-    let cause = match cx.view.surroundings.workload(key) {
+    let cause = match look_up(key, cx) {
         Lookup::Loaded(Some(_)) if is_back => return true,
         Lookup::Loaded(None) | Lookup::Denied => return true,
         Lookup::Loaded(Some(workload)) => shortage(&workload, cx.now),

@@ -1,6 +1,6 @@
 //! The rest of the cluster.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +18,8 @@ pub struct Cluster {
     /// Whether the machine has asked for that.
     pub watches_workload: bool,
     pub workload_lookup: Lookup<()>,
+    /// How many more reads find its watch still loading.
+    pub late_reads: Cell<u32>,
     pub service_lookup: Lookup<()>,
     /// They select every pod.
     pub services: Vec<Service>,
@@ -45,6 +47,7 @@ impl Default for Cluster {
             shared: Rc::default(),
             watches_workload: false,
             workload_lookup: Lookup::Loaded(()),
+            late_reads: Cell::new(0),
             service_lookup: Lookup::Loaded(()),
             services: Vec::new(),
             network_policy_keys: BTreeSet::new(),

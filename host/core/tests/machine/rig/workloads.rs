@@ -24,7 +24,8 @@ impl Cluster {
     }
 
     pub(super) fn seen_workload(&self) -> Lookup<Option<Arc<Workload>>> {
-        let lookup = if self.watches_workload { self.workload_lookup.clone() } else { Lookup::Loading };
+        let is_late = self.watches_workload && self.late_reads.replace(self.late_reads.get().saturating_sub(1)) > 0;
+        let lookup = if self.watches_workload && !is_late { self.workload_lookup.clone() } else { Lookup::Loading };
         lookup.map(|()| self.shared.borrow().workload.clone().map(Arc::new))
     }
 }

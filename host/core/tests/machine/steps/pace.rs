@@ -215,3 +215,11 @@ fn a_new_leader_counts_a_starting_successor_as_missing_even_if_the_recorded_base
     rig.crash();
     assert_eq!(rig.run_to(100).times("evict"), [0.0, 60.0]);
 }
+
+#[test]
+fn the_pace_holds_at_whichever_moment_of_a_step_the_workload_comes_in() {
+    for reads in 0..100 {
+        let mut rig = paced(Request, 2).with(|rig| rig.cluster.late_reads.set(reads));
+        assert_eq!(rig.run_to(9).times("evict"), [0.0], "after {reads} reads");
+    }
+}

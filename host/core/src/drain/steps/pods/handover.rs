@@ -89,8 +89,10 @@ impl Handover {
         cx: &mut Context,
     ) -> Result<bool, Hindrance> {
         recovery::watch(it.key, cx);
-        let lookup = cx.view.surroundings.workload(it.key);
-        let Some(workload) = recovery::loaded(it.key, cx) else { return Ok(lookup == Lookup::Loading) };
+        let workload = match recovery::look_up(it.key, cx) {
+            Lookup::Loaded(Some(workload)) => workload,
+            lookup => return Ok(lookup == Lookup::Loading),
+        };
         let record = cx.status.relabelled.get(&pod.uid).cloned().unwrap_or_default();
         if !record.replaced {
             let Some(ledger) = cx.fleet.pacing.get(it.key).filter(|_| may_run_extra(pod, &workload, cx)) else {
@@ -120,7 +122,7 @@ impl Handover {
             return if cx.await_time(since + it.how.traffic_first) { Ok(()) } else { Err(Hindrance::Traffic) };
         }
         recovery::watch(it.key, cx);
-        let lookup = cx.view.surroundings.workload(it.key);
+        let lookup = recovery::look_up(it.key, cx);
         let Some(Some(workload)) = self.reader.await_loaded(lookup, "workload's pods", cx)? else { return Ok(()) };
         let whole = pod.whole();
         let selectors = self.reader.await_selectors(&whole, cx)?;

@@ -39,7 +39,7 @@ pub fn await_slot(it: &Candidate, replacing: bool, plan: &Plan, cx: &mut Context
     let may_pass = plan.roll.as_ref().is_none_or(|roll| roll.room_timeout.is_none());
     // A member that is already missing may be the one that halted an earlier run of this roll.
     let needs_whole = !may_pass && it.how.paced && it.pod.controlled_by("StatefulSet");
-    let (spare, batch, cause) = match cx.view.surroundings.workload(it.key) {
+    let (spare, batch, cause) = match recovery::look_up(it.key, cx) {
         Lookup::Loaded(None) | Lookup::Denied => return None,
         Lookup::Loading => (ledger.is_untouched() && !replacing && !needs_whole, 1, None),
         Lookup::Loaded(Some(workload)) => {
