@@ -90,7 +90,7 @@ impl Referee {
         let is_local = |spec: &&PodSpec| spec.service == ServiceKind::Local;
         let is_here = |spec: &PodSpec| {
             let mut running = world.servers[server].pods.values().filter(|pod| !pod.finished);
-            running.any(|pod| pod.workload() == spec.workload())
+            running.any(|pod| table(world, server, &pod.uid).is_some_and(|it| it.name == spec.name))
         };
         let may_leave = may_leave || world.scenario.pod.iter().filter(is_local).any(|spec| !is_here(spec));
         ensure!(may_leave, "last-target-stays", "node-{server} leaves {name} with no other target");
