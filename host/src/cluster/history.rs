@@ -41,6 +41,8 @@ struct Page {
     number: u64,
     version: Option<String>,
     packed: Vec<u8>,
+    /// The last addition has made it full.
+    filled: bool,
 }
 
 impl Page {
@@ -48,7 +50,7 @@ impl Page {
         let number =
             configmap.annotations().get(NUMBER).and_then(|number| number.parse::<u32>().ok()).unwrap_or(0).into();
         let packed = configmap.binary_data.and_then(|mut data| data.remove(KEY)).unwrap_or_default().0;
-        Self { number, version: configmap.metadata.resource_version, packed }
+        Self { number, version: configmap.metadata.resource_version, packed, filled: false }
     }
 
     /// A damaged page gives as much as can be read.
@@ -58,17 +60,23 @@ impl Page {
         text
     }
 
-    fn is_full(&self) -> bool {
-        self.packed.len() >= PAGE_BYTES || self.text().len() >= TEXT_BYTES
+    /// `unpacked` is the length of its text.
+    fn is_full(&self, unpacked: usize) -> bool {
+        self.packed.len() >= PAGE_BYTES || unpacked >= TEXT_BYTES
     }
 
     /// The page with these lines added, or the next one if this is full.
     fn extended(self, lines: &[u8]) -> Self {
-        let mut page = if self.is_full() { Self { number: self.number + 1, ..Self::default() } } else { self };
-        let text = page.text();
+        let text = self.text();
+        let (mut page, text) = if self.is_full(text.len()) {
+            (Self { number: self.number + 1, ..Self::default() }, Vec::new())
+        } else {
+            (self, text)
+        };
         page.packed.clear();
         // Reading from memory cannot fail.
         let _ = GzEncoder::new(text.chain(lines), Compression::fast()).read_to_end(&mut page.packed);
+        page.filled = page.is_full(text.len() + lines.len());
         page
     }
 }
@@ -123,8 +131,7 @@ impl History {
             bytes += other.len();
             bytes <= 2 * PAGE_BYTES
         }));
-        // Another leader may have begun the next page since, and no version would guard that.
-        let page = match newest.take().filter(|page| !page.is_full()) {
+        let page = match newest.take() {
             Some(page) => page,
             None => self.pages().await?.pop().unwrap_or_default(),
         };
@@ -135,7 +142,9 @@ impl History {
         (configmap.metadata.name, configmap.metadata.resource_version) = (Some(name(page.number)), page.version);
         configmap.annotations_mut().insert(NUMBER.into(), page.number.to_string());
         let apply = PatchParams::apply("ebbtide").force();
-        *newest = Some(Page::of(self.configmaps.patch(&name(page.number), &apply, &Patch::Apply(configmap)).await?));
+        let written = self.configmaps.patch(&name(page.number), &apply, &Patch::Apply(configmap)).await?;
+        // Another leader may begin the next page before we do, and no version would guard that.
+        *newest = (!page.filled).then(|| Page::of(written));
         self.waiting.lock().retain(|other| !lines.contains(other));
         Ok(())
     }
