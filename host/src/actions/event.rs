@@ -55,6 +55,7 @@ pub fn of(call: &Call) -> Value {
         },
         "node": node.map(|node| json!({"name": node.name, "uid": node.uid, "labels": node.labels})),
         "pods": pods.collect::<Vec<_>>(),
+        "podsKnown": !call.pods_unknown,
         "pod": pod.map(|(namespace, name)| json!({"namespace": namespace, "name": name})),
         "workloads": call.workloads,
     })

@@ -50,6 +50,8 @@ pub struct Call {
     /// What `remember` was last given for this key, by an earlier leader.
     pub resume: Option<String>,
     pub drain: Drain,
+    /// The node's pods could not be listed, so `drain` has none.
+    pub pods_unknown: bool,
     /// The notice that the plan answers.
     pub cause: Option<Notice>,
     pub phase: Phase,

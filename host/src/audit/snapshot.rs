@@ -1,6 +1,6 @@
 //! What an audit reads of a cluster. It only lists.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Context;
 use ebbtide_core::drain::{Service, Workload};
@@ -198,12 +198,8 @@ impl Snapshot {
         };
         list(api, "/api/v1/nodes", "nodes", take).await?;
         sites.sort_by(|a, b| a.node.name.cmp(&b.node.name));
-        let (mut budgets, mut frozen) = (BudgetIndex::default(), HashSet::new());
-        let take = |object: Object<_, _>| {
-            let (key, budget) = (object.metadata.key(), Budget::new(object));
-            frozen.extend(budget.frozen.then_some(key));
-            budgets.insert(&budget);
-        };
+        let mut budgets = BudgetIndex::default();
+        let take = |object| budgets.insert(&Budget::new(object));
         list(api, "/apis/policy/v1/poddisruptionbudgets", "budgets", take).await?;
         let Details { strategies, services, volumes, namespaces, warnings } = Details::read(api).await?;
 
@@ -215,9 +211,8 @@ impl Snapshot {
                 return;
             }
             let selecting = budgets.selecting(&pod);
-            let is_frozen = |name: &str| frozen.contains(&format!("{}/{name}", pod.namespace));
-            let budget = selecting.first().map(|(name, allowed)| ((*allowed).max(0) as u32, is_frozen(name)));
-            pod.budgets = selecting.into_iter().map(|(name, _)| name).collect();
+            let budget = selecting.first().map(|budget| (budget.allowed.max(0) as u32, budget.frozen));
+            pod.budgets = selecting.into_iter().map(|budget| budget.name).collect();
             let mounted =
                 Vec::from_iter(pod.claims.iter().map(|claim| volumes.get(&format!("{}/{claim}", pod.namespace))));
             let is_shared = |volume: &VolumeSpec| volume.access_modes.iter().any(|mode| mode.ends_with("Many"));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use ebbtide_core::drain;
 use ebbtide_sdk::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
@@ -39,7 +40,7 @@ pub struct Budget {
     selector: Option<Selector>,
     allowed: i32,
     /// It says `maxUnavailable: 0`.
-    pub frozen: bool,
+    frozen: bool,
 }
 
 impl Budget {
@@ -97,12 +98,13 @@ impl BudgetIndex {
         }
     }
 
-    /// The names of the budgets that select the pod, in order, with the disruptions that each allows.
-    pub fn selecting(&self, pod: &Pod) -> Vec<(String, i32)> {
+    /// The budgets that select the pod, in order of name.
+    pub fn selecting(&self, pod: &Pod) -> Vec<drain::Budget> {
         let selects = |budget: &&Arc<Budget>| budget.selector.as_ref().is_some_and(|it| it.matches(&pod.labels));
-        let mut found: Vec<_> =
-            self.candidates(pod).filter(selects).map(|budget| (budget.name.clone(), budget.allowed)).collect();
-        found.sort();
+        let describe =
+            |it: &Arc<Budget>| drain::Budget { name: it.name.clone(), allowed: it.allowed, frozen: it.frozen };
+        let mut found = Vec::from_iter(self.candidates(pod).filter(selects).map(describe));
+        found.sort_by(|a, b| a.name.cmp(&b.name));
         found
     }
 
@@ -140,7 +142,7 @@ mod tests {
         budgets.iter().for_each(|budget| index.insert(budget));
 
         let found = index.selecting(&Pod::named("shop/web").with_label("app", "web").with_label("tier", "front"));
-        assert_eq!(Vec::from_iter(found.iter().map(|(name, _)| name)), ["all", "any-of", "labels", "not-in", "one-of"]);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.name)), ["all", "any-of", "labels", "not-in", "one-of"]);
 
         budgets.iter().for_each(|budget| index.remove(budget));
         assert!(index.0.is_empty());
@@ -165,7 +167,7 @@ mod tests {
         }
         let pod = Pod::named("shop/web").with_label("chart", "shop").with_label("name", "7");
 
-        assert_eq!(index.selecting(&pod), [("7".into(), 0)]);
+        assert_eq!(index.selecting(&pod), [drain::Budget { name: "7".into(), allowed: 0, frozen: false }]);
         assert_eq!(index.candidates(&pod).count(), 2);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect, Time};
@@ -21,7 +22,7 @@ use crate::clock::{self, from_timestamp};
 #[allow(deprecated)]
 pub use crate::compat::Member;
 use crate::record::NodeRef;
-use ebbtide_core::drain::{Mark, Seen};
+use ebbtide_core::drain::{CONTROL_PLANE_LABELS, Mark, Seen};
 
 const PATH: &str = "/api/v1/nodes";
 /// Remembers the instance of a Node that was matched by its address.
@@ -30,6 +31,9 @@ pub const INSTANCE_ANNOTATION: &str = "ebbtide.dev/instance-id";
 pub const MACHINE_ANNOTATION: &str = "ebbtide.dev/system-uuid";
 /// Where the agent reports.
 const NOTICES_ANNOTATION: &str = "ebbtide.dev/notices";
+/// The bundled policy puts it on every Node that it cordons.
+const LEAVING_LABEL: &str = "ebbtide.dev/leaving";
+const VIRTUAL_LABELS: [(&str, &str); 2] = [("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")];
 /// How long [`Nodes::refresh`] waits for the lists of earlier callers. Two lists of 5,000 Nodes fit into it.
 const SHARED_LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many deleted Nodes are remembered: more than can go while one reply is on its way.
@@ -88,6 +92,8 @@ pub struct CachedNode {
     /// Its private address, if it may be an EC2 instance and has no id.
     pub unmatched_address: Option<String>,
     pub system_uuid: String,
+    /// It is no machine, but stands for a service that runs pods, as on Fargate.
+    is_virtual: bool,
     /// The agent's report.
     pub notices: Option<String>,
     hidden_annotations: Hidden,
@@ -107,7 +113,9 @@ impl CachedNode {
             remembered.filter(|_| same_machine).map(String::as_str),
         ];
         let instance_id = candidates.into_iter().flatten().find(|id| is_instance_id(id)).map(String::from);
-        let elsewhere = spec.provider_id.contains("fargate") || spec.provider_id.starts_with("eks-hybrid:");
+        let is_virtual = spec.provider_id.contains("fargate")
+            || VIRTUAL_LABELS.iter().any(|(key, value)| metadata.labels.get(*key).is_some_and(|it| it == value));
+        let elsewhere = is_virtual || spec.provider_id.starts_with("eks-hybrid:");
         let address = status.addresses.into_iter().find(|address| address.r#type == "InternalIP");
         let unmatched_address = address.filter(|_| instance_id.is_none() && !elsewhere).map(|address| address.address);
         let notices = metadata.annotations.remove(NOTICES_ANNOTATION);
@@ -124,7 +132,14 @@ impl CachedNode {
             unreachable: super::object::is_readiness_unknown(&status.conditions),
             boot_id,
         };
-        Self { node, instance_id, unmatched_address, system_uuid, notices, hidden_annotations }
+        Self { node, instance_id, unmatched_address, system_uuid, is_virtual, notices, hidden_annotations }
+    }
+
+    /// Whether other nodes' pods can move here, or could until a drain cordoned it.
+    fn can_take_pods(&self) -> bool {
+        let node = &self.node;
+        let is_open = node.ready && !node.cordoned || node.labels.contains_key(LEAVING_LABEL);
+        is_open && !self.is_virtual && !CONTROL_PLANE_LABELS.iter().any(|key| node.taints.contains_key(*key))
     }
 
     /// For an annotation that is too large to be in [`Self::node`]: whether it has this value. `None` if there is none.
@@ -157,6 +172,7 @@ pub struct Nodes {
     /// When the latest list that [`Self::refresh`] completed had begun. It is locked during such a list.
     listed: tokio::sync::Mutex<Option<Instant>>,
     id_label: Option<String>,
+    able_to_take_pods: Arc<AtomicU32>,
 }
 
 impl Nodes {
@@ -166,8 +182,15 @@ impl Nodes {
         let deleted: Arc<Mutex<VecDeque<String>>> = Arc::default();
         let by_age: Arc<Mutex<BTreeSet<(u64, String)>>> = Arc::default();
         let (index, ages, gone) = (names.clone(), by_age.clone(), deleted.clone());
+        let able_to_take_pods: Arc<AtomicU32> = Arc::default();
+        let able = able_to_take_pods.clone();
         let cache = Cache::new(move |change: Change<CachedNode>| {
             let Change::Item { old, new } = change else { return changed(None) };
+            match [old, new].map(|it| it.is_some_and(CachedNode::can_take_pods)) {
+                [false, true] => _ = able.fetch_add(1, Ordering::Relaxed),
+                [true, false] => _ = able.fetch_sub(1, Ordering::Relaxed),
+                _ => {}
+            }
             if let Some(old) = old.filter(|old| new.is_none_or(|new| new.node.uid != old.node.uid)) {
                 let mut gone = gone.lock();
                 gone.truncate(RECENTLY_DELETED - 1);
@@ -198,7 +221,12 @@ impl Nodes {
             }
             changed(Some(new.as_ref().map_or("", |(id, _)| id)));
         });
-        Self { mirror: cache, names, by_age, deleted, listed: None.into(), id_label }
+        Self { mirror: cache, names, by_age, deleted, listed: None.into(), id_label, able_to_take_pods }
+    }
+
+    /// How many Nodes can take pods, with those that could until a drain cordoned them.
+    pub fn able_to_take_pods(&self) -> u32 {
+        self.able_to_take_pods.load(Ordering::Relaxed)
     }
 
     pub async fn follow(&self, api: &Api) {
@@ -338,6 +366,28 @@ mod tests {
         let found = nodes.created_since(from_timestamp("2026-01-01T00:00:20.9Z".parse().unwrap()));
         assert_eq!(Vec::from_iter(found.iter().map(|it| &it.node.name)), ["same", "again"]);
         assert_eq!(nodes.by_age.lock().len(), 3);
+    }
+
+    #[test]
+    fn only_nodes_that_can_take_pods_are_counted_and_those_that_a_drain_has_closed() {
+        let taint = |key: &str| json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
+        let cases = [
+            (json!({}), 1),
+            (taint("dedicated"), 1),
+            (json!({"spec": {"unschedulable": true}, "metadata": {"labels": {LEAVING_LABEL: "maintenance"}}}), 1),
+            (json!({"spec": {"unschedulable": true}}), 0),
+            (json!({"status": {"conditions": []}}), 0),
+            (json!({"spec": {"providerID": "aws:///us-east-1a/f00/fargate-ip-10-0-0-1"}}), 0),
+            (json!({"metadata": {"labels": {"eks.amazonaws.com/compute-type": "fargate"}}}), 0),
+            (taint("node-role.kubernetes.io/control-plane"), 0),
+        ];
+        let nodes = Nodes::new(None, |_| {});
+        for (change, count) in cases {
+            let mut object = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+            json_patch::merge(&mut object, &change);
+            nodes.mirror.insert("node", "1", CachedNode::new(serde_json::from_value(object).unwrap(), None));
+            assert_eq!(nodes.able_to_take_pods(), count, "{change}");
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use ebbtide_core::drain::{self, Lookup};
 use ebbtide_sdk::{Node, Pod};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -89,17 +90,13 @@ impl ClusterView {
         ]
     }
 
-    /// The names of the budgets that select this pod, with the disruptions that each allows now.
-    pub fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
-        self.indexes.lock().budgets.selecting(pod)
+    /// The budgets that select this pod.
+    pub fn budgets(&self, pod: &Pod) -> Lookup<Vec<drain::Budget>> {
+        self.budgets.look_up(|| self.indexes.lock().budgets.selecting(pod))
     }
 
-    pub(crate) fn is_frozen(&self, namespace: &str, budget: &str) -> bool {
-        self.budgets.get(&format!("{namespace}/{budget}")).is_some_and(|budget| budget.frozen)
-    }
-
-    pub(crate) fn is_shared(&self, claim: &str) -> bool {
-        self.claims.get(claim).is_some_and(|claim| claim.shared)
+    pub(crate) fn is_shared(&self, claim: &str) -> Lookup<bool> {
+        self.claims.look_up(|| self.claims.get(claim).is_some_and(|claim| claim.shared))
     }
 
     /// The volumes that are attached to a node: each as its claim's `NAMESPACE/NAME`, or by its own name if it has no

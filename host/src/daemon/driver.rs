@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_core::drain::{
-    Brakes, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload,
+    Brakes, Budget, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload,
 };
 use ebbtide_sdk::{Map, Node, Pod, Query, Replacement, Time};
 use tokio::sync::{Notify, mpsc};
@@ -180,7 +180,7 @@ impl Daemon {
 }
 
 impl ClusterView for Daemon {
-    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
+    fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>> {
         self.cluster.budgets(pod)
     }
 
@@ -233,12 +233,8 @@ impl ClusterView for Daemon {
         }
     }
 
-    fn is_shared(&self, claim: &str) -> bool {
+    fn is_shared(&self, claim: &str) -> Lookup<bool> {
         self.cluster.is_shared(claim)
-    }
-
-    fn is_frozen(&self, pod: &Pod, budget: &str) -> bool {
-        self.cluster.is_frozen(&pod.namespace, budget)
     }
 
     fn may_relabel(&self) -> bool {
@@ -246,6 +242,6 @@ impl ClusterView for Daemon {
     }
 
     fn fleet_size(&self) -> u32 {
-        self.nodes.mirror.count() as u32
+        self.nodes.able_to_take_pods()
     }
 }

@@ -71,10 +71,14 @@ fn done_if(finished: bool) -> Outcome {
     if finished { Outcome::Done } else { Outcome::NotYet }
 }
 
-/// A budget, a webhook or two budgets on one pod turn an eviction down. No answer or an overload does not.
+/// A budget, a webhook or two budgets on one pod turn an eviction down. No answer, an overload, an expired token or a lost
+/// race does not, and must not lead to a deletion.
 fn pod_outcome(result: Result<(), ApiError>) -> Outcome {
+    let is_passing = |error: &ApiError| {
+        error.throttled || matches!(error.code, 401 | 408 | 409) || error.message.starts_with("etcdserver:")
+    };
     match result {
-        Err(error) if (400..=500).contains(&error.code) && !error.throttled => Outcome::Refused(error.message),
+        Err(error) if (400..=500).contains(&error.code) && !is_passing(&error) => Outcome::Refused(error.message),
         other => done(other),
     }
 }
@@ -318,12 +322,13 @@ impl Shared {
             // Either the Lease is renewed in a moment, or the term ends and this with it.
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        let RunOrder { key, name, run, until, resume, drain, cause, phase, message, workloads } = order;
+        let RunOrder { key, name, run, until, resume, drain, pods_unknown, cause, phase, message, workloads } = order;
         let task = Task::Run(name.clone());
         let remember =
             |handle| drop(self.answers.send(Answer::Outcome(Box::new((task.clone(), Outcome::Handle(handle))))));
         let (key, drain_uid) = (format!("{}/{key}", stored.uid), stored.uid.clone());
-        let call = Call { key, name, run, until, resume, drain, cause, phase, message, drain_uid, workloads };
+        let call =
+            Call { key, name, run, until, resume, drain, pods_unknown, cause, phase, message, drain_uid, workloads };
         Outcome::Ran(self.daemon.actions.run(call, remember).await)
     }
 

@@ -79,7 +79,7 @@ impl Daemon {
             node: self.nodes.of(id).present().map(|member| member.node.clone()),
             instance: self.aws.as_ref().and_then(|aws| aws.instances.warm(id)).map(|instance| (*instance).clone()),
             targets: self.membership(id).targets,
-            fleet_size: self.nodes.mirror.count() as u32,
+            fleet_size: self.nodes.able_to_take_pods(),
             ..Drain::default()
         }
     }

@@ -13,8 +13,6 @@ use crate::record::{ConditionType, Pause, Phase};
 
 /// The ceiling unless the config sets one, in percent.
 const USUAL_SHARE: u32 = 20;
-/// The group in which the bundled policy's `max_share` limits nodes out of service.
-const SHARE_GROUP: &str = "share";
 
 /// What the operator has set for all drains.
 #[derive(Clone, Debug, Default)]
@@ -69,7 +67,7 @@ impl Ceiling {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Hold {
     Paused(Pause),
-    /// A policy has failed, and there is no earlier plan to stand in.
+    /// A policy has failed, and no earlier plan was made from the same facts.
     NoPlan,
     /// At most this many nodes may be out of service.
     Ceiling(u32),
@@ -116,12 +114,7 @@ pub fn follow(cx: &mut Context) {
     // A launch takes nothing out of service.
     let leaves = cx.state().is_open() && cx.notices().any(|(_, notice)| notice.kind != NoticeKind::LaunchHook);
     cx.hold = if leaves { await_resume(cx).map(Hold::Paused) } else { None };
-    if cx.hold.is_none()
-        && leaves
-        && cx.status.provisional
-        && !certainty::await_end(cx)
-        && !certainty::await_imminence(cx)
-    {
+    if cx.hold.is_none() && leaves && cx.status.provisional && !certainty::await_imminence(cx) {
         cx.hold = Some(Hold::NoPlan);
     }
     let overdue = lookups::await_overdue(cx).map(Hold::LookUp);
@@ -150,11 +143,8 @@ pub fn await_room(plan: &Plan, cx: &mut Context) -> Option<Hold> {
     if !takes_out_of_service(plan) || requested || cx.status.is_out_of_service() || certainty::await_end(cx) {
         return None;
     }
-    let (cluster, share) = (cx.view.surroundings, plan.groups.get(SHARE_GROUP).filter(|it| it.while_out_of_service));
-    let limit = match cluster.brakes().ceiling {
-        Some(ceiling) => ceiling.of(cluster.fleet_size()),
-        None => Ceiling::Percent(USUAL_SHARE).of(cluster.fleet_size()).max(share.map_or(0, |group| group.limit)),
-    };
+    let cluster = cx.view.surroundings;
+    let limit = cluster.brakes().ceiling.unwrap_or(Ceiling::Percent(USUAL_SHARE)).of(cluster.fleet_size());
     let since = cx.status.times.planned.unwrap_or(cx.now);
     if cx.fleet.ceiling.await_room(cx.instance_id, limit, plan.priority, since) {
         return None;

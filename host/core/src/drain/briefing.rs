@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_sdk::{Drain, Map, Notice, Pod};
 
 use super::lookups::Shown;
-use super::{CachedPod, Context, hooks, instance, roster};
+use super::{CachedPod, Context, Seen, hooks, instance, roster};
 
 /// The most pods that a plan is made for, several times what a kubelet runs. Further ones leave in the normal wave.
 const MAX_PODS: usize = 1_000;
@@ -28,22 +28,38 @@ pub fn notices(cx: &Context) -> Vec<Notice> {
     notices
 }
 
-pub fn describe(shown: &Shown, cx: &Context) -> Drain {
+/// What a briefing lacks. A policy or an action would take its absence for none.
+#[derive(Clone, Copy, Debug)]
+pub struct Unread {
+    pub pods: bool,
+    pub budgets: bool,
+}
+
+/// Whether the instance has a Node whose pods have not been listed.
+pub fn lacks_pods(cx: &Context) -> bool {
+    cx.pods().is_none() && cx.view.node != Seen::Absent
+}
+
+pub fn describe(shown: &Shown, cx: &Context) -> (Drain, Unread) {
+    let mut unread = Unread { pods: lacks_pods(cx), budgets: false };
     let (status, cluster) = (&*cx.status, cx.view.surroundings);
     let (mut budgets, mut frozen) = (BTreeMap::new(), BTreeSet::new());
     let mut pods: Vec<Pod> = cx.pods().into_iter().flat_map(|pods| pods.values().map(CachedPod::whole)).collect();
     pods.sort_by(|a, b| (a.finished, &a.namespace, &a.name).cmp(&(b.finished, &b.namespace, &b.name)));
     pods.truncate(MAX_PODS);
     for pod in &mut pods {
-        let selecting = cluster.budgets(pod);
-        budgets.extend(selecting.iter().map(|(name, allowed)| (format!("{}/{name}", pod.namespace), *allowed)));
-        pod.budgets = selecting.into_iter().map(|(name, _)| name).collect();
-        let frozen_names = pod.budgets.iter().filter(|name| cluster.is_frozen(pod, name));
-        frozen.extend(frozen_names.map(|name| format!("{}/{name}", pod.namespace)));
+        let selecting = cluster.budgets(pod).loaded();
+        unread.budgets |= selecting.is_none();
+        for budget in selecting.into_iter().flatten() {
+            let key = format!("{}/{}", pod.namespace, budget.name);
+            frozen.extend(budget.frozen.then(|| key.clone()));
+            budgets.insert(key, budget.allowed);
+            pod.budgets.push(budget.name);
+        }
     }
     fit_metadata(&mut pods);
     let attached = cx.node().and_then(|node| cluster.attached(&node.name));
-    Drain {
+    let drain = Drain {
         now: cx.now,
         cluster: cx.view.settings.cluster.clone(),
         instance_id: cx.instance_id.into(),
@@ -66,7 +82,8 @@ pub fn describe(shown: &Shown, cx: &Context) -> Drain {
         others: cx.fleet.others.beside(cx.instance_id).into(),
         found: shown.found(),
         memory: status.memory.clone(),
-    }
+    };
+    (drain, unread)
 }
 
 fn cost((key, value): (&String, &String)) -> usize {

@@ -11,10 +11,9 @@ type Place = (Reverse<i32>, Time, String);
 #[derive(Debug, Default)]
 pub struct Count {
     out_of_service: BTreeSet<String>,
-    /// A line for each limit: `max_share` can give some drains a higher one, and those must not wait behind the rest.
-    lines: BTreeMap<u32, BTreeSet<Place>>,
-    places: BTreeMap<String, (u32, Place)>,
-    /// The instances that have become first in a line, or are first and may have room now.
+    line: BTreeSet<Place>,
+    places: BTreeMap<String, Place>,
+    /// The instances that have become first in line, or are first and may have room now.
     pub wakeups: BTreeSet<String>,
 }
 
@@ -25,33 +24,35 @@ impl Count {
                 self.out_of_service.insert(instance.into());
             }
         } else if self.out_of_service.remove(instance) {
-            self.wakeups.extend(self.lines.values().filter_map(|line| Some(line.first()?.2.clone())));
+            self.wake_first();
         }
     }
 
     /// True if there is room, and nobody ahead in line. Otherwise the drain is in line until it [leaves](Self::leave_line).
     pub fn await_room(&mut self, instance: &str, limit: u32, priority: i32, since: Time) -> bool {
-        let place = (limit, (Reverse(priority), since, instance.to_owned()));
+        let place = (Reverse(priority), since, instance.to_owned());
         if self.places.get(instance) != Some(&place) {
             self.leave_line(instance);
-            self.lines.entry(limit).or_default().insert(place.1.clone());
+            self.line.insert(place.clone());
             self.places.insert(instance.into(), place);
         }
         self.out_of_service.len() < limit as usize && self.is_first(instance)
     }
 
     pub fn is_first(&self, instance: &str) -> bool {
-        self.places.get(instance).is_some_and(|(limit, place)| self.lines[limit].first() == Some(place))
+        self.line.first().is_some_and(|(.., first)| first == instance)
     }
 
     pub fn leave_line(&mut self, instance: &str) {
         let was_first = self.is_first(instance);
-        let Some((limit, place)) = self.places.remove(instance) else { return };
-        let line = self.lines.entry(limit).or_default();
-        line.remove(&place);
-        match line.first() {
-            Some((.., next)) => self.wakeups.extend(was_first.then(|| next.clone())),
-            None => drop(self.lines.remove(&limit)),
+        let Some(place) = self.places.remove(instance) else { return };
+        self.line.remove(&place);
+        if was_first {
+            self.wake_first();
         }
+    }
+
+    fn wake_first(&mut self) {
+        self.wakeups.extend(self.line.first().map(|(.., instance)| instance.clone()));
     }
 }

@@ -210,6 +210,8 @@ pub struct RunOrder {
     pub until: Time,
     pub resume: Option<String>,
     pub drain: Drain,
+    /// The node's pods could not be listed, so `drain` has none.
+    pub pods_unknown: bool,
     pub cause: Option<Notice>,
     pub phase: Phase,
     pub message: String,

@@ -11,15 +11,13 @@ use crate::lookup;
 
 /// An answer usually takes milliseconds. Only after this long does the drain say that it is held.
 const QUIET_TIMEOUT: Duration = Duration::seconds(2);
-/// How long pods wait for their namespaces' labels. After that they go as if RBAC did not allow the read.
-const NAMESPACE_TIMEOUT: Duration = Duration::seconds(30);
 
 /// What a plan was shown.
 #[derive(Debug, Default)]
 pub struct Shown {
     answers: Vec<(Query, Arc<[Object]>)>,
     pub namespaces: BTreeMap<String, Map>,
-    /// The namespaces that were still loading.
+    /// The namespaces that were still loading, or that RBAC did not let us read.
     unread: Vec<String>,
 }
 
@@ -57,8 +55,7 @@ impl Shown {
         {
             match cluster.namespace_labels(name) {
                 Lookup::Loaded(labels) => shown.namespaces.extend(labels.map(|labels| (name.clone(), labels))),
-                Lookup::Loading => shown.unread.push(name.clone()),
-                Lookup::Denied => {}
+                Lookup::Loading | Lookup::Denied => shown.unread.push(name.clone()),
             }
         }
         shown
@@ -70,6 +67,16 @@ impl Shown {
 
     fn answer(&self, query: &Query) -> Option<&Arc<[Object]>> {
         self.answers.iter().find(|(asked, _)| asked == query).map(|(_, objects)| objects)
+    }
+
+    pub fn answers_all(&self, queries: &[Query]) -> bool {
+        queries.iter().all(|query| self.answer(query).is_some())
+    }
+
+    /// Whether `later` says nothing else of the look-ups and namespaces than this does.
+    pub fn has_same_answers(&self, later: &Self) -> bool {
+        later.answers.iter().all(|(query, objects)| self.answer(query) == Some(objects))
+            && later.namespaces.iter().all(|(name, labels)| self.namespaces.get(name) == Some(labels))
     }
 
     /// Whether an answer or a namespace's labels have come, or have changed.
@@ -107,11 +114,10 @@ pub fn are_loaded(cx: &Context) -> bool {
         && pod.is_none_or(|pod| cluster.namespace_labels(&pod.namespace) != Lookup::Loading)
 }
 
-/// Awaits the labels of the namespaces that the plan was made without.
-pub fn await_namespaces(cx: &mut Context) -> bool {
+/// Whether the plan was made without the labels of a namespace that is still loading.
+pub fn lacks_namespaces(cx: &Context) -> bool {
     let is_loading = |name: &String| cx.view.surroundings.namespace_labels(name) == Lookup::Loading;
-    !cx.planner.shown().is_some_and(|shown| shown.unread.iter().any(is_loading))
-        || cx.await_time(cx.started() + NAMESPACE_TIMEOUT)
+    cx.planner.shown().is_some_and(|shown| shown.unread.iter().any(is_loading))
 }
 
 /// The look-up for which the drain is held: one that has failed, or is long in coming.

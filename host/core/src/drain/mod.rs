@@ -54,8 +54,9 @@ pub use self::state::{End, State};
 use self::steps::Steps;
 pub use self::steps::balancers::LATEST_DEREGISTRATION;
 pub use self::steps::marks::{EXCLUDE_LABEL, Mark, OUT_OF_SERVICE_TAINT};
+pub use self::steps::spared::CONTROL_PLANE_LABELS;
 pub use self::view::*;
-pub use self::workload::{Lookup, Member, Service, Workload};
+pub use self::workload::{Budget, Lookup, Member, Service, Workload};
 use crate::record::Status;
 
 /// One instance's drain.

@@ -7,8 +7,8 @@ use ebbtide_sdk::{DeleteNode, Duration, HookState, Notice, NoticeKind, Plan, Pod
 
 use super::lookups::{self, Shown};
 use super::{CachedPod, Context, Effect, Reason, Seen, Steps, Task, briefing, carry, certainty, round, steps};
-use crate::check;
 use crate::record::{Decision, Subject};
+use crate::{check, lookup};
 
 /// If pods cannot be read for this long, the plan is made without them, so that the cordon does not wait.
 const POD_LIST_TIMEOUT: Duration = Duration::seconds(2);
@@ -37,6 +37,10 @@ struct Basis {
     pods: BTreeMap<String, u64>,
     /// The UIDs of the pods that a budget selects.
     budgeted: BTreeSet<String>,
+    /// The budgets had not been read, so the plan takes every pod to have none.
+    lacks_budgets: bool,
+    /// The plan is one that every policy has made with the answers to its look-ups, or stands in for such a one.
+    good: bool,
     shown: Shown,
     /// The fingerprint of how far the pods had come.
     progress: u64,
@@ -72,6 +76,11 @@ impl Planner {
     /// What they were shown of the cluster.
     pub fn shown(&self) -> Option<&Shown> {
         self.planned.as_ref().map(|basis| &basis.shown)
+    }
+
+    /// Whether the plan was made before the budgets had been read.
+    pub fn lacks_budgets(&self) -> bool {
+        self.planned.as_ref().is_some_and(|basis| basis.lacks_budgets)
     }
 
     /// Whether a budget selected it when they did.
@@ -130,7 +139,11 @@ fn progress(cx: &Context) -> u64 {
 pub fn is_behind(cx: &Context) -> bool {
     let Some(basis) = &cx.planner.planned else { return true };
     let moved_on = || cx.status.is_running() && cx.pods().is_some() && basis.progress != progress(cx);
-    basis.shown.is_outdated(cx) || follows(cx) && moved_on()
+    let has_budgets = || {
+        let pod = cx.pods().and_then(|pods| pods.values().next());
+        cx.pods().is_some() && pod.is_none_or(|pod| cx.view.surroundings.budgets(pod).loaded().is_some())
+    };
+    basis.shown.is_outdated(cx) || follows(cx) && moved_on() || basis.lacks_budgets && has_budgets()
 }
 
 /// True once there is such news, or news of other drains, and the policies may be asked again.
@@ -181,9 +194,11 @@ fn details_have_changed(cx: &Context) -> bool {
 
 fn ask(essentials: Essentials, cx: &mut Context) {
     let shown = Shown::current(cx);
-    let drain = briefing::describe(&shown, cx);
+    let (drain, unread) = briefing::describe(&shown, cx);
     let basis = Basis {
         shown,
+        lacks_budgets: unread.budgets,
+        good: false,
         progress: progress(cx),
         others: cx.fleet.others.version,
         at: cx.now,
@@ -199,7 +214,7 @@ fn ask(essentials: Essentials, cx: &mut Context) {
 /// Takes in the policies' answer.
 pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
     // Without a basis, the answer is to a question of an earlier round.
-    let Some(basis) = cx.planner.asked.take() else { return };
+    let Some(mut basis) = cx.planner.asked.take() else { return };
     let failure = decision
         .failure()
         .map(|author| format!("policy {} failed: {}", author.name, author.error.as_deref().unwrap_or_default()));
@@ -209,11 +224,13 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
         plan.cause = notices.last().map(|notice| notice.key.clone()).unwrap_or_default();
     }
     let mut provisional = false;
+    basis.good = basis.shown.answers_all(&plan.lookups) && !basis.lacks_budgets;
     if let Some(failure) = failure {
         let first_answered = authors.first().is_some_and(|author| author.error.is_none());
-        let standing = standing_plan(&plan, notices, first_answered, cx);
-        provisional = standing.is_none();
-        plan = standing.unwrap_or(Plan { bypass_budgets: false, ..plan });
+        let last_good = last_good_plan(&plan, notices, first_answered, cx);
+        basis.good = last_good.is_some();
+        provisional = !basis.good || cx.status.provisional || has_news(&basis, cx);
+        plan = last_good.unwrap_or_else(|| without_a_policy(plan, cx));
         if cx.set_back(Subject::Policy, &failure) {
             cx.report(Reason::PolicyFailed, failure);
         }
@@ -250,15 +267,42 @@ pub fn adopt(decision: Decision<Plan>, steps: &mut Steps, cx: &mut Context) {
     }
 }
 
-/// With a policy failing, the previous good plan stands, unless a new notice has overtaken it. `rest` is the answer of
-/// the policies that did not fail.
-fn standing_plan(rest: &Plan, notices: &[Notice], first_answered: bool, cx: &Context) -> Option<Plan> {
+/// Whether the policies have been shown something that the plan in force was made without. The one that has failed on it
+/// might have held a pod for it. A new leader cannot tell.
+fn has_news(asked: &Basis, cx: &Context) -> bool {
+    let Some(planned) = &cx.planner.planned else { return true };
+    let stays = |pod: &&CachedPod| pod.stops_by.is_none() && !pod.finished;
+    !planned.shown.has_same_answers(&asked.shown)
+        || planned.essentials.results != asked.essentials.results
+        || cx.pods().into_iter().flat_map(BTreeMap::values).filter(stays).any(|pod| !cx.planner.is_up_to_date(pod))
+        || follows(cx) && (planned.progress, planned.others) != (asked.progress, asked.others)
+}
+
+/// `rest` is the answer of the policies that did not fail.
+fn without_a_policy(mut rest: Plan, cx: &Context) -> Plan {
+    rest.bypass_budgets = false;
+    // Asked without its answers, the failing policy would return early and seem to have recovered.
+    for query in cx.status.plan.iter().flat_map(|plan| &plan.lookups) {
+        if !rest.lookups.contains(query) && rest.lookups.len() < lookup::MAX_QUERIES {
+            rest.lookups.push(query.clone());
+        }
+    }
+    rest
+}
+
+/// The previous plan, if it was a good one and no new notice has overtaken it. `rest` is the answer of the policies that
+/// did not fail.
+fn last_good_plan(rest: &Plan, notices: &[Notice], first_answered: bool, cx: &Context) -> Option<Plan> {
     let overtaken = cx.planner.planned.as_ref().is_some_and(|basis| basis.essentials.notices != notices);
     // Without the bundled policy, nothing has chosen a cause.
     let has_cause = |plan: &Plan| {
         if first_answered { plan.cause == rest.cause } else { notices.iter().any(|it| it.key == plan.cause) }
     };
-    let mut plan = cx.status.plan.clone().filter(|plan| has_cause(plan) && !overtaken && !cx.status.provisional)?;
+    // A new leader does not know whether the stored plan had its answers.
+    let is_good = |plan: &Plan| {
+        cx.planner.planned.as_ref().map_or(!cx.status.provisional && plan.lookups.is_empty(), |basis| basis.good)
+    };
+    let mut plan = cx.status.plan.clone().filter(|plan| has_cause(plan) && !overtaken && is_good(plan))?;
     plan.pods = rest.pods.clone().into_iter().chain(plan.pods).collect();
     plan.expire = rest.expire.clone().into_iter().chain(plan.expire).collect();
     // Settings that were loaded to take the bypass away must do so whatever else is broken.

@@ -24,6 +24,8 @@ pub struct Progress {
     pub failures: u32,
     /// Whether the last attempt succeeded.
     pub done: bool,
+    /// Whether it was understood and turned down.
+    pub refused: bool,
     pub not_before: Time,
 }
 
@@ -47,9 +49,15 @@ impl Tasks {
             Outcome::NotYet => Progress { not_before: now + POLL_INTERVAL, ..Progress::default() },
             Outcome::Failed(_) | Outcome::Refused(_) => {
                 let pause = backoff::pause(state.failures, LONGEST_PAUSE);
-                Progress { failures: state.failures + 1, not_before: now + pause, ..Progress::default() }
+                let refused = matches!(outcome, Outcome::Refused(_));
+                Progress { failures: state.failures + 1, refused, not_before: now + pause, ..Progress::default() }
             }
-            _ => Progress { done: true, ..Progress::default() },
+            Outcome::Done
+            | Outcome::Planned(_)
+            | Outcome::Admitted(_)
+            | Outcome::Listed(_)
+            | Outcome::Ran(_)
+            | Outcome::Inspected { .. } => Progress { done: true, ..Progress::default() },
         };
     }
 

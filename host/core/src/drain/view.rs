@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, HookState, Instance, Map, Node, Object, Pod, Query, Replacement, Target, Time};
 
-use super::{Brakes, CachedPod, Lookup, Service, Workload};
+use super::{Brakes, Budget, CachedPod, Lookup, Service, Workload};
 use crate::record::Spec;
 
 /// Everything outside the machine, at one moment.
@@ -76,56 +76,32 @@ pub struct HookView {
 
 /// The parts of the cluster that are looked at only when they matter.
 pub trait ClusterView {
-    /// The names of the budgets that select this pod, with the disruptions that each allows now.
-    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)>;
+    /// The budgets that select this pod.
+    fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>>;
     /// The claims, as `NAMESPACE/NAME`, whose volumes are attached to this Node. `None` if that is not known.
     fn attached(&self, node: &str) -> Option<BTreeSet<String>>;
     /// The names of the Ready, schedulable Nodes that fit.
     fn replacements(&self, wanted: &Replacement) -> Vec<String>;
-    /// How many Nodes there are.
+    /// How many Nodes can take pods, with those that could until a drain cordoned them.
     fn fleet_size(&self) -> u32;
     /// Whether the Node's annotation has this value, if it is one that is too large to be in [`View::node`].
-    fn has_hidden_annotation(&self, _node: &str, _key: &str, _value: &str) -> Option<bool> {
-        None
-    }
+    fn has_hidden_annotation(&self, node: &str, key: &str, value: &str) -> Option<bool>;
     /// The pause and the ceiling. Step every machine when they change.
-    fn brakes(&self) -> Brakes {
-        Brakes::default()
-    }
+    fn brakes(&self) -> Brakes;
     /// The workload of this `NAMESPACE/KIND/NAME`, if it exists. It loads once [`Needs::workloads`] names it.
-    fn workload(&self, _key: &str) -> Lookup<Option<Arc<Workload>>> {
-        Lookup::Loaded(None)
-    }
+    fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>>;
     /// The Services that select this pod. They load once [`Needs::services`] names its namespace.
-    fn services(&self, _pod: &Pod) -> Lookup<Vec<Service>> {
-        Lookup::Loaded(Vec::new())
-    }
+    fn services(&self, pod: &Pod) -> Lookup<Vec<Service>>;
     /// The keys of the pod's labels that a NetworkPolicy selects on. They load with [`Needs::network_policies`].
-    fn network_policy_keys(&self, _pod: &Pod) -> Lookup<BTreeSet<String>> {
-        Lookup::Loaded(BTreeSet::new())
-    }
-    /// Whether the claim, as `NAMESPACE/NAME`, is known to be mountable on two nodes at once.
-    fn is_shared(&self, _claim: &str) -> bool {
-        false
-    }
-    /// Whether this budget of the pod says `maxUnavailable: 0`.
-    fn is_frozen(&self, _pod: &Pod, _budget: &str) -> bool {
-        false
-    }
+    fn network_policy_keys(&self, pod: &Pod) -> Lookup<BTreeSet<String>>;
+    /// Whether the claim, as `NAMESPACE/NAME`, can be mounted on two nodes at once.
+    fn is_shared(&self, claim: &str) -> Lookup<bool>;
     /// Whether the config allows `relabel_pods`.
-    fn may_relabel(&self) -> bool {
-        false
-    }
-
+    fn may_relabel(&self) -> bool;
     /// A namespace's labels, if it exists. They load with [`Needs::pods`].
-    fn namespace_labels(&self, _namespace: &str) -> Lookup<Option<Map>> {
-        Lookup::Loaded(None)
-    }
-
+    fn namespace_labels(&self, namespace: &str) -> Lookup<Option<Map>>;
     /// The answer to a policy's query, or `None` while it is loading. It loads once [`Needs::lookups`] has it.
-    fn look_up(&self, _query: &Query) -> Option<Answer> {
-        Some(Ok(Arc::default()))
-    }
+    fn look_up(&self, query: &Query) -> Option<Answer>;
 }
 
 /// The objects that fit a query, or why they cannot be had.

@@ -1,10 +1,10 @@
-//! Workloads and Services, as a drain sees them.
+//! Workloads, budgets and Services, as a drain sees them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Map, Pod, Time};
 
-/// The answer about something that is watched only while a drain needs it.
+/// The answer about something that is watched.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lookup<T> {
     Loaded(T),
@@ -21,6 +21,14 @@ impl<T> Lookup<T> {
             Self::Loaded(found) => Lookup::Loaded(make(found)),
             Self::Loading => Lookup::Loading,
             Self::Denied => Lookup::Denied,
+        }
+    }
+
+    /// The thing, if it has been read.
+    pub fn loaded(self) -> Option<T> {
+        match self {
+            Self::Loaded(found) => Some(found),
+            Self::Loading | Self::Denied => None,
         }
     }
 }
@@ -55,6 +63,16 @@ pub struct Member {
     pub trouble: String,
     /// The scheduler has found no node for it.
     pub unschedulable: bool,
+}
+
+/// A PodDisruptionBudget that selects a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub name: String,
+    /// How many disruptions it allows now.
+    pub allowed: i32,
+    /// It says `maxUnavailable: 0`.
+    pub frozen: bool,
 }
 
 /// A Service that selects a pod.

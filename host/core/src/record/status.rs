@@ -42,7 +42,7 @@ pub struct Status {
     /// The policies that made the plan.
     #[serde(skip_serializing_if = "is_default")]
     pub policies: Vec<Author>,
-    /// A policy failed, and there was no good plan to stand in. Only a node that is sure to go is drained by this one.
+    /// A policy failed, and no good plan was made from the same facts. This one is used only once AWS is about to act.
     #[serde(skip_serializing_if = "is_default")]
     pub provisional: bool,
     pub times: Times,

@@ -87,18 +87,19 @@ fn a_finished_drain_is_not_shown_as_held() {
 }
 
 #[test]
-fn without_a_good_plan_only_a_node_that_is_sure_to_go_is_drained() {
+fn without_a_good_plan_a_node_is_drained_only_once_aws_is_about_to_act() {
     let cases = [
         (Notice::of(Rebalance), None),
         (Notice::of(Request), None),
         (Notice::of(Maintenance), None),
         (maintenance(Fate::Reboot, 500), Some(380.0)),
         (maintenance(Fate::Terminate, 500), Some(380.0)),
-        (Notice::of(TerminationHook), Some(0.0)),
+        (Notice::of(TerminationHook), Some(750.0)),
         (Notice::of(Spot), Some(0.0)),
     ];
     for (notice, starts) in cases {
         let mut rig = Rig::of(notice.clone()).with(|rig| rig.failing_policy = Some(0));
+        rig.hooks.values_mut().for_each(|hook| hook.expires = Some(at(900)));
         assert_eq!(rig.run_to(1000).started(), starts, "{notice:?}");
         assert_eq!(rig.condition("Held"), starts.is_none().then_some("NoPlan"));
     }

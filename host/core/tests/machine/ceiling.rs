@@ -20,7 +20,7 @@ fn cordoned_at(rigs: &mut [Rig], seconds: u32) -> Vec<usize> {
 }
 
 #[test]
-fn the_limit_is_the_configs_or_else_a_fifth_or_a_larger_max_share() {
+fn the_limit_is_the_configs_or_else_a_fifth_and_no_policy_lifts_it() {
     let share: PlanChange = |plan| plan.limit("share", 5).while_out_of_service = true;
     let cases: [(u32, _, PlanChange, usize); 9] = [
         (3, None, |_| {}, 1),
@@ -29,7 +29,7 @@ fn the_limit_is_the_configs_or_else_a_fifth_or_a_larger_max_share() {
         (10, Some(Ceiling::Percent(45)), |_| {}, 4),
         (10, Some(Ceiling::Percent(1)), |_| {}, 1),
         (10, Some(Ceiling::Count(6)), |_| {}, 6),
-        (10, None, share, 5),
+        (10, None, share, 2),
         (10, Some(Ceiling::Count(1)), share, 1),
         (10, None, |plan| plan.limit("share", 5).while_out_of_service = false, 2),
     ];

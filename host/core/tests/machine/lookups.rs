@@ -43,12 +43,74 @@ fn a_failed_look_up_holds_a_drain_and_says_why_unless_aws_will_not_wait() {
 }
 
 #[test]
-fn pods_wait_a_while_for_their_namespaces_labels() {
+fn pods_wait_for_their_namespaces_labels() {
     let labels = Lookup::Loaded(Some([("tier".into(), "critical".into())].into()));
-    for (later, evicted, shown) in [(labels, 10.0, 1), (Lookup::Denied, 10.0, 0), (Lookup::Loading, 32.0, 0)] {
+    for (later, evicted, shown) in
+        [(labels, Some(10.0), 1), (Lookup::Denied, Some(10.0), 0), (Lookup::Loading, None, 0)]
+    {
         let mut rig = Rig::new(Request).with(|rig| rig.cluster.namespace_labels = Lookup::Loading);
         rig.run_to(10).cluster.namespace_labels = later;
-        assert_eq!((rig.run_to(33).times("evict"), rig.briefing().namespaces.len()), (vec![evicted], shown));
+        assert_eq!((rig.run_to(3000).first("evict"), rig.briefing().namespaces.len()), (evicted, shown));
+    }
+}
+
+/// It returns early until its look-up is answered, and fails on an answer that names `bad`.
+fn failing_on_the_answer(kind: NoticeKind) -> Rig {
+    let query = Query::of("pods");
+    let mut rig = Rig::new(kind).policy(move |drain, plan| {
+        plan.bypass_budgets = true;
+        plan.look_up(drain, query.clone());
+    });
+    rig.fails_on = |drain| drain.found.iter().flat_map(|found| &found.objects).any(|object| object.name == "bad");
+    rig
+}
+
+#[test]
+fn a_plan_that_was_made_without_its_answers_never_stands_in_for_a_policy_that_fails_on_them() {
+    for (kind, crash) in [(Request, None), (Request, Some(5)), (Request, Some(100)), (TerminationHook, None)] {
+        let mut rig = failing_on_the_answer(kind);
+        rig.run_to(5).cluster.answer = answer(&["bad"]);
+        match crash {
+            Some(5) => rig.crash(),
+            Some(time) => rig.run_to(time).crash(),
+            None => {}
+        }
+        rig.run_to(5000);
+        assert_eq!((rig.first("evict"), rig.condition("Held")), (None, Some("NoPlan")), "{crash:?}");
+        assert_eq!(rig.stored.policies[1].error.as_deref(), Some("it panicked"));
+        assert_eq!(rig.reported(Reason::PolicyFailed).len(), 1);
+        rig.cluster.answer = answer(&["good"]);
+        assert_eq!(rig.run_to(5100).times("evict"), [5000.0]);
+    }
+}
+
+#[test]
+fn nor_does_one_that_was_made_with_other_answers() {
+    let mut rig = failing_on_the_answer(Request).blocked("web").with(|rig| rig.cluster.answer = answer(&["good"]));
+    rig.run_to(5).cluster.answer = answer(&["bad"]);
+    rig.run_to(6).cluster.budgets.clear();
+    assert_eq!((rig.run_to(5000).pods.len(), rig.condition("Held")), (1, Some("NoPlan")));
+}
+
+#[test]
+fn under_a_deadline_only_a_plan_that_had_its_answers_keeps_its_bypass() {
+    for (first, deletes) in [(None, false), (answer(&["good"]), true)] {
+        let mut rig = failing_on_the_answer(Spot).blocked("web").with(|rig| rig.cluster.answer = first);
+        rig.run_to(5).cluster.answer = answer(&["bad"]);
+        assert_eq!(rig.run_to(200).first("delete").is_some(), deletes);
+    }
+}
+
+#[test]
+fn no_pod_goes_on_a_plan_that_was_made_before_the_budgets_were_read() {
+    for (kind, loads, evicted) in [(Request, 40, Some(40.0)), (Request, 9000, None), (Spot, 9000, Some(80.0))] {
+        let mut rig = Rig::new(kind).with(|rig| rig.cluster.budget_lookup = Lookup::Loading);
+        rig.cluster.budgets.insert("web".into(), 1);
+        assert_eq!((rig.run_to(1).first("mark"), rig.message()), (Some(0.0), "waiting to read PodDisruptionBudgets"));
+        assert!(rig.out.needs.surroundings);
+        rig.on(at(loads), |rig| rig.cluster.budget_lookup = Lookup::Loaded(()));
+        assert_eq!(rig.run_to(5000).first("evict"), evicted);
+        assert_eq!(rig.briefing().budgets.len(), usize::from(loads == 40));
     }
 }
 

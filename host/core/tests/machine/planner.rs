@@ -81,6 +81,29 @@ fn with_a_policy_failing_the_last_good_plan_stands() {
 }
 
 #[test]
+fn it_stands_only_while_the_policies_are_shown_nothing_that_it_was_made_without() {
+    let cases: [(&str, RigChange, bool); 6] = [
+        ("a reload", |rig| rig.reload(|_| {}), true),
+        ("a new pod", |rig| rig.put_pod(Pod::named("db")), false),
+        ("a label", |rig| rig.put_pod(Pod::named("web").with_label("role", "primary")), false),
+        ("a run's result", |rig| _ = rig.run_to(25), false),
+        ("a pod that is no longer Ready", |rig| rig.put_pod(Pod { ready: false, ..Pod::named("web") }), false),
+        ("a new leader", Rig::crash, false),
+    ];
+    for (what, change, stands) in cases {
+        let mut rig =
+            Rig::new(Request).slow("run", if what == "a run's result" { 20 } else { 9000 }).plan(move |plan| {
+                (plan.evict_after, plan.follow) = (secs(100), what.contains("Ready"));
+                plan.run("ask", "storage");
+            });
+        rig.run_to(10).failing_policy = Some(1);
+        change(&mut rig);
+        assert_eq!(rig.run_to(1000).first("evict").is_some(), stands, "{what}");
+        assert_eq!(rig.condition("Held"), (!stands).then_some("NoPlan"), "{what}");
+    }
+}
+
+#[test]
 fn a_failing_policy_never_grants_a_bypass_and_a_sound_one_can_still_take_it_away() {
     // Whether the plan bypasses before the reload, whether it would after, and which policy fails then.
     let cases = [(false, true, 1, false), (true, false, 1, false), (true, true, 1, true), (true, false, 0, true)];

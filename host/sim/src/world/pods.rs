@@ -8,7 +8,7 @@ use ebbtide_sdk::{Controller, Duration, Map, Plan, Pod, Query, Replacement, Requ
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Answer, Brakes, ClusterView, Lookup, Member, Outcome, Service, Workload};
+use ebbtide_core::drain::{Answer, Brakes, Budget, ClusterView, Lookup, Member, Outcome, Service, Workload};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
@@ -378,8 +378,10 @@ fn waits_for_the_old_pod(spec: &PodSpec) -> bool {
 }
 
 impl ClusterView for World {
-    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
-        self.workloads.budget(&self.scenario, &pod.uid).into_iter().collect()
+    fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>> {
+        let budget =
+            |(name, allowed)| Budget { name, allowed, frozen: self.scenario.pod[self.table_of(&pod.uid)].frozen };
+        Lookup::Loaded(Vec::from_iter(self.workloads.budget(&self.scenario, &pod.uid).map(budget)))
     }
 
     fn attached(&self, node: &str) -> Option<BTreeSet<String>> {
@@ -407,8 +409,16 @@ impl ClusterView for World {
         Lookup::Loaded(self.services_of(pod))
     }
 
-    fn is_frozen(&self, pod: &Pod, _: &str) -> bool {
-        self.scenario.pod[self.table_of(&pod.uid)].frozen
+    fn has_hidden_annotation(&self, _: &str, _: &str, _: &str) -> Option<bool> {
+        None
+    }
+
+    fn network_policy_keys(&self, _: &Pod) -> Lookup<BTreeSet<String>> {
+        Lookup::Loaded(BTreeSet::new())
+    }
+
+    fn is_shared(&self, _: &str) -> Lookup<bool> {
+        Lookup::Loaded(false)
     }
 
     fn namespace_labels(&self, namespace: &str) -> Lookup<Option<Map>> {

@@ -7,7 +7,7 @@ use crate::check;
 use crate::drain::limits::Limits;
 use crate::drain::lookups::Shown;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, Task, briefing, hooks, overrides, recovery};
+use crate::drain::{Context, Effect, Outcome, Reason, RunOrder, State, Task, briefing, hooks, overrides, recovery};
 use crate::record::{Phase, RunStatus};
 
 /// A policy that asks again and again cannot call its action more often than this.
@@ -39,6 +39,16 @@ impl Step for Resume {
         }
         resume(plan, cx);
         None
+    }
+
+    /// The pods are watched for the runs that come before a drain starts, and after it has been undone.
+    fn declare_needs(&self, cx: &mut Context) {
+        let is_next = |run: &Run| match cx.state() {
+            State::Planning => run.stage == Stage::Received,
+            State::Restoring => matches!(run.stage, Stage::Done | Stage::Failed),
+            _ => false,
+        };
+        cx.out.needs.pods |= cx.status.plan.iter().flat_map(|plan| plan.runs.values()).any(is_next);
     }
 
     fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
@@ -204,7 +214,7 @@ fn await_run(name: &str, run: &Run, cx: &mut Context) -> bool {
         earlier => {
             let result = earlier.and_then(|earlier| earlier.result);
             let rested = result.as_ref().map(|result| result.finished + LEAST_INTERVAL);
-            if cx.await_time(run.not_before.max(rested).unwrap_or_default()) {
+            if cx.await_time(run.not_before.max(rested).unwrap_or_default()) && !lacks_pods(run, cx) {
                 let (action, stage) = (run.action.clone(), run.stage.clone());
                 let begun = RunStatus { action, stage, repeat: run.repeat, started: cx.now, handle: None, result };
                 cx.status.runs.insert(name.into(), begun.clone());
@@ -214,6 +224,13 @@ fn await_run(name: &str, run: &Run, cx: &mut Context) -> bool {
         }
     }
     false
+}
+
+/// Whether the run is about the node's pods, and they have yet to be listed. The stages that only tell of the drain go
+/// ahead without them, since the API server may be what has failed.
+fn lacks_pods(run: &Run, cx: &Context) -> bool {
+    let needs_them = matches!(run.stage, Stage::PreDrain | Stage::PreEvict | Stage::PostEvict | Stage::PostDrain);
+    needs_them && briefing::lacks_pods(cx)
 }
 
 fn is_full(run: &Run, cx: &Context) -> bool {
@@ -235,13 +252,15 @@ fn await_after_failure(name: &str, run: &Run, begun: &RunStatus, cx: &mut Contex
 fn call(name: &str, run: &Run, begun: RunStatus, cx: &mut Context) {
     let status = &*cx.status;
     let cause = status.plan.as_ref().and_then(|plan| cx.view.spec.notices.get(&plan.cause));
+    let (drain, unread) = briefing::describe(&Shown::default(), cx);
     let order = RunOrder {
         key: format!("{}/{name}/{}", status.round, begun.repeat),
         name: name.into(),
         run: Run { repeat: begun.repeat, ..run.clone() },
         until: begun.started + run.timeout,
         resume: begun.handle,
-        drain: briefing::describe(&Shown::default(), cx),
+        drain,
+        pods_unknown: unread.pods,
         cause: cause.map(|entry| entry.notice.clone()),
         phase: status.phase,
         message: status.message.clone(),

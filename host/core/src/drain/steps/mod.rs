@@ -17,7 +17,7 @@ mod relabel;
 mod release;
 mod replacement;
 mod settling;
-mod spared;
+pub mod spared;
 mod standby;
 mod surge;
 pub mod terminate;

@@ -3,11 +3,11 @@
 use ebbtide_sdk::{Node, Plan, Target};
 
 use super::Step;
-use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::wait::Wait;
 use crate::drain::{Context, Effect, Outcome, Task, certainty, instance};
 
-const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+/// They are the keys of its taint too.
+pub const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /// Whether this is a control-plane node that may come back. The exclusion label is kept off it, as a controller would
 /// then take it out of every load balancer.
@@ -49,10 +49,6 @@ impl Step for LookUp {
             (Task::HealthChecks, Outcome::Listed(balancers)) => Some(balancers.iter().cloned().collect()),
             // The right to ask is optional.
             (Task::HealthChecks, Outcome::Refused(_)) => Some(Default::default()),
-            // Unable to tell, the node stays in all of them, which can be undone.
-            (Task::HealthChecks, _) if cx.tasks.failures(task) >= 2 * LASTING_FAILURES => {
-                Some(cx.view.membership.targets.iter().map(|target| target.balancer.clone()).collect())
-            }
             _ => return,
         };
     }

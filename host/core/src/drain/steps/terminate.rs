@@ -51,7 +51,9 @@ impl Step for AfterDrain {
             _ if *task != Task::Terminate => return,
             Outcome::Failed(_) if cx.tasks.failures(task) < TRIES => return,
             Outcome::Failed(cause) | Outcome::Refused(cause) => Some(cause),
-            _ => None,
+            Outcome::Done => None,
+            // Auto Scaling is still moving the instance, and is asked again.
+            _ => return,
         };
         cx.status.times.terminated = Some(cx.now);
         let early = cx.status.plan.as_ref().and_then(|plan| plan.terminate.as_ref()).is_none_or(|how| how.early);

@@ -181,7 +181,11 @@ impl Rig {
             answer.cause = drain.notices.last().map(|notice| notice.key.clone()).unwrap_or_default();
             (self.planning)(drain, &mut answer);
         }
-        Decision { answer, authors: self.authors() }
+        let mut authors = self.authors();
+        if (self.fails_on)(drain) {
+            (answer.lookups, authors[1].error) = (Vec::new(), Some("it panicked".into()));
+        }
+        Decision { answer, authors }
     }
 
     fn patch(&mut self, add: Vec<Mark>, remove: Vec<Mark>) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Answer, Brakes, ClusterView, Lookup, Map, Pod, Query, Replacement, Service, Workload, workloads};
+use super::{Answer, Brakes, Budget, ClusterView, Lookup, Map, Pod, Query, Replacement, Service, Workload, workloads};
 
 pub struct Cluster {
     /// By pod name: what the budget that selects it allows. At 0, its eviction is refused.
@@ -20,6 +20,9 @@ pub struct Cluster {
     pub workload_lookup: Lookup<()>,
     /// How many more reads find its watch still loading.
     pub late_reads: Cell<u32>,
+    pub budget_lookup: Lookup<()>,
+    pub claim_lookup: Lookup<()>,
+    pub network_policy_lookup: Lookup<()>,
     pub service_lookup: Lookup<()>,
     /// They select every pod.
     pub services: Vec<Service>,
@@ -48,6 +51,9 @@ impl Default for Cluster {
             watches_workload: false,
             workload_lookup: Lookup::Loaded(()),
             late_reads: Cell::new(0),
+            budget_lookup: Lookup::Loaded(()),
+            claim_lookup: Lookup::Loaded(()),
+            network_policy_lookup: Lookup::Loaded(()),
             service_lookup: Lookup::Loaded(()),
             services: Vec::new(),
             network_policy_keys: BTreeSet::new(),
@@ -62,11 +68,12 @@ impl Default for Cluster {
 }
 
 impl ClusterView for Cluster {
-    fn budgets(&self, pod: &Pod) -> Vec<(String, i32)> {
+    fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>> {
         let name = format!("{}-budget", if self.one_budget { "one" } else { &pod.name });
         let allowed =
             self.budgets.get(&pod.name).filter(|_| self.budget_key.is_none_or(|key| pod.label(key).is_some()));
-        Vec::from_iter(allowed.map(|allowed| (name, *allowed)))
+        let budget = allowed.map(|allowed| Budget { name, allowed: *allowed, frozen: false });
+        self.budget_lookup.clone().map(|()| Vec::from_iter(budget))
     }
 
     fn workload(&self, _: &str) -> Lookup<Option<Arc<Workload>>> {
@@ -78,11 +85,15 @@ impl ClusterView for Cluster {
     }
 
     fn network_policy_keys(&self, _: &Pod) -> Lookup<BTreeSet<String>> {
-        Lookup::Loaded(self.network_policy_keys.clone())
+        self.network_policy_lookup.clone().map(|()| self.network_policy_keys.clone())
     }
 
-    fn is_shared(&self, claim: &str) -> bool {
-        self.shared_claims.contains(&claim)
+    fn is_shared(&self, claim: &str) -> Lookup<bool> {
+        self.claim_lookup.clone().map(|()| self.shared_claims.contains(&claim))
+    }
+
+    fn has_hidden_annotation(&self, _: &str, _: &str, _: &str) -> Option<bool> {
+        None
     }
 
     fn may_relabel(&self) -> bool {

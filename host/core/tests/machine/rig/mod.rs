@@ -81,6 +81,8 @@ pub struct Rig {
     pub admission: Admission,
     /// Which of the two policies fails, if one does. The first is the one that plans.
     pub failing_policy: Option<usize>,
+    /// The second policy also fails on these questions.
+    pub fails_on: fn(&Drain) -> bool,
     /// The last step's output, without its effects and reports.
     pub out: Output,
     planning: Planning,

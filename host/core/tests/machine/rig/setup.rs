@@ -29,6 +29,7 @@ impl Default for Rig {
             cluster: Cluster::default(),
             admission: Admission { owner: Owner::Ours, act: true, ..Admission::default() },
             failing_policy: None,
+            fails_on: |_| false,
             out: Output::default(),
             planning: Box::new(|_, _| {}),
             policies: 0,

@@ -162,3 +162,23 @@ fn a_round_has_at_most_sixty_four_runs() {
         Rig::new(Request).plan(|plan| (0..70).for_each(|index| plan.run(index.to_string(), "chat").blocking = true));
     assert_eq!((rig.run_to(100).times("run").len(), rig.phase()), (64, Phase::Completed));
 }
+
+#[test]
+fn a_run_is_told_of_the_nodes_pods_or_that_they_are_not_known() {
+    let told = |rig: &Rig| match rig.effects("run")[..] {
+        [Effect::Run(order)] => Some((order.drain.pods.len(), order.pods_unknown)),
+        _ => None,
+    };
+    let running_at = |stage: Stage| Rig::new(Request).plan(move |plan| _ = plan.run("tell", "chat").at(stage.clone()));
+    let mut paused = running_at(Stage::PreDrain);
+    paused.cluster.brakes.pause = Some(Pause { until: Some(at(50)), ..pause() });
+    assert_eq!(told(paused.run_to(100)), Some((1, false)));
+
+    let mut undone = running_at(Stage::Done).blocked("web");
+    undone.run_to(5).spec.cancel = true;
+    assert_eq!(told(undone.run_to(100)), Some((1, false)));
+
+    for (stage, event) in [(Stage::PreDrain, None), (Stage::Received, Some((0, true)))] {
+        assert_eq!(told(running_at(stage).with(|rig| rig.pod_watch_works = false).run_to(100)), event);
+    }
+}

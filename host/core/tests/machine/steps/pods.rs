@@ -167,3 +167,12 @@ fn the_message_names_three_pods_with_the_hindered_ones_first() {
     let message = "waiting for pods default/web (its budget allows nothing), default/a, default/b and 2 more";
     assert_eq!(rig.run_to(1).message(), message);
 }
+
+#[test]
+fn in_haste_only_a_refusal_leads_to_a_deletion() {
+    for (outcome, deletes) in [(refused(), true), (failed(), false)] {
+        let mut rig = Rig::new(Spot).answering("evict", outcome).plan(|plan| plan.bypass_budgets = true);
+        assert_eq!(rig.run_to(100).first("delete").is_some(), deletes);
+        assert_eq!(rig.times("evict").last() > Some(&90.0), !deletes);
+    }
+}

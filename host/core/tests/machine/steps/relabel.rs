@@ -52,6 +52,28 @@ fn a_slow_read_of_the_services_does_not_cost_a_pod_its_successor() {
 }
 
 #[test]
+fn each_read_has_its_own_time_and_giving_up_on_one_is_reported() {
+    for (policies_load, relabelled) in [(400, vec![400.0]), (900, vec![])] {
+        let mut rig = replacing(Request, 1);
+        (rig.cluster.service_lookup, rig.cluster.network_policy_lookup) = (Lookup::Loading, Lookup::Loading);
+        rig.on(at(290), |rig| rig.cluster.service_lookup = Lookup::Loaded(()));
+        rig.on(at(policies_load), |rig| rig.cluster.network_policy_lookup = Lookup::Loaded(()));
+        assert_eq!(rig.run_to(1000).times(REPLACE), relabelled);
+        let said = rig.said(Reason::Setback);
+        assert_eq!(said.iter().filter(|it| it.contains("NetworkPolicies")).count(), 1 - relabelled.len(), "{said:?}");
+    }
+}
+
+#[test]
+fn a_pod_waits_for_its_claims_to_be_read() {
+    let mut rig = with_claim(replacing(Request, 1), "data").with(|rig| rig.cluster.claim_lookup = Lookup::Loading);
+    rig.cluster.shared_claims.push("default/data");
+    assert!(rig.run_to(600).out.needs.surroundings);
+    rig.cluster.claim_lookup = Lookup::Loaded(());
+    assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (vec![600.0], vec![610.0]));
+}
+
+#[test]
 fn a_pod_is_not_relabelled_where_an_extra_one_or_a_lost_label_could_do_harm() {
     let single = || replacing(Request, 1);
     let cases = [

@@ -20,12 +20,19 @@ fn a_node_stays_in_a_balancer_that_judges_its_health_until_it_is_sure_to_end() {
 }
 
 #[test]
-fn without_the_right_to_ask_it_leaves_all_and_without_an_answer_none() {
-    for (outcome, asked, left) in [(refused(), 1, 2), (failed(), 6, 0)] {
-        let mut rig = checked(Notice::of(Request)).answering("health-checks", outcome);
-        assert_eq!((rig.run_to(100).times("health-checks").len(), rig.times("deregister").len()), (asked, left));
-        assert_eq!(rig.phase(), Phase::Completed);
-    }
+fn without_the_right_to_ask_it_leaves_all() {
+    let mut rig = checked(Notice::of(Request)).answering("health-checks", refused());
+    assert_eq!((rig.run_to(100).times("health-checks").len(), rig.times("deregister").len()), (1, 2));
+    assert_eq!(rig.phase(), Phase::Completed);
+}
+
+#[test]
+fn without_an_answer_it_asks_again_and_is_not_drained() {
+    let mut rig = checked(Notice::of(Request)).answering("health-checks", failed());
+    assert_eq!((rig.run_to(300).phase(), rig.first("deregister")), (Phase::Draining, None));
+    rig.script("health-checks", 0, None);
+    rig.run_to(400);
+    assert_eq!((rig.order(&["deregister"]), rig.phase()), (vec!["deregister other"], Phase::Completed));
 }
 
 #[test]

@@ -62,3 +62,11 @@ fn the_node_of_an_instance_that_we_have_had_terminated_may_be_deleted_at_once() 
         assert_eq!(rig.run_to(100).first("delete-node"), deleted);
     }
 }
+
+#[test]
+fn an_instance_that_auto_scaling_is_still_moving_is_terminated_once_it_can_be() {
+    let mut rig = terminating(Request, false).answering("terminate", NotYet);
+    assert_eq!((rig.run_to(29.5).phase(), rig.reported(Reason::TerminationRequested)), (Phase::Releasing, vec![]));
+    rig.script("terminate", 0, None);
+    assert_eq!((rig.run_to(100).finished(), rig.reported(Reason::TerminationRequested)), (Some(30.0), vec![30.0]));
+}

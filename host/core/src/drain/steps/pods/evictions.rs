@@ -61,7 +61,8 @@ impl Evictions {
         let asked = self.asked.entry(pod.uid.clone()).or_insert_with(new);
         if cx.tasks.failures(task) > 0 {
             cx.out.needs.surroundings = true;
-            let out_of_budget = cx.view.surroundings.budgets(&pod.whole()).iter().any(|(_, allowed)| *allowed <= 0);
+            let budgets = cx.view.surroundings.budgets(&pod.whole()).loaded();
+            let out_of_budget = budgets.map_or(asked.out_of_budget, |all| all.iter().any(|it| it.allowed <= 0));
             match (std::mem::replace(&mut asked.out_of_budget, out_of_budget), out_of_budget) {
                 (true, false) => cx.tasks.schedule(task.clone(), cx.now),
                 // A successor may open it.
@@ -96,7 +97,7 @@ impl Evictions {
         }
     }
 
-    /// Evicts, and with `bypass` deletes if that has failed. True once all that has been tried.
+    /// Evicts, and with `bypass` deletes if that has been refused. True once all that has been tried.
     pub fn hasten(
         &mut self,
         pod: &CachedPod,
@@ -106,7 +107,7 @@ impl Evictions {
         cx: &mut Context,
     ) -> bool {
         let (evict, delete) = (Task::Evict(pod.uid.clone()), Task::Delete(pod.uid.clone()));
-        if cx.tasks.failures(&evict) == 0 || !bypass {
+        if !(bypass && cx.tasks.get(&evict).refused) {
             self.evict(pod, how, census, cx);
             return cx.tasks.failures(&evict) > 0;
         }

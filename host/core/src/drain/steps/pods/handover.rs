@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Time};
 
 use super::evictions::Evictions;
-use super::labels::{Reader, may_run_extra};
+use super::labels::{Reader, await_budgets, await_may_run_extra};
 use super::local;
 use super::pace::{self, Candidate};
 use crate::drain::steps::relabel;
@@ -95,9 +95,8 @@ impl Handover {
         };
         let record = cx.status.relabelled.get(&pod.uid).cloned().unwrap_or_default();
         if !record.replaced {
-            let Some(ledger) = cx.fleet.pacing.get(it.key).filter(|_| may_run_extra(pod, &workload, cx)) else {
-                return Ok(false);
-            };
+            let may_run_extra = await_may_run_extra(pod, &workload, cx)?;
+            let Some(ledger) = cx.fleet.pacing.get(it.key).filter(|_| may_run_extra) else { return Ok(false) };
             let short = pace::others(pod, &workload, ledger, cx.now) < pace::floor(it.how, &workload, ledger, true);
             let has_room = ledger.extra() < workload.max_surge;
             if record.withdrawn || !short && !evictions.is_out_of_budget(pod) {
@@ -123,17 +122,20 @@ impl Handover {
         }
         recovery::watch(it.key, cx);
         let lookup = recovery::look_up(it.key, cx);
-        let Some(Some(workload)) = self.reader.await_loaded(lookup, "workload's pods", cx)? else { return Ok(()) };
+        let Some(Some(workload)) = self.reader.await_loaded(lookup, "workload's pods", it.key, cx)? else {
+            return Ok(());
+        };
         let whole = pod.whole();
         let selectors = self.reader.await_selectors(&whole, cx)?;
-        let keys = selectors.and_then(|selectors| selectors.withdrawal(&workload, may_run_extra(pod, &workload, cx)));
+        let may_run_extra = await_may_run_extra(pod, &workload, cx)?;
+        let keys = selectors.and_then(|selectors| selectors.withdrawal(&workload, may_run_extra));
+        let budgets = Vec::from_iter(await_budgets(&whole, cx)?.into_iter().map(|budget| budget.name));
         let Some((keys, ledger)) = keys.zip(cx.fleet.pacing.get(it.key)) else { return Ok(()) };
         if !record.withdrawn {
             // Taking the last pod out early would only lengthen the outage.
             if pace::others(pod, &workload, ledger, cx.now) == 0 {
                 return Ok(());
             }
-            let budgets: Vec<String> = cx.view.surroundings.budgets(&whole).into_iter().map(|(name, _)| name).collect();
             let taken = budgets.iter().find(|name| cx.fleet.pacing.is_budget_taken(&pod.namespace, name));
             if let Some(taken) = taken.or(budgets.first().filter(|_| ledger.is_losing_a_pod())) {
                 // A dry run from before says nothing of the budget afterwards.

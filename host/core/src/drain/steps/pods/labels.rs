@@ -1,11 +1,11 @@
 //! Which of a pod's labels may come off, and what comes of that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Pod, Time};
 
 use crate::drain::wait::Hindrance;
-use crate::drain::{Context, Lookup, Service, Workload, recovery};
+use crate::drain::{Budget, Context, Lookup, Reason, Service, Workload, recovery};
 use crate::record::TEMPLATE_HASH_LABEL;
 
 /// How long pods wait for Services and NetworkPolicies to be read. After that they go as if those could not be.
@@ -16,7 +16,10 @@ const RELABEL_READ_TIMEOUT: Duration = Duration::minutes(5);
 /// Reads what selects pods.
 #[derive(Debug, Default)]
 pub struct Reader {
-    loading_since: Option<Time>,
+    /// Since when each read has been loading, by what is read and of which namespace or workload.
+    loading: BTreeMap<(&'static str, String), Time>,
+    /// Those that have been given up on.
+    overdue: BTreeSet<(&'static str, String)>,
     namespaces: BTreeSet<String>,
     network_policies: bool,
 }
@@ -27,35 +30,46 @@ type Read<T> = Result<Option<T>, Hindrance>;
 impl Reader {
     /// `pod` has its labels.
     pub fn await_services(&mut self, pod: &Pod, cx: &mut Context) -> Read<Vec<Service>> {
-        if self.namespaces.insert(pod.namespace.clone()) {
-            self.loading_since = None;
-        }
-        self.await_loaded(cx.view.surroundings.services(pod), "Services", cx)
+        self.namespaces.insert(pod.namespace.clone());
+        self.await_loaded(cx.view.surroundings.services(pod), "Services", &pod.namespace, cx)
     }
 
     /// `pod` has its labels.
     pub fn await_selectors(&mut self, pod: &Pod, cx: &mut Context) -> Read<Selectors> {
         self.network_policies = true;
         let services = self.await_services(pod, cx)?;
-        let guarded = self.await_loaded(cx.view.surroundings.network_policy_keys(pod), "NetworkPolicies", cx)?;
+        let guarded = cx.view.surroundings.network_policy_keys(pod);
+        let guarded = self.await_loaded(guarded, "NetworkPolicies", &pod.namespace, cx)?;
         let Some((services, guarded)) = services.zip(guarded) else { return Ok(None) };
-        let budgets = cx.view.surroundings.budgets(pod).len();
+        let budgets = await_budgets(pod, cx)?.len();
         let leaves_a_budget = |key: &&String| {
             let mut without = pod.clone();
             without.labels.remove(*key);
-            cx.view.surroundings.budgets(&without).len() != budgets
+            cx.view.surroundings.budgets(&without).loaded().is_none_or(|left| left.len() != budgets)
         };
         let budgeted = pod.labels.keys().filter(|_| budgets > 0).filter(leaves_a_budget).cloned().collect();
         Ok(Some(Selectors { services, guarded, budgeted }))
     }
 
-    pub fn await_loaded<T>(&mut self, lookup: Lookup<T>, what: &'static str, cx: &mut Context) -> Read<T> {
-        let timeout = if cx.view.surroundings.may_relabel() { RELABEL_READ_TIMEOUT } else { READ_TIMEOUT };
+    /// `of` is the namespace or the workload that the read is about.
+    pub fn await_loaded<T>(&mut self, lookup: Lookup<T>, what: &'static str, of: &str, cx: &mut Context) -> Read<T> {
+        let read = (what, of.to_owned());
         match lookup {
-            Lookup::Loaded(found) => return Ok(Some(found)),
+            Lookup::Loaded(found) => {
+                self.loading.remove(&read);
+                return Ok(Some(found));
+            }
             Lookup::Denied => recovery::report_denial(what, cx),
-            Lookup::Loading if cx.await_time(*self.loading_since.get_or_insert(cx.now) + timeout) => {}
-            Lookup::Loading => return Err(Hindrance::Loading(what)),
+            Lookup::Loading => {
+                let timeout = if cx.view.surroundings.may_relabel() { RELABEL_READ_TIMEOUT } else { READ_TIMEOUT };
+                if !cx.await_time(*self.loading.entry(read.clone()).or_insert(cx.now) + timeout) {
+                    return Err(Hindrance::Loading(what));
+                }
+                if self.overdue.insert(read) {
+                    let plainly = "so those pods are evicted without the steps that depend on them";
+                    cx.report(Reason::Setback, format!("{of}: the {what} were not read within {timeout}, {plainly}"));
+                }
+            }
         }
         Ok(None)
     }
@@ -102,12 +116,26 @@ impl Selectors {
     }
 }
 
-/// Whether a second pod may run beside this one.
-pub fn may_run_extra(pod: &Pod, workload: &Workload, cx: &Context) -> bool {
+/// Awaits something that the daemon always watches, and cannot work without.
+fn await_cached<T>(lookup: Lookup<T>, what: &'static str, cx: &mut Context) -> Result<T, Hindrance> {
+    let found = lookup.loaded();
+    cx.out.needs.surroundings |= found.is_none();
+    found.ok_or(Hindrance::Loading(what))
+}
+
+/// `pod` has its labels.
+pub fn await_budgets(pod: &Pod, cx: &mut Context) -> Result<Vec<Budget>, Hindrance> {
+    await_cached(cx.view.surroundings.budgets(pod), "budgets", cx)
+}
+
+/// Awaits the pod's claims, and says whether a second pod may run beside it.
+pub fn await_may_run_extra(pod: &Pod, workload: &Workload, cx: &mut Context) -> Result<bool, Hindrance> {
     // An ephemeral volume's claim is named after its pod, and the successor gets its own.
-    let is_free = |claim: &String| {
-        claim.strip_prefix(&pod.name).is_some_and(|rest| rest.starts_with('-'))
-            || cx.view.surroundings.is_shared(&format!("{}/{claim}", pod.namespace))
-    };
-    workload.max_surge > 0 && pod.claims.iter().all(is_free)
+    let is_ephemeral = |claim: &&String| claim.strip_prefix(&pod.name).is_some_and(|rest| rest.starts_with('-'));
+    for claim in pod.claims.iter().filter(|claim| workload.max_surge > 0 && !is_ephemeral(claim)) {
+        if !await_cached(cx.view.surroundings.is_shared(&format!("{}/{claim}", pod.namespace)), "claims", cx)? {
+            return Ok(false);
+        }
+    }
+    Ok(workload.max_surge > 0)
 }

@@ -82,7 +82,7 @@ pub fn bypass_times(plan: &Plan, leaving: &[Leaving], cx: &Context) -> BTreeMap<
         return BTreeMap::new();
     }
     let limits = Limits::of(plan, cx);
-    let may_be_held = |pod: &Pod| cx.planner.has_budget(pod) || cx.tasks.failures(&Task::Evict(pod.uid.clone())) > 0;
+    let may_be_held = |pod: &Pod| cx.planner.has_budget(pod) || cx.tasks.get(&Task::Evict(pod.uid.clone())).refused;
     let pods = leaving.iter().filter(|(pod, _)| pod.stops_by.is_none() && may_be_held(pod));
     let times = pods.map(|(pod, how)| (pod.key(), limits.last_call(how.grace.unwrap_or(pod.grace))));
     times.filter(|(_, time)| *time != Time::MAX).take(MAX_BYPASS_TIMES).collect()

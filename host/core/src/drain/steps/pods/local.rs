@@ -72,7 +72,7 @@ fn serves_elsewhere(pod: &CachedPod, reader: &mut Reader, cx: &mut Context) -> R
     let Some(key) = Workload::key_of(pod).filter(|key| cx.fleet.pacing.get(key).is_some()) else { return Ok(false) };
     recovery::watch(&key, cx);
     let (here, lookup) = (cx.node().map(|node| node.name.as_str()), recovery::look_up(&key, cx));
-    let workload = reader.await_loaded(lookup, "workload's pods", cx)?.flatten();
+    let workload = reader.await_loaded(lookup, "workload's pods", &key, cx)?.flatten();
     let serves = |other: &Member| other.ready_since.is_some() && Some(other.node.as_str()) != here;
     Ok(workload.is_some_and(|workload| workload.members.values().any(serves)))
 }
