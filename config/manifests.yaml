@@ -108,7 +108,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   # A replica that is not ready protects nothing, and must not hold up its node.
@@ -128,7 +128,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     eks.amazonaws.com/role-arn: ROLE_ARN
 ---
@@ -141,7 +141,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   ebbtide.toml: |
     cluster = "CLUSTER_NAME"
@@ -158,7 +158,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   default.toml: |
     # Settings of the bundled policy.
@@ -171,7 +171,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [ebbtide.dev], resources: [drains], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [ebbtide.dev], resources: [drains/status], verbs: [patch]}
@@ -198,7 +198,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ebbtide}
 subjects:
   - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
@@ -212,7 +212,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # A create has no name yet for a rule to match.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -242,7 +242,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: ["ebbtide-policies"], verbs: [list, watch]}
 ---
@@ -255,7 +255,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebbtide}
 subjects:
   - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
@@ -269,7 +269,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ebbtide-policies}
 subjects:
   - {kind: ServiceAccount, name: ebbtide, namespace: ebbtide}
@@ -304,7 +304,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ebbtide
     app.kubernetes.io/instance: "ebbtide"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   selector:
