@@ -35,7 +35,7 @@ record! {
         pub volumes: Vec<String>,
         /// The load balancers that are known to hold the instance.
         pub targets: Vec<Target>,
-        /// How many Nodes the cluster has.
+        /// How many of the cluster's Nodes can take pods, with those that could until a drain cordoned them.
         pub fleet_size: u32,
         /// When the drain got its turn, if it has.
         pub started: Option<Time>,

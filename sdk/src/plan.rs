@@ -153,13 +153,14 @@ record! {
         /// How many of the roll's instances may be in Standby, so that Auto Scaling launches their replacements. If this
         /// is not 0, nothing leaves the node until its replacement is Ready. The daemon's config has to allow `terminate`.
         pub surge: u32,
-        /// Go on without a replacement if Standby is refused.
+        /// Has no effect: a surge that cannot be had fails the drain.
         #[serde(skip_serializing_if = "is_default")]
         pub surge_optional: bool,
         /// The drain fails if its replacement is not Ready after this long.
         pub replacement_timeout: Duration,
-        /// If this is set, no pod goes while its workload is short, except in haste. The drain fails instead: after this
-        /// long if no node has room for a successor, and otherwise after [`Plan::workload_timeout`].
+        /// If this is set, no pod goes while its workload is short or one of the pods has no node to go to, except in
+        /// haste. The drain fails instead: after this long for want of room, and otherwise after
+        /// [`Plan::workload_timeout`]. At zero, room is not looked for.
         #[serde(skip_serializing_if = "is_default")]
         pub room_timeout: Option<Duration>,
     }

@@ -37,8 +37,8 @@ pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};
 
 pub use self::aws::{
-    ACCOUNT, Aws, Balancer, CLUSTER, Call, Ending, GROUP, HOOK, Hook, Imds, Instance, LifecycleAction, Message, QUEUE,
-    REGION, RawClient, Route, Script, SsmCommand, fixture, fixture_at, xml_texts,
+    ACCOUNT, Aws, Balancer, CLUSTER, Call, Ending, GROUP, GroupSetup, HOOK, Hook, Imds, Instance, LifecycleAction,
+    Message, QUEUE, REGION, RawClient, Route, Script, SsmCommand, fixture, fixture_at, xml_texts,
 };
 pub use self::cluster::{
     Api, Change, Cluster, Happening, KubeRequest, Lines, Node, Play, Pod, Proxy, has_condition, merge,

@@ -7,6 +7,7 @@ use ebbtide_sdk::{Admission, Drain, Marks, Plan, Pod, Query, Setup, Stage};
 use ebbtide_text::brief;
 
 use crate::lookup;
+use crate::record::REQUEST_ANNOTATION;
 
 /// Reasons go into Events, which hold 1 KiB.
 pub const REASON_BYTES: usize = 1 << 10;
@@ -121,7 +122,7 @@ fn marks(marks: &Marks) -> Checked {
         require!(is_key(key), "`{key}` is not a valid key for a label, annotation or taint");
     }
     // ebbtide reads these as notices, so a plan could make work for itself.
-    for key in ["ebbtide.dev/drain", "ebbtide.dev/notices"] {
+    for key in [REQUEST_ANNOTATION, "ebbtide.dev/notices"] {
         require!(!marks.annotations.contains_key(key), "the annotation {key} is not a plan's to set");
     }
     for value in marks.labels.values().chain(marks.taints.values().map(|taint| &taint.value)) {

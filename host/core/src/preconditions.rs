@@ -33,6 +33,7 @@ pub fn standby(enter: bool, enrolment: Option<&Enrolment>) -> Result<&Enrolment,
         (true, Some((_, state))) => Err(Outcome::Refused(format!("Auto Scaling has the instance as {state}"))),
         (true, None) => Err(Outcome::Refused("the instance is in no Auto Scaling group".into())),
         (false, Some((_, "EnteringStandby"))) => Err(Outcome::NotYet),
+        // It is back, or on its way out of the group.
         (false, _) => Err(Outcome::Done),
     }
 }

@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Context;
 use ebbtide_core::drain::{Service, Workload};
-use ebbtide_sdk::{Map, Node, Pod, Requests};
-use k8s_openapi::api::core::v1::{Affinity, NodeSelector, Toleration};
+use ebbtide_sdk::{Map, Node, Pod};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::room::Wishes;
 use crate::cluster::api::Api;
 use crate::cluster::budgets::{Budget, BudgetIndex};
 use crate::cluster::cache::Scope;
 use crate::cluster::nodes::{self, CachedNode};
 use crate::cluster::object::Object;
+use crate::cluster::persistent_volumes::VolumeSpec;
+use crate::cluster::scheduling::{Constraints, Free, PodSpec};
 use crate::cluster::selectors::{ServiceSpec, selects};
-use crate::cluster::{pods, requests, workloads};
+use crate::cluster::{pods, workloads};
 
 pub struct Snapshot {
     /// In order of name.
@@ -34,8 +34,8 @@ pub struct Snapshot {
 pub struct Site {
     pub node: Node,
     pub instance_id: Option<String>,
-    /// What it offers to pods, and to how many. `None` if its kubelet has not said.
-    pub allocatable: Option<(Requests, u32)>,
+    /// What it offers to pods.
+    pub allocatable: Free,
     /// Places in [`Snapshot::pods`].
     pub pods: Vec<usize>,
 }
@@ -54,7 +54,7 @@ pub struct Tenant {
     pub service: Option<bool>,
     /// It has a volume that only one node can mount.
     pub exclusive_volume: bool,
-    pub wishes: Wishes,
+    pub constraints: Constraints,
 }
 
 #[derive(Default)]
@@ -80,37 +80,6 @@ struct NodeStatus {
     allocatable: Option<Map>,
     #[serde(flatten)]
     rest: nodes::Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_selector: Map,
-    affinity: Option<Box<Affinity>>,
-    tolerations: Vec<Toleration>,
-    #[serde(flatten)]
-    rest: pods::Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct VolumeSpec {
-    claim_ref: Option<ClaimRef>,
-    access_modes: Vec<String>,
-    node_affinity: VolumeAffinity,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ClaimRef {
-    namespace: String,
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct VolumeAffinity {
-    required: Option<NodeSelector>,
 }
 
 async fn list<T: DeserializeOwned>(api: &Api, path: &str, what: &str, take: impl FnMut(T)) -> anyhow::Result<()> {
@@ -167,9 +136,7 @@ impl Details {
         };
         results.push((list(api, "/api/v1/services", "Services", take).await, "no missing preStop is found"));
         let take = |Object { spec, .. }: Object<VolumeSpec>| {
-            it.volumes.extend(
-                spec.claim_ref.as_ref().map(|claim| format!("{}/{}", claim.namespace, claim.name)).zip(Some(spec)),
-            );
+            it.volumes.extend(spec.claim().zip(Some(spec)));
         };
         results.push((list(api, "/api/v1/persistentvolumes", "volumes", take).await, "no local volume is found"));
         let take = |Object { metadata, .. }: Object| drop(it.namespaces.insert(metadata.name, metadata.labels));
@@ -191,9 +158,7 @@ impl Snapshot {
         let take = |Object { metadata, spec, status }: Object<nodes::Spec, NodeStatus>| {
             let CachedNode { node, instance_id, .. } =
                 CachedNode::new(Object { metadata, spec, status: status.rest }, None);
-            let allocatable = status.allocatable.as_ref().map(requests::amounts).map(|amounts| {
-                (requests::rounded(&amounts), amounts.get("pods").map_or(u32::MAX, |count| *count as u32))
-            });
+            let allocatable = Free::of(status.allocatable.as_ref());
             sites.push(Site { node, instance_id, allocatable, pods: Vec::new() });
         };
         list(api, "/api/v1/nodes", "nodes", take).await?;
@@ -204,7 +169,7 @@ impl Snapshot {
         let Details { strategies, services, volumes, namespaces, warnings } = Details::read(api).await?;
 
         let (mut tenants, mut workloads) = (Vec::new(), BTreeMap::<String, Members>::new());
-        let take = |Object { metadata, spec, status }: Object<PodSpec, pods::Status>| {
+        let take = |Object { metadata, spec, status }: Object<PodSpec<pods::Spec>, pods::Status>| {
             let Ok(node) = sites.binary_search_by(|site| site.node.name.cmp(&spec.rest.node_name)) else { return };
             let mut pod = pods::convert(Object { metadata, spec: spec.rest, status });
             if pod.finished || pod.stops_by.is_some() {
@@ -226,7 +191,7 @@ impl Snapshot {
             tenants.push(Tenant {
                 service: services.selecting(&pod).map(|service| !service.local_ports.is_empty()).max(),
                 exclusive_volume: mounted.iter().any(|volume| !volume.is_some_and(is_shared)),
-                wishes: Wishes::new(&pod, spec.node_selector, spec.affinity, spec.tolerations, reach.collect()),
+                constraints: Constraints::new(&pod, spec.placement, reach.collect()),
                 pod,
                 node,
                 workload,

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use ebbtide_core::request::FORCE;
 use ebbtide_sdk::{Duration, NoticeKind, Pod};
 
 use super::Audit;
@@ -111,11 +112,13 @@ fn scenario_of(
         }
     };
     let namespaces = pods.iter().filter_map(|pod| snapshot.namespaces.get_key_value(&pod.namespace));
+    // A request that is refused would show nothing of what its drain does.
+    let details = (kind == NoticeKind::Request).then(|| (FORCE.into(), "true".into())).into_iter().collect();
     Scenario {
         start: clock::now(),
         other_nodes: (snapshot.nodes.len() - nodes.len()) as u32,
         node: nodes.iter().map(node).collect(),
-        notice: vec![NoticeSpec { kind, ..NoticeSpec::default() }],
+        notice: vec![NoticeSpec { kind, details, ..NoticeSpec::default() }],
         namespace: namespaces.map(|(name, labels)| (name.clone(), NamespaceSpec { labels: labels.clone() })).collect(),
         pod: pods,
         ..Scenario::default()

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_sdk_autoscaling::Client;
-use aws_sdk_autoscaling::types::LifecycleHook;
+use aws_sdk_autoscaling::types::{AutoScalingGroup, LifecycleHook};
+use ebbtide_core::group::{GroupMember, ScalingGroup};
 use ebbtide_core::hook::{self, Ownership};
 pub use ebbtide_core::hook::{EKS_HOOKS, Enrolment};
 use ebbtide_sdk::{Hook, HookResult};
@@ -94,7 +95,7 @@ pub struct Groups {
     pub(super) client: Client,
     enrolments: Batcher<String, Enrolment>,
     hooks: Mutex<HashMap<String, Cached>>,
-    health_checks: Batcher<String, Vec<String>>,
+    descriptions: Batcher<String, ScalingGroup>,
     /// When the current run of failed heartbeats and answers began, and when the latest of them ended.
     failing: Mutex<Option<(Instant, Instant)>>,
 }
@@ -110,9 +111,9 @@ impl Groups {
             }
         });
         let for_batches = client.clone();
-        let health_checks =
-            Batcher::start(BATCH, CALLS_PER_SECOND, move |names| health_checks(for_batches.clone(), names));
-        Self { client, enrolments, hooks: Mutex::default(), health_checks, failing: Mutex::default() }
+        let descriptions =
+            Batcher::start(BATCH, CALLS_PER_SECOND, move |names| describe_groups(for_batches.clone(), names));
+        Self { client, enrolments, hooks: Mutex::default(), descriptions, failing: Mutex::default() }
     }
 
     /// Whether this replica has been unable to keep hooks alive or answer them.
@@ -121,9 +122,18 @@ impl Groups {
         failing.is_some_and(|(first, last)| last - first >= UNREACHABLE_TIMEOUT && last.elapsed() < FAILURE_EXPIRY)
     }
 
-    /// The load balancers whose health checks can have the group's instances replaced.
-    pub(crate) async fn health_checked_balancers(&self, group: &str) -> Result<Vec<String>, AwsError> {
-        Ok(self.health_checks.ask(group.into()).await?.unwrap_or_default())
+    /// The group of this name, if there is one.
+    pub(crate) async fn describe(&self, name: &str) -> Result<Option<ScalingGroup>, AwsError> {
+        self.descriptions.ask(name.into()).await
+    }
+
+    /// The instance's group, if it has one. Knowing its `name` saves a call.
+    pub(crate) async fn of(&self, instance: &str, mut name: Option<String>) -> Result<Option<ScalingGroup>, AwsError> {
+        if name.is_none() {
+            name = self.enrolment(instance).await?.map(|enrolment| enrolment.group);
+        }
+        let Some(name) = name else { return Ok(None) };
+        self.describe(&name).await
     }
 
     /// As [`Self::hooks`], in the core's terms.
@@ -211,16 +221,36 @@ impl Groups {
 }
 
 /// By group. No more names are asked for than fit on a page.
-async fn health_checks(client: Client, names: Vec<String>) -> Result<HashMap<String, Vec<String>>, AwsError> {
+async fn describe_groups(client: Client, names: Vec<String>) -> Result<HashMap<String, ScalingGroup>, AwsError> {
     let request = client.describe_auto_scaling_groups().set_auto_scaling_group_names(Some(names));
     let groups = call("autoscaling", request.send()).await?.auto_scaling_groups.unwrap_or_default();
-    let checked =
-        groups.into_iter().filter(|group| group.health_check_type.as_ref().is_some_and(|it| it.contains("ELB")));
-    let balancers = checked.map(|group| {
-        let attached = group.load_balancer_names.into_iter().chain(group.target_group_arns).flatten();
-        (group.auto_scaling_group_name.unwrap_or_default(), attached.collect())
-    });
-    Ok(balancers.collect())
+    Ok(groups.iter().map(scaling_group).map(|group| (group.name.clone(), group)).collect())
+}
+
+fn scaling_group(group: &AutoScalingGroup) -> ScalingGroup {
+    let count = |count: Option<i32>| count.and_then(|count| count.try_into().ok()).unwrap_or(0);
+    let members = Vec::from_iter(group.instances().iter().map(|member| GroupMember {
+        id: member.instance_id().unwrap_or_default().into(),
+        state: member.lifecycle_state().map_or("", |state| state.as_str()).into(),
+        weight: member.weighted_capacity().and_then(|weight| weight.parse().ok()),
+    }));
+    let reuse = group.warm_pool_configuration().and_then(|pool| pool.instance_reuse_policy()?.reuse_on_scale_in());
+    ScalingGroup {
+        name: group.auto_scaling_group_name().unwrap_or_default().into(),
+        arn: group.auto_scaling_group_arn().unwrap_or_default().into(),
+        min: count(group.min_size()),
+        max: count(group.max_size()),
+        desired: count(group.desired_capacity()),
+        // Weights that are all 1 change nothing.
+        weighted: group.desired_capacity_type().is_some_and(|unit| unit != "units")
+            || members.iter().any(|member| member.weight.is_some_and(|weight| weight != 1)),
+        members,
+        zones: group.availability_zones().len(),
+        suspended: group.suspended_processes().iter().filter_map(|it| it.process_name().map(String::from)).collect(),
+        balancers: [group.load_balancer_names(), group.target_group_arns()].concat(),
+        elb_health_checks: group.health_check_type().is_some_and(|kind| kind.contains("ELB")),
+        reuses_instances: reuse == Some(true),
+    }
 }
 
 async fn describe(client: &Client, ids: Option<Vec<String>>) -> Result<Vec<Enrolment>, AwsError> {

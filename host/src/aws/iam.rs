@@ -1,4 +1,4 @@
-//! The calls to IAM that `enroll` and `doctor` make.
+//! The calls to IAM that `enroll`, `doctor` and `drain` make.
 
 use aws_config::SdkConfig;
 use serde::Deserialize;
@@ -28,6 +28,8 @@ pub struct Evaluation {
     pub action: String,
     eval_decision: String,
     organizations_decision_detail: Option<OrganizationsDecision>,
+    #[serde(default)]
+    missing_context_values: List<String>,
 }
 
 #[derive(Deserialize)]
@@ -42,9 +44,20 @@ impl Evaluation {
         self.eval_decision == "allowed"
     }
 
+    /// Whether it is denied, and not perhaps for a condition that the simulator cannot judge.
+    pub fn is_surely_denied(&self) -> bool {
+        !self.is_allowed() && !self.is_denied_by_organisation() && self.missing_context_values.items.is_empty()
+    }
+
     pub fn is_denied_by_organisation(&self) -> bool {
         self.organizations_decision_detail.as_ref().is_some_and(|detail| !detail.allowed_by_organizations)
     }
+}
+
+/// The role behind an assumed-role session; any other ARN as it is.
+pub fn principal(caller: &str) -> String {
+    let session = caller.split_once(":assumed-role/").and_then(|(head, rest)| Some((head, rest.split('/').next()?)));
+    session.map_or(caller.into(), |(head, role)| format!("{}:role/{role}", head.replacen(":sts:", ":iam:", 1)))
 }
 
 impl Iam {
@@ -124,5 +137,16 @@ impl Iam {
             result: T,
         }
         self.0.call(action, parameters).await.map(|reply: Reply<T>| reply.result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_is_checked_as_its_role() {
+        assert_eq!(principal("arn:aws:sts::1:assumed-role/drain/pod-7"), "arn:aws:iam::1:role/drain");
+        assert_eq!(principal("arn:aws:iam::1:user/ci"), "arn:aws:iam::1:user/ci");
     }
 }

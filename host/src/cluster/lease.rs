@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::Method;
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
@@ -44,6 +44,19 @@ pub enum Role {
     Unsure(String),
 }
 
+/// What the leader may do to instances, for `ebbtide drain` to check a roll by.
+#[derive(Serialize, Deserialize)]
+pub struct Powers {
+    /// The config's `allow.terminate`.
+    pub terminate: bool,
+    /// The ARN of its IAM user or role, once it knows that.
+    pub principal: Option<String>,
+}
+
+impl Powers {
+    pub const ANNOTATION: &str = "ebbtide.dev/powers";
+}
+
 type Lease = Object<Spec>;
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -75,6 +88,7 @@ pub struct Elector {
     pub is_cordoned: Box<dyn Fn(&str) -> bool + Send + Sync>,
     /// Whether this replica cannot reach AWS.
     pub is_cut_off: Box<dyn Fn() -> bool + Send + Sync>,
+    pub powers: Box<dyn Fn() -> Powers + Send + Sync>,
     pub entitlement: LeaseValidity,
     pub role: watch::Sender<Role>,
     /// The operator's pause, as of the latest look at the Lease. That comes before any term as leader.
@@ -205,6 +219,9 @@ impl Elector {
             "metadata": {"annotations": {NODE_ANNOTATION: node, CUT_OFF_ANNOTATION: cut_off, SUCCESSOR_ANNOTATION: null}},
             "spec": {"holderIdentity": holder, "leaseDurationSeconds": LEASE_DURATION.as_secs(), "renewTime": now},
         });
+        if holder == self.identity {
+            change["metadata"]["annotations"][Powers::ANNOTATION] = json!(json!((self.powers)()).to_string());
+        }
         if lease.is_none_or(|lease| lease.spec.holder_identity != holder) {
             change["spec"]["acquireTime"] = json!(now);
             change["spec"]["leaseTransitions"] =

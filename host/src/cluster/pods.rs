@@ -7,7 +7,7 @@ use ebbtide_sdk::{Controller, Duration, Map, Pod};
 use http::Method;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
@@ -86,6 +86,30 @@ pub struct Status {
     pod_ip: Option<String>,
 }
 
+/// A claim that a pod mounts.
+pub struct Mount {
+    /// As `NAMESPACE/NAME`.
+    pub claim: String,
+    /// It is made for the pod, and deleted with it.
+    pub ephemeral: bool,
+}
+
+impl Volume {
+    fn claim_name(&self, pod: &str) -> Option<String> {
+        let own = self.ephemeral.map(|_| format!("{pod}-{}", self.name));
+        self.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()).or(own)
+    }
+}
+
+impl PodObject {
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = Mount> {
+        self.spec.volumes.iter().filter_map(|volume| {
+            let claim = format!("{}/{}", self.metadata.namespace, volume.claim_name(&self.metadata.name)?);
+            Some(Mount { claim, ephemeral: volume.ephemeral.is_some() })
+        })
+    }
+}
+
 /// A pod's controller. A Deployment's pods name the Deployment.
 pub(super) fn controller(metadata: &Meta) -> Option<Controller> {
     let owner = metadata.owner_references.iter().find(|owner| owner.controller)?;
@@ -102,10 +126,7 @@ pub fn convert(object: PodObject) -> Pod {
     let Object { mut metadata, spec, status } = object;
     relabel::show_as_before(&mut metadata);
     let controller = controller(&metadata);
-    let claims = spec.volumes.into_iter().filter_map(|volume| {
-        let own = volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name));
-        volume.persistent_volume_claim.map(|claim| claim.claim_name).or(own)
-    });
+    let claims = spec.volumes.iter().filter_map(|volume| volume.claim_name(&metadata.name));
     let (sidecars, init): (Vec<_>, Vec<_>) = spec.init_containers.iter().partition(|it| it.restart_policy.is_some());
     let together = spec.containers.iter().chain(sidecars).map(|container| &container.resources);
     Pod {
@@ -185,16 +206,26 @@ impl PodWatch {
     }
 }
 
-fn on_node(node: &str, lane: Lane) -> Scope {
+pub(super) fn on_node(node: &str, lane: Lane) -> Scope {
     Scope { path: "/api/v1/pods".into(), field_selector: format!("spec.nodeName={node}"), cached: true, lane }
 }
 
 /// The pods of a node, as they are now.
 pub async fn list(api: &Api, lane: Lane, node: &str) -> Result<Vec<Pod>, ApiError> {
+    list_as(api, lane, node, convert).await
+}
+
+/// The same, each as `make` has it.
+pub(crate) async fn list_as<O: DeserializeOwned, T>(
+    api: &Api,
+    lane: Lane,
+    node: &str,
+    make: impl Fn(O) -> T,
+) -> Result<Vec<T>, ApiError> {
     // One page: each further one would have an older API server read every pod of the cluster again.
     let path = format!("/api/v1/pods?fieldSelector={}", escaped(&on_node(node, lane).field_selector));
     let mut pods = Vec::new();
-    api.list_page(lane, &path, |object| pods.push(convert(object))).await?;
+    api.list_page(lane, &path, |object| pods.push(make(object))).await?;
     Ok(pods)
 }
 

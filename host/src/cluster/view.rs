@@ -99,6 +99,11 @@ impl ClusterView {
         self.claims.look_up(|| self.claims.get(claim).is_some_and(|claim| claim.shared))
     }
 
+    /// The name of the claim's PersistentVolume, if that is known.
+    pub(super) fn volume_of(&self, claim: &str) -> Option<String> {
+        self.claims.get(claim).map(|claim| claim.from.clone()).filter(|volume| !volume.is_empty())
+    }
+
     /// The volumes that are attached to a node: each as its claim's `NAMESPACE/NAME`, or by its own name if it has no
     /// claim. `None` while that is not known.
     pub fn attached(&self, node: &str) -> Option<BTreeSet<String>> {

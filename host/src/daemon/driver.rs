@@ -199,6 +199,10 @@ impl ClusterView for Daemon {
         fits.map(|member| member.node.name.clone()).collect()
     }
 
+    fn node_of(&self, instance: &str) -> Seen<Node> {
+        self.nodes.of(instance).map(|member| member.node.clone())
+    }
+
     fn brakes(&self) -> Brakes {
         Brakes { pause: self.pause.borrow().clone(), ceiling: self.config.max_out_of_service }
     }

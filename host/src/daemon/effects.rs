@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ebbtide_core::fence::{Fence, Refusal};
+use ebbtide_core::group::ScalingGroup;
 use ebbtide_core::preconditions;
-use ebbtide_sdk::{Pod, Terminate};
+use ebbtide_core::request::{LocalVolume, NOT_ALLOWED};
+use ebbtide_sdk::{Node, Pod, Terminate};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -25,7 +27,8 @@ use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::deployments::Scaler;
 use crate::cluster::drains::Stored;
 use crate::cluster::relabel::Relabeller;
-use crate::cluster::{nodes, pods};
+use crate::cluster::scheduling::HOSTNAME;
+use crate::cluster::{nodes, pods, room};
 use crate::record::{Status, TargetRef};
 use ebbtide_core::drain::{Effect, Outcome, RunOrder, Task};
 
@@ -136,9 +139,12 @@ impl Performer {
             Effect::Plan(input) => {
                 async move { Outcome::Planned(Box::new(daemon.policies.plan(*input).await)) }.boxed()
             }
-            Effect::Mark { node, add, remove } => {
-                async move { done(daemon.nodes.mark(&daemon.api, lane, &node, &add, &remove).await) }.boxed()
+            Effect::Mark { node, add, remove } => async move {
+                let marked = daemon.nodes.mark(&daemon.api, lane, &node, &add, &remove).await;
+                let is_there = daemon.nodes.mirror.get(&node.name).is_some_and(|it| it.node.uid == node.uid);
+                if is_there || !daemon.nodes.mirror.is_synced() { done(marked) } else { Outcome::Done }
             }
+            .boxed(),
             Effect::Evict { pod, grace } => async move {
                 let _turn = tokio::time::timeout(SLOW_START, it.evictions.acquire()).await;
                 let outcome = it.unless_held(pods::evict(&daemon.api, pod_lane, &pod, grace)).await;
@@ -155,9 +161,13 @@ impl Performer {
             Effect::ReadNode => {
                 async move { done(daemon.nodes.refresh(&daemon.api, lane, &it.instance).await) }.boxed()
             }
-            Effect::HealthChecks { group } => {
-                async move { it.on_aws(async |aws| it.health_checks(aws, group).await).await }.boxed()
+            Effect::HealthChecks { group } => async move {
+                let answer = |group: Option<ScalingGroup>| {
+                    Outcome::Listed(group.filter(|it| it.elb_health_checks).map(|it| it.balancers).unwrap_or_default())
+                };
+                it.on_aws(async |aws| it.read_group(aws, group, answer).await).await
             }
+            .boxed(),
             Effect::Finalizer(present) => {
                 async move { done(daemon.drains.set_finalizer(&daemon.api, lane, &drain, present).await) }.boxed()
             }
@@ -211,16 +221,36 @@ impl Performer {
                 }
             }
             .boxed(),
-            Effect::EnterStandby { .. } if !daemon.config.allow.terminate => {
-                std::future::ready(Outcome::Refused("allow.terminate is not set in the config".into())).boxed()
+            Effect::ReadGroup(_) | Effect::EnterStandby | Effect::Shrink { .. } if !daemon.config.allow.terminate => {
+                std::future::ready(Outcome::Refused(NOT_ALLOWED.into())).boxed()
             }
-            Effect::EnterStandby { last_in } => {
-                async move { it.on_aws(async |aws| standby::enter(&aws.groups, &it.instance, &last_in).await).await }
-                    .boxed()
+            Effect::ReadGroup(name) => async move {
+                let answer = |group: Option<ScalingGroup>| Outcome::Group(group.map(Box::new));
+                it.on_aws(async |aws| it.read_group(aws, name, answer).await).await
+            }
+            .boxed(),
+            Effect::EnterStandby => {
+                async move { it.on_aws(async |aws| standby::enter(&aws.groups, &it.instance).await).await }.boxed()
             }
             Effect::ExitStandby => {
                 async move { it.on_aws(async |aws| standby::exit(&aws.groups, &it.instance).await).await }.boxed()
             }
+            Effect::Shrink { group, surplus } => {
+                async move { it.on_aws(async |aws| standby::shrink(&aws.groups, &group, &surplus).await).await }.boxed()
+            }
+            Effect::ListLocalVolumes { node } => async move {
+                match daemon.local_volumes(lane, &node).await {
+                    Ok(volumes) => Outcome::LocalVolumes(volumes),
+                    Err(error) if error.code == 403 => Outcome::Refused(error.message),
+                    Err(error) => failed(error),
+                }
+            }
+            .boxed(),
+            Effect::FindRoom { node, pods } => async move {
+                let search = room::Search::new(&daemon.api, &daemon.nodes, &daemon.cluster);
+                search.stranded(&node, &pods).await.map_or_else(failed, Outcome::Stranded)
+            }
+            .boxed(),
             Effect::Account(account) => async move {
                 super::accounts::give(&daemon, &account).await;
                 Outcome::Done
@@ -242,6 +272,18 @@ impl Performer {
             Effect::DeleteNode(node) => async move { done(nodes::delete(&daemon.api, lane, &node).await) }.boxed(),
             Effect::Forget => async move { done(daemon.drains.forget(&daemon.api, lane, &drain).await) }.boxed(),
         }
+    }
+}
+
+impl Daemon {
+    async fn local_volumes(&self, lane: Lane, name: &str) -> Result<Vec<LocalVolume>, ApiError> {
+        let (volumes, pods) =
+            tokio::try_join!(self.volumes.fresh(&self.api, lane), pods::list_as(&self.api, lane, name, |pod| pod))?;
+        let cached = self.nodes.mirror.all();
+        let nodes = Vec::from_iter(cached.iter().map(|it| &it.node));
+        // A Node that has been deleted is still named by its volumes.
+        let gone = Node { name: name.into(), labels: [(HOSTNAME.into(), name.into())].into(), ..Node::default() };
+        Ok(volumes.local_to(nodes.iter().copied().find(|node| node.name == name).unwrap_or(&gone), &nodes, &pods))
     }
 }
 
@@ -306,14 +348,15 @@ impl Shared {
         }
     }
 
-    async fn health_checks(&self, aws: &Aws, mut group: Option<String>) -> Result<Outcome, AwsError> {
-        if group.is_none() {
-            group = aws.groups.enrolment(&self.instance).await?.map(|enrolment| enrolment.group);
-        }
-        let Some(group) = group else { return Ok(Outcome::Listed(Vec::new())) };
-        match aws.groups.health_checked_balancers(&group).await {
+    async fn read_group(
+        &self,
+        aws: &Aws,
+        name: Option<String>,
+        answer: fn(Option<ScalingGroup>) -> Outcome,
+    ) -> Result<Outcome, AwsError> {
+        match aws.groups.of(&self.instance, name).await {
             Err(error) if error.is_denial() => Ok(Outcome::Refused(error.to_string())),
-            balancers => balancers.map(Outcome::Listed),
+            group => group.map(answer),
         }
     }
 
@@ -355,7 +398,7 @@ impl Shared {
     async fn terminate(&self, aws: &Aws, how: &Terminate) -> Result<Outcome, AwsError> {
         let config = &self.daemon.config;
         if !config.allow.terminate {
-            return Ok(Outcome::Refused("allow.terminate is not set in the config".into()));
+            return Ok(Outcome::Refused(NOT_ALLOWED.into()));
         }
         let enrolment = aws.groups.enrolment(&self.instance).await?;
         let group = match preconditions::terminate(enrolment.as_ref()) {

@@ -37,8 +37,9 @@ use crate::cluster::api::{self, Api, Lane};
 use crate::cluster::drains::Drains;
 use crate::cluster::events::{Events, Subject};
 use crate::cluster::history::History;
-use crate::cluster::lease::{Elector, LeaseValidity, Role};
+use crate::cluster::lease::{Elector, LeaseValidity, Powers, Role};
 use crate::cluster::nodes::Nodes;
+use crate::cluster::persistent_volumes::SharedListing;
 use crate::cluster::pods::{self, PodObject};
 use crate::cluster::transport;
 use crate::cluster::view::ClusterView;
@@ -73,6 +74,7 @@ pub struct Daemon {
     pub nodes_changed: watch::Sender<()>,
     cluster: ClusterView,
     watches: watches::Watches,
+    volumes: SharedListing,
     surroundings_changed: watch::Sender<()>,
     /// The instance whose Node or Drain has changed, or `None` for any.
     changes: broadcast::Sender<Option<String>>,
@@ -98,6 +100,8 @@ pub struct Aws {
     pub instances: Instances,
     pub groups: Groups,
     pub account: OnceLock<String>,
+    /// The ARN of the user or role that the daemon calls as.
+    principal: OnceLock<String>,
     balancers: Balancers,
 }
 
@@ -177,6 +181,7 @@ impl Daemon {
                 instances: Instances::new(&sdk),
                 groups: Groups::new(&sdk),
                 account: config.aws.account.clone().map(OnceLock::from).unwrap_or_default(),
+                principal: OnceLock::new(),
                 balancers: Balancers::start(&sdk, &config.load_balancers, may_act),
                 sdk,
             }
@@ -192,6 +197,7 @@ impl Daemon {
             drains: Drains::new(move |instance| drop(on_drain.send(instance.map(String::from)))),
             cluster: ClusterView::default(),
             watches: Default::default(),
+            volumes: Default::default(),
             settings: Settings {
                 cluster: config.cluster.clone(),
                 aws: aws.is_some(),
@@ -278,7 +284,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         "starting"
     );
 
-    let (nodes, reach) = (daemon.clone(), daemon.clone());
+    let (nodes, reach, powers) = (daemon.clone(), daemon.clone(), daemon.clone());
     // The election has a thread and a connection of its own. A leader that is short of processor time would otherwise
     // lose the Lease, take every drain up afresh, and be shorter of it still.
     let apart =
@@ -293,6 +299,10 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         node,
         is_cordoned: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.node.cordoned)),
         is_cut_off: Box::new(move || reach.is_cut_off()),
+        powers: Box::new(move || Powers {
+            terminate: powers.config.allow.terminate,
+            principal: powers.aws.as_ref().and_then(|aws| aws.principal.get().cloned()),
+        }),
         entitlement: daemon.lease.clone(),
         role: daemon.role.clone(),
         pause: daemon.pause.clone(),

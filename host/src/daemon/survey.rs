@@ -29,17 +29,18 @@ const JUDGED_AT_ONCE: usize = 50;
 pub async fn run(daemon: Arc<Daemon>) {
     let account = async {
         if let Some(aws) = &daemon.aws {
-            learn_account(aws).await;
+            learn_identity(aws, daemon.config.allow.terminate).await;
         }
     };
     tokio::join!(account, survey(&daemon));
 }
 
-async fn learn_account(aws: &Aws) {
+/// Only a roll's checks need the principal.
+async fn learn_identity(aws: &Aws, with_principal: bool) {
     let (client, mut backoff) = (aws_sdk_sts::Client::new(&aws.sdk), Backoff::up_to(REFRESH_INTERVAL));
-    while aws.account.get().is_none() {
-        match client.get_caller_identity().send().await.map_err(aws::AwsError::from).map(|identity| identity.account) {
-            Ok(Some(account)) => drop(aws.account.set(account)),
+    while aws.account.get().is_none() || with_principal && aws.principal.get().is_none() {
+        match client.get_caller_identity().send().await.map_err(aws::AwsError::from).map(|it| it.account.zip(it.arn)) {
+            Ok(Some((account, arn))) => drop((aws.account.set(account), aws.principal.set(aws::iam::principal(&arn)))),
             other => {
                 debug!(?other, "cannot learn the AWS account");
                 backoff.wait().await;

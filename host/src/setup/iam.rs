@@ -10,6 +10,9 @@ use crate::config::Config;
 
 const HEALTH_CHECKS: &str = "FindHealthChecks";
 const SURGE: &str = "Surge";
+pub(crate) const TERMINATE_ACTION: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
+pub(crate) const SURGE_ACTIONS: [&str; 3] =
+    ["autoscaling:EnterStandby", "autoscaling:ExitStandby", "autoscaling:SetDesiredCapacity"];
 
 /// Actions that are needed on some resources.
 #[derive(Clone, Debug)]
@@ -32,7 +35,7 @@ impl Grant {
             undone, and Auto Scaling may then replace it";
         match self.purpose {
             HEALTH_CHECKS => Some(replaced),
-            SURGE => Some("`ebbtide drain --terminate` cannot have a node's replacement launched before its pods move"),
+            SURGE => Some("`ebbtide drain --terminate` fails unless it has `--surge 0` or `--decrement`"),
             _ => None,
         }
     }
@@ -95,9 +98,8 @@ pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> V
     grant(true, "FindInstances", &find, any());
     let answer = ["autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:CompleteLifecycleAction"];
     grant(true, "AnswerHooks", &answer, groups.clone());
-    grant(config.allow.terminate, "Terminate", &["autoscaling:TerminateInstanceInAutoScalingGroup"], groups.clone());
-    let standby = ["autoscaling:EnterStandby", "autoscaling:ExitStandby", "autoscaling:SetDesiredCapacity"];
-    grant(config.allow.terminate, SURGE, &standby, groups);
+    grant(config.allow.terminate, "Terminate", &[TERMINATE_ACTION], groups.clone());
+    grant(config.allow.terminate, SURGE, &SURGE_ACTIONS, groups);
 
     let balancers = &config.load_balancers;
     let find = [

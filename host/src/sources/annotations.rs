@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_core::drain::{Mark, Reason};
-use ebbtide_core::record::DRILL;
+use ebbtide_core::record::{DRILL, REQUEST_ANNOTATION as REQUEST};
+use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE};
 use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -20,8 +21,6 @@ use crate::cluster::nodes::CachedNode;
 use crate::record::{Entry, MAX_NOTICES, NodeRef};
 use crate::text::brief;
 
-/// Asks for a drain. Removing it withdraws the request.
-const REQUEST: &str = "ebbtide.dev/drain";
 /// The time that a drill has, as a real spot warning gives it.
 const SPOT_WARNING: ebbtide_sdk::Duration = ebbtide_sdk::Duration::minutes(2);
 /// How soon a notice that could not be placed is tried again.
@@ -148,7 +147,7 @@ fn options(value: &str) -> Result<Option<Map>, String> {
         let valid = match name.to_ascii_lowercase().as_str() {
             "true" | "yes" => continue,
             "false" | "no" => return Ok(None),
-            "terminate" | "decrement" | "hold" | "by-zone" => value == "true",
+            "terminate" | "decrement" | "hold" | "by-zone" | FORCE | DELETE_LOCAL_DATA => value == "true",
             "as" => value == "spot",
             "surge" if value == "auto" => true,
             "surge" | "order" | "max-failures" => value.parse::<u32>().is_ok(),
@@ -158,14 +157,14 @@ fn options(value: &str) -> Result<Option<Map>, String> {
             _ => false,
         };
         if !valid {
-            let known = "true, terminate, decrement, hold, by-zone, as=spot, id=NAME, batch=NAME, roll=NAME, \
-                parallel=COUNT, order=NUMBER, surge=COUNT, max-failures=COUNT and timeout=DURATION";
+            let known = "true, force, terminate, decrement, delete-local-data, hold, by-zone, as=spot, id=NAME, \
+                batch=NAME, roll=NAME, parallel=COUNT, order=NUMBER, surge=COUNT, max-failures=COUNT and timeout=DURATION";
             return Err(format!("`{}` is not understood; the options are {known}", brief(option, 100)));
         }
         options.insert(name.to_ascii_lowercase(), value.into());
     }
     if options.remove("as").is_some() {
-        if let Some(name) = options.keys().find(|name| !matches!(name.as_str(), "id" | "batch")) {
+        if let Some(name) = options.keys().find(|name| !matches!(name.as_str(), "id" | "batch" | FORCE)) {
             return Err(format!("as=spot cannot go with {name}"));
         }
         options.insert(DRILL.into(), "true".into());

@@ -1,6 +1,6 @@
 //! The order in which pods leave, and the rules and annotations that change it.
 
-use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, NoticeKind, Plan, Pod, PodPlan, log};
+use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, NoticeKind, Plan, Pod, PodPlan};
 
 use crate::settings::{Rule, Tuning};
 
@@ -23,9 +23,6 @@ pub fn plan(
     plan: &mut Plan,
 ) {
     let by_namespace = pod_rules.iter().any(|rule| !rule.namespace_labels.is_empty());
-    if by_namespace && drain.namespaces.is_empty() && !drain.pods.is_empty() {
-        log::warn("the namespaces could not be read, so no rule with namespace_labels matches");
-    }
     // A pod that asks not to be disturbed still has to go, and needs the other half of the time to do so.
     let patience =
         if plan.haste == Duration::ZERO { Duration::millis(plan.timeout.as_millis() / 2) } else { plan.timeout };
@@ -64,6 +61,9 @@ pub fn plan(
         }
         if pod.annotation("ebbtide.dev/evict") == Some("false") {
             how.stay();
+        }
+        if by_namespace && !how.stay && !drain.namespaces.contains_key(&pod.namespace) {
+            how.hold("a rule goes by namespace_labels, and its namespace has not been read");
         }
         how.replace_first &= pod.controlled_by("Deployment");
         let returns = pod.workload().and_then(|workload| drain.late_pods.get(&workload).copied()).unwrap_or(0);

@@ -146,8 +146,12 @@ impl State {
             "ActivityId": uuid(), "AutoScalingGroupName": group, "StatusCode": "InProgress",
             "Cause": "A user request", "StartTime": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
         }});
-        if !instance.lifecycle.starts_with("Terminating") {
-            self.vacate(id, request);
+        if instance.lifecycle == "EnteringStandby" {
+            return refuse("ScalingActivityInProgress", format!("{id} is entering Standby"));
+        } else if instance.state == "terminated" {
+            self.instances.entry(id.into()).and_modify(|instance| instance.lifecycle = "Terminated");
+        } else if !instance.lifecycle.starts_with("Terminating") {
+            self.vacate(id, request)?;
             self.drop_actions(id);
             self.fire(id, TERMINATION, true);
         }
@@ -170,17 +174,25 @@ impl State {
         let listed: Vec<_> = members.iter().filter(|it| !it.lifecycle.starts_with("Warmed")).collect();
         let attached: Vec<_> = self.balancers.values().filter(|it| it.checks_for.as_deref() == Some(group)).collect();
         let (classic, groups): (Vec<&Balancer>, Vec<_>) = attached.iter().partition(|it| it.kind == Kind::Classic);
+        let setup = self.setup(group);
+        let describe_member = |instance: &Instance| {
+            let mut member = describe_instance(instance);
+            member["WeightedCapacity"] = json!(setup.weight);
+            member
+        };
         filters.iter().all(passes).then(|| {
-            json!({
+            let mut described = json!({
                 "AutoScalingGroupName": group, "AutoScalingGroupARN": group_arn(group),
-                "MinSize": 0, "MaxSize": 10_000, "DefaultCooldown": 300, "HealthCheckType": if attached.is_empty() { "EC2" } else { "ELB" },
+                "DefaultCooldown": 300, "HealthCheckType": if attached.is_empty() { "EC2" } else { "ELB" },
                 "TargetGroupARNs": groups.iter().map(|it| it.arn()).collect::<Vec<_>>(),
                 "LoadBalancerNames": classic.iter().map(|it| &it.name).collect::<Vec<_>>(),
                 "DesiredCapacity": self.desired(group), "LaunchTemplate": template("$Latest"),
-                "CreatedTime": "2026-01-01T00:00:00Z", "AvailabilityZones": [format!("{REGION}a")],
-                "Instances": listed.iter().map(|it| describe_instance(it)).collect::<Vec<_>>(),
+                "CreatedTime": "2026-01-01T00:00:00Z",
+                "Instances": listed.iter().map(|it| describe_member(it)).collect::<Vec<_>>(),
                 "Tags": tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect::<Vec<_>>(),
-            })
+            });
+            crate::merge(&mut described, setup.describe());
+            described
         })
     }
 }

@@ -111,9 +111,12 @@ impl Instance {
         format!("ip-{}.ec2.internal", self.ip.replace('.', "-"))
     }
 
-    /// The group that it is a member of, which ends with the instance.
+    /// The group that it is a member of, which ends with the instance. In Standby no health check notices that end.
     pub(super) fn member_of(&self) -> Option<&str> {
-        self.tags.get(GROUP_TAG).filter(|_| self.state != "terminated").map(String::as_str)
+        self.tags
+            .get(GROUP_TAG)
+            .filter(|_| self.state != "terminated" || self.lifecycle == "Standby")
+            .map(String::as_str)
     }
 
     /// A terminated instance has given up its address.

@@ -113,6 +113,7 @@ impl LifecycleAction {
 pub(super) type Passage = (&'static str, &'static str);
 
 pub(super) const TERMINATION: Passage = ("AutoScalingGroup", "EC2");
+pub(super) const LAUNCH: Passage = ("EC2", "AutoScalingGroup");
 const TO_POOL: Passage = ("AutoScalingGroup", "WarmPool");
 
 impl State {
@@ -229,7 +230,7 @@ impl Aws {
     /// Launches an instance now, through its group's launch hooks. Its Node comes with `Cluster::join`.
     pub fn launch(&self, instance: &Instance) {
         self.add_instance(Instance { launched: jiff::Timestamp::now(), ..instance.clone() });
-        self.state().fire(&instance.id, ("EC2", "AutoScalingGroup"), true);
+        self.state().fire(&instance.id, LAUNCH, true);
     }
 
     /// Makes an instance's waiting actions time out now.

@@ -30,6 +30,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub use self::balancers::Balancer;
+pub use self::capacity::GroupSetup;
 pub use self::ec2::Instance;
 pub use self::hooks::{Ending, Hook, LifecycleAction, Route};
 pub use self::imds::Imds;
@@ -91,6 +92,7 @@ struct State {
     shutdown_time: Duration,
     announce_states: bool,
     groups: BTreeMap<String, Vec<Hook>>,
+    setups: BTreeMap<String, GroupSetup>,
     /// The instances whose places in their groups are open.
     vacancies: Vec<Instance>,
     template_version: u32,

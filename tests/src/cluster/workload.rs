@@ -202,32 +202,37 @@ impl Cluster {
     /// Creates a bound claim in `default`, its volume, and its attachment to `node`, all called `name`.
     /// It stays attached until the test deletes `volumeattachments/NAME`.
     pub async fn volume(&self, name: &str, node: &Node) {
-        let (driver, size, modes) = ("ebs.csi.aws.com", json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
+        let driver = "ebs.csi.aws.com";
+        self.bind(name, json!({"csi": {"driver": driver, "volumeHandle": name}})).await;
+        let spec = json!({"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": name}});
+        let (api_version, metadata) = ("storage.k8s.io/v1", json!({"name": name}));
+        self.create(json!({"apiVersion": api_version, "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}))
+            .await;
+        self.patch(&format!("volumeattachments/{name}/status"), json!({"status": {"attached": true}})).await;
+    }
+
+    /// Creates a bound claim in `default` and its volume, both called `name`, which only nodes with this label can reach.
+    /// By `kubernetes.io/hostname` it is a local volume, and otherwise one of EBS.
+    pub async fn volume_at(&self, name: &str, key: &str, value: &str) {
+        let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
+        let mut volume = match key {
+            "kubernetes.io/hostname" => json!({"local": {"path": "/mnt/disk"}}),
+            _ => json!({"csi": {"driver": "ebs.csi.aws.com", "volumeHandle": name}}),
+        };
+        volume["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [term]}});
+        self.bind(name, volume).await;
+    }
+
+    /// Creates a volume with this spec, and its bound claim.
+    async fn bind(&self, name: &str, mut volume: Value) {
+        let (size, modes) = (json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
+        let reference = json!({"namespace": "default", "name": name});
+        merge(&mut volume, json!({"capacity": size, "accessModes": modes, "claimRef": reference}));
         let metadata = json!({"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
-        let csi = json!({"driver": driver, "volumeHandle": name});
-        let claim = json!({"namespace": "default", "name": name});
-        for (api_version, kind, spec, status) in [
-            (
-                "v1",
-                "PersistentVolume",
-                json!({"capacity": size, "accessModes": modes, "claimRef": claim, "csi": csi}),
-                json!({"phase": "Bound"}),
-            ),
-            (
-                "v1",
-                "PersistentVolumeClaim",
-                json!({"volumeName": name, "accessModes": modes, "resources": {"requests": size}}),
-                json!({"phase": "Bound"}),
-            ),
-            (
-                "storage.k8s.io/v1",
-                "VolumeAttachment",
-                json!({"attacher": driver, "nodeName": node.name, "source": {"persistentVolumeName": name}}),
-                json!({"attached": true}),
-            ),
-        ] {
-            self.create(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})).await;
-            self.patch(&format!("{}s/{name}/status", kind.to_lowercase()), json!({"status": status})).await;
+        let claim = json!({"volumeName": name, "accessModes": modes, "resources": {"requests": size}});
+        for (kind, spec) in [("PersistentVolume", volume), ("PersistentVolumeClaim", claim)] {
+            self.create(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec})).await;
+            self.patch(&format!("{}s/{name}/status", kind.to_lowercase()), json!({"status": {"phase": "Bound"}})).await;
         }
     }
 

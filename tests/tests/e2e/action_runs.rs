@@ -49,7 +49,7 @@ async fn a_failing_run_is_passed_over_held_for_or_fatal_as_its_settings_say() {
 
     [best_effort, continues, holds].iter().for_each(|(node, _)| stack.aws.scale_in(&node.id));
     stack.aws.late_spot_warning(&spot.0.id, secs(25));
-    let refusal = stack.cli(&["drain", "fails"]).await.failed();
+    let refusal = stack.cli(&["drain", "--force", "fails"]).await.failed();
 
     assert!(refusal.contains("run fails failed: HTTP 500"), "{refusal}");
     assert!(stack.cluster.when("fails", Change::Deleting).is_none());

@@ -65,7 +65,7 @@ async fn our_marks_and_no_others_are_lifted_on_cancel_expiry_and_return() {
         action = 'drain'
         max_share = 100
         expire_after = '15s'";
-    let _daemon = stack.daemon().settings(settings).start().await;
+    let _daemon = stack.daemon().without_ceiling().settings(settings).start().await;
 
     stack.aws.rebalance(&expiring.id);
     stack.aws.deregistered(&expiring.id).await;

@@ -21,7 +21,7 @@ async fn a_pause_holds_drains_and_their_clocks_on_every_replica_while_hooks_live
     let leader = stack.daemon().env("POD_NAME", "leader").start().await;
     leads(&stack, "leader").await;
     let standby = stack.daemon().env("POD_NAME", "standby").start().await;
-    stack.cli(&["drain", "drained"]).await.ok();
+    stack.cli(&["drain", "--force", "drained"]).await.ok();
     stack.aws.scale_in(&running.id);
     stack.cluster.seen("first", Change::Deleting).await;
     let deadline = |drain: &Value| drain["status"]["deadline"].is_string().then(|| time(&drain["status"]["deadline"]));
@@ -152,7 +152,7 @@ async fn one_event_for_every_node_takes_only_the_ceilings_share_out_and_what_is_
 
     stack.aws.spot_warning(&waiting[0].id);
     stack.aws.scale_in(&waiting[1].id);
-    stack.cli(&["drain", &waiting[2].name]).await.ok();
+    stack.cli(&["drain", "--force", &waiting[2].name]).await.ok();
     let (_, waiting) = settled(&stack, &daemon, &others, 6).await;
     assert_as_it_joined(&stack, waiting[0]).await;
 }
@@ -220,6 +220,6 @@ async fn a_blocking_action_is_let_go_for_one_drain_only_and_an_extension_does_no
     assert!(stack.cluster.when("reclaimed", Change::Deleting).is_none());
 
     stack.cli(&["cancel", "asked"]).await.ok();
-    let _again = stack.spawn_cli(&["drain", "asked"]);
+    let _again = stack.spawn_cli(&["drain", "--force", "asked"]);
     waits_for(&stack, &asked, "for run mute").await;
 }

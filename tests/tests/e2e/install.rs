@@ -64,7 +64,7 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     stack.aws.called("elb:RegisterInstances*", &asked.id).await;
     stack.cluster.until("nodes/asked", |node| node["spec"]["unschedulable"] != true).await;
     // No replacement comes, so the instance leaves Standby again.
-    stack.cli(&["drain", "spare", "--surge", "1", "--timeout", "3s"]).await.failed();
+    stack.cli(&["drain", "spare", "--terminate", "--timeout", "3s"]).await.failed();
 
     let requests = stack.cluster.proxy.requests("*");
     let forbidden: Vec<_> = requests.iter().filter(|it| it.status == Some(403)).map(|it| (it.verb, &it.path)).collect();

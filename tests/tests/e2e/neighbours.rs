@@ -34,7 +34,7 @@ async fn what_others_have_done_to_a_node_is_neither_missed_nor_waited_for_in_vai
     assert!(leaving["spec"]["unschedulable"] == true && stack.aws.calls("elbv2:RegisterTargets").is_empty());
     assert_eq!(leaving["metadata"]["annotations"][NO_SCALE_DOWN], Value::Null);
 
-    stack.cli(&["drain", "asked"]).await.ok();
+    stack.cli(&["drain", "--force", "asked"]).await.ok();
     assert_eq!(stack.cluster.node(&asked).await["metadata"]["annotations"][NO_SCALE_DOWN], "true");
     stack.cli(&["cancel", "asked"]).await.ok();
     assert_as_it_joined(&stack, &asked).await;

@@ -21,12 +21,12 @@ async fn a_node_group_is_cordoned_whole_drained_in_turn_and_put_back() {
     let _daemon = stack.daemon().start().await;
     assert_eq!(stack.cli(&["status"]).await.ok(), "No drains.\n");
     let watch = stack.spawn_cli(&["status", "--watch", "-o", "json"]);
-    let rehearsal = stack.cli(&["drain", "--nodegroup", "old", "--dry-run"]).await.ok();
+    let rehearsal = stack.cli(&["drain", "--force", "--nodegroup", "old", "--dry-run"]).await.ok();
     assert!(rehearsal.contains("\na     1") && !rehearsal.contains("other"), "{rehearsal}");
     assert_eq!(request_of(&stack, &a).await, Value::Null);
     stack.cluster.proxy.fail("patch */nodes/b", Fault::delay(secs(2)).times(1));
 
-    let output = stack.cli(&["drain", "--nodegroup", "old"]).await.ok();
+    let output = stack.cli(&["drain", "--force", "--nodegroup", "old"]).await.ok();
 
     assert_says(&output, &["a  DrainCompleted", "b  DrainCompleted", "2 of 2 drained"]);
     stack.cluster.seen("on-a", Change::Gone).await;
@@ -49,7 +49,7 @@ async fn a_node_group_is_cordoned_whole_drained_in_turn_and_put_back() {
     assert_says(&output, &["a: restored", "b: restored", "other: nothing to undo"]);
     assert!(!stack.cluster.is_cordoned(&a).await && !stack.cluster.is_cordoned(&b).await);
     assert_eq!(stack.aws.registrations(&a.id).len(), 1);
-    assert_says(&stack.cli(&["drain", "a"]).await.ok(), &["1 of 1 drained"]);
+    assert_says(&stack.cli(&["drain", "--force", "a"]).await.ok(), &["1 of 1 drained"]);
     assert!(stack.cluster.is_cordoned(&a).await);
 }
 
@@ -61,12 +61,12 @@ async fn a_blocked_drain_names_the_pod_and_its_budget_and_can_be_tried_again() {
     stack.cluster.budget("keep-db", "db", 1).await;
     let _daemon = stack.daemon().start().await;
 
-    let failure = stack.cli(&["drain", "-l", "pool=x", "--timeout", "5s"]).await;
+    let failure = stack.cli(&["drain", "--force", "-l", "pool=x", "--timeout", "5s"]).await;
 
     assert_says(&failure.stderr, &["error: a: Failed", "default/db", "keep-db"]);
     assert_says(&failure.failed(), &["0 of 1 drained"]);
 
-    let again = stack.spawn_cli(&["drain", "a"]);
+    let again = stack.spawn_cli(&["drain", "--force", "a"]);
     again.logged("default/db").await;
     let explained = eventually("explain names the budget", || async {
         let text = stack.cli(&["explain", "a"]).await.ok();
@@ -94,6 +94,7 @@ async fn cancel_calls_off_what_can_be_and_says_why_not_otherwise() {
     stack.cluster.pod(Pod::new("slow").on(hooked).lingers()).await;
     let _daemon = stack
         .daemon()
+        .without_ceiling()
         .settings("[notice.rebalance]\naction = 'cordon'\nmax_share = 100\nmax_parallel = 9")
         .start()
         .await;
@@ -116,7 +117,7 @@ async fn cancel_calls_off_what_can_be_and_says_why_not_otherwise() {
     stack.cli(&["cancel", &advised.name]).await.ok();
     assert!(!stack.cluster.is_cordoned(advised).await);
 
-    stack.cli(&["drain", &both.name]).await.ok();
+    stack.cli(&["drain", "--force", &both.name]).await.ok();
     assert_says(&stack.cli(&["cancel", &both.name]).await.failed(), &["request is withdrawn", "rebalance", "--all"]);
     stack.cli(&["cancel", "--all", &both.name]).await.ok();
     assert!(!stack.cluster.is_cordoned(both).await);
@@ -135,7 +136,7 @@ async fn an_auto_scaling_group_is_drained_and_terminated() {
     stack.cluster.pod(Pod::new("web").on(&old)).await;
     let _daemon = stack.daemon().config("allow.terminate = true").start().await;
 
-    stack.cli(&["drain", "--asg", "old", "--terminate", "--decrement"]).await.ok();
+    stack.cli(&["drain", "--force", "--asg", "old", "--terminate", "--decrement"]).await.ok();
 
     let call = stack.aws.called("autoscaling:TerminateInstanceInAutoScalingGroup", &old.id).await;
     assert_eq!(call.params["ShouldDecrementDesiredCapacity"], "true");

@@ -8,7 +8,7 @@ use crate::policy_examples::{allowed, move_to_loopback, port};
 use crate::steps::*;
 
 /// A policy whose `plan` logs a line and gives this patch.
-fn patching(patch: Value) -> Vec<u8> {
+pub fn patching(patch: Value) -> Vec<u8> {
     let reply = json!({"patch": patch}).to_string();
     let text = format!(
         r#"(module (@custom "ebbtide-abi" "1")

@@ -6,11 +6,11 @@ use ebbtide_tests::*;
 
 use crate::steps::*;
 
-const BOOT: Option<Duration> = Some(millis(500));
-const TERMINATE: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
+pub const BOOT: Option<Duration> = Some(millis(500));
+pub const TERMINATE: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
 
 /// Workers `w0`, `w1` and `w2`, each with one of three brokers that will not share a node.
-async fn brokers(stack: &Stack) -> [Node; 3] {
+pub async fn brokers(stack: &Stack) -> [Node; 3] {
     let workers = nodes(stack, ["w0", "w1", "w2"]).await;
     let apart = json!({"labelSelector": {"matchLabels": {"app": "kafka"}}, "topologyKey": "kubernetes.io/hostname"});
     let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
@@ -19,7 +19,7 @@ async fn brokers(stack: &Stack) -> [Node; 3] {
     workers
 }
 
-async fn drain(stack: &Stack, flags: &str) -> Output {
+pub async fn drain(stack: &Stack, flags: &str) -> Output {
     stack.cli(&Vec::from_iter(["drain"].into_iter().chain(flags.split(' ')))).await
 }
 
@@ -29,7 +29,7 @@ fn terminated<'a>(stack: &Stack, nodes: &'a [Node]) -> Vec<&'a str> {
     calls.iter().filter_map(|call| Some(nodes.iter().find(|node| call.mentions(&node.id))?.name.as_str())).collect()
 }
 
-async fn back_in_service(stack: &Stack, nodes: &[Node]) {
+pub async fn back_in_service(stack: &Stack, nodes: &[Node]) {
     for node in nodes {
         stack.drain_until(&node.id, |drain| has_condition(drain, "Restored")).await;
         assert!(!stack.cluster.is_cordoned(node).await, "{} is still cordoned", node.name);
@@ -75,7 +75,7 @@ async fn a_replacement_that_never_becomes_ready_halts_the_roll_at_its_first_node
     assert_says(&output.failed(), &["w0: Failed: no replacement became Ready within 5s", "back in service"]);
     back_in_service(&stack, &workers).await;
     assert_eq!(stack.aws.calls("autoscaling:EnterStandby").len(), 1);
-    assert_eq!((stack.cluster.names(Change::Deleting), stack.aws.calls(TERMINATE).len()), (vec![], 0));
+    assert_eq!((stack.cluster.names(Change::Deleting), terminated(&stack, &workers)), (vec![], vec![]));
     stack.event("w2", "the roll has failed at w0").await;
 }
 
@@ -107,7 +107,7 @@ async fn a_halted_roll_leaves_the_group_at_its_size_and_the_same_command_resumes
 }
 
 #[tokio::test]
-async fn pods_with_nowhere_to_go_halt_the_roll_and_get_their_node_back() {
+async fn pods_with_nowhere_to_go_stay_where_they_are_and_halt_the_roll() {
     let stack = Stack::start().await;
     let workers = brokers(&stack).await;
     let _daemon = stack.daemon().settings("notice.request.room_timeout = '3s'").start().await;
@@ -115,24 +115,24 @@ async fn pods_with_nowhere_to_go_halt_the_roll_and_get_their_node_back() {
     let output = drain(&stack, "w0 w1 w2").await;
 
     assert_says(&output.stdout, &["0 of 3 drained", "2 nodes given back untouched"]);
-    assert_says(&output.failed(), &["w0: ", "default/kafka has nowhere to go after 3s"]);
+    assert_says(&output.failed(), &["w0: ", "has nowhere to go after 3s: no other node is Ready and schedulable"]);
     back_in_service(&stack, &workers).await;
-    stack.cluster.until("statefulsets/kafka", |it| it["status"]["readyReplicas"] == 3).await;
-    assert_eq!(stack.cluster.names(Change::Deleting).len(), 1);
+    assert_eq!(stack.cluster.names(Change::Deleting).len(), 0);
 }
 
 #[tokio::test]
-async fn without_the_right_to_surge_terminate_warns_and_goes_on_but_an_explicit_surge_fails() {
+async fn without_the_right_to_surge_a_roll_fails_before_a_pod_moves_unless_it_is_told_to_go_without() {
     let stack = Stack::start().await;
     let workers = brokers(&stack).await;
     let _denied = stack.aws.fail("autoscaling:EnterStandby", Fault::error(403, "AccessDenied"));
     let _daemon = stack.daemon().config("allow.terminate = true").start().await;
 
-    assert_says(&drain(&stack, "w0 --surge 1 --terminate").await.failed(), &["cannot surge", "AccessDenied"]);
-    back_in_service(&stack, &workers[..1]).await;
-    let output = stack.replacing(BOOT, drain(&stack, "w0 w1 w2 --terminate")).await;
+    let refusal = stack.replacing(BOOT, drain(&stack, "w0 w1 w2 --terminate")).await.failed();
+    assert_says(&refusal, &["cannot surge", "AccessDenied", "--surge 0"]);
+    back_in_service(&stack, &workers).await;
+    assert_eq!((stack.cluster.names(Change::Deleting), stack.aws.calls(TERMINATE).len()), (vec![], 0));
 
-    assert_says(&output.stderr, &["warning: no replacement is launched first", "AccessDenied"]);
+    let output = stack.replacing(BOOT, drain(&stack, "w0 w1 w2 --terminate --surge 0")).await;
     assert_says(&output.ok(), &["3 of 3 drained and terminated."]);
     assert_eq!(stack.cluster.fewest_ready("kafka", 3), 2);
 }
@@ -146,7 +146,7 @@ async fn standby_never_takes_the_last_target_out_of_a_load_balancer_of_the_group
     let launch = stack.daemon().config("allow.terminate = true");
     let _daemon = launch.settings("notice.request.replacement_timeout = '3s'").start().await;
 
-    let refused = drain(&stack, "w0 --surge 1 --terminate").await.failed();
+    let refused = drain(&stack, "w0 --terminate").await.failed();
 
     assert_says(&refused, &["cannot surge", "front", "without a healthy target"]);
     assert!(stack.aws.calls("autoscaling:EnterStandby").is_empty());
@@ -168,7 +168,7 @@ async fn outdated_instances_roll_zone_by_zone_in_the_order_of_the_dry_run() {
         .pods(all.iter().map(|node| if node.name == "b" { pod_on(node).lingers() } else { pod_on(node) }))
         .await;
     let _daemon = stack.daemon().config("allow.terminate = true").start().await;
-    let flags = "--outdated --terminate --by-zone --parallel 3 --surge 3";
+    let flags = "--outdated --terminate --by-zone --parallel 3 --surge 3 --force";
 
     let rehearsal = drain(&stack, &format!("{flags} --dry-run")).await.ok();
     let firsts = rehearsal.lines().skip(1).take(4).map(|line| line.split(' ').next().unwrap());
@@ -202,7 +202,7 @@ async fn a_game_day_drains_by_the_spot_policy_and_deadline_and_terminates_nothin
     let settings = "delete_node = 'after-drain'\nnotice.spot.terminate_early = true";
     let _daemon = stack.daemon().config("allow.terminate = true").settings(settings).start().await;
 
-    assert_says(&drain(&stack, "a --as spot").await.ok(), &["1 of 1 drained.", "ebbtide cancel a"]);
+    assert_says(&drain(&stack, "a --as spot --force").await.ok(), &["1 of 1 drained.", "ebbtide cancel a"]);
 
     stack.cluster.seen("a", Change::Stopped).await;
     let drain = stack.phase(&node.id, "Completed").await;

@@ -33,9 +33,14 @@ pub async fn retune(stack: &Stack, daemon: &Daemon, settings: &str) {
     daemon.metric_reaches(reloads, before + 1.0).await;
 }
 
-/// Asks for a drain by annotating the Node.
+/// Asks for a drain by annotating the Node. It has `force`, since most tests' pods have no controller.
 pub async fn request(stack: &Stack, node: &Node) {
-    let patch = json!({"metadata": {"annotations": {"ebbtide.dev/drain": "true"}}});
+    request_with(stack, node, "force").await;
+}
+
+/// The same with these options.
+pub async fn request_with(stack: &Stack, node: &Node, options: &str) {
+    let patch = json!({"metadata": {"annotations": {"ebbtide.dev/drain": options}}});
     stack.cluster.patch(&format!("nodes/{}", node.name), patch).await;
 }
 

@@ -1,13 +1,15 @@
 //! What the machine asks for, and what it is told in return. Every effect is safe to repeat.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{
     Admission, Arrival, Drain, Duration, HookResult, Instance, Map, Notice, Plan, Pod, Run, RunResult, Terminate, Time,
 };
 
 use super::Mark;
+use crate::group::{ScalingGroup, Surplus};
 use crate::record::{Account, Cost, Decision, NodeRef, Phase, Status, TargetRef};
+use crate::request::LocalVolume;
 
 /// Names an effect while it is under way. No two with one name run together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +55,20 @@ pub enum Task {
     Unannotate(String),
     EnterStandby,
     ExitStandby,
+    /// Reads the group for a request's checks.
+    CheckGroup,
+    /// Reads it for a surge.
+    ReadGroup,
+    Shrink,
+    /// Takes an instance that has ended in Standby out of its group.
+    LeaveGroup,
+    /// Keeps cluster-autoscaler off the replacement's Node.
+    Protect,
+    Unprotect,
+    /// Asks for the drain of the replacement's Node.
+    DrainSurplus,
+    ListLocalVolumes,
+    FindRoom,
     /// By round.
     Account(u32),
 }
@@ -109,7 +125,8 @@ pub enum Effect {
     Inspect {
         lifecycle: bool,
     },
-    /// Have Auto Scaling terminate the instance. [`Outcome::Refused`] if that is not allowed, possible or safe.
+    /// Have Auto Scaling terminate the instance. [`Outcome::NotYet`] while it is moving the instance;
+    /// [`Outcome::Refused`] if that is not allowed, possible or safe.
     Terminate(Terminate),
     DeleteNode(NodeRef),
     /// Delete the Drain, unless it has changed. When that is done, drop the machine.
@@ -144,13 +161,31 @@ pub enum Effect {
         from: Map,
         to: Map,
     },
-    /// Put the instance in Standby, and have it replaced. [`Outcome::NotYet`] while Auto Scaling is moving it;
-    /// [`Outcome::Refused`] if that is not allowed or possible, or would take it out of a load balancer of `last_in`.
-    EnterStandby {
-        last_in: BTreeSet<String>,
-    },
-    /// Take it out again, with the same outcomes.
+    /// Put the instance in Standby, and have it replaced. [`Outcome::Refused`] if that is not allowed or possible.
+    EnterStandby,
+    /// Take it out again, which raises its group's desired capacity by one. [`Outcome::NotYet`] while it is entering;
+    /// [`Outcome::Refused`] as above.
     ExitStandby,
+    /// Describe the instance's group, whose name is given if it is known. Ends as [`Outcome::Group`], or as
+    /// [`Outcome::Refused`] if IAM or the config does not allow a roll.
+    ReadGroup(Option<String>),
+    /// Lower the group's desired capacity by one, by closing an open place or by terminating this instance.
+    /// [`Outcome::NotYet`] if the place has been filled meanwhile; [`Outcome::Refused`] as above.
+    Shrink {
+        group: String,
+        surplus: Surplus,
+    },
+    /// List the PersistentVolumes whose data is on this Node. Ends as [`Outcome::LocalVolumes`], or as
+    /// [`Outcome::Refused`] if RBAC does not allow it.
+    ListLocalVolumes {
+        node: String,
+    },
+    /// Find out whether the other Nodes can take these pods of this one, by UID, all together. Ends as
+    /// [`Outcome::Stranded`].
+    FindRoom {
+        node: String,
+        pods: BTreeSet<String>,
+    },
     /// Give a round's account to the log, the metrics and the history.
     Account(Box<Account>),
 }
@@ -172,6 +207,11 @@ pub enum Outcome {
     /// What a successor needs to pick the run up. The run goes on.
     Handle(String),
     Ran(RunResult),
+    /// `None` if the instance is in no group.
+    Group(Option<Box<ScalingGroup>>),
+    LocalVolumes(Vec<LocalVolume>),
+    /// The pods that no Node can take, by UID, each with the cause.
+    Stranded(BTreeMap<String, String>),
     /// `instance` is `None` if EC2 does not know it; `lifecycle` is Auto Scaling's state for it.
     Inspected {
         instance: Option<Box<Instance>>,

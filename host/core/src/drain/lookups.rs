@@ -17,7 +17,7 @@ const QUIET_TIMEOUT: Duration = Duration::seconds(2);
 pub struct Shown {
     answers: Vec<(Query, Arc<[Object]>)>,
     pub namespaces: BTreeMap<String, Map>,
-    /// The namespaces that were still loading, or that RBAC did not let us read.
+    /// The namespaces that could not be shown.
     unread: Vec<String>,
 }
 
@@ -54,8 +54,8 @@ impl Shown {
         for name in std::collections::BTreeSet::from_iter(here.chain(cx.status.pods.values().map(|pod| &pod.namespace)))
         {
             match cluster.namespace_labels(name) {
-                Lookup::Loaded(labels) => shown.namespaces.extend(labels.map(|labels| (name.clone(), labels))),
-                Lookup::Loading | Lookup::Denied => shown.unread.push(name.clone()),
+                Lookup::Loaded(Some(labels)) => _ = shown.namespaces.insert(name.clone(), labels),
+                Lookup::Loaded(None) | Lookup::Loading | Lookup::Denied => shown.unread.push(name.clone()),
             }
         }
         shown

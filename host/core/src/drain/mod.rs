@@ -164,6 +164,7 @@ impl Machine {
         }
         hooks::answer_ignored(cx);
         instance::inspect(cx);
+        steps::standby::follow(cx);
         recovery::conclude(cx);
         accounting::follow(cx);
         retention::follow(cx);

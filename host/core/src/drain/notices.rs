@@ -37,7 +37,8 @@ impl Outlook {
         let requested = status.plan.as_ref().and_then(|plan| plan.terminate.as_ref()).is_some_and(|how| !how.early);
         let for_good = requested && status.times.terminated.is_some() && status.failure.is_none()
             || cx.notices().any(|(_, notice)| is_for_good(notice));
-        match (cx.notices().any(|(_, notice)| forces(notice)), for_good) {
+        let is_refused = |key: &str| status.notices.get(key).is_some_and(|seen| seen.refused.is_some());
+        match (cx.notices().any(|(key, notice)| forces(notice) && !is_refused(key)), for_good) {
             (false, false) => Self::Stays,
             (true, false) => Self::Interrupted,
             (true, true) => Self::Terminated,
@@ -116,6 +117,8 @@ fn await_end(key: &str, entry: &Entry, cx: &mut Context) -> Option<Over> {
         Some(Over::Answered)
     } else if is_called_off(key, cx) {
         Some(Over::Cancelled)
+    } else if cx.status.notices[key].refused.is_some() && cx.state().is_finished() && !cx.status.moved {
+        Some(Over::Refused)
     } else if notice.kind == NoticeKind::Request && rolls::halts(key, cx) {
         Some(Over::Halted)
     } else {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Plan, Pod, Time};
 
+use super::steps::request;
 use super::workload::short_name;
 use super::{Context, Lookup, Reason, State, Task, Workload, rolls};
 use crate::record::{Subject, WorkloadStatus};
@@ -20,11 +21,12 @@ const UNREAD: &str = "it cannot be read";
 /// Puts the pod's workload on record, if it has one and there is room.
 pub fn track(pod: &Pod, cx: &mut Context) -> Option<String> {
     let key = Workload::key_of(pod)?;
+    let pinned = request::is_pinned(pod, cx);
     let records = &mut cx.status.workloads;
     if let Some(record) = records.get_mut(&key) {
-        record.closed = None;
+        (record.closed, record.pinned) = (None, record.pinned || pinned);
     } else if records.len() < MAX_WORKLOADS {
-        records.insert(key.clone(), WorkloadStatus::default());
+        records.insert(key.clone(), WorkloadStatus { pinned, ..WorkloadStatus::default() });
     } else {
         return None;
     }
@@ -171,16 +173,18 @@ fn short(key: &str, cx: &Context) -> Option<(Arc<Workload>, Time)> {
     loaded(key, cx).filter(|_| cx.fleet.pacing.get(key).is_some_and(|it| it.whole_at < Some(left))).zip(Some(left))
 }
 
-/// The first workload that is not back, or has not been read, as `NAMESPACE/NAME` and with the cause.
+/// The first workload that could be back and is not, or has not been read, as `NAMESPACE/NAME` and with the cause.
 pub fn first_short(cx: &Context) -> Option<(String, String)> {
-    cx.status.open_workloads().filter(|(_, record)| record.last_left.is_some()).find_map(|(key, _)| {
-        let cause = match short(key, cx) {
-            Some((workload, _)) => shortage(&workload, cx.now),
-            None if is_watched(key, cx) && look_up(key, cx) == Lookup::Loading => UNREAD.into(),
-            None => return None,
-        };
-        Some((short_name(key), cause))
-    })
+    cx.status.open_workloads().filter(|(_, record)| record.last_left.is_some() && !record.pinned).find_map(
+        |(key, _)| {
+            let cause = match short(key, cx) {
+                Some((workload, _)) => shortage(&workload, cx.now),
+                None if is_watched(key, cx) && look_up(key, cx) == Lookup::Loading => UNREAD.into(),
+                None => return None,
+            };
+            Some((short_name(key), cause))
+        },
+    )
 }
 
 /// In a roll, a workload that does not come back is a failure.
@@ -188,8 +192,11 @@ fn fail_if_stranded(key: &str, cx: &mut Context) {
     let Some(room_timeout) = rolls::of(cx.status).and_then(|roll| roll.room_timeout) else { return };
     let (Some(plan), Some((workload, left))) = (cx.status.plan.as_ref(), short(key, cx)) else { return };
     let started = cx.started();
-    // A terminated instance's replacement may be what brings the room.
-    let nowhere = workload.members.values().any(|it| it.unschedulable) && cx.status.times.terminated.is_none();
+    // The instance's termination may be what brings the room, or has a local volume's claim made anew.
+    let needs_termination = cx.status.workloads[key].pinned || rolls::termination_brings_room(plan);
+    let nowhere = workload.members.values().any(|it| it.unschedulable)
+        && cx.status.times.terminated.is_none()
+        && !needs_termination;
     let timeout = if nowhere { room_timeout } else { plan.workload_timeout };
     let known = cx.status.workloads[key].overdue.as_ref().is_some_and(|(at, _)| *at >= started);
     let drained = cx.status.times.drained.is_some();

@@ -2,7 +2,7 @@
 
 use super::instance::Power;
 use super::notices::Outlook;
-use super::steps::node_deletion;
+use super::steps::{node_deletion, standby};
 use super::{Context, Effect, Seen, State, Task, doubts, hooks};
 
 pub fn follow(cx: &mut Context) {
@@ -17,6 +17,7 @@ pub fn follow(cx: &mut Context) {
     let settled = cx.status.phase.is_final()
         && cx.status.times.finished.is_some()
         && nothing_to_undo
+        && standby::is_settled(cx)
         && !cx.status.has_changed_workloads()
         && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx) || doubts::any(cx));
     let since = settled.then(|| cx.status.times.settled.unwrap_or(cx.now));

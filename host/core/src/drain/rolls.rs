@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_sdk::{Roll, Time};
+use ebbtide_sdk::{Plan, Roll, Time};
 
 use super::{Context, Reason, State};
-use crate::record::{Phase, Status};
+use crate::record::{Phase, Standby, Status};
 
 /// A part of the [`Fleet`](super::Fleet).
 #[derive(Debug, Default)]
 pub struct Rolls {
     /// By instance.
     members: BTreeMap<String, Member>,
+    /// By instance: the Auto Scaling group that its termination is to shrink, and by how much.
+    decrements: BTreeMap<String, (String, u32)>,
+    /// By instance, the surges that are in Standby or may be.
+    surges: BTreeMap<String, Standby>,
     pub wakeups: BTreeSet<String>,
 }
 
@@ -41,6 +45,11 @@ pub fn of(status: &Status) -> Option<&Roll> {
     status.plan.as_ref()?.roll.as_ref()
 }
 
+/// Whether the pods have room only once the instance has been terminated, and its group has launched another.
+pub fn termination_brings_room(plan: &Plan) -> bool {
+    plan.terminate.as_ref().is_some_and(|how| !how.decrement) && plan.roll.as_ref().is_none_or(|roll| roll.surge == 0)
+}
+
 impl Status {
     /// For a roll's drain that has finished: whether it failed with no pod moved, or pods of it have been stranded since
     /// this time.
@@ -55,11 +64,18 @@ impl Status {
 impl Rolls {
     pub fn publish(&mut self, instance: &str, status: &Status) {
         let times = &status.times;
+        if self.surges.get(instance) != status.in_standby() {
+            self.surges.remove(instance);
+            self.surges.extend(status.in_standby().map(|standby| (instance.to_owned(), standby.clone())));
+        }
+        if status.plan.is_none() || status.failure.is_some() || times.terminated.or(times.restoring).is_some() {
+            self.decrements.remove(instance);
+        }
         let member = of(status).map(|roll| Member {
             group: roll.group.clone(),
             node: status.node.as_ref().map_or(instance, |node| &node.name).into(),
             failed: status.failure.as_ref().and(times.drained).max(status.overdue_workload().map(|(at, _)| *at)),
-            yielded: times.yielded.is_some() && status.standby.as_ref().is_some_and(|it| it.refused.is_none()),
+            yielded: times.yielded.is_some() && status.in_standby().is_some(),
             surge: match &status.standby {
                 _ if roll.surge == 0 || times.drained.or(times.restoring).is_some() => Surge::Done,
                 Some(standby) if standby.refused.is_some() => Surge::Done,
@@ -90,6 +106,29 @@ impl Rolls {
             it.group == roll.group && !it.yielded && (it.surge, other.as_str()) < (own.surge, instance)
         };
         self.members.iter().filter(is_ahead).count() < roll.surge as usize
+    }
+
+    /// Notes the group and the capacity that the instance's termination is to take off it.
+    pub fn give_up(&mut self, instance: &str, capacity: Option<(String, u32)>) {
+        self.decrements.remove(instance);
+        self.decrements.extend(capacity.map(|capacity| (instance.to_owned(), capacity)));
+    }
+
+    /// The capacity that terminations are about to take off this Auto Scaling group.
+    pub fn given_up(&self, group: &str) -> u32 {
+        self.decrements.values().filter(|(name, _)| name == group).map(|(_, capacity)| capacity).sum()
+    }
+
+    /// Whether the instance is the replacement of another than the asker.
+    pub fn is_claimed(&self, instance: &str, asker: &str) -> bool {
+        self.surges.iter().any(|(other, it)| other != asker && it.replacement.as_deref() == Some(instance))
+    }
+
+    /// Whether a drain that has no replacement yet would take this member of the Auto Scaling group for one.
+    pub fn may_be_claimed(&self, group: &str, instance: &str) -> bool {
+        let mut waiting =
+            self.surges.values().filter(|it| it.replacement.is_none() && it.group.as_deref() == Some(group));
+        waiting.any(|it| !it.others.contains(instance))
     }
 
     /// Only one of a roll's drains may give its turn away, lest the whole group end up in Standby.

@@ -16,7 +16,11 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
         Task::Surge(_) | Task::Unsurge(_) => Subject::ScaleDeployment,
         Task::Replace(_) | Task::Withdraw(_) | Task::RestoreLabels(_) => Subject::Relabel,
         Task::Annotate(_) | Task::Unannotate(_) => Subject::Annotate,
-        Task::EnterStandby | Task::ExitStandby => Subject::Standby,
+        Task::EnterStandby | Task::ExitStandby | Task::LeaveGroup => Subject::Standby,
+        Task::CheckGroup | Task::ReadGroup => Subject::Group,
+        Task::Shrink | Task::Protect | Task::Unprotect | Task::DrainSurplus => Subject::Replacement,
+        Task::ListLocalVolumes => Subject::LocalVolumes,
+        Task::FindRoom => Subject::Room,
         Task::Answer(_) => Subject::AnswerHook,
         Task::Inspect => Subject::Inspect,
         Task::Terminate => Subject::Terminate,
@@ -25,9 +29,19 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
         // Their steps have more to say about them.
         Task::Evict(_) | Task::Rehearse(_) | Task::Delete(_) | Task::Run(_) => return,
     };
+    // Their steps have more to say about a refusal, or it is none of ours to mend.
+    let is_told = matches!(
+        task,
+        Task::Answer(_)
+            | Task::HealthChecks
+            | Task::EnterStandby
+            | Task::CheckGroup
+            | Task::ListLocalVolumes
+            | Task::LeaveGroup
+    );
     let error = match outcome {
         Outcome::Failed(_) if cx.tasks.failures(task) < LASTING_FAILURES => return,
-        Outcome::Refused(error) if !matches!(task, Task::Answer(_) | Task::HealthChecks | Task::EnterStandby) => error,
+        Outcome::Refused(error) if !is_told => error,
         Outcome::Failed(error) => error,
         _ => return drop(cx.status.clear_setback(subject)),
     };

@@ -57,6 +57,9 @@ impl Tasks {
             | Outcome::Admitted(_)
             | Outcome::Listed(_)
             | Outcome::Ran(_)
+            | Outcome::Group(_)
+            | Outcome::LocalVolumes(_)
+            | Outcome::Stranded(_)
             | Outcome::Inspected { .. } => Progress { done: true, ..Progress::default() },
         };
     }

@@ -82,6 +82,8 @@ pub trait ClusterView {
     fn attached(&self, node: &str) -> Option<BTreeSet<String>>;
     /// The names of the Ready, schedulable Nodes that fit.
     fn replacements(&self, wanted: &Replacement) -> Vec<String>;
+    /// The Node of another instance.
+    fn node_of(&self, instance: &str) -> Seen<Node>;
     /// How many Nodes can take pods, with those that could until a drain cordoned them.
     fn fleet_size(&self) -> u32;
     /// Whether the Node's annotation has this value, if it is one that is too large to be in [`View::node`].

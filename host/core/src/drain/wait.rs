@@ -17,6 +17,10 @@ pub enum Wait {
     LookUp(String),
     /// The policies have yet to see what has changed.
     Plan,
+    /// The checks of an operator's request.
+    Checks,
+    /// Whether other nodes can take its pods. If one is known to have nowhere to go: its key, and the cause.
+    Room(Option<(String, String)>),
     /// Its turn to have a replacement launched.
     Surge,
     /// This workload, which is short for this reason.
@@ -125,6 +129,9 @@ impl Display for Wait {
             Self::Turn(groups, ahead) => write!(f, "for a turn in {}{ahead}", groups.join(", ")),
             Self::LookUp(what) => write!(f, "to read {what}"),
             Self::Plan => f.write_str("for a new plan"),
+            Self::Checks => f.write_str("to check the request"),
+            Self::Room(None) => f.write_str("to find room for the pods"),
+            Self::Room(Some((pod, cause))) => write!(f, "for a node that can take {pod}: {cause}"),
             Self::Surge => f.write_str("for its turn to have a replacement launched"),
             Self::Workload(name, cause) => write!(f, "for {name} to be back: {cause}"),
             Self::Action(name) => write!(f, "for run {name}"),

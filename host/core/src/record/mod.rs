@@ -5,6 +5,7 @@ pub mod merge;
 mod pause;
 mod pods;
 mod spec;
+mod standby;
 mod status;
 pub mod stored;
 mod words;
@@ -14,12 +15,15 @@ pub use self::account::*;
 pub use self::pause::Pause;
 pub use self::pods::*;
 pub use self::spec::*;
+pub use self::standby::Standby;
 pub use self::status::*;
 pub(crate) use self::words::*;
 pub use self::workloads::*;
 
 /// Keeps a Drain from being deleted while there is something to undo, or a hook to answer.
 pub const FINALIZER: &str = "ebbtide.dev/undo";
+/// On a Node, asks for its drain.
+pub const REQUEST_ANNOTATION: &str = "ebbtide.dev/drain";
 /// On a pod, notes the labels that have been taken off it.
 pub const RELABELLED_ANNOTATION: &str = "ebbtide.dev/relabelled";
 /// Beside that, names the ReplicaSet that the pod belonged to.

@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, HookState, Map, Marks, Node, Plan, RunResult, Stage,
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Annotated, Author, DrivenBy, PodStatus, Relabelled, WorkloadStatus, is_default};
+use super::{Annotated, Author, DrivenBy, PodStatus, Relabelled, Standby, WorkloadStatus, is_default};
 
 /// A Drain's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +76,9 @@ pub struct Status {
     /// Set while the instance may be ours to take out of Standby.
     #[serde(skip_serializing_if = "is_default")]
     pub standby: Option<Standby>,
+    /// The replacement's Node, if its own drain has been asked for, to bring the group back to its size.
+    #[serde(skip_serializing_if = "is_default")]
+    pub surplus: Option<NodeRef>,
     /// The pods that have to leave or have left, by UID.
     #[serde(skip_serializing_if = "is_default")]
     pub pods: BTreeMap<String, PodStatus>,
@@ -201,6 +204,9 @@ pub struct NoticeStatus {
     /// Policies that were loaded after it came have chosen not to act on it.
     #[serde(skip_serializing_if = "is_default")]
     pub ignored: bool,
+    /// It is an operator's request, and is not carried out, for this reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused: Option<String>,
 }
 
 /// When the round reached each point. All timers count from these.
@@ -246,16 +252,6 @@ pub struct Times {
     /// There was nothing left to do or undo.
     #[serde(skip_serializing_if = "is_default")]
     pub settled: Option<Time>,
-}
-
-/// A surge: the instance is put in Standby, so that its group launches another.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Standby {
-    pub since: Time,
-    /// Why that could not be done.
-    #[serde(skip_serializing_if = "is_default")]
-    pub refused: Option<String>,
 }
 
 /// An instance's place in a load balancer.

@@ -38,6 +38,8 @@ pub enum Over {
     Contradicted,
     /// By failures in its roll.
     Halted,
+    /// It is a request that cannot be carried out, or would destroy something.
+    Refused,
 }
 
 impl Over {
@@ -51,6 +53,7 @@ impl Over {
             Self::Expired => "expired",
             Self::Contradicted => "EC2 says that the instance is running",
             Self::Halted => "its roll was halted",
+            Self::Refused => "refused",
         }
     }
 }
@@ -72,6 +75,10 @@ pub enum Subject<'a> {
     Relabel,
     Annotate,
     Standby,
+    Group,
+    Replacement,
+    LocalVolumes,
+    Room,
     Workloads,
     AnswerHook,
     Inspect,
@@ -96,6 +103,10 @@ impl<'a> Subject<'a> {
             Self::Relabel => "relabel",
             Self::Annotate => "annotate",
             Self::Standby => "standby",
+            Self::Group => "read-group",
+            Self::Replacement => "replacement",
+            Self::LocalVolumes => "local-volumes",
+            Self::Room => "find-room",
             Self::Workloads => "workloads",
             Self::AnswerHook => "answer-hook",
             Self::Inspect => "inspect",

@@ -34,6 +34,9 @@ pub struct WorkloadStatus {
     /// It had fewer available pods than `baseline` when it was last seen.
     #[serde(skip_serializing_if = "is_default")]
     pub short: bool,
+    /// A pod of it has a local volume that is to be destroyed, so it cannot be back before the instance has gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pinned: bool,
     /// When its time to come back ran out, and why it had not.
     #[serde(skip_serializing_if = "is_default")]
     pub overdue: Option<(Time, String)>,

@@ -6,6 +6,7 @@ use super::{Event, World};
 use crate::story::{Bar, Ending, Kind};
 use ebbtide_core::drain::{Effect, Mark, Outcome, RunOrder, Task};
 use ebbtide_core::fence::{Fence, Refusal};
+use ebbtide_core::group::{GroupMember, ScalingGroup};
 use ebbtide_core::preconditions;
 use ebbtide_core::record::{Entry, NodeRef, Status};
 
@@ -88,6 +89,10 @@ impl World {
                 | HealthChecks
                 | EnterStandby
                 | ExitStandby
+                | CheckGroup
+                | ReadGroup
+                | Shrink
+                | LeaveGroup
                 | Deregister(_)
                 | Register(_)
                 | Answer(_)
@@ -126,9 +131,16 @@ impl World {
             // A machine sees the Node without delay.
             Effect::ReadNode | Effect::Account(_) => {}
             Effect::Annotate { pod, from, to } => self.annotate(server, &pod.uid, &from, &to),
-            Effect::EnterStandby { .. } if it.lifecycle == "InService" => it.lifecycle = "Standby",
+            Effect::ReadGroup(_) => return Outcome::Group(Some(Box::new(self.group(server)))),
+            Effect::Shrink { .. } => {}
+            Effect::ListLocalVolumes { .. } => return Outcome::LocalVolumes(Vec::new()),
+            Effect::FindRoom { pods, .. } => {
+                let stranded = pods.into_iter().filter(|uid| self.scenario.pod[self.table_of(uid)].no_room);
+                return Outcome::Stranded(stranded.map(|uid| (uid, "no node has room".into())).collect());
+            }
+            Effect::EnterStandby if it.lifecycle == "InService" => it.lifecycle = "Standby",
             Effect::ExitStandby if it.lifecycle == "Standby" => it.lifecycle = "InService",
-            Effect::EnterStandby { .. } | Effect::ExitStandby => {}
+            Effect::EnterStandby | Effect::ExitStandby => {}
             Effect::HealthChecks { .. } => {
                 let checked = self.scenario.balancer.iter().filter(|balancer| balancer.group_health_check);
                 return Outcome::Listed(checked.map(|balancer| balancer.name.clone()).collect());
@@ -211,6 +223,20 @@ impl World {
         }
         self.sync_heartbeats(server);
         Outcome::Done
+    }
+
+    /// The instances of the server's group whose Nodes have joined, and the server itself.
+    fn group(&self, server: usize) -> ScalingGroup {
+        let name = self.scenario.node[server].group.clone();
+        let is_member = |other: &usize| {
+            self.scenario.node[*other].group == name && (*other == server || self.servers[*other].node.is_some())
+        };
+        let members = Vec::from_iter((0..self.servers.len()).filter(is_member).map(|member| {
+            let it = &self.servers[member];
+            GroupMember { id: it.instance.id.clone(), state: it.lifecycle.into(), weight: None }
+        }));
+        let desired = members.iter().filter(|member| member.is_active()).count() as u32;
+        ScalingGroup { name, max: u32::MAX, desired, members, ..ScalingGroup::default() }
     }
 
     fn patch(&mut self, server: usize, pinned: &NodeRef, add: Vec<Mark>, remove: Vec<Mark>) {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Controller, Duration, Map, Plan, Pod, Query, Replacement, Requests, TaintEffect, Time};
+use ebbtide_sdk::{Controller, Duration, Map, Node, Plan, Pod, Query, Replacement, Requests, TaintEffect, Time};
 
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Answer, Brakes, Budget, ClusterView, Lookup, Member, Outcome, Service, Workload};
+use ebbtide_core::drain::{Answer, Brakes, Budget, ClusterView, Lookup, Member, Outcome, Seen, Service, Workload};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
@@ -395,6 +395,11 @@ impl ClusterView for World {
         let fit =
             nodes.filter(|it| it.ready && !it.cordoned && it.created >= wanted.since && it.matches(&wanted.labels));
         fit.map(|node| node.name.clone()).collect()
+    }
+
+    fn node_of(&self, instance: &str) -> Seen<Node> {
+        let node = self.servers.iter().find(|server| server.instance.id == instance).and_then(|it| it.node.clone());
+        if self.blind { Seen::Unknown } else { node.map_or(Seen::Absent, Seen::Present) }
     }
 
     fn brakes(&self) -> Brakes {

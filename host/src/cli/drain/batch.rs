@@ -5,14 +5,15 @@ use std::process::ExitCode;
 use ebbtide_sdk::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
+use kube::api::ObjectMeta;
 use kube::{Client, ResourceExt};
 
 use super::Args;
 use super::request::{End, Request};
 use super::view::View;
 use crate::aws::is_instance_id;
-use crate::cli::count;
 use crate::cli::operator::{self, Board, annotate, say};
+use crate::cli::{count, warn};
 use crate::clock;
 
 /// How many Nodes are patched at a time: a large group takes seconds, and the API server hardly notices.
@@ -37,7 +38,7 @@ pub async fn carry_out(
     selected: usize,
 ) -> anyhow::Result<ExitCode> {
     // A drill's clock runs from the start, as a real warning's does.
-    let mut holding = args.drill.is_none();
+    let holding = args.drill.is_none();
     let hold = if holding { ",hold" } else { "" };
     if let Err(error) = annotate_all(client, &requests, |request| Some(format!("{}{hold}", request.options))).await {
         // Half a set would start to drain when its hold ran out.
@@ -49,12 +50,35 @@ pub async fn carry_out(
             "`ebbtide cancel` undoes any request that was made"
         }));
     }
-    let (asked, mut view) = (clock::now(), View::new(&requests));
+    follow(args, client, &mut board, &mut requests, holding).await?;
+    let mut surplus = Vec::new();
+    for node in requests.iter().filter_map(|request| request.surplus.as_ref()) {
+        let metadata = ObjectMeta { name: Some(node.name.clone()), uid: Some(node.uid.clone()), ..Default::default() };
+        surplus.push(Request::made(Node { metadata, ..Node::default() }, node.surplus_request()));
+    }
+    follow(args, client, &mut board, &mut surplus, false).await?;
+    for request in &surplus {
+        if let Some(End::Failed(reason)) = &request.end {
+            warn(format!("the group stays one larger, by {}: {reason}", request.node.name_any()));
+        }
+    }
+    Ok(sum_up(args, &requests, selected))
+}
+
+/// Follows the requests until each has ended, and lets go of their `hold` once all are cordoned.
+async fn follow(
+    args: &Args,
+    client: &Client,
+    board: &mut Board,
+    requests: &mut [Request],
+    mut holding: bool,
+) -> anyhow::Result<()> {
+    let (asked, mut view) = (clock::now(), View::new(requests));
     while requests.iter().any(|request| request.end.is_none()) {
         board.changed().await;
         let waited = clock::now() - asked;
         for request in requests.iter_mut().filter(|request| request.end.is_none()) {
-            view.tell(&request.node.name_any(), request.follow(&board));
+            view.tell(&request.node.name_any(), request.follow(board));
             if request.end.is_none() && request.taken_up.is_none() && waited >= args.pickup_timeout {
                 request.end = Some(End::Failed(format!(
                     "no daemon took the request up within {}, so it is withdrawn; {}, and see the Node's Events",
@@ -67,14 +91,14 @@ pub async fn carry_out(
                 annotate(client, &request.node, None).await?;
             }
         }
-        view.show(&requests, waited);
+        view.show(requests, waited);
         let open = || requests.iter().filter(|request| request.end.is_none());
         if holding && (open().all(|request| request.cordoned) || waited >= HOLD) {
             holding = false;
             annotate_all(client, open(), |request| Some(request.options.clone())).await?;
         }
     }
-    Ok(sum_up(args, &requests, selected))
+    Ok(())
 }
 
 fn sum_up(args: &Args, requests: &[Request], selected: usize) -> ExitCode {

@@ -1,6 +1,7 @@
 //! `ebbtide drain`: asks the daemon to drain or roll nodes, and follows it.
 
 mod batch;
+mod checks;
 mod rehearsal;
 mod request;
 mod view;
@@ -10,6 +11,7 @@ use std::num::NonZeroU32;
 use std::process::ExitCode;
 
 use anyhow::bail;
+use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE};
 use ebbtide_sdk::Duration;
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, ResourceExt};
@@ -60,6 +62,12 @@ pub struct Args {
     /// Shrink the group instead of replacing the instance
     #[arg(long, requires = "terminate")]
     decrement: bool,
+    /// Terminate an instance even if it holds a local PersistentVolume, whose data is then lost
+    #[arg(long, requires = "terminate")]
+    delete_local_data: bool,
+    /// Drain a node even if it has pods with no controller, which nothing starts again
+    #[arg(long)]
+    force: bool,
     /// A game day: drain all the nodes as for this notice, with its policy and deadline, and terminate nothing
     #[arg(
         long = "as",
@@ -68,7 +76,7 @@ pub struct Args {
         conflicts_with_all = ["parallel", "by_zone", "timeout", "max_failures", "surge", "terminate"],
     )]
     drill: Option<String>,
-    /// Show the order and what the workloads would suffer, and change nothing
+    /// Make the checks, show the order and what the workloads would suffer, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// How long the daemon may take to react; a new leader needs about 15s
@@ -96,11 +104,17 @@ impl Args {
     /// The options of the request for the node at this place among `nodes`.
     fn options(&self, place: usize, nodes: usize) -> Vec<String> {
         if let Some(kind) = &self.drill {
-            return vec![format!("as={kind}")];
+            return [format!("as={kind}")].into_iter().chain(self.force.then(|| FORCE.into())).collect();
         }
         let mut options = vec![format!("parallel={}", self.parallel)];
         options.extend(self.timeout.map(|timeout| format!("timeout={timeout}")));
-        let flags = [("terminate", self.terminate), ("decrement", self.decrement), ("by-zone", self.by_zone)];
+        let flags = [
+            ("terminate", self.terminate),
+            ("decrement", self.decrement),
+            ("by-zone", self.by_zone),
+            (FORCE, self.force),
+            (DELETE_LOCAL_DATA, self.delete_local_data),
+        ];
         options.extend(flags.into_iter().filter(|(_, set)| *set).map(|(name, _)| name.into()));
         options.extend(self.surge().map(|surge| format!("surge={surge}")));
         options.extend(self.roll_id().map(|id| format!("roll={id}")));
@@ -134,9 +148,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if nodes.is_empty() {
         return Ok(ExitCode::FAILURE);
     }
+    let findings = checks::make(&args, &client, &nodes).await;
     if args.dry_run {
-        return rehearsal::show(&args, &client, &nodes).await;
+        return rehearsal::show(&args, &client, &nodes, &findings).await;
     }
+    findings.passed("nothing is drained")?;
     let board = board?;
     nodes.retain(|node| passes(node, board.check_readable(node)));
     let (batch, count) = (format!("{:012x}", fastrand::u64(..1 << 48)), nodes.len());

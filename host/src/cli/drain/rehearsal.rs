@@ -11,11 +11,12 @@ use kube::{Api, Client, ResourceExt};
 
 use super::Args;
 use super::batch::PATCHES;
+use super::checks::Findings;
 use crate::audit::Verdict;
 use crate::cli::audit::{self, Question};
 use crate::cli::operator::{self, columns};
 
-pub async fn show(args: &Args, client: &Client, nodes: &[Node]) -> anyhow::Result<ExitCode> {
+pub async fn show(args: &Args, client: &Client, nodes: &[Node], findings: &Findings) -> anyhow::Result<ExitCode> {
     let question = Question {
         nodes: Some(nodes.iter().map(Node::name_any).collect()),
         together: args.drill.is_some(),
@@ -46,10 +47,10 @@ pub async fn show(args: &Args, client: &Client, nodes: &[Node]) -> anyhow::Resul
     };
     let first = if args.surge().is_some() { ", each once its replacement is Ready" } else { "" };
     let then = if args.terminate { ", then terminated" } else { "" };
-    let summary = format!("Dry run: these would all be cordoned, and drained {how}{first}{then}.");
-    crate::cli::print(&format!(
-        "{}{}{summary}\n",
-        columns([heading].into_iter().chain(rows)),
-        verdicts.unwrap_or_default()
-    ))
+    crate::cli::print(&(columns([heading].into_iter().chain(rows)) + &verdicts.unwrap_or_default()))?;
+    findings.unchecked.iter().for_each(|what| crate::cli::warn(format!("could not check {what}")));
+    findings.passed("dry run: this would be refused, and nothing drained")?;
+    let unless =
+        if findings.unchecked.is_empty() { "" } else { ", unless what could not be checked stands in the way" };
+    crate::cli::print(&format!("Dry run: these would all be cordoned, and drained {how}{first}{then}{unless}.\n"))
 }

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use ebbtide_sdk::{Duration, Time};
+use ebbtide_sdk::{Duration, NoticeKind, Time};
 use k8s_openapi::api::core::v1::Node;
 
 use crate::cli::operator::{self, Board};
 use crate::clock;
-use crate::record::{DrainObject, Entry, NoticeStatus, Phase, Status};
+use crate::record::{DrainObject, Entry, NodeRef, NoticeStatus, Phase, Status};
 
 /// How long the end of an earlier drain may stand beside a new request before it counts as the answer. Planning again
 /// takes milliseconds, but never reopens a drain that a graver notice has already finished.
@@ -42,6 +42,8 @@ pub struct Request {
     pub given_back: bool,
     /// It is still there, and out of service.
     pub is_out: bool,
+    /// Its replacement, which the daemon is draining so that the group has its size again.
+    pub surplus: Option<NodeRef>,
     /// What has been told of its progress.
     told: HashSet<(Time, String)>,
 }
@@ -50,8 +52,13 @@ impl Request {
     pub fn new(node: Node, batch: &str, place: usize, options: Vec<String>) -> Self {
         let id = format!("{batch}-{place}");
         let options = [vec![format!("id={id}"), format!("batch={batch}")], options].concat().join(",");
-        let (cordoned, given_back, is_out, told) = Default::default();
-        Self { node, id, options, taken_up: None, cordoned, activity: None, end: None, given_back, is_out, told }
+        Self { options, ..Self::made(node, id) }
+    }
+
+    /// One that has been made already.
+    pub fn made(node: Node, id: String) -> Self {
+        let (options, taken_up, cordoned, activity, end, given_back, is_out, surplus, told) = Default::default();
+        Self { node, id, options, taken_up, cordoned, activity, end, given_back, is_out, surplus, told }
     }
 
     fn find<'a>(&self, board: &'a Board) -> Option<(&'a DrainObject, &'a String, &'a Entry)> {
@@ -79,12 +86,13 @@ impl Request {
         let of_earlier = notice.over.is_none() && (status.is("Restored") || status.times.finished < Some(notice.seen));
         self.cordoned = status.is("Cordoned");
         self.given_back = notice.is_halted();
+        self.surplus = status.surplus.clone().filter(|_| self.given_back);
         self.is_out = self.cordoned && (status.times.terminated.is_none() || status.failure.is_some());
         self.end = match () {
             // The next round opens within a minute, however long the last one's runs take.
             () if of_earlier && status.is("Restored") => None,
             () if of_earlier && clock::now() < taken_up + REPLAN => None,
-            () => end(status, notice),
+            () => end(status, notice, entry.notice.detail("terminate").is_some()),
         };
         self.news(status, notice.seen)
     }
@@ -123,7 +131,16 @@ fn awaited(status: &Status) -> Option<&String> {
     status.open_workloads().find(|(_, record)| record.last_left.is_some()).map(|(key, _)| key)
 }
 
-fn end(status: &Status, notice: &NoticeStatus) -> Option<End> {
+fn end(status: &Status, notice: &NoticeStatus, terminate: bool) -> Option<End> {
+    if let Some(cause) = &notice.refused {
+        let is_undoing = status.times.restoring.is_some() && !status.is("Restored");
+        let is_over = notice.over.is_some() && !is_undoing || status.moved && status.phase.is_final();
+        return is_over.then(|| End::Failed(format!("refused: {cause}")));
+    }
+    // The policies may have dropped the termination, or a graver notice may have brought a plan without one.
+    let is_ended = status.times.terminated.is_some()
+        || status.plan.as_ref().is_some_and(|plan| plan.terminate.is_some())
+        || [NoticeKind::TerminationHook, NoticeKind::Terminated].iter().any(|kind| kind.as_str() == status.cause);
     let in_roll = status.plan.as_ref().is_some_and(|plan| plan.roll.is_some());
     let overdue = status.overdue_workload().filter(|(at, _)| in_roll && *at >= notice.seen);
     let given_back = if notice.is_halted() { "; the node is back in service" } else { "" };
@@ -134,6 +151,10 @@ fn end(status: &Status, notice: &NoticeStatus) -> Option<End> {
         (Phase::Completed | Phase::Cancelled, Some((_, trouble))) => {
             End::Failed(format!("drained, but {trouble}{given_back}"))
         }
+        (Phase::Completed, None) if status.is("Drained") && terminate && !is_ended => End::Failed(format!(
+            "drained, but not terminated: the plan for its {} notice does not do that",
+            status.cause
+        )),
         (Phase::Completed, None) if status.is("Drained") => awaited(status).is_none().then_some(End::Drained)?,
         (Phase::Cancelled, None) if notice.is_halted() => End::Untouched,
         (phase, _) if phase.is_final() => {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::plain;
 use crate::clock;
-use crate::cluster::lease::NAME;
+use crate::cluster::lease::{NAME, Powers};
 use crate::record::Pause;
 
 /// Where the manual and the plain manifests install the daemon.
@@ -63,6 +63,12 @@ impl Leases {
     pub fn pause(&self) -> Option<Pause> {
         let texts = self.found.iter().filter_map(|lease| lease.annotations().get(Pause::ANNOTATION));
         texts.map(|text| Pause::read(text)).find(|pause| pause.is_in_force(clock::now()))
+    }
+
+    /// What the daemon that has led last may do.
+    pub fn powers(&self) -> Option<Powers> {
+        let latest = self.found.iter().max_by_key(|lease| lease.spec.as_ref().and_then(|it| it.renew_time.clone()))?;
+        serde_json::from_str(latest.annotations().get(Powers::ANNOTATION)?).ok()
     }
 
     /// Sets the pause, or lifts it. If no daemon has made a Lease yet, a pause makes one for it to find.

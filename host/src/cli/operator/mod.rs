@@ -10,6 +10,7 @@ mod selection;
 use std::fmt::Display;
 
 use anyhow::Context;
+pub use ebbtide_core::record::REQUEST_ANNOTATION as REQUEST;
 use ebbtide_sdk::{Duration, Time};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Node;
@@ -21,13 +22,10 @@ pub use self::board::Board;
 pub use self::leases::{Leases, Namespace, describe as describe_pause};
 pub use self::overrides::{Override, unfinished};
 pub use self::past::{costs, rounds};
-pub use self::selection::{Selection, instance_id, keep_outdated, zone};
+pub use self::selection::{Selection, connect as connect_to_aws, instance_id, keep_outdated, zone};
 use crate::clock;
 use crate::record::{DrainObject, Entry};
 use crate::text::brief;
-
-/// The Node annotation that holds an operator's request.
-pub const REQUEST: &str = "ebbtide.dev/drain";
 
 /// What to do about a daemon that does not react.
 pub const NO_DAEMON: &str = "check that ebbtide runs in this cluster, is ready, and is not a dry run";

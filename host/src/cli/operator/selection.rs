@@ -109,7 +109,7 @@ impl Selection {
     }
 }
 
-async fn connect() -> anyhow::Result<(aws_config::SdkConfig, aws_sdk_autoscaling::Client)> {
+pub async fn connect() -> anyhow::Result<(aws_config::SdkConfig, aws_sdk_autoscaling::Client)> {
     // Nothing else retries here, as the daemon's callers do.
     let sdk = aws::connect(&Config::default()).await?.into_builder();
     let sdk = sdk.retry_config(aws_config::retry::RetryConfig::standard()).build();

@@ -55,6 +55,10 @@ fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &
         "pods behind `externalTrafficPolicy: Local` stop while load balancers may still send to them",
     ));
     optional.push((rule("", "namespaces", "list watch", None, None), "policies and rules see no namespace's labels"));
+    optional.push((
+        rule("", "persistentvolumes", "get list", None, None),
+        "a request to terminate is refused without `--delete-local-data`, and a roll moves no pod that has a volume",
+    ));
     let pages = crate::cluster::history::names();
     optional.push((
         pages.flat_map(|name| rule("", "configmaps", "get create patch", Some(namespace), Some(&name))).collect(),

@@ -7,17 +7,11 @@ use aws_config::SdkConfig;
 use super::Report;
 use super::report::some_of;
 use crate::aws::AwsError;
-use crate::aws::iam::Iam;
+use crate::aws::iam::{Iam, principal};
 use crate::config::Config;
 use crate::setup::iam::grants;
 
 pub const FIX: &str = "attach what `ebbtide iam-policy --config FILE` prints";
-
-/// The role behind an assumed-role session; any other ARN as it is.
-fn principal(caller: &str) -> String {
-    let session = caller.split_once(":assumed-role/").and_then(|(head, rest)| Some((head, rest.split('/').next()?)));
-    session.map_or(caller.into(), |(head, role)| format!("{}:role/{role}", head.replacen(":sts:", ":iam:", 1)))
-}
 
 /// Whether the daemon's role, if one is named, is the caller's.
 pub fn is_caller(caller: &str, role: Option<&str>) -> bool {
@@ -102,15 +96,4 @@ async fn simulate(sdk: &SdkConfig, config: &Config, who: &str, groups: &[String]
         }
     }
     Ok(denied)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_session_is_checked_as_its_role() {
-        assert_eq!(principal("arn:aws:sts::1:assumed-role/drain/pod-7"), "arn:aws:iam::1:role/drain");
-        assert_eq!(principal("arn:aws:iam::1:user/ci"), "arn:aws:iam::1:user/ci");
-    }
 }

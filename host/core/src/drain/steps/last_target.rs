@@ -74,13 +74,8 @@ pub struct FreshHealth {
 }
 
 impl FreshHealth {
-    /// When it was first wanted.
-    pub fn asked(&mut self, now: Time) -> Time {
-        *self.asked.get_or_insert(now)
-    }
-
     pub fn await_read(&mut self, cx: &mut Context) -> bool {
-        let asked = self.asked(cx.now);
+        let asked = *self.asked.get_or_insert(cx.now);
         cx.shared.last_target.read_since = cx.shared.last_target.read_since.max(Some(asked));
         cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
     }
@@ -124,7 +119,7 @@ impl Step for Keep {
 
     fn declare_needs(&self, cx: &mut Context) {
         let has_settled = cx.shared.last_target.in_standby.is_some_and(|since| cx.await_time(since + STANDBY_LAG));
-        let enters = !has_settled && cx.status.standby.as_ref().is_some_and(|standby| standby.refused.is_none());
+        let enters = !has_settled && cx.status.in_standby().is_some();
         let spares =
             |it: &Target| cx.shared.last_target.standby_spares.iter().flatten().any(|name| *name == it.balancer);
         let is_leaving = |it: &&Target| {

@@ -16,9 +16,11 @@ mod pods;
 mod relabel;
 mod release;
 mod replacement;
+pub mod request;
+mod room;
 mod settling;
 pub mod spared;
-mod standby;
+pub mod standby;
 mod surge;
 pub mod terminate;
 mod turn;
@@ -91,6 +93,9 @@ pub struct Shared {
     /// The load balancers whose health checks the instance's group goes by, once that is known.
     health_checked: Option<BTreeSet<String>>,
     last_target: last_target::LastTargets,
+    group: standby::GroupWatch,
+    /// The claims, as `NAMESPACE/NAME`, of the local volumes that a request has agreed to destroy.
+    local_claims: BTreeSet<String>,
     /// When each target was first seen draining.
     draining: BTreeMap<TargetRef, Time>,
     /// Since when every pod that may go has been refused.

@@ -6,11 +6,13 @@
 use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
 use super::{
     Listed, actions, annotate, balancers, confirm, cordon, informed, last_target, marks, node, node_deletion, own_pod,
-    pods, relabel, release, replacement, settling, spared, standby, step, surge, terminate, turn, verdict, volumes,
+    pods, relabel, release, replacement, request, room, settling, spared, standby, step, surge, terminate, turn,
+    verdict, volumes,
 };
 
 /// Before any other list, until the drain has finished.
-pub const UNFINISHED: &[Listed] = &[step::<actions::Resume>(Aside), step::<actions::Received>(Gate)];
+pub const UNFINISHED: &[Listed] =
+    &[step::<actions::Resume>(Aside), step::<request::Check>(Gate), step::<actions::Received>(Gate)];
 
 pub const WAITING: &[Listed] = &[
     step::<turn::Turn>(Essential),
@@ -20,7 +22,9 @@ pub const WAITING: &[Listed] = &[
 ];
 
 pub const DRAINING: &[Listed] = &[
+    step::<request::Check>(Gate),
     step::<standby::AwaitReplacement>(Gate),
+    step::<verdict::StopIfFailed>(Aside),
     step::<actions::PreDrain>(Gate),
     step::<verdict::StopIfFailed>(Aside),
     step::<cordon::AwaitOwn>(Hold),
@@ -29,6 +33,7 @@ pub const DRAINING: &[Listed] = &[
     step::<replacement::Await>(Hold),
     step::<turn::Yield>(Hold),
     step::<informed::Await>(Hold),
+    step::<room::Await>(Hold),
     step::<annotate::Apply>(Aside),
     step::<node::Await>(Essential),
     step::<pods::Evict>(Essential),
@@ -62,6 +67,7 @@ pub const RELEASING: &[Listed] = &[
     step::<actions::PreRelease>(Next),
     // Something may have registered a target again while those ran.
     step::<balancers::AwaitDrained>(Next),
+    step::<request::CheckVolumesAgain>(Next),
     step::<terminate::AfterDrain>(Next),
     step::<own_pod::AwaitOtherHooks>(Next),
     step::<release::AnswerHooks>(Aside),

@@ -12,7 +12,7 @@ use crate::record::ConditionType;
 const TRIES: u32 = 8;
 
 /// The plan's wish, unless it has been dealt with or the instance is on its way out already.
-fn outstanding<'p>(plan: &'p Plan, cx: &Context) -> Option<&'p Terminate> {
+pub fn outstanding<'p>(plan: &'p Plan, cx: &Context) -> Option<&'p Terminate> {
     let hooked = cx.notices().any(|(key, notice)| {
         notice.kind == NoticeKind::TerminationHook && hooks::state(key, cx) != Some(&HookState::Unrecognised)
     });

@@ -32,7 +32,7 @@ impl Step for Turn {
         match &wait {
             None => start(plan, cx),
             Some(Wait::Start(time)) => cx.set_phase(Phase::Scheduled, &format!("starts at {time}")),
-            Some(action @ Wait::Action(_)) => cx.set_phase(Phase::Pending, &format!("waiting {action}")),
+            Some(gate @ (Wait::Action(_) | Wait::Checks)) => cx.set_phase(Phase::Pending, &format!("waiting {gate}")),
             Some(turn) => cx.set_phase(Phase::Queued, &format!("waiting {turn}")),
         }
         wait
@@ -46,8 +46,8 @@ fn await_turn(plan: &Plan, cx: &mut Context) -> Option<Wait> {
         cx.report_once(Reason::DrainScheduled, format!("the drain starts at {start_at}: {}", plan.reason));
         return Some(Wait::Start(start_at));
     }
-    if let Some(action) = cx.first_wait(&[Role::Gate]) {
-        return Some(action.clone());
+    if let Some(gate) = cx.first_wait(&[Role::Gate]) {
+        return Some(gate.clone());
     }
     let queued = *cx.status.times.queued.get_or_insert(cx.now);
     cx.fleet.publish(cx.instance_id, cx.status, false);

@@ -1,6 +1,8 @@
 //! The machine's effects. Each has a name such as `evict web`, by whose first words a test scripts it or asks about it.
 //! Unless it is scripted, a call succeeds at once.
 
+use ebbtide_core::group::Surplus;
+
 use super::*;
 
 pub fn failed() -> Outcome {
@@ -38,6 +40,9 @@ fn name(effect: &Effect) -> String {
         Effect::Store(_) => "store".into(),
         Effect::Plan(_) => "plan".into(),
         Effect::Admit(arrival) => format!("admit {}", arrival.notice.key),
+        Effect::Mark { node, add, remove } if node.name != "node" => {
+            format!("mark-{}{}{}", node.name, marks("+", add), marks("-", remove))
+        }
         Effect::Mark { add, remove, .. } => format!("mark{}{}", marks("+", add), marks("-", remove)),
         Effect::Evict { pod, .. } => format!("evict {}", pod.name),
         Effect::Delete { pod, .. } => format!("delete {}", pod.name),
@@ -59,7 +64,12 @@ fn name(effect: &Effect) -> String {
         Effect::Finalizer(on) => format!("finalizer {}", if *on { "on" } else { "off" }),
         Effect::Forget => "forget".into(),
         Effect::Annotate { pod, .. } => format!("annotate {}", pod.name),
-        Effect::EnterStandby { .. } => "standby on".into(),
+        Effect::EnterStandby => "standby on".into(),
+        Effect::ReadGroup(_) => "read-group".into(),
+        Effect::Shrink { surplus: Surplus::Vacancy, .. } => "shrink vacancy".into(),
+        Effect::Shrink { surplus: Surplus::Instance(id), .. } => format!("shrink {id}"),
+        Effect::ListLocalVolumes { .. } => "list-volumes".into(),
+        Effect::FindRoom { .. } => "find-room".into(),
         Effect::ExitStandby => "standby off".into(),
         Effect::Account(_) => "account".into(),
     }
@@ -145,7 +155,13 @@ impl Rig {
                     authors: self.authors(),
                 }));
             }
-            Effect::Mark { add, remove, .. } => self.patch(add, remove),
+            Effect::Mark { node, add, remove } => {
+                match (self.cluster.group.borrow_mut().nodes.get_mut(&node.name), &mut self.node) {
+                    (Some(other), _) => patch(other, add, remove),
+                    (None, Seen::Present(own)) if node.name == own.name => patch(own, add, remove),
+                    _ => {}
+                }
+            }
             Effect::Evict { pod, .. } | Effect::Rehearse(pod) if self.cluster.budgets.get(&pod.name) == Some(&0) => {
                 return Outcome::Refused("its budget allows nothing".into());
             }
@@ -169,8 +185,21 @@ impl Rig {
             Effect::Finalizer(on) => self.spec.finalizer = on,
             // A driver would drop the machine.
             Effect::Forget => self.script("forget", 1e9, None),
-            Effect::ReadNode | Effect::Surge { .. } | Effect::Unsurge { .. } | Effect::Terminate(_) => {}
-            Effect::Annotate { .. } | Effect::EnterStandby { .. } | Effect::ExitStandby | Effect::Account(_) => {}
+            Effect::ReadNode | Effect::Surge { .. } | Effect::Unsurge { .. } => {}
+            Effect::Annotate { .. } | Effect::Account(_) => {}
+            Effect::Terminate(how) => return self.group().terminate(&self.id, how.decrement),
+            Effect::EnterStandby => self.group().set_state(&self.id, "Standby"),
+            Effect::ExitStandby => return self.group().exit_standby(&self.id),
+            Effect::Shrink { surplus, .. } => return self.group().shrink(surplus),
+            Effect::ReadGroup(_) => return Outcome::Group(Some(Box::new(self.group().described.clone()))),
+            Effect::ListLocalVolumes { .. } => return Outcome::LocalVolumes(self.local_volumes.clone()),
+            Effect::FindRoom { pods, .. } => {
+                let is_stranded =
+                    |uid: &String| self.pods.get(uid).is_some_and(|it| self.stranded.contains(&&*it.name));
+                return Outcome::Stranded(
+                    pods.into_iter().filter(is_stranded).map(|uid| (uid, "no room".into())).collect(),
+                );
+            }
         }
         Done
     }
@@ -188,16 +217,6 @@ impl Rig {
         Decision { answer, authors }
     }
 
-    fn patch(&mut self, add: Vec<Mark>, remove: Vec<Mark>) {
-        let Seen::Present(node) = &mut self.node else { return };
-        let Node { cordoned: cordon, labels, annotations, taints, .. } = node.clone();
-        let mut marks = Marks { cordon, labels, annotations, taints };
-        add.into_iter().for_each(|mark| mark.set(&mut marks, true));
-        remove.into_iter().for_each(|mark| mark.set(&mut marks, false));
-        (node.cordoned, node.labels) = (marks.cordon, marks.labels);
-        (node.annotations, node.taints) = (marks.annotations, marks.taints);
-    }
-
     fn stop(&mut self, uid: String, grace: Option<Duration>) {
         let Some(pod) = self.pods.get(&uid).map(CachedPod::whole) else { return };
         self.lose(&uid);
@@ -211,4 +230,13 @@ impl Rig {
             rig.membership.targets.retain(|it| it.balancer != balancer || !it.draining);
         });
     }
+}
+
+fn patch(node: &mut Node, add: Vec<Mark>, remove: Vec<Mark>) {
+    let Node { cordoned: cordon, labels, annotations, taints, .. } = node.clone();
+    let mut marks = Marks { cordon, labels, annotations, taints };
+    add.into_iter().for_each(|mark| mark.set(&mut marks, true));
+    remove.into_iter().for_each(|mark| mark.set(&mut marks, false));
+    (node.cordoned, node.labels) = (marks.cordon, marks.labels);
+    (node.annotations, node.taints) = (marks.annotations, marks.taints);
 }

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Answer, Brakes, Budget, ClusterView, Lookup, Map, Pod, Query, Replacement, Service, Workload, workloads};
+use super::{
+    Answer, Brakes, Budget, ClusterView, Lookup, Map, Node, Pod, Query, Replacement, Seen, Service, Workload, group,
+    workloads,
+};
 
 pub struct Cluster {
     /// By pod name: what the budget that selects it allows. At 0, its eviction is refused.
@@ -15,6 +18,7 @@ pub struct Cluster {
     pub size: u32,
     pub brakes: Brakes,
     pub shared: Rc<RefCell<workloads::Shared>>,
+    pub group: Rc<RefCell<group::Group>>,
     /// Whether the machine has asked for that.
     pub watches_workload: bool,
     pub workload_lookup: Lookup<()>,
@@ -48,6 +52,7 @@ impl Default for Cluster {
             size: 50,
             brakes: Brakes::default(),
             shared: Rc::default(),
+            group: Rc::default(),
             watches_workload: false,
             workload_lookup: Lookup::Loaded(()),
             late_reads: Cell::new(0),
@@ -106,6 +111,10 @@ impl ClusterView for Cluster {
 
     fn replacements(&self, _: &Replacement) -> Vec<String> {
         self.new_nodes.clone()
+    }
+
+    fn node_of(&self, instance: &str) -> Seen<Node> {
+        self.group.borrow().nodes.get(instance).cloned().map_or(Seen::Absent, Seen::Present)
     }
 
     fn namespace_labels(&self, _: &str) -> Lookup<Option<Map>> {

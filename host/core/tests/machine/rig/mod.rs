@@ -5,6 +5,7 @@
 
 mod calls;
 mod cluster;
+mod group;
 mod setup;
 mod workloads;
 
@@ -15,6 +16,7 @@ use std::rc::Rc;
 pub use ebbtide_core::drain::Outcome::{Done, NotYet};
 pub use ebbtide_core::drain::*;
 pub use ebbtide_core::record::*;
+pub use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE, LocalVolume};
 pub use ebbtide_sdk::NoticeKind::*;
 pub use ebbtide_sdk::*;
 
@@ -71,6 +73,9 @@ pub struct Rig {
     /// What Auto Scaling says.
     pub lifecycle: Option<String>,
     pub health_checked: Vec<String>,
+    pub local_volumes: Vec<LocalVolume>,
+    /// The names of the pods that no other node can take.
+    pub stranded: Vec<&'static str>,
     pub membership: Membership,
     /// Whether the load balancers are read when the machine asks for that.
     pub scans_work: bool,
@@ -118,6 +123,7 @@ impl Rig {
     }
 
     fn machine_exists(&mut self) {
+        self.group().enrol(&self.id);
         let new = || Machine::new(&self.id, self.stored.clone(), &mut self.fleet.borrow_mut());
         self.machine = Some(self.machine.take().unwrap_or_else(new));
     }

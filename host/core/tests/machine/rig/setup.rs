@@ -22,6 +22,8 @@ impl Default for Rig {
             instance: Some(Instance::default()),
             lifecycle: None,
             health_checked: Vec::new(),
+            local_volumes: Vec::new(),
+            stranded: Vec::new(),
             membership: Membership::default(),
             scans_work: true,
             drain_time: secs(12),
@@ -74,7 +76,7 @@ impl Rig {
     /// Under the same leader as another rig.
     pub fn beside(mut self, other: &Rig, id: &str) -> Self {
         (self.fleet, self.id, self.now) = (other.fleet.clone(), id.into(), other.now);
-        self.cluster.shared = other.cluster.shared.clone();
+        (self.cluster.shared, self.cluster.group) = (other.cluster.shared.clone(), other.cluster.group.clone());
         self
     }
 
@@ -108,8 +110,11 @@ impl Rig {
         self.with(|rig| rig.register(balancer))
     }
 
-    /// Adds the notice to the Drain. A hook of its waits.
-    pub fn record(&mut self, notice: Notice) {
+    /// Adds the notice to the Drain. A hook of its waits. A request has `force`, since `web` has no controller.
+    pub fn record(&mut self, mut notice: Notice) {
+        if notice.kind == Request || notice.detail(DRILL).is_some() {
+            notice.details.insert(FORCE.into(), "true".into());
+        }
         if notice.hook.is_some() {
             self.hooks.insert(notice.key.clone(), HookView { state: HookState::Waiting, ..HookView::default() });
         }

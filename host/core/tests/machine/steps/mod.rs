@@ -14,6 +14,8 @@ mod pods;
 mod relabel;
 mod release;
 mod replacement;
+mod request;
+mod room;
 mod settling;
 mod spared;
 mod standby;

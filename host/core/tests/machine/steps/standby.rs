@@ -5,27 +5,40 @@ fn request() -> Rig {
     Rig::new(Request).with(|rig| rig.membership.scanned = Some(at(0)))
 }
 
-fn surging(optional: bool) -> Rig {
+fn surging() -> Rig {
     request().plan(move |plan| {
         (plan.limit("roll", 1).limit, plan.terminate) = (1, Some(Terminate::default()));
         plan.await_recovery = true;
         let roll = Roll { group: "roll".into(), max_failures: 1, surge: 1, ..Roll::default() };
-        plan.roll = Some(Roll {
-            surge_optional: optional,
-            replacement_timeout: secs(100),
-            room_timeout: Some(secs(30)),
-            ..roll
-        });
+        plan.roll =
+            Some(Roll { surge_optional: true, replacement_timeout: secs(100), room_timeout: Some(secs(30)), ..roll });
     })
 }
 
+/// The group launches an instance ten seconds before, and its Node is then Ready.
 fn joins(rig: &mut Rig, time: u32, name: &'static str) {
-    rig.on(at(time), move |rig| rig.cluster.new_nodes.push(name.into()));
+    rig.on(at(time - 10), move |rig| rig.group().launch(name));
+    rig.on(at(time), move |rig| rig.group().join(name, true));
+}
+
+/// The group's desired capacity, and the instances that count towards it.
+fn size(rig: &Rig) -> (u32, Vec<String>) {
+    let group = &rig.group().described;
+    let mut active = Vec::from_iter(group.active().cloned());
+    active.sort();
+    (group.desired, active)
+}
+
+fn limits(rig: Rig, min: u32, max: u32) -> Rig {
+    rig.with(|rig| {
+        let group = &mut rig.group().described;
+        (group.min, group.max) = (min, max);
+    })
 }
 
 #[test]
 fn pods_wait_for_the_replacement_and_the_termination_for_the_workloads() {
-    let mut rig = surging(false).replicas(1).starting_in(25);
+    let mut rig = surging().replicas(1).starting_in(25);
     joins(&mut rig, 40, "new");
     rig.run_to(20).crash();
     rig.run_to(200);
@@ -37,26 +50,134 @@ fn pods_wait_for_the_replacement_and_the_termination_for_the_workloads() {
 
 #[test]
 fn without_a_replacement_no_pod_goes_and_the_instance_leaves_standby() {
-    let mut rig = surging(true);
+    let mut rig = surging();
     assert_eq!(rig.run_to(200).order(&["standby", "evict", "terminate"]), ["standby on", "standby off"]);
     assert_eq!((rig.times("standby off"), &rig.stored.standby), (vec![100.0], &None));
     assert!(!rig.node().cordoned);
 }
 
 #[test]
-fn a_refusal_fails_the_drain_unless_the_surge_is_optional() {
-    for (optional, calls) in [(true, &["standby on", "evict web", "terminate"][..]), (false, &["standby on"])] {
-        assert_eq!(
-            surging(optional).answering("standby", refused()).run_to(200).order(&["standby", "evict", "terminate"]),
-            calls
-        );
+fn a_surge_that_is_refused_fails_the_drain_before_a_pod_moves_whatever_the_plan_says() {
+    let mut rig = surging().answering("standby", refused());
+    assert_eq!(rig.run_to(200).order(&["standby", "evict", "terminate"]), ["standby on"]);
+    assert_eq!((rig.phase(), rig.node().cordoned), (Phase::Failed, false));
+    assert_eq!(rig.message(), "cannot surge: not allowed; --surge 0 goes without a replacement");
+}
+
+#[test]
+fn a_halt_leaves_the_group_at_its_size_also_at_its_limits_and_across_a_crash_at_any_call() {
+    let cases = [
+        ((0, 9), false, ["standby on", "standby off", "shrink vacancy"]),
+        ((1, 9), false, ["standby on", "standby off", "shrink vacancy"]),
+        ((0, 1), false, ["standby on", "shrink vacancy", "standby off"]),
+        ((1, 9), true, ["standby on", "standby off", "shrink never"]),
+        ((0, 1), true, ["standby on", "shrink never", "standby off"]),
+    ];
+    for ((min, max), launches, calls) in cases {
+        for crash in [None].into_iter().chain((101..108).map(|time| Some(f64::from(time) + 0.5))) {
+            let mut rig = limits(surging(), min, max).slow("read-group", 1);
+            if launches {
+                rig.on(at(20), |rig| rig.group().launch("never"));
+                rig.on(at(30), |rig| rig.group().join("never", false));
+            }
+            crash.into_iter().for_each(|time| rig.run_to(time).crash());
+            rig.run_to(300);
+            assert_eq!((size(&rig), &rig.stored.standby), ((1, vec!["i-0".into()]), &None), "{calls:?} {crash:?}");
+            if crash.is_none() {
+                assert_eq!(rig.order(&["standby", "shrink", "evict"]), calls);
+            }
+        }
     }
 }
 
 #[test]
+fn a_replacement_that_has_been_ready_gets_a_drain_of_its_own_after_a_halt_and_stays_after_a_cancellation() {
+    for halts in [true, false] {
+        let mut rig = surging().blocked("web");
+        joins(&mut rig, 40, "new");
+        rig.run_to(50).spec.cancel = !halts;
+        rig.run_to(2000);
+        let annotations = rig.group().nodes["new"].annotations.clone();
+        let request = "id=surplus-new,batch=surplus-new,terminate,decrement,max-failures=1";
+        assert_eq!(annotations, Map::from_iter(halts.then(|| (REQUEST_ANNOTATION.into(), request.into()))));
+        assert_eq!((rig.first("shrink"), rig.group().state("i-0")), (None, "InService"));
+        assert_eq!(rig.stored.surplus.as_ref().map(|node| node.name.as_str()), halts.then_some("new"));
+    }
+}
+
+#[test]
+fn in_a_group_at_its_maximum_the_instance_leaves_standby_once_its_replacement_has_gone() {
+    let mut rig = limits(surging().blocked("web"), 0, 1);
+    joins(&mut rig, 40, "new");
+    assert_eq!((rig.run_to(1900).phase(), rig.node().cordoned, rig.first("standby off")), (Phase::Failed, false, None));
+    rig.group().terminate("new", true);
+    assert_eq!((size(rig.run_to(2000)), rig.condition("Restored")), ((1, vec!["i-0".into()]), Some("Undone")));
+}
+
+#[test]
+fn the_autoscaler_is_kept_off_a_replacement_until_its_drain_has_finished() {
+    let [mut first, mut second] = in_line(2);
+    first.stop_time = secs(20);
+    joins(&mut first, 20, "new");
+    joins(&mut second, 20, "newer");
+    let kept = |rig: &Rig| rig.group().nodes.values().filter(|node| !node.annotations.is_empty()).count();
+    run_together(&mut [&mut first, &mut second], 30);
+    assert_eq!((kept(&first), second.phase()), (2, Phase::Queued));
+    run_together(&mut [&mut first, &mut second], 42);
+    assert_eq!((kept(&first), first.phase(), second.phase()), (1, Phase::Completed, Phase::Draining));
+    run_together(&mut [&mut first, &mut second], 100);
+    assert_eq!(kept(&first), 0);
+}
+
+#[test]
+fn a_launch_that_has_not_been_claimed_when_the_next_drain_surges_leaves_that_one_a_replacement() {
+    let [first, second] = in_line(2);
+    let (mut first, mut second) = (first.slow("read-group", 4), second.with(|rig| rig.membership.scanned = None));
+    first.on(at(9), |rig| rig.group().launch("z"));
+    second.on(at(10), |rig| rig.membership.scanned = Some(rig.now));
+    first.on(at(11), |rig| rig.group().launch("a"));
+    for rig in [&mut first, &mut second] {
+        rig.on(at(30), |rig| ["a", "z"].into_iter().for_each(|name| rig.group().join(name, true)));
+    }
+    run_together(&mut [&mut first, &mut second], 100);
+    assert_eq!([first.phase(), second.phase()], [Phase::Completed; 2]);
+    assert_ne!(first.stored.replacement, second.stored.replacement);
+}
+
+#[test]
+fn a_replacement_that_its_group_gives_up_on_is_followed_by_the_next() {
+    let mut rig = surging();
+    rig.on(at(5), |rig| rig.group().launch("sick"));
+    rig.on(at(20), |rig| _ = rig.group().terminate("sick", false));
+    joins(&mut rig, 40, "new");
+    assert_eq!(rig.run_to(200).times("evict"), [40.0]);
+}
+
+#[test]
+fn an_instance_that_ends_in_standby_is_taken_out_of_its_group() {
+    let mut rig = surging();
+    rig.run_to(10).power(InstanceState::Terminated);
+    rig.run_to(100);
+    assert_eq!((rig.group().state("i-0"), &rig.stored.standby), ("Terminating", &None));
+    assert_eq!((size(&rig).0, rig.first("standby off")), (1, None));
+}
+
+#[test]
+fn a_surge_that_was_stored_with_only_its_time_is_carried_on() {
+    let mut rig = surging();
+    rig.run_to(10).crash();
+    rig.stored.standby = Some(Standby { since: at(0), ..Standby::default() });
+    rig.group().launch("old");
+    rig.group().join("old", true);
+    joins(&mut rig, 40, "new");
+    rig.on(at(40), |rig| rig.group().nodes.get_mut("new").unwrap().created = rig.now);
+    assert_eq!((rig.run_to(200).times("evict"), rig.stored.replacement.as_deref()), (vec![40.0], Some("new")));
+}
+
+#[test]
 fn no_more_than_the_surge_are_in_standby_and_each_needs_a_node_of_its_own() {
-    let mut first = surging(false);
-    let mut second = surging(false).beside(&first, "i-1");
+    let mut first = surging();
+    let mut second = surging().beside(&first, "i-1");
     for rig in [&mut first, &mut second] {
         joins(rig, 40, "new");
         joins(rig, 90, "newer");
@@ -67,7 +188,7 @@ fn no_more_than_the_surge_are_in_standby_and_each_needs_a_node_of_its_own() {
 
 #[test]
 fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
-    let mut rig = surging(false).slow("standby on", 10);
+    let mut rig = surging().slow("standby on", 10);
     rig.run_to(3).spec.cancel = true;
     assert_eq!((rig.run_to(50).times("standby off"), rig.phase()), (vec![10.0], Phase::Cancelled));
 }
@@ -80,7 +201,7 @@ fn a_drain_that_is_queued_in_standby_does_not_keep_one_that_has_its_turn_from_su
         plan.roll = Some(Roll { group: "roll".into(), surge: 1, ..Roll::default() });
     });
     run_together(&mut [&mut holder, &mut queued], 10);
-    let mut started = surging(false).beside(&holder, "i-2");
+    let mut started = surging().beside(&holder, "i-2");
     run_together(&mut [&mut holder, &mut queued, &mut started], 20);
     assert_eq!(
         (queued.phase(), queued.times("standby on"), started.times("standby on")),
@@ -90,7 +211,7 @@ fn a_drain_that_is_queued_in_standby_does_not_keep_one_that_has_its_turn_from_su
 
 #[test]
 fn an_instance_that_cannot_leave_standby_is_named_with_the_cause() {
-    let mut rig = surging(false).answering("standby off", refused());
+    let mut rig = surging().answering("standby off", refused());
     let said = rig.run_to(200).stored.timeline.iter().map(|moment| &moment.message);
     assert_eq!(said.filter(|it| it.starts_with("i-0 stays in Standby: not allowed")).count(), 1);
 }
@@ -115,11 +236,14 @@ fn a_queued_drain_stays_out_of_standby_while_it_is_a_load_balancers_last_target(
 }
 
 #[test]
-fn the_host_is_told_which_load_balancers_standby_must_not_empty() {
-    let mut rig =
-        surging(true).target("lone").with(|rig| rig.membership.targets[0].healthy_others = 0).target("shared");
-    let entries = rig.run_to(10).effects("standby on");
-    assert!(matches!(entries[..], [Effect::EnterStandby { last_in }] if last_in.iter().eq(["lone"])), "{entries:?}");
+fn standby_is_refused_if_it_would_empty_a_load_balancer_of_the_group() {
+    for (attached, enters) in [("lone", false), ("shared", true)] {
+        let mut rig =
+            surging().target("lone").with(|rig| rig.membership.targets[0].healthy_others = 0).target("shared");
+        rig.group().described.balancers.push(attached.into());
+        assert_eq!((rig.run_to(10).first("standby on").is_some(), rig.first("evict")), (enters, None));
+        assert_eq!(rig.message().contains("would leave lone without a healthy target"), !enters);
+    }
 }
 
 #[test]
@@ -128,7 +252,7 @@ fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_grou
         let [first, second, third] = in_line(1);
         let mut rigs = [first.blocked("web"), second.blocked(if second_is_blocked { "web" } else { "other" }), third];
         for rig in &mut rigs {
-            [(10, "new"), (60, "newer"), (90, "newest")].into_iter().for_each(|(time, name)| joins(rig, time, name));
+            [(11, "new"), (60, "newer"), (90, "newest")].into_iter().for_each(|(time, name)| joins(rig, time, name));
         }
         run_together(&mut rigs.each_mut(), 300);
         assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), surged);
@@ -137,11 +261,11 @@ fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_grou
 }
 
 #[test]
-fn standby_waits_for_the_first_scan_of_the_load_balancers_within_a_bound() {
-    for (scanned, entered) in [(20, 20.0), (1000, 300.0)] {
-        let mut rig = surging(false).with(|rig| (rig.membership.scanned, rig.scans_work) = (None, false));
+fn standby_waits_for_the_first_scan_of_the_load_balancers() {
+    for (scanned, entered) in [(20, Some(20.0)), (9000, None)] {
+        let mut rig = surging().with(|rig| (rig.membership.scanned, rig.scans_work) = (None, false));
         rig.on(at(scanned), |rig| rig.membership.scanned = Some(rig.now));
-        assert_eq!(rig.run_to(310).first("standby on"), Some(entered));
+        assert_eq!(rig.run_to(5000).first("standby on"), entered);
     }
 }
 
@@ -152,8 +276,7 @@ fn of_two_last_targets_that_start_together_one_may_enter_standby() {
         let roll = Roll { group: "roll".into(), surge: 2, replacement_timeout: secs(500), ..Roll::default() };
         request().beside(&leader, id).target("front").slow("store", 2).plan(move |plan| plan.roll = Some(roll.clone()))
     });
+    leader.group().described.balancers.push("front".into());
     run_together(&mut rigs.each_mut(), 30);
-    let spared =
-        |rig: &Rig| matches!(rig.effects("standby on")[..], [Effect::EnterStandby { last_in }] if !last_in.is_empty());
-    assert_eq!(rigs.each_ref().map(spared), [false, true]);
+    assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), [1, 0]);
 }

@@ -1,0 +1,149 @@
+//! Taking the instance out of Standby. That raises its group's desired capacity by one, so the group is then shrunk again:
+//! by the replacement, or by the place that was left open for it.
+
+use ebbtide_sdk::{Duration, Terminate, Time};
+
+use super::{TRIES, replacement};
+use crate::drain::instance::Power;
+use crate::drain::tasks::LASTING_FAILURES;
+use crate::drain::{Context, Effect, Mark, Outcome, Reason, Task};
+use crate::group::{ScalingGroup, Surplus};
+use crate::record::{NodeRef, NoticeStatus, REQUEST_ANNOTATION, Standby};
+
+/// How long an instance stays in Standby for its replacement's drain, in a group that is at its maximum size.
+const ROOM_TIMEOUT: Duration = Duration::hours(1);
+
+/// Works on that. True once it is done.
+pub fn leave(cx: &mut Context) -> bool {
+    cx.status.standby.take_if(|standby| standby.refused.is_some());
+    let Some(standby) = cx.status.standby.clone() else { return true };
+    let calls = [Task::ExitStandby, Task::Shrink, Task::DrainSurplus, Task::LeaveGroup];
+    if standby.protected.is_some() || cx.power() == Power::Gone || !calls.iter().all(|task| cx.await_task(task)) {
+        return false;
+    }
+    let since = cx.status.times.restoring.unwrap_or(standby.since);
+    if standby.shrunk && cx.status.surplus.is_some() && !replacement::await_next_read(since, cx) {
+        return false;
+    }
+    match replacement::await_group(cx) {
+        Some(Ok(Some(group))) => act_on(&group, since, cx),
+        Some(Ok(None)) => forget(cx),
+        // The group stays one larger, which is better than an instance that stays in Standby.
+        Some(Err(_)) if cx.tasks.get(&Task::ExitStandby).done => forget(cx),
+        Some(Err(_)) => cx.start(Task::ExitStandby, Effect::ExitStandby),
+        None => {}
+    }
+    cx.status.standby.is_none()
+}
+
+/// `since` is when leaving began.
+fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
+    if cx.status.in_standby().is_some_and(|standby| !standby.shrunk) {
+        replacement::claim(group, cx);
+    }
+    let Some((standby, member)) = cx.status.in_standby().zip(group.member(cx.instance_id)) else { return forget(cx) };
+    let is_out = member.is_in_standby() && !cx.tasks.get(&Task::ExitStandby).done;
+    // A group at its maximum has to make room first. Any other may be at its minimum, and cannot.
+    let is_full = group.desired >= group.max;
+    let surplus = surplus(standby, group, is_out).filter(|_| member.is_in_standby() || member.is_active());
+    match surplus {
+        Some(surplus) if !is_out || is_full => shrink(group, surplus, cx),
+        _ if is_out && is_full && cx.status.surplus.is_some() && cx.now < since + ROOM_TIMEOUT => {
+            replacement::await_next_read(since, cx);
+        }
+        _ if is_out => cx.start(Task::ExitStandby, Effect::ExitStandby),
+        _ => forget(cx),
+    }
+}
+
+/// `is_out` says that the instance has yet to leave Standby.
+fn surplus(standby: &Standby, group: &ScalingGroup, is_out: bool) -> Option<Surplus> {
+    let is_larger = !standby.shrunk && !group.weighted && group.desired + u32::from(is_out) > standby.size;
+    let launched = standby.replacement.clone().map(Surplus::Instance);
+    launched.or(group.has_vacancy().then_some(Surplus::Vacancy)).filter(|_| is_larger)
+}
+
+/// A replacement that has been Ready may have pods and data. After a halt it gets a drain of its own, with all the checks
+/// of a request. An operator who calls a drain off wants no more pods moved, so it then stays.
+fn shrink(group: &ScalingGroup, surplus: Surplus, cx: &mut Context) {
+    let has_served = |ready: bool| ready || cx.status.replacement.is_some();
+    let Some(node) = replacement::node(cx).filter(|node| has_served(node.ready)) else {
+        return cx.start(Task::Shrink, Effect::Shrink { group: group.name.clone(), surplus });
+    };
+    let cause = cx.status.plan.as_ref().and_then(|plan| cx.status.notices.get(&plan.cause));
+    if !cause.is_some_and(NoticeStatus::is_halted) || node.annotations.contains_key(REQUEST_ANNOTATION) {
+        cx.report(Reason::Standby, format!("its replacement {} stays, so the group is one larger", node.name));
+        note_shrunk(cx);
+        return cx.step_again();
+    }
+    let node = NodeRef::from(&node);
+    let id = node.surplus_request();
+    let request = format!("id={id},batch={id},terminate,decrement,max-failures=1");
+    cx.status.surplus = Some(node.clone());
+    let add = vec![Mark::Annotation(REQUEST_ANNOTATION.into(), request)];
+    cx.start(Task::DrainSurplus, Effect::Mark { node, add, remove: Vec::new() });
+}
+
+fn note_shrunk(cx: &mut Context) {
+    cx.status.standby.iter_mut().for_each(|standby| standby.shrunk = true);
+    cx.writer.hurry();
+}
+
+fn forget(cx: &mut Context) {
+    cx.status.standby = None;
+    cx.tasks.forget(|task| matches!(task, Task::EnterStandby | Task::ExitStandby | Task::Shrink | Task::LeaveGroup));
+}
+
+/// Whether the instance has ended in Standby, and not by our call. Auto Scaling checks no health there, and would list it
+/// for good.
+fn has_ended(cx: &Context) -> bool {
+    let by_us = cx.status.times.terminated.is_some() && cx.status.failure.is_none() && cx.state().is_open();
+    cx.status.in_standby().is_some() && cx.power() == Power::Gone && !by_us
+}
+
+pub fn remove_if_ended(cx: &mut Context) {
+    if has_ended(cx) && cx.status.in_standby().is_some_and(|standby| standby.protected.is_none()) {
+        cx.start(Task::LeaveGroup, Effect::Terminate(Terminate::default()));
+    }
+}
+
+/// Whether nothing of the surge is left to tidy up after a drain that has finished.
+pub fn is_settled(cx: &Context) -> bool {
+    !has_ended(cx) && cx.status.standby.as_ref().is_none_or(|standby| standby.protected.is_none())
+}
+
+pub fn finish(task: &Task, outcome: &Outcome, cx: &mut Context) {
+    // Drains of one group that leave Standby together can get in each other's way, so even a refusal is tried again.
+    let trouble = match outcome {
+        Outcome::Done => None,
+        Outcome::Refused(_) if *task == Task::LeaveGroup => None,
+        Outcome::Refused(cause) if cx.tasks.failures(task) >= LASTING_FAILURES => Some(cause),
+        Outcome::Failed(cause) if cx.tasks.failures(task) >= TRIES => Some(cause),
+        _ => return,
+    };
+    let replacement = cx.status.in_standby().and_then(|standby| standby.replacement.clone());
+    let message = match (task, trouble) {
+        (Task::ExitStandby, None) => "the instance is out of Standby".into(),
+        (Task::ExitStandby | Task::LeaveGroup, Some(cause)) => {
+            forget(cx);
+            let call =
+                if *task == Task::ExitStandby { "exit-standby" } else { "terminate-instance-in-auto-scaling-group" };
+            format!("{} stays in Standby: {cause}; `aws autoscaling {call}` ends that", cx.instance_id)
+        }
+        (Task::LeaveGroup, None) => return forget(cx),
+        (Task::Shrink | Task::DrainSurplus, _) => {
+            note_shrunk(cx);
+            cx.status.surplus.take_if(|_| trouble.is_some());
+            match (trouble, &cx.status.surplus, replacement) {
+                (Some(cause), ..) => format!("the group stays one larger: {cause}"),
+                (_, Some(node), _) => {
+                    format!("draining its replacement {}, so that the group has its size again", node.name)
+                }
+                (_, _, Some(instance)) => format!("terminated its replacement {instance}, which was never Ready"),
+                (None, None, None) => "the group has its size again".into(),
+            }
+        }
+        _ => return,
+    };
+    cx.report(if trouble.is_some() { Reason::Setback } else { Reason::Standby }, message);
+}

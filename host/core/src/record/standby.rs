@@ -1,0 +1,50 @@
+//! What a surge has changed in the instance's group.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ebbtide_sdk::Time;
+use serde::{Deserialize, Serialize};
+
+use super::{NodeRef, Status, is_default};
+
+/// A surge: the instance is put in Standby, so that its group launches another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Standby {
+    pub since: Time,
+    /// Why that could not be done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// The group's desired capacity, which it is to have again if the instance is put back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub size: u32,
+    /// The instances that cannot be its replacement: those that the group had before, and other drains' replacements.
+    #[serde(skip_serializing_if = "is_default")]
+    pub others: Arc<BTreeSet<String>>,
+    /// The instance that was launched in its place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replacement: Option<String>,
+    /// The Node on which the annotation that keeps cluster-autoscaler off is ours to remove.
+    #[serde(skip_serializing_if = "is_default")]
+    pub protected: Option<NodeRef>,
+    /// The instance is being put back, and the replacement or its open place has been dealt with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shrunk: bool,
+}
+
+impl Status {
+    /// The surge, if the instance is in Standby or may be.
+    pub fn in_standby(&self) -> Option<&Standby> {
+        self.standby.as_ref().filter(|standby| standby.refused.is_none())
+    }
+}
+
+impl NodeRef {
+    /// The id of the request that drains this Node as [`Status::surplus`].
+    pub fn surplus_request(&self) -> String {
+        format!("surplus-{}", self.uid)
+    }
+}
