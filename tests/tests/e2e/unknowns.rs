@@ -59,7 +59,7 @@ async fn a_pre_drain_webhook_after_a_pause_is_told_of_the_nodes_pods() {
     stack.cluster.pod(pod_on(&node)).await;
     let receiver = Receiver::start();
     let action = format!("actions.tell = {{ type = 'webhook', url = '{}' }}", receiver.url());
-    let run = "[[run]]\nstage = 'pre-drain'\naction = 'tell'";
+    let run = "[run.tell]\nstage = 'pre-drain'\naction = 'tell'";
     let daemon = stack.daemon().config(&action).settings(run).start().await;
     stack.cli(&["pause"]).await.ok();
     daemon.metric_reaches("ebbtide_paused", 1.0).await;

@@ -3,21 +3,16 @@
 use ebbtide_sdk::{Map, Plan, Pod, PodPlan};
 
 use super::Step;
-use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::wait::Wait;
 use crate::drain::{CachedPod, Context, Effect, Outcome, PodRef, Task};
 use crate::record::Annotated;
 
-/// Bounds the Drain's size.
+/// Bounds the Drain's size. Further pods wait for these to go.
 const MAX_PODS: usize = 128;
 
-/// Whether the pod has its annotations, or is not going to get them.
+/// Whether the pod has its annotations. They are a signal to its operator, so only haste has it evicted without.
 pub fn is_done(pod: &Pod, how: &PodPlan, cx: &Context) -> bool {
-    let tried = cx.tasks.get(&Task::Annotate(pod.uid.clone()));
-    how.annotations.is_empty()
-        || !cx.status.annotated.contains_key(&pod.uid)
-        || tried.done
-        || tried.failures >= LASTING_FAILURES
+    how.annotations.is_empty() || cx.tasks.get(&Task::Annotate(pod.uid.clone())).done
 }
 
 #[derive(Debug, Default)]

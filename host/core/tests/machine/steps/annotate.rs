@@ -22,7 +22,16 @@ fn a_pod_is_annotated_once_that_is_on_record_and_before_it_goes() {
     let mut rig = annotating().slow("annotate", 4);
     assert_eq!(rig.run_to(1).stored.annotated.len(), 1);
     assert_eq!((rig.run_to(100).times("evict"), changes(&rig)), (vec![4.0], vec![(note("old"), note("new"))]));
-    assert_eq!(annotating().answering("annotate", refused()).run_to(100).phase(), Phase::Completed);
+}
+
+#[test]
+fn one_that_cannot_be_annotated_goes_only_in_haste() {
+    for outcome in [refused(), failed()] {
+        let mut rig = annotating().answering("annotate", outcome);
+        assert_eq!(rig.run_to(500).first("evict"), None);
+        rig.notify(Spot);
+        assert_eq!(rig.run_to(700).times("evict"), [580.0]);
+    }
 }
 
 #[test]
