@@ -187,6 +187,8 @@ rules:
   # Optional: paces the pods of each workload, and tells which pods take traffic on their own node.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  # Optional: tells which instances hold local data, and which nodes can reach a pod's volume.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
   # Optional: shows policies the labels of the leaving pods' namespaces.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 ---
