@@ -28,6 +28,12 @@ pub struct Balancer {
     pub(super) delay: Duration,
     pub(super) tags: BTreeMap<String, String>,
     pub(super) checks_for: Option<String>,
+    /// The type of a target group's load balancer, as in its ARN.
+    pub(super) front: &'static str,
+    /// The setting of that, or of a classic load balancer.
+    pub(super) cross_zone: bool,
+    /// A target group's own setting, which overrides it.
+    pub(super) own_cross_zone: Option<bool>,
     targets: BTreeMap<(String, u16), Target>,
 }
 
@@ -42,6 +48,9 @@ impl Balancer {
             delay: Duration::ZERO,
             tags: BTreeMap::new(),
             checks_for: None,
+            front: "app",
+            cross_zone: true,
+            own_cross_zone: None,
             targets: BTreeMap::new(),
         }
     }
@@ -71,6 +80,21 @@ impl Balancer {
         Self { checks_for: Some(group.into()), ..self }
     }
 
+    /// Puts a target group behind a Network Load Balancer, and not an Application Load Balancer.
+    pub fn network(self) -> Self {
+        Self { front: "net", ..self }
+    }
+
+    /// Switches cross-zone balancing off on a classic or Network Load Balancer. A target's zone is its instance's.
+    pub fn without_cross_zone(self) -> Self {
+        Self { cross_zone: false, ..self }
+    }
+
+    /// Has a target group override its load balancer's cross-zone balancing.
+    pub fn overrides_cross_zone(self, enabled: bool) -> Self {
+        Self { own_cross_zone: Some(enabled), ..self }
+    }
+
     /// Adds a tag.
     pub fn tag(mut self, key: &str, value: &str) -> Self {
         self.tags.insert(key.into(), value.into());
@@ -86,6 +110,18 @@ impl Balancer {
     pub fn target_on(mut self, id: &str, port: u16) -> Self {
         self.register(id, port);
         self
+    }
+
+    /// Adds an instance that fails its health checks: `unhealthy`, or in a classic load balancer `OutOfService`.
+    pub fn unhealthy_target(mut self, id: &str) -> Self {
+        self.targets.insert((id.into(), Self::PORT), Target { healthy: false, drained: None });
+        self
+    }
+
+    /// The ARN of a target group's load balancer.
+    pub(super) fn front_arn(&self) -> String {
+        let Self { front, name, .. } = self;
+        format!("arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:loadbalancer/{front}/{name}/0123456789abcdef")
     }
 
     /// A target group's ARN.

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 
 use super::balancers::{Kind, Target};
 use super::wire::{Refusal, Reply, Request, number, refuse, text};
-use super::{ACCOUNT, Balancer, REGION, State};
+use super::{Balancer, State};
 
 const DELAY_ATTRIBUTE: &str = "deregistration_delay.timeout_seconds";
+const CROSS_ZONE_ATTRIBUTE: &str = "load_balancing.cross_zone.enabled";
 const LARGEST_PAGE: usize = 400;
 const MOST_TAG_SUBJECTS: usize = 20;
 
@@ -96,10 +97,7 @@ impl State {
                 let keys = [request.texts("TargetGroupArns"), request.texts("Names")].concat();
                 let (page, next) = self.listing(request, &keys, false)?;
                 let groups = page.into_iter().map(|group| {
-                    let front = format!(
-                        "arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:loadbalancer/app/{}/0123456789abcdef",
-                        group.name
-                    );
+                    let front = group.front_arn();
                     json!({
                         "TargetGroupArn": group.arn(), "TargetGroupName": group.name, "LoadBalancerArns": [front],
                         "TargetType": if group.kind == Kind::Ip { "ip" } else { "instance" },
@@ -109,6 +107,13 @@ impl State {
                 return Ok(json!({"TargetGroups": groups.collect::<Vec<_>>(), "NextMarker": next}));
             }
             "DescribeTags" => return self.describe_tags(&request.texts("ResourceArns"), "ResourceArn", false),
+            "DescribeLoadBalancerAttributes" => {
+                let arn = request.text("LoadBalancerArn");
+                let Some(group) = self.balancers.values().find(|group| group.front_arn() == arn) else {
+                    return refuse("LoadBalancerNotFound", format!("'{arn}' not found"));
+                };
+                return Ok(json!({"Attributes": [{"Key": CROSS_ZONE_ATTRIBUTE, "Value": group.cross_zone}]}));
+            }
             _ if request.text("TargetGroupArn").is_empty() => return request.unsupported(),
             _ => {}
         }
@@ -131,7 +136,11 @@ impl State {
                 return Ok(json!({"TargetHealthDescriptions": health}));
             }
             "DescribeTargetGroupAttributes" => {
-                return Ok(json!({"Attributes": [{"Key": DELAY_ATTRIBUTE, "Value": group.delay.as_secs()}]}));
+                let cross_zone = group.own_cross_zone.map_or(json!("use_load_balancer_configuration"), Value::from);
+                return Ok(json!({"Attributes": [
+                    {"Key": DELAY_ATTRIBUTE, "Value": group.delay.as_secs()},
+                    {"Key": CROSS_ZONE_ATTRIBUTE, "Value": cross_zone},
+                ]}));
             }
             "RegisterTargets" => targets.into_iter().for_each(|(id, port)| group.register(id, port)),
             "DeregisterTargets" => targets.into_iter().for_each(|(id, port)| group.deregister(id, port)),
@@ -173,7 +182,9 @@ impl State {
             "DescribeLoadBalancerAttributes" => {
                 let (enabled, timeout) = (!balancer.delay.is_zero(), balancer.delay.as_secs());
                 let draining = json!({"Enabled": enabled, "Timeout": if enabled { timeout } else { 300 }});
-                return Ok(json!({"LoadBalancerAttributes": {"ConnectionDraining": draining}}));
+                let attributes =
+                    json!({"ConnectionDraining": draining, "CrossZoneLoadBalancing": {"Enabled": balancer.cross_zone}});
+                return Ok(json!({"LoadBalancerAttributes": attributes}));
             }
             "RegisterInstancesWithLoadBalancer" => ids.iter().for_each(|id| balancer.register(id, Balancer::PORT)),
             "DeregisterInstancesFromLoadBalancer" => ids.iter().for_each(|id| balancer.deregister(id, Balancer::PORT)),

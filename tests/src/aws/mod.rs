@@ -1,10 +1,12 @@
 //! A stand-in for AWS on one loopback port, which speaks the real wire protocols to the real SDK clients.
 //!
-//! It follows AWS's documentation and has never been compared with the live services. It checks no signatures.
+//! It follows AWS's documentation and has never been compared with the live services. Of a signature it checks only
+//! the time.
 
 mod autoscaling;
 mod balancers;
 mod capacity;
+mod clock;
 mod ec2;
 mod elb;
 mod hooks;
@@ -105,6 +107,7 @@ struct State {
     /// By name, the trust policy and the policy of each role but the daemon's. `None` is a role that was deleted.
     roles: BTreeMap<String, Option<(Value, Value)>>,
     rules: BTreeMap<String, routing::Rule>,
+    clock_ahead: jiff::SignedDuration,
 }
 
 #[derive(Default)]
@@ -259,14 +262,18 @@ async fn handle(shared: axum::extract::State<Arc<Shared>>, headers: HeaderMap, b
     let effect = shared.faults.apply(&name, &request.params.to_string()).await;
     let injected =
         |status, code: &str, message: &str| Err(Refusal { status, code: code.into(), message: message.into() });
+    let mistimed = shared.state.lock().refuse_mistimed(request.service, &headers);
     let reply = match &effect {
+        _ if let Some(refusal) = mistimed => Err(refusal),
         Some(Effect::Error(status, code, message)) => injected(*status, code, message),
         Some(Effect::Expired) => injected(403, "ExpiredToken", "injected ExpiredToken"),
         Some(Effect::Throttle) => Err(throttle::refusal(request.service)),
         _ => serve(&shared, &request, &name, effect == Some(Effect::PartialFailure)).await,
     };
     shared.calls.lock()[entry].outcome = reply.as_ref().map_or_else(|no| no.code.clone(), |_| "ok".into());
-    if effect == Some(Effect::LoseReply) { broken_connection() } else { request.respond(reply) }
+    let mut response = if effect == Some(Effect::LoseReply) { broken_connection() } else { request.respond(reply) };
+    response.headers_mut().insert(axum::http::header::DATE, shared.state.lock().date());
+    response
 }
 
 async fn serve(shared: &Shared, request: &Request, name: &str, fail_first_entry: bool) -> Reply {

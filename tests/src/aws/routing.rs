@@ -7,7 +7,7 @@ use super::{Aws, QUEUE, State, notices, sqs};
 
 pub(super) struct Rule {
     pattern: Value,
-    enabled: bool,
+    state: &'static str,
 }
 
 impl State {
@@ -18,9 +18,7 @@ impl State {
                 Ok(json!({"RuleNames": names.collect::<Vec<_>>()}))
             }
             "DescribeRule" => match self.rules.get(request.text("Name")) {
-                Some(Rule { pattern, enabled }) => Ok(
-                    json!({"EventPattern": pattern.to_string(), "State": if *enabled { "ENABLED" } else { "DISABLED" }}),
-                ),
+                Some(Rule { pattern, state }) => Ok(json!({"EventPattern": pattern.to_string(), "State": state})),
                 None => refuse("ResourceNotFoundException", "no such rule"),
             },
             "ListTargetsByRule" => Ok(json!({"Targets": [{"Id": "1", "Arn": sqs::arn(QUEUE)}]})),
@@ -37,8 +35,8 @@ impl State {
 }
 
 impl Aws {
-    /// Makes or replaces a rule whose target is the usual queue.
-    pub fn put_rule(&self, name: &str, pattern: Value, enabled: bool) {
-        self.state().rules.insert(name.into(), Rule { pattern, enabled });
+    /// Makes or replaces a rule whose target is the usual queue, in a state such as `ENABLED`.
+    pub fn put_rule(&self, name: &str, pattern: Value, state: &'static str) {
+        self.state().rules.insert(name.into(), Rule { pattern, state });
     }
 }

@@ -46,6 +46,13 @@ async fn doctor_passes_a_sound_install_and_names_each_fault_with_its_fix() {
     stack.aws.attach_policy(older);
     assert_found(&in_pod().await.ok(), "warn", "DescribeAutoScalingGroups: a node of a group with ELB health checks");
 
+    let mut older: Value = serde_json::from_str(&policy).unwrap();
+    for statement in older["Statement"].as_array_mut().unwrap() {
+        statement["Action"].as_array_mut().unwrap().retain(|it| !it.to_string().contains("LoadBalancerAttributes"));
+    }
+    stack.aws.attach_policy(older);
+    assert_found(&in_pod().await.stdout, "warn", "DescribeLoadBalancerAttributes: a zone's only target stays");
+
     let mut barred: Value = serde_json::from_str(&policy).unwrap();
     barred["BarredByOrganisation"] = "ec2:DescribeInstances".into();
     stack.aws.attach_policy(barred);
@@ -135,7 +142,7 @@ async fn a_hook_passes_only_if_its_target_or_a_rule_brings_it_to_the_queue() {
     assert_found(&report().await, "FAIL", "has no target, and no EventBridge rule routes it");
     let pattern =
         |prefix| json!({"source": ["aws.autoscaling"], "detail": {"AutoScalingGroupName": [{"prefix": prefix}]}});
-    aws.put_rule("hooks", pattern("demo-"), true);
+    aws.put_rule("hooks", pattern("demo-"), "ENABLED");
     let_in("events.amazonaws.com", "*:rule/other");
     assert_found(&report().await, "FAIL", "does not let the rule hooks write");
     let_in("events.amazonaws.com", "*:rule/hooks");
@@ -144,8 +151,10 @@ async fn a_hook_passes_only_if_its_target_or_a_rule_brings_it_to_the_queue() {
     let denied = aws.fail("events:DescribeRule", Fault::error(400, "AccessDeniedException"));
     assert_found(&report().await, "warn", "whether a rule routes it");
     denied.clear();
-    for (prefix, enabled) in [("demo-", false), ("other-", true)] {
-        aws.put_rule("hooks", pattern(prefix), enabled);
+    aws.put_rule("hooks", pattern("demo-"), "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS");
+    assert_protected().await;
+    for (prefix, state) in [("demo-", "DISABLED"), ("other-", "ENABLED")] {
+        aws.put_rule("hooks", pattern(prefix), state);
         assert_found(&report().await, "FAIL", "no EventBridge rule routes it");
     }
 
