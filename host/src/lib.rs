@@ -6,6 +6,7 @@
 pub mod actions;
 mod audit;
 pub mod aws;
+mod certificates;
 pub mod cli;
 pub mod clock;
 pub mod cluster;
@@ -21,5 +22,6 @@ pub mod retry;
 pub mod setup;
 pub mod simulate;
 pub mod sources;
+mod yaml;
 
 pub use self::compat::{machine, text};

@@ -27,6 +27,8 @@ pub struct Chain {
     pub(super) shadows: Vec<Link>,
     /// Policies that should be here and did not load.
     missing: Vec<Author>,
+    /// Warnings of the files beside them that were not read.
+    pub(super) ignored: Vec<String>,
 }
 
 /// A line that a policy logged.
@@ -101,9 +103,12 @@ impl Chain {
         self.links.iter().map(|link| (link.name.as_str(), link.digest.as_str()))
     }
 
-    /// What the policies have said of their settings without refusing them, each as `NAME.toml: TEXT`.
+    /// The files that were ignored, and what the policies have said of their settings without refusing them, each as
+    /// `FILE: TEXT`.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.links.iter().flat_map(|link| link.warnings.iter().map(|text| format!("{}.toml: {text}", link.name)))
+        let of_settings =
+            self.links.iter().flat_map(|link| link.warnings.iter().map(|text| format!("{}.toml: {text}", link.name)));
+        self.ignored.iter().cloned().chain(of_settings)
     }
 
     /// For each shadow policy, its name and the chain as it would be with that policy live.
@@ -121,7 +126,7 @@ impl Chain {
     }
 
     pub(super) fn empty(setup: &Setup) -> Self {
-        Self { setup: setup.clone(), links: Vec::new(), shadows: Vec::new(), missing: Vec::new() }
+        Self { setup: setup.clone(), links: Vec::new(), shadows: Vec::new(), missing: Vec::new(), ignored: Vec::new() }
     }
 
     /// Adds a policy, in place of any of the same name.

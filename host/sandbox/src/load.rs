@@ -46,6 +46,7 @@ impl Chain {
 /// out: it counts as failing in every decision.
 pub fn salvage(files: &Files, setup: &Setup) -> (Chain, Vec<LoadError>) {
     let mut chain = Chain::empty(setup);
+    chain.ignored = files::warn_of_ignored(files);
     let mut errors = Vec::new();
     let mut fail = |chain: &mut Chain, name: &str, shadow: bool, error: LoadError| {
         if !shadow {

@@ -8,7 +8,7 @@ use ebbtide_sdk::RunResult;
 use hmac::{Hmac, KeyInit, Mac};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use parking_lot::Mutex;
-use reqwest::{Certificate, Client, Method, Proxy, RequestBuilder};
+use reqwest::{Client, Method, Proxy, RequestBuilder};
 use serde_json::Value;
 use url::Url;
 
@@ -249,7 +249,7 @@ impl Webhook {
             .action
             .ca_file
             .as_ref()
-            .map(|path| std::fs::read(path).map_err(|error| format!("ca_file: {}: {error}", path.display())));
+            .map(|path| crate::certificates::read(path).map_err(|reason| format!("ca_file: {reason}")));
         let route = (proxy.transpose().map_err(|reason| format!("proxy: {reason}"))?, pem.transpose()?);
         let mut cached = self.client.lock();
         if let Some((_, client)) = cached.as_ref().filter(|(built_for, _)| *built_for == route) {
@@ -266,8 +266,7 @@ impl Webhook {
             builder = builder.proxy(Proxy::all(proxy.clone()).map_err(describe)?);
         }
         if let Some(pem) = &route.1 {
-            let certificates = Certificate::from_pem_bundle(pem).ok().filter(|found| !found.is_empty());
-            builder = builder.tls_certs_merge(certificates.ok_or("ca_file: holds no PEM certificate")?);
+            builder = builder.tls_certs_merge(crate::certificates::parse(pem).map_err(|it| format!("ca_file: {it}"))?);
         }
         let client = builder.build().map_err(describe)?;
         *cached = Some((route, client.clone()));

@@ -34,6 +34,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.kubernetes.apply(&mut config);
     let subject = Subject { service_account: args.service_account, role_arn: args.role_arn };
     let report = doctor::examine(&config, subject).await;
-    super::print(&report.to_string())?;
+    super::print_styled(&report.to_string())?;
     Ok(if report.count(Level::Fail) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

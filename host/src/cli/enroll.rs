@@ -103,7 +103,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(Format::Terraform) => super::print(&wanted.terraform()),
         None => {
             let sdk = &setup::connect(&config).await?;
-            let report = |step: &str| eprintln!("{step}");
+            let report = |step: &str| super::note(step);
             let applier = Applier { sdk, wanted: &wanted, dry_run: args.dry_run, overwrite: args.overwrite, report };
             super::print(&applier.run().await?.map(|url| url + "\n").unwrap_or_default())
         }

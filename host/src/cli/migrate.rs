@@ -1,18 +1,18 @@
 //! `ebbtide migrate`.
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use ebbtide_text::{read_file, read_text};
 use url::Url;
 
 use crate::migrate;
 use crate::text::brief;
 
 /// Room for a whole namespace's manifests.
-const MAX_INPUT: u64 = 16 << 20;
+const MAX_INPUT: usize = 16 << 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,10 +43,7 @@ pub struct Args {
 }
 
 fn read(file: &Path) -> anyhow::Result<String> {
-    let source: Box<dyn Read> = if file == "-" { Box::new(std::io::stdin()) } else { Box::new(fs::File::open(file)?) };
-    let text = std::io::read_to_string(source.take(MAX_INPUT + 1))?;
-    anyhow::ensure!(text.len() as u64 <= MAX_INPUT, "is larger than the limit of {MAX_INPUT} bytes");
-    Ok(text)
+    Ok(if file == "-" { read_text(std::io::stdin(), MAX_INPUT) } else { read_file(file, MAX_INPUT) }?)
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -77,13 +74,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         fs::create_dir_all(&policies).with_context(|| format!("cannot create {}", policies.display()))?;
         for (path, text) in files {
             fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-            eprintln!("Wrote {}", path.display());
+            super::note(format_args!("Wrote {}", path.display()));
         }
     } else {
         super::print(&values)?;
     }
     if !translation.notes.is_empty() {
-        eprintln!("To review:\n  {}", translation.notes.join("\n  "));
+        super::note(format_args!("To review:\n  {}", translation.notes.join("\n  ")));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -26,7 +26,7 @@ mod status;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use ebbtide_text::count;
+use ebbtide_text::{blank_lines, count};
 
 use self::cluster_args::ClusterArgs;
 
@@ -112,12 +112,22 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// Writes a command's whole output. A reader that has gone, as `head` does, is no error.
+/// Writes a command's whole output, with nothing in it that could steer a terminal.
 fn print(text: &str) -> anyhow::Result<ExitCode> {
+    print_styled(&blank_lines(text))
+}
+
+/// Writes output that has colours of our own, and is safe otherwise. A reader that has gone, as `head` does, is no error.
+fn print_styled(text: &str) -> anyhow::Result<ExitCode> {
     match std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+/// Writes to standard error, with nothing that could steer a terminal.
+fn note(text: impl std::fmt::Display) {
+    eprintln!("{}", blank_lines(&text.to_string()));
 }
 
 fn warn(text: impl std::fmt::Display) {
@@ -140,7 +150,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        note(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::RecordFields;
+use tracing_subscriber::fmt::format::{DefaultFields, FormatFields, Writer};
 use url::Url;
 
 use crate::config::toml_file::TomlFile;
@@ -64,10 +66,23 @@ pub fn start_logging(log: &Log) {
     let filter = if log.level.contains('=') { log.level.clone() } else { own() };
     let logger = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(std::io::stderr);
     let _ = match log.format {
-        LogFormat::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).try_init(),
+        LogFormat::Text => {
+            logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).fmt_fields(Blanked).try_init()
+        }
         LogFormat::Json => {
             let logger = logger.with_writer(|| ebbtide_text::JsonWriter(std::io::stderr()));
             logger.json().flatten_event(true).with_span_list(false).try_init()
         }
     };
+}
+
+/// The usual fields of a log line, with nothing in them that could steer a terminal or start a line of its own.
+struct Blanked;
+
+impl<'w> FormatFields<'w> for Blanked {
+    fn format_fields<R: RecordFields>(&self, mut writer: Writer<'w>, fields: R) -> std::fmt::Result {
+        let mut text = String::new();
+        DefaultFields::new().format_fields(Writer::new(&mut text), fields)?;
+        writer.write_str(&ebbtide_text::blank(&text))
+    }
 }

@@ -109,7 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 sorted(&board)
                     .map(Summary::of)
                     .filter(is_new)
-                    .map(|summary| format!("{}\n", serde_json::json!(summary)))
+                    .map(|summary| ebbtide_text::escape_json(&format!("{}\n", serde_json::json!(summary))))
                     .collect()
             }
         };
@@ -122,7 +122,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn pause_line(leases: Option<&Leases>) -> String {
-    leases.and_then(Leases::pause).map(|pause| format!("ebbtide is {}\n", describe_pause(&pause))).unwrap_or_default()
+    leases
+        .and_then(Leases::pause)
+        .map(|pause| format!("ebbtide is {}\n", operator::safe(describe_pause(&pause))))
+        .unwrap_or_default()
 }
 
 /// Those under way first.

@@ -329,6 +329,13 @@ mod tests {
     }
 
     #[test]
+    fn a_space_that_was_copied_from_a_web_page_is_named() {
+        let file = TomlFile::from_bytes("config.toml", "\ncluster =\u{a0}'prod'".as_bytes()).unwrap();
+        let problem = Config::parse(&file).unwrap_err().to_string();
+        assert!(problem.contains("line 2 holds the invisible character U+00A0"), "{problem}");
+    }
+
+    #[test]
     fn a_queue_in_single_brackets_is_told_to_double_them() {
         let file = TomlFile::from_bytes("config.toml", b"cluster = 'prod'\n[queue]\nurl = 'https://example.com/1/q'");
         let problem = Config::parse(&file.unwrap()).unwrap_err().to_string();

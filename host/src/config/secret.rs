@@ -1,13 +1,13 @@
 //! Where secrets come from.
 
-use std::io::Read;
 use std::path::PathBuf;
 
+use ebbtide_text::{ReadError, read_file, read_text};
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
 
 /// Far more than any token needs, and little enough that naming the wrong file does no harm.
-const MAX_SECRET: u64 = 64 << 10;
+const MAX_SECRET: usize = 64 << 10;
 
 /// Where a secret is kept. It is read at every use, so a rotated file takes effect at once.
 #[derive(Clone, Debug)]
@@ -31,18 +31,15 @@ impl Secret {
     /// The value, without the white space that editors and `echo` put round it.
     pub(crate) fn read(&self) -> Result<String, String> {
         let (place, value) = match &self.0 {
-            Place::Env(name) => (format!("${name}"), std::env::var(name).map_err(|_| "not set to any text".to_owned())),
-            Place::File(path) => {
-                let mut text = String::new();
-                let read =
-                    std::fs::File::open(path).and_then(|file| file.take(MAX_SECRET + 1).read_to_string(&mut text));
-                (path.display().to_string(), read.map(|_| text).map_err(|error| error.to_string()))
+            Place::Env(name) => {
+                let unset = |_| ReadError::Unreadable(std::io::Error::other("not set to any text"));
+                let value = std::env::var(name).map_err(unset);
+                (format!("${name}"), value.and_then(|value| read_text(value.as_bytes(), MAX_SECRET)))
             }
+            Place::File(path) => (path.display().to_string(), read_file(path, MAX_SECRET)),
         };
-        let value = value.map_err(|error| format!("the secret in {place} cannot be read: {error}"))?;
-        match value.trim_start_matches('\u{feff}').trim() {
+        match value.map_err(|error| format!("the secret in {place} {error}"))?.trim() {
             "" => Err(format!("the secret in {place} is empty")),
-            _ if value.len() as u64 > MAX_SECRET => Err(format!("the secret in {place} is over {MAX_SECRET} bytes")),
             value => Ok(value.into()),
         }
     }

@@ -1,6 +1,7 @@
 //! Parses the input, and tells Helm values, a release of a chart and a workload apart.
 
 use anyhow::{Result, bail};
+use ebbtide_text::invisible_hint;
 use serde_json::{Value, json};
 use serde_saphyr::{DuplicateKeyPolicy, Error};
 
@@ -13,7 +14,6 @@ const MAX_NODES: usize = 4_000_000;
 
 /// The documents of some YAML or JSON.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
-    let text = text.trim_start_matches('\u{feff}');
     // What `helm get values` prints for a release with none of its own.
     if text.trim() == "null" {
         return Ok(vec![json!({})]);
@@ -29,7 +29,10 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
         let too_much = matches!(error, Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. });
         let problem =
             if too_much { "is past a limit on nesting, aliases or the number of values" } else { "is not YAML" };
-        anyhow::anyhow!("{problem}: {}", brief(error.to_string().lines().next().unwrap_or_default(), 300))
+        // A key that is not seen as one runs on, and the parser stumbles only in the next line.
+        let line = error.location().map_or(0, |location| location.line() as usize);
+        let hints = [line, line.saturating_sub(1)].map(|line| invisible_hint(text, line)).concat();
+        anyhow::anyhow!("{problem}: {}{hints}", brief(error.to_string().lines().next().unwrap_or_default(), 300))
     })
 }
 
@@ -48,6 +51,7 @@ pub(crate) fn translate(documents: Vec<Value>) -> Result<Translation> {
                 objects.extend(document["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
             }
             Value::Object(_) if document["kind"].is_string() => objects.push(document),
+            Value::Object(_) if document["apiVersion"].is_string() => bail!("holds a manifest that has no `kind`"),
             Value::Object(_) => layers.push(document),
             _ => bail!("holds neither Helm values nor a manifest"),
         }

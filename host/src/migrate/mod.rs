@@ -144,7 +144,7 @@ impl Translation {
         let mut values = self.chart.clone();
         values["config"] = self.config.clone();
         values["settings"] = self.settings.clone();
-        Ok(serde_saphyr::to_string(&values)?)
+        crate::yaml::to_string(&values)
     }
 
     /// The config, as the daemon would read it.

@@ -72,12 +72,13 @@ pub async fn follow_dir(dir: PathBuf, readings: &watch::Sender<Reading>) {
     }
 }
 
-/// Changes whenever a policy file does, without reading any.
+/// Changes whenever a policy file does, or another file comes or goes, without reading any.
 fn fingerprint(dir: &std::path::Path) -> Option<Vec<String>> {
     let entries = std::fs::read_dir(dir).ok()?.flatten();
-    let ours = entries.filter(|entry| files::Role::of(&entry.file_name().to_string_lossy()).is_some());
+    let ours = entries.filter(|entry| !files::is_hidden(&entry.file_name().to_string_lossy()));
     let describe = |entry: std::fs::DirEntry| {
-        let about = entry.path().metadata().ok().map(|file| {
+        let is_read = files::Role::of(&entry.file_name().to_string_lossy()).is_some();
+        let about = entry.path().metadata().ok().filter(|_| is_read).map(|file| {
             #[cfg(unix)]
             let changed = {
                 use std::os::unix::fs::MetadataExt;

@@ -4,17 +4,19 @@ use std::fmt::Write;
 use std::io;
 
 /// The same JSON, with the characters escaped that JSON allows raw but a terminal or a parser of scripts would act on:
-/// DEL, the C1 controls, the line and paragraph separators, and those that turn the direction of text.
+/// DEL, the C1 controls, the line and paragraph separators, and the invisible ones, such as those that turn text round.
 ///
 /// They can only stand inside strings, so this takes a whole document or any part of one.
 pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
-        match c {
-            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+        // Those below DEL are either escaped already, or the document's own white space.
+        if c >= '\u{7f}' && crate::is_unprintable(c) {
+            for unit in c.encode_utf16(&mut [0; 2]) {
+                let _ = write!(escaped, "\\u{unit:04x}");
             }
-            _ => escaped.push(c),
+        } else {
+            escaped.push(c);
         }
     }
     escaped
@@ -46,5 +48,6 @@ mod tests {
     fn controls_are_escaped_and_their_neighbours_are_not() {
         let json = "{\n  \"~\u{7f}\": \"\\\\\u{9b}2J\u{9f}\u{a0}é\u{2028}\u{202e}\u{2069}\"\n}";
         assert_eq!(escape_json(json), "{\n  \"~\\u007f\": \"\\\\\\u009b2J\\u009f\u{a0}é\\u2028\\u202e\\u2069\"\n}");
+        assert_eq!(escape_json("\u{200f}\u{e0041}"), "\\u200f\\udb40\\udc41");
     }
 }

@@ -1,19 +1,22 @@
 //! Text from outside, made safe to log, store and print.
 
+mod decode;
 mod json;
+mod printable;
 pub mod toml_file;
 
+pub use self::decode::{ReadError, decoded, read_file, read_text};
 pub use self::json::{JsonWriter, escape_json, pretty_json};
+pub use self::printable::{blank, blank_lines, invisible_hint, is_unprintable};
 
 /// Such as "1 node" or "3 nodes".
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// At most `limit` bytes of `text`, on one line and without control characters.
+/// At most `limit` bytes of `text`, on one line and without [unprintable](is_unprintable) characters.
 pub fn brief(text: &str, limit: usize) -> String {
-    let mut short: String =
-        text[..text.floor_char_boundary(limit)].chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let mut short = blank(&text[..text.floor_char_boundary(limit)]);
     if text.len() > limit {
         short.push('…');
     }

@@ -1,13 +1,12 @@
 //! Reads TOML as people save it, and says where it is wrong. Config, settings and scenarios all come through here.
 
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-use crate::{brief, nearest};
+use crate::{ReadError, brief, invisible_hint, nearest, read_file, read_text};
 
 /// The largest file that is read: all that a ConfigMap can hold.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -47,32 +46,17 @@ pub struct TomlFile {
 impl TomlFile {
     /// Reads a file from disk.
     pub fn read(path: &Path) -> Result<Self, Problem> {
-        let name = path.display().to_string();
-        let mut bytes = Vec::new();
-        match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)) {
-            Ok(_) => Self::from_bytes(&name, &bytes),
-            Err(error) => Err(whole_file(&name, format!("cannot be read: {error}"))),
-        }
+        Self::new(&path.display().to_string(), read_file(path, MAX_BYTES))
     }
 
     /// Takes UTF-8, or the UTF-16 that Windows tools write, with any kind of line end.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Problem> {
-        if bytes.len() > MAX_BYTES {
-            return Err(whole_file(name, format!("is larger than the limit of {MAX_BYTES} bytes")));
-        }
-        let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-            String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-        };
-        let text = match bytes {
-            [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-            [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-            _ => String::from_utf8(bytes.to_vec()).ok(),
-        };
-        let text = text.ok_or_else(|| whole_file(name, "is not UTF-8 text; save it as UTF-8".into()))?;
-        Ok(Self {
-            name: name.into(),
-            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
-        })
+        Self::new(name, read_text(bytes, MAX_BYTES))
+    }
+
+    fn new(name: &str, text: Result<String, ReadError>) -> Result<Self, Problem> {
+        let text = text.map_err(|error| whole_file(name, error.to_string()))?;
+        Ok(Self { name: name.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") })
     }
 
     /// Parses the file.
@@ -81,7 +65,11 @@ impl TomlFile {
             line: error.span().map(|span| self.line_at(span.start)),
             ..self.problem(&key, error.message())
         };
-        let document = toml::Deserializer::parse(&self.text).map_err(|error| located(&error, String::new()))?;
+        let document = toml::Deserializer::parse(&self.text).map_err(|error| {
+            let mut problem = located(&error, String::new());
+            problem.reason += &invisible_hint(&self.text, problem.line.unwrap_or_default());
+            problem
+        })?;
         serde_path_to_error::deserialize(document).map_err(|error| {
             let key = error.path().to_string().replace('[', ".").replace(']', "");
             located(error.inner(), key.trim_matches('.').into())

@@ -346,7 +346,7 @@ async fn a_name_stays_text_on_the_page_and_in_the_terminal() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;
     // The API server does not check the names in an owner reference.
-    let name = "<b>\"bold\"</b>\u{1b}[1m";
+    let name = "<b>\"bold\"</b>\u{1b}[1m\u{9b}\u{202e}\u{2066}";
     let owner = json!({"apiVersion": "v1", "kind": "<i>", "name": name, "uid": "1", "controller": true});
     stack.cluster.pod(Pod::new("odd").on(&node).with(json!({"metadata": {"ownerReferences": [owner]}}))).await;
 
@@ -356,7 +356,10 @@ async fn a_name_stays_text_on_the_page_and_in_the_terminal() {
     for markup in ["<b>\"bold", "<i>", "<script", "src=", "://"] {
         assert!(!page.contains(markup), "{markup} in {page}");
     }
-    assert!(table.contains("<b>\"bold\"</b>") && !table.contains('\u{1b}'), "{table}");
+    assert_says(&table, &["<b>\"bold\"</b>"]);
+    for output in [page, table] {
+        assert_eq!(output.matches(['\u{1b}', '\u{9b}', '\u{202e}', '\u{2066}']).next(), None, "{output}");
+    }
     assert_eq!(workload(&audit(&stack, &[]).await, name)["kind"], "<i>");
 }
 

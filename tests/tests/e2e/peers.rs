@@ -165,6 +165,8 @@ async fn input_that_cannot_be_translated_is_refused_with_its_cause() {
     for (text, cause) in [
         ("", "neither Helm values nor a manifest"),
         ("a: [", "is not YAML"),
+        ("a:\u{a0}1\nb: 2", "line 1 holds the invisible character U+00A0"),
+        (&manager.replace("kind: ", "knd: "), "has no `kind`"),
         ("kind: Service", "holds no Deployment or DaemonSet"),
         ("enableSqsTerminationDraining: true", "give it with --queue-url"),
         (&format!("a: {}{}", "[".repeat(100), "]".repeat(100)), "is past a limit"),

@@ -42,7 +42,22 @@ fn a_misnamed_file_fails_the_set_and_foreign_files_are_ignored() {
     says(load(&[("a.wasm", wasm), ("a.wasm.gz", wasm)]).unwrap_err(), "is the same policy as a.wasm");
 
     let foreign = ["README.md", ".#default.toml", "default.toml~", "..data", "._a.wasm"].map(|name| (name, &b"["[..]));
-    assert_eq!(load(&foreign).unwrap().policies().count(), 1);
+    let chain = load(&foreign).unwrap();
+    assert_eq!(chain.policies().count(), 1);
+    let named = chain.warnings().map(|warning| warning.split_once(": is ignored").unwrap().0.to_owned());
+    assert_eq!(Vec::from_iter(named), ["default.toml~", "README.md"]);
+}
+
+#[test]
+fn of_many_ignored_files_a_likely_slip_is_named_first() {
+    let warnings = |others| {
+        let names = (0..others).map(|n| format!("a{n}")).chain(["default.TOML".into()]);
+        Vec::from_iter(Chain::from_files(names.map(|name| (name, Vec::new())).collect(), &setup()).unwrap().warnings())
+    };
+    assert_eq!(warnings(15).len(), 16);
+    let many = warnings(18);
+    assert!(many[0].starts_with("default.TOML: is ignored"), "{many:?}");
+    assert_eq!(many[16..], ["and 3 more files are ignored"]);
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Board {
                 Err(error) => {
                     let trouble = causes(&error);
                     if self.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
-                        eprintln!("warning: cannot watch Drains, and will try again: {trouble}");
+                        crate::cli::warn(format_args!("cannot watch Drains, and will try again: {trouble}"));
                     }
                 }
             }
@@ -91,7 +91,7 @@ impl Board {
     fn insert(&mut self, raw: RawDrain) {
         let (name, drain) = (raw.name_any(), raw.parse());
         if let (Err(unreadable), None | Some(Ok(_))) = (&drain, self.drains.get(&name)) {
-            eprintln!("warning: {unreadable}");
+            crate::cli::warn(unreadable);
         }
         self.drains.insert(name, drain);
     }

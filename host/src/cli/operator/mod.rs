@@ -145,6 +145,7 @@ impl Screen {
     /// Only what fits is drawn, or the next redraw could not reach it.
     pub fn draw(&mut self, text: &str) -> std::io::Result<()> {
         let (rows, width) = self.term.size();
+        let text = ebbtide_text::blank_lines(text);
         let lines = text.lines().take(usize::from(rows).saturating_sub(1));
         let lines: Vec<_> = lines.map(|line| format!("{}\n", console::truncate_str(line, width.into(), "…"))).collect();
         self.term.clear_last_lines(std::mem::replace(&mut self.drawn, lines.len()))?;

@@ -33,10 +33,13 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
-    let (files, setup) = (files::read_dir(&options.dir)?, options.against.setup()?);
+    let (mut files, setup) = (files::read_dir(&options.dir)?, options.against.setup()?);
+    let chain = Chain::from_files(files.clone(), &setup)?;
+    crate::cli::warn_of_settings(&chain);
+    files.retain(|name, _| Role::of(name).is_some());
     // Applied, an empty one would remove every policy, and it is far more likely to come from the wrong directory.
     ensure!(!files.is_empty(), "{} holds no NAME.wasm or NAME.toml", options.dir.display());
-    super::check::try_out(&Chain::from_files(files.clone(), &setup)?, &setup)?;
+    super::check::try_out(&chain, &setup)?;
 
     let mut configmap = ConfigMap::default();
     configmap.metadata.name = Some(options.name.clone());
@@ -62,7 +65,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         "too large: even gzipped, the set is {size} bytes and a ConfigMap holds {CONFIGMAP_BYTES}; use policy.dir"
     );
     if serde_json::to_vec(&configmap)?.len() > APPLY_BYTES {
-        eprintln!("warning: this ConfigMap is too large for plain `kubectl apply`; use `kubectl apply --server-side`");
+        crate::cli::warn("this ConfigMap is too large for plain `kubectl apply`; use `kubectl apply --server-side`");
     }
-    crate::cli::print(&serde_saphyr::to_string(&configmap)?)
+    crate::cli::print(&crate::yaml::to_string(&configmap)?)
 }

@@ -69,9 +69,11 @@ impl Summary {
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let name = options.log.display();
-    let mut log = BufReader::new(File::open(&options.log).with_context(|| format!("cannot read {name}"))?);
+    let file = File::open(&options.log).with_context(|| format!("cannot read {name}"))?;
+    let mut log = BufReader::new(ebbtide_text::decoded(file));
     let setup = options.against.setup()?;
     let chain = options.policies.as_ref().map_or_else(|| Chain::bundled(&setup), |dir| Chain::from_dir(dir, &setup))?;
+    crate::cli::warn_of_settings(&chain);
 
     let (mut replayed, mut changed, mut skipped) = (0, 0, 0);
     let (mut drains, mut details) = (BTreeMap::<String, Summary>::new(), String::new());
@@ -83,7 +85,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         }
         let limit = MAX_BYTES >> 20;
         ensure!(line.len() as u64 <= MAX_BYTES, "{name}:{number}: is over {limit} MiB, so this is not a decision log");
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let line = line.trim_ascii();
         if line.is_empty() {
             continue;
         }
@@ -101,7 +103,10 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
             // A daemon that was killed may have left half a line.
             Err(error) => {
                 skipped += 1;
-                eprintln!("warning: {name}:{number}: is not a decision: {}", brief(&error.to_string(), 200));
+                crate::cli::warn(format_args!(
+                    "{name}:{number}: is not a decision: {}",
+                    brief(&error.to_string(), 200)
+                ));
             }
         }
     }

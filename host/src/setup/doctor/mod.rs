@@ -134,6 +134,7 @@ async fn policies(config: &Config, client: Option<&Client>, report: &mut Report)
         Ok(chain) => {
             let names: Vec<_> = chain.policies().map(|(name, _)| name).collect();
             report.ok("policies", format!("loaded {}", names.join(", ")));
+            chain.warnings().for_each(|warning| report.warn("policies", warning, "correct or remove it"));
             Some(chain)
         }
         Err(error) => {
