@@ -21,7 +21,7 @@ pub struct Rule {
 
 impl Rule {
     pub fn is_enabled(&self) -> bool {
-        self.state.as_deref() == Some(ENABLED)
+        matches!(self.state.as_deref(), Some(ENABLED | "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS"))
     }
 }
 

@@ -9,12 +9,15 @@ pub mod groups;
 pub(crate) mod iam;
 mod instance_id;
 pub mod instances;
+mod network;
 pub(crate) mod standby;
 pub(crate) mod templates;
 
 use std::time::Duration;
 
+use aws_config::imds::region::ImdsRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -32,13 +35,16 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The region is the config's, else the environment's or profile's, else that in a queue's URL. Only without any of
 /// these is the metadata service asked, which pods often cannot reach.
 pub async fn connect(config: &Config) -> anyhow::Result<SdkConfig> {
+    let http = network::sdk_client()?;
+    let of_metadata = ProviderConfig::without_region().with_http_client(http.clone());
     let of_queue = config.queues.iter().find_map(|queue| queue_region(&queue.url));
     let region = RegionProviderChain::first_try(config.aws.region.clone().map(Region::new))
         .or_else(aws_config::environment::EnvironmentVariableRegionProvider::new())
         .or_else(aws_config::profile::ProfileFileRegionProvider::new())
         .or_else(of_queue.map(|region| Region::new(region.to_owned())))
-        .or_default_provider();
+        .or_else(ImdsRegionProvider::builder().configure(&of_metadata).build());
     let sdk = aws_config::defaults(BehaviorVersion::latest())
+        .http_client(http)
         .region(region)
         .retry_config(RetryConfig::disabled())
         .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build())

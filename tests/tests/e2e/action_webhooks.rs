@@ -14,15 +14,15 @@ use crate::action_runs::{assert_failed, result, run, webhook};
 const TOKEN: &str = "t0ken-5ecret-in-the-url";
 const KEY: &str = "key/5ecret/in/a/file";
 
-/// Puts TLS in front of a receiver. Returns the URL, and the certificate as PEM.
-async fn behind_tls(receiver: &Receiver) -> (String, String) {
+/// Puts TLS in front of a server. Returns the URL, and the certificate as PEM.
+pub async fn behind_tls(url: &str) -> (String, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
     let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let acceptor = TlsAcceptor::from(Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, behind) = (format!("https://{}", listener.local_addr().unwrap()), receiver.url().replace("http://", ""));
+    let (url, behind) = (format!("https://{}", listener.local_addr().unwrap()), url.replace("http://", ""));
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             if let Ok(mut outer) = acceptor.accept(socket).await {
@@ -84,7 +84,7 @@ async fn a_webhook_is_signed_takes_its_proxy_and_ca_and_goes_nowhere_else() {
     let node = stack.node("a").await;
     stack.cluster.pod(Pod::new("web").on(&node)).await;
     let [secure, proxy, moved, elsewhere] = [(); 4].map(|()| Receiver::start());
-    let (secure_url, pem) = behind_tls(&secure).await;
+    let (secure_url, pem) = behind_tls(&secure.url()).await;
     moved.replies([Reply::status(307).header("location", &elsewhere.url())]);
     let trusting = format!("ca_file = '{}'\nsigning_key.env = 'KEY'", stack.write("ca.pem", pem).display());
     let config = webhook("trusting", &secure_url, &trusting)

@@ -4,7 +4,7 @@ use aws_config::SdkConfig;
 use aws_types::service_config::ServiceConfigKey;
 use url::Url;
 
-use super::{IAM, Service};
+use super::{EVENTS, IAM, Service};
 use crate::aws::AwsError;
 
 pub struct Endpoint {
@@ -78,8 +78,9 @@ fn configured_url(sdk: &SdkConfig, service: &Service) -> Option<String> {
 
 impl Partition {
     fn regional_host(&self, service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
-        // GovCloud's plain endpoints are FIPS ones already.
-        let suffix = if fips && (dual_stack || self.prefix != GOV_CLOUD.prefix) { "-fips" } else { "" };
+        // GovCloud's plain endpoints are FIPS ones already, and so is EventBridge's dual-stack one there.
+        let is_fips_already = self.prefix == GOV_CLOUD.prefix && (!dual_stack || service == EVENTS.name);
+        let suffix = if fips && !is_fips_already { "-fips" } else { "" };
         let domain = if dual_stack { self.dual_stack_domain } else { self.domain };
         format!("{service}{suffix}.{region}.{domain}")
     }

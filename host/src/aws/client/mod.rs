@@ -5,6 +5,7 @@
 mod credentials;
 mod endpoint;
 mod reply;
+mod skew;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +24,9 @@ use tokio::sync::OnceCell;
 use self::credentials::CredentialsCache;
 use self::endpoint::Endpoint;
 pub use self::reply::List;
-use super::{AwsError, CALL_TIMEOUT};
+use self::skew::Skew;
+use super::{AwsError, CALL_TIMEOUT, network};
+use crate::certificates;
 use crate::text::causes;
 
 /// The SDK's own pauses between attempts.
@@ -62,6 +65,7 @@ struct Inner {
     service: Service,
     sdk: SdkConfig,
     credentials: CredentialsCache,
+    skew: Skew,
     /// Built on first use, because that reads all the system's certificates.
     http: OnceCell<reqwest::Client>,
 }
@@ -70,24 +74,26 @@ struct Inner {
 struct Failure {
     error: AwsError,
     is_transient: bool,
+    /// It was refused, and our clock turned out to be wrong.
+    is_mistimed: bool,
 }
 
 impl From<AwsError> for Failure {
     fn from(error: AwsError) -> Self {
-        Self { error, is_transient: false }
+        Self { error, is_transient: false, is_mistimed: false }
     }
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        Self { error: AwsError::no_answer(&causes(&error.without_url())), is_transient: true }
+        Self { error: AwsError::no_answer(&causes(&error.without_url())), is_transient: true, is_mistimed: false }
     }
 }
 
 impl Client {
     pub fn new(sdk: &SdkConfig, service: Service) -> Self {
         let credentials = CredentialsCache::new(sdk.credentials_provider());
-        Self(Arc::new(Inner { service, sdk: sdk.clone(), credentials, http: OnceCell::new() }))
+        Self(Arc::new(Inner { service, sdk: sdk.clone(), credentials, skew: Skew::default(), http: OnceCell::new() }))
     }
 
     /// Makes a call, and counts it in the metrics. Read a reply that does not matter as `IgnoredAny`.
@@ -99,9 +105,14 @@ impl Client {
         let body = service.protocol.encode(action, parameters);
         let retries = sdk.retry_config().map_or(0, |retry| retry.max_attempts().saturating_sub(1));
         let limit = sdk.timeout_config().and_then(|timeouts| timeouts.operation_timeout()).unwrap_or(CALL_TIMEOUT);
-        let attempts = (|| self.attempt(action, &body))
-            .retry(BACKOFF.with_max_times(retries as usize))
-            .when(|failure| failure.is_transient);
+        // A call that was refused has had no effect, so it is signed again even where nothing else is retried.
+        let attempt = || async {
+            match self.attempt(action, &body).await {
+                Err(failure) if failure.is_mistimed => self.attempt(action, &body).await,
+                result => result,
+            }
+        };
+        let attempts = attempt.retry(BACKOFF.with_max_times(retries as usize)).when(|failure| failure.is_transient);
         super::call(service.name, async {
             let reply = tokio::time::timeout(limit, attempts).await;
             let reply = reply.map_err(|_| AwsError::no_answer(&format!("request has timed out after {limit:?}")))?;
@@ -112,14 +123,16 @@ impl Client {
 
     /// The body of a successful reply.
     async fn attempt(&self, action: &str, body: &str) -> Result<Vec<u8>, Failure> {
-        let Inner { service, sdk, credentials, http } = &*self.0;
+        let Inner { service, sdk, credentials, skew, http } = &*self.0;
         let endpoint = endpoint::resolve(sdk, service)?;
-        let headers = self.signed_headers(&endpoint, action, body).await?;
-        let http = http.get_or_try_init(async || http_client(sdk)).await?;
+        let used_skew = skew.get();
+        let headers = self.signed_headers(&endpoint, action, body, skew::now(used_skew)).await?;
+        let http = http.get_or_try_init(async || http_client(sdk, &endpoint)).await?;
         let request = http.post(endpoint.url).body(body.to_owned());
         let mut response = headers.iter().fold(request, |it, (name, value)| it.header(*name, value)).send().await?;
 
         let (status, mut reply) = (response.status(), Vec::new());
+        let is_mistimed = skew.learn(response.headers(), used_skew) && status.is_client_error();
         while let Some(chunk) = response.chunk().await? {
             if reply.len() + chunk.len() > MAX_REPLY {
                 return Err(AwsError::no_answer(&format!("the reply is larger than {} MiB", MAX_REPLY >> 20)).into());
@@ -135,7 +148,7 @@ impl Client {
             credentials.invalidate().await;
         }
         let is_transient = error.is_throttle() || status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Err(Failure { error, is_transient })
+        Err(Failure { error, is_transient, is_mistimed })
     }
 
     async fn signed_headers(
@@ -143,15 +156,16 @@ impl Client {
         endpoint: &Endpoint,
         action: &str,
         body: &str,
+        now: SystemTime,
     ) -> Result<Vec<(&'static str, String)>, AwsError> {
         let mut headers = self.0.service.protocol.headers(action);
-        let identity = self.0.credentials.get(SystemTime::now()).await?.into();
+        let identity = self.0.credentials.get(now).await?.into();
         let signature = || -> Result<_, Box<dyn std::error::Error>> {
             let parameters = SigningParams::builder()
                 .identity(&identity)
                 .region(&endpoint.signing_region)
                 .name(self.0.service.name)
-                .time(SystemTime::now())
+                .time(now)
                 .settings(SigningSettings::default())
                 .build()?;
             let signed = headers.iter().map(|(name, value)| (*name, value.as_str()));
@@ -165,12 +179,18 @@ impl Client {
     }
 }
 
-fn http_client(sdk: &SdkConfig) -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder()
+fn http_client(sdk: &SdkConfig, endpoint: &Endpoint) -> Result<reqwest::Client, Failure> {
+    let mut builder = reqwest::Client::builder()
         .user_agent(concat!("ebbtide/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(sdk.timeout_config().and_then(|timeouts| timeouts.connect_timeout()).unwrap_or(CALL_TIMEOUT))
-        .build()
+        .connect_timeout(sdk.timeout_config().and_then(|timeouts| timeouts.connect_timeout()).unwrap_or(CALL_TIMEOUT));
+    if let Some(pem) = network::ca_bundle().map_err(|reason| AwsError::no_answer(&reason))? {
+        builder = builder.tls_certs_merge(certificates::parse(&pem).map_err(AwsError::no_answer)?);
+    }
+    if network::is_on_node(&endpoint.url) {
+        builder = builder.no_proxy();
+    }
+    Ok(builder.build()?)
 }
 
 impl Protocol {

@@ -36,6 +36,8 @@ fn endpoints_follow_the_partition_fips_and_dual_stack() {
         (SSM, "us-gov-east-1", "fips dual", "ssm-fips.us-gov-east-1.api.aws", "us-gov-east-1"),
         (SSM, "cn-north-1", "dual", "ssm.cn-north-1.api.amazonwebservices.com.cn", "cn-north-1"),
         (EVENTS, "us-gov-west-1", "fips", "events.us-gov-west-1.amazonaws.com", "us-gov-west-1"),
+        (EVENTS, "us-gov-west-1", "fips dual", "events.us-gov-west-1.api.aws", "us-gov-west-1"),
+        (EVENTS, "us-east-1", "fips dual", "events-fips.us-east-1.api.aws", "us-east-1"),
         (IAM, "eu-west-1", "", "iam.amazonaws.com", "us-east-1"),
         (IAM, "us-east-1", "fips", "iam-fips.amazonaws.com", "us-east-1"),
         (IAM, "us-east-1", "fips dual", "iam-fips.global.api.aws", "us-east-1"),
