@@ -12,11 +12,34 @@ env:
   IMAGE: ghcr.io/${{ github.repository }}
 
 jobs:
-  build:
+  archive:
     strategy:
       matrix:
-        # The oldest runners, so that the archives run with an old C library.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    # A binary needs the C library that it was built with, or a newer one. This is Ubuntu 22.04, with glibc 2.35.
+    container: buildpack-deps:jammy
+    timeout-minutes: 120
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - run: tests/scripts/release check "$GITHUB_REF_NAME"
+      - run: |
+          curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --profile minimal --default-toolchain 1.95
+          echo "$HOME/.cargo/bin" >>"$GITHUB_PATH"
+      # In the container the checkout is another user's, so git will not name the commit.
+      - run: EBBTIDE_COMMIT="${GITHUB_SHA::7}" make dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.runner }}
+          path: target/dist/*.tar.gz
+
+  image:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
     permissions:
@@ -25,19 +48,13 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: tests/scripts/release check "$GITHUB_REF_NAME"
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: make dist
-      - uses: actions/upload-artifact@v4
-        with:
-          name: ${{ matrix.runner }}
-          path: target/dist/*.tar.gz
       - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
         env:
           TOKEN: ${{ github.token }}
       - run: tests/scripts/release image "$IMAGE"
 
   publish:
-    needs: build
+    needs: [archive, image]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -1,15 +1,15 @@
 //! Copies the chart's `values.schema.json` from standard input, with its `definitions` made anew from the types of the
-//! bundled policy's settings.
+//! daemon's config and the bundled policy's settings.
 //!
-//! A type is asked for its shape by deserialising it from a [`Probe`], so the policy needs no code for this.
+//! A type is asked for its shape by deserialising it from a [`Probe`], so neither needs any code for this.
 
 use std::collections::BTreeMap;
 use std::{fmt, io, iter};
 
+use ebbtide::config::Config;
 use ebbtide_policy_default::Settings;
-use serde::Deserialize;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
+use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde_json::{Value, json};
 
 /// What a type asked its deserialiser for. It travels back as the error.
@@ -21,6 +21,8 @@ enum Shape {
     List,
     /// A type of JSON Schema.
     Scalar(&'static str),
+    /// A key was refused, and these are the ones that would do.
+    Keys(&'static [&'static str]),
     /// The type takes several shapes, or a real error stopped the probe.
     Any,
 }
@@ -36,6 +38,10 @@ impl std::error::Error for Shape {}
 impl de::Error for Shape {
     fn custom<T: fmt::Display>(_: T) -> Self {
         Self::Any
+    }
+
+    fn unknown_variant(_: &str, expected: &'static [&'static str]) -> Self {
+        Self::Keys(expected)
     }
 }
 
@@ -83,8 +89,8 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct identifier ignored_any
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Shape> {
-        Err(Shape::Any)
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
+        self.enter(Shape::Any, visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Shape> {
@@ -122,19 +128,24 @@ impl<'de> Deserializer<'de> for Probe<'_> {
 type Structs = BTreeMap<&'static str, Vec<(&'static str, Value)>>;
 
 /// The schema of the value at `path`. Null is allowed anywhere, because that is how Helm unsets a value.
-fn schema(path: &[&'static str], structs: &mut Structs) -> Value {
-    let mut below = |key| schema(&[path, &[key]].concat(), structs);
-    match Settings::deserialize(Probe(path)).err().unwrap_or(Shape::Any) {
+fn schema<T: DeserializeOwned>(path: &[&'static str], structs: &mut Structs) -> Value {
+    let mut below = |key| schema::<T>(&[path, &[key]].concat(), structs);
+    match T::deserialize(Probe(path)).err().unwrap_or(Shape::Any) {
         Shape::Struct(name, keys) => {
             let properties = keys.iter().map(|key| (*key, below(key))).collect();
-            structs.insert(name, properties);
+            let namesake = structs.insert(name, properties);
+            assert!(namesake.is_none_or(|other| other == structs[name]), "two structs are named {name}");
             json!({"$ref": format!("#/definitions/{name}")})
         }
         Shape::Enum(words) => json!({"enum": words.iter().map(Some).chain([None]).collect::<Vec<_>>()}),
         Shape::Map => json!({"type": ["object", "null"], "additionalProperties": below("name")}),
         Shape::List => json!({"type": ["array", "null"], "items": below("item")}),
         Shape::Scalar(name) => json!({"type": [name, "null"]}),
-        Shape::Any => json!({}),
+        // Where one of the shapes is a table, as for a secret, its keys can still be checked.
+        Shape::Any | Shape::Keys(_) => match T::deserialize(Probe(&[path, &["?"]].concat())) {
+            Err(Shape::Keys(keys)) => json!({"propertyNames": {"enum": keys}}),
+            _ => json!({}),
+        },
     }
 }
 
@@ -142,7 +153,8 @@ fn main() -> anyhow::Result<()> {
     let current = io::read_to_string(io::stdin())?;
     let (kept, _) = current.split_once("  \"definitions\":").ok_or(anyhow::anyhow!("the schema has no definitions"))?;
     let mut structs = Structs::new();
-    schema(&[], &mut structs);
+    schema::<Config>(&[], &mut structs);
+    schema::<Settings>(&[], &mut structs);
     // Laid out here, with a line for each key, so that a change reads well in a diff.
     let definition = |(name, keys): (&&str, &Vec<(&str, Value)>)| {
         let keys: Vec<_> = keys.iter().map(|(key, schema)| format!("        \"{key}\": {schema}")).collect();

@@ -85,6 +85,10 @@ async fn the_chart_writes_values_as_they_are_given_and_refuses_mistakes() {
         (json!({}), "set `cluster`"),
         (json!({"cluster": "a", "queueURL": "https://a/b"}), "queueURL"),
         (json!({"cluster": "a", "config": {"hook": []}}), "hook"),
+        (json!({"cluster": "a", "config": {"allow": {"relable_pods": true}}}), "relable_pods"),
+        (json!({"cluster": "a", "config": {"queue": [{"url": "https://a/b", "shard": true}]}}), "shard"),
+        (json!({"cluster": "a", "config": {"actions": {"tell": {"type": "webhook", "ulr": ""}}}}), "ulr"),
+        (json!({"cluster": "a", "config": {"actions": {"tell": {"headers": {"a": {"evn": "A"}}}}}}), "evn"),
         (json!({"cluster": "a", "settings": {"notice": {"spot": {"drain_timout": "1m"}}}}), "drain_timout"),
         (json!({"cluster": "a", "settings": {"notice": {"spot": {"action": "evict"}}}}), "action"),
         (json!({"cluster": "a", "settings": {"run": {"tell": {"blocking": "yes"}}}}), "blocking"),
@@ -126,6 +130,16 @@ async fn a_release_needs_the_right_tag_and_has_a_chart_that_names_its_image() {
     let rendered = run(tool("helm"), &["template", &chart, "--set", "cluster=prod"]).await.ok();
     assert!(rendered.contains(&format!("\"example.com/team/ebbtide:{version}\"")), "{rendered}");
     assert_eq!(fs::read_to_string(dir.path().join("SHA256SUMS")).unwrap().lines().count(), 2);
+}
+
+#[test]
+fn archives_are_built_on_a_supported_runner_with_the_c_library_that_the_docs_promise() {
+    let workflow = read(".github/workflows/release.yaml");
+    assert!(!workflow.contains("ubuntu-22.04"), "those runners end in April 2027");
+    let jobs = documents(&workflow).remove(0)["jobs"].take();
+    let packing = jobs.as_object().unwrap().values().filter(|job| job["steps"].to_string().contains("make dist"));
+    assert_eq!(Vec::from_iter(packing.map(|job| &job["container"])), ["buildpack-deps:jammy"]);
+    assert!(read("docs/install.md").contains("glibc 2.35"));
 }
 
 #[tokio::test]

@@ -54,9 +54,6 @@ fn every_config_key_is_documented_with_its_real_default() {
     let [documented, real] =
         [&spelt_out, "poll = {}\nreaper = {}"].map(|rest| config(&format!("cluster = 'a'\n{rest}")));
     assert_eq!(format!("{documented:#?}"), format!("{real:#?}"));
-
-    let schema: Value = serde_json::from_str(&read("config/chart/values.schema.json")).unwrap();
-    assert_eq!(schema["properties"]["config"]["propertyNames"]["enum"], json!(top), "the chart's schema");
 }
 
 #[test]
