@@ -7,6 +7,8 @@ use crate::settings::{Action, Settings};
 
 /// How long EC2 may take to show a new instance and its tags.
 const EVENTUALLY: Duration = Duration::minutes(2);
+/// A deadline is near from this long before it, or from its `haste` if that is longer.
+const NEAR: Duration = Duration::minutes(10);
 const KARPENTER: [&str; 2] = ["karpenter.sh/nodepool", "karpenter.sh/provisioner-name"];
 
 enum Verdict {
@@ -49,7 +51,9 @@ fn whose(settings: &Settings, arrival: &Arrival) -> Verdict {
     }
     let young = |time| arrival.now - time < EVENTUALLY;
     match (node, instance) {
-        // With EC2 out of reach a required tag cannot be checked, and a node that is going is better drained.
+        (Some(_), None) if settings.required_tag.is_some() && can_wait(settings, arrival) => {
+            Verdict::CannotTell("EC2 has not said whether it has the required tag")
+        }
         (Some(node), _) => Verdict::Ours(format!("it is the Node {}", node.name)),
         (None, Some(instance)) => match instance.cluster_tag(&arrival.cluster) {
             Some(tag) => Verdict::Ours(format!("it has the tag {tag}")),
@@ -63,6 +67,19 @@ fn whose(settings: &Settings, arrival: &Arrival) -> Verdict {
             Verdict::CannotTell("it has no Node here, and EC2 does not know it yet")
         }
         (None, None) => Verdict::Another("it has no Node here, and EC2 does not know it".into()),
+    }
+}
+
+/// Whether the notice can wait for EC2 to show the instance's tags. A node that is about to go is better drained unchecked.
+fn can_wait(settings: &Settings, arrival: &Arrival) -> bool {
+    let (notice, tuning) = (&arrival.notice, kinds::for_kind(settings, &arrival.notice.kind));
+    let near = tuning.haste.unwrap_or_default().max(NEAR);
+    match (&notice.kind, notice.deadline) {
+        // Nothing will be done about it, so there is nothing to wait for.
+        _ if tuning.action == Some(Action::Ignore) => false,
+        (_, Some(deadline)) => arrival.now + near < deadline,
+        // Not a hook: until it is ours it gets no heartbeats, and may time out within 30 s.
+        (kind, None) => matches!(kind, NoticeKind::Rebalance | NoticeKind::HealthIssue | NoticeKind::Maintenance),
     }
 }
 

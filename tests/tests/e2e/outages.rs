@@ -158,3 +158,25 @@ async fn a_standby_takes_a_failed_look_at_the_lease_for_an_outage_only_once_the_
     stack.cluster.proxy.fail("get */leases/*", Fault::status(500));
     is_alive_but_unready(&standby, "Lease").await;
 }
+
+#[tokio::test]
+async fn a_required_tag_is_waited_for_while_ec2_throttles_unless_the_deadline_is_near() {
+    let stack = Stack::start().await;
+    let [untagged, spot] = nodes(&stack, ["untagged", "spot"]).await;
+    let tagged = stack.node(Node::on("tagged", Instance::new().tag("drain", "yes"))).await;
+    stack.aws.fail("ec2:*", Fault::throttle());
+    let daemon = stack.daemon().without_ceiling().settings("required_tag = 'drain'").start().await;
+
+    for node in [&untagged, &tagged] {
+        stack.aws.maintenance(&node.id, secs(55 * 60), secs(3_600));
+    }
+    daemon.metric_reaches(r#"ebbtide_notices_total{kind="maintenance"}"#, 2.0).await;
+    stack.aws.spot_warning(&spot.id);
+
+    stack.cluster.seen("spot", Change::Cordoned).await;
+    assert_eq!(stack.drains().await.len(), 1);
+    stack.aws.heal();
+    stack.cluster.seen("tagged", Change::Cordoned).await;
+    stack.aws.queue_emptied().await;
+    assert_eq!(stack.drain(&untagged.id).await, None);
+}

@@ -64,6 +64,28 @@ fn a_required_tag_and_a_node_selector_narrow_what_is_ours() {
 }
 
 #[test]
+fn a_required_tag_that_cannot_be_read_is_waited_for_until_the_end_is_near() {
+    use NoticeKind::*;
+    let whose_in = |settings: &str, kind, minutes: Option<u64>| {
+        let mut arrival = Arrival::of(kind).without_instance();
+        arrival.notice.deadline = minutes.map(|minutes| NOW + Duration::minutes(minutes));
+        admit(&format!("required_tag = 'managed'\n{settings}"), &arrival).0
+    };
+    for (settings, kind, minutes, owner) in [
+        ("", Maintenance, Some(55), Owner::CannotTell),
+        ("", Maintenance, Some(11), Owner::CannotTell),
+        ("", Maintenance, Some(10), Owner::Ours),
+        ("notice.maintenance.haste = '55m'", Maintenance, Some(55), Owner::Ours),
+        ("", Spot, Some(2), Owner::Ours),
+        ("", Terminated, None, Owner::Ours),
+        ("notice.rebalance.action = 'drain'", Rebalance, None, Owner::CannotTell),
+        ("", Rebalance, None, Owner::Ours),
+    ] {
+        assert_eq!(whose_in(settings, kind.clone(), minutes), owner, "{kind} in {minutes:?} min, with `{settings}`");
+    }
+}
+
+#[test]
 fn karpenters_nodes_are_left_to_it_unless_an_operator_or_a_setting_says_otherwise() {
     let (key, spot) = ("karpenter.sh/nodepool", NoticeKind::Spot);
     assert_eq!(whose("", &labelled(spot.clone(), key, "x")), Owner::Another);
