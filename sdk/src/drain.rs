@@ -72,10 +72,23 @@ record! {
         pub port: Option<u16>,
         /// Whether it has been deregistered and is draining.
         pub draining: bool,
-        /// Whether it is healthy. Every member of a classic load balancer counts as healthy.
+        /// Whether it is known to be healthy.
         pub healthy: bool,
-        /// How many other instances are healthy there.
+        /// Its health has not been read, or could not be.
+        #[serde(skip_serializing_if = "is_default")]
+        pub health_unknown: bool,
+        /// How many other instances are known to be healthy there, and to be able to take over its traffic.
         pub healthy_others: u32,
+        /// Its zone, if only instances in that zone count: cross-zone balancing is off, or is not known to be on.
+        #[serde(skip_serializing_if = "is_default")]
+        pub zone: Option<String>,
+    }
+}
+
+impl Target {
+    /// Whether it may be taking traffic: it is healthy, or not known not to be.
+    pub fn may_be_healthy(&self) -> bool {
+        self.healthy || self.health_unknown
     }
 }
 

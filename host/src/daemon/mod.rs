@@ -97,7 +97,7 @@ pub struct Daemon {
 /// The AWS side, which a daemon that is fed by agents alone does without.
 pub struct Aws {
     pub sdk: SdkConfig,
-    pub instances: Instances,
+    pub instances: Arc<Instances>,
     pub groups: Groups,
     pub account: OnceLock<String>,
     /// The ARN of the user or role that the daemon calls as.
@@ -177,12 +177,13 @@ impl Daemon {
             // With the Lease out of reach nobody leads, and every replica takes doomed instances out.
             let (leads, role, dry_run) = (lease.clone(), role.subscribe(), config.dry_run);
             let may_act = Arc::new(move || !dry_run && (leads.holds() || matches!(*role.borrow(), Role::Unsure(_))));
+            let instances = Arc::new(Instances::new(&sdk));
             Aws {
-                instances: Instances::new(&sdk),
                 groups: Groups::new(&sdk),
                 account: config.aws.account.clone().map(OnceLock::from).unwrap_or_default(),
                 principal: OnceLock::new(),
-                balancers: Balancers::start(&sdk, &config.load_balancers, may_act),
+                balancers: Balancers::start_with(&sdk, &config.load_balancers, instances.clone(), may_act),
+                instances,
                 sdk,
             }
         });

@@ -55,16 +55,24 @@ async fn deregister(daemon: &Daemon, notice: &Notice, plan: &Plan) {
     let due = outage::may_deregister(notice, plan, daemon.pause.borrow().as_ref(), clock::now());
     let Some(aws) = daemon.aws.as_ref().filter(|_| due) else { return };
     let instance = &notice.instance_id;
-    let targets = aws.balancers.view(instance).targets.into_iter();
-    let registered = targets.filter(|target| !target.draining && !outage::stays_in(target, notice, plan, clock::now()));
-    join_all(registered.map(async |target| {
+    if aws.balancers.view(instance).targets.iter().all(|target| target.draining) {
+        return;
+    }
+    let targets = aws.balancers.read_afresh(instance, PASS_INTERVAL).await;
+    let now = clock::now();
+    let leaving = targets.into_iter().filter(|(target, reading)| {
+        !target.draining
+            && !outage::stays_in(target, notice, plan, now)
+            && outage::has_turn(target, *reading, notice, plan, now)
+    });
+    let writes = join_all(leaving.map(async |(target, _)| {
         let target = TargetRef { balancer: target.balancer, port: target.port };
         match aws.balancers.deregister(instance, &target).await {
             Ok(()) => warn!(instance, balancer = target.balancer, "deregistered without the Kubernetes API"),
             Err(error) => debug!(instance, %error, "cannot deregister"),
         }
-    }))
-    .await;
+    }));
+    let _ = tokio::time::timeout(outage::WRITE_TIMEOUT.into(), writes).await;
 }
 
 impl Daemon {

@@ -9,6 +9,7 @@ use url::Url;
 use crate::config::Config;
 
 const HEALTH_CHECKS: &str = "FindHealthChecks";
+const CROSS_ZONE: &str = "FindCrossZoneBalancing";
 const SURGE: &str = "Surge";
 pub(crate) const TERMINATE_ACTION: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
 pub(crate) const SURGE_ACTIONS: [&str; 3] =
@@ -36,6 +37,7 @@ impl Grant {
         match self.purpose {
             HEALTH_CHECKS => Some(replaced),
             SURGE => Some("`ebbtide drain --terminate` fails unless it has `--surge 0` or `--decrement`"),
+            CROSS_ZONE => Some("a zone's only target stays in a Network Load Balancer even if that crosses zones"),
             _ => None,
         }
     }
@@ -108,6 +110,7 @@ pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> V
         "elasticloadbalancing:DescribeTargetHealth",
     ];
     grant(balancers.target_groups, "FindTargets", &find, any());
+    grant(balancers.target_groups, CROSS_ZONE, &["elasticloadbalancing:DescribeLoadBalancerAttributes"], any());
     // Registering is how a drain that is called off is undone.
     let change = ["elasticloadbalancing:DeregisterTargets", "elasticloadbalancing:RegisterTargets"];
     grant(balancers.target_groups, "MoveTargets", &change, vec![arn("elasticloadbalancing", "targetgroup/*")]);

@@ -90,6 +90,22 @@ async fn without_load_balancers_a_scan_is_two_listings() {
 }
 
 #[tokio::test]
+async fn health_zones_and_settings_are_read_only_where_a_watched_instance_is() {
+    let aws = Aws::start();
+    let (id, far) = (instance(&aws), aws.add_instance(Instance::new().zone("us-east-1b")).id);
+    aws.add_balancer(Balancer::classic("ours").target(&id).target(&far));
+    aws.add_balancer(Balancer::classic("theirs").target(&far).target(&instance(&aws)));
+    let index = start(&aws).await;
+    let unread = eventually("it is listed", || async { index.view(&id).targets.pop() }).await;
+    assert_eq!((unread.healthy, unread.health_unknown, unread.healthy_others), (false, true, 0));
+
+    let read = Drain::new(&index, &id).recheck().await.targets.remove(0);
+
+    assert_eq!((read.healthy, read.health_unknown, read.healthy_others, read.zone), (true, false, 1, None));
+    assert!(!aws.calls("*").iter().any(|call| call.mentions("theirs")));
+}
+
+#[tokio::test]
 async fn every_port_is_found_deregistered_and_watched_until_it_has_drained() {
     let aws = Aws::start();
     let (id, other, sick) = (instance(&aws), instance(&aws), instance(&aws));
@@ -100,7 +116,8 @@ async fn every_port_is_found_deregistered_and_watched_until_it_has_drained() {
     aws.add_balancer(Balancer::target_group("doomed").delay(3_600).target(&id));
     let drain = Drain::new(&start(&aws).await, &id);
 
-    let found = drain.scan().await.targets;
+    drain.scan().await;
+    let found = drain.recheck().await.targets;
     let found: Vec<_> = found.iter().map(|target| (target.port, target.healthy, target.healthy_others)).collect();
     assert_eq!(found, [(Some(80), true, 0), (Some(80), true, 1), (Some(443), true, 1), (None, true, 0)]);
 
@@ -110,8 +127,8 @@ async fn every_port_is_found_deregistered_and_watched_until_it_has_drained() {
 
     assert!(aws.drained_at(&id).unwrap() <= std::time::Instant::now());
     assert_eq!(aws.registrations(&other).len(), 2);
-    // The scan's reads, one after the write and one once the delay is over: nothing is polled in between.
-    assert!(aws.calls("elbv2:DescribeTargetHealth").iter().filter(|call| call.mentions("/web/")).count() <= 5);
+    // The scan's reads, the recheck, one after the write and one once the delay is over: nothing is polled in between.
+    assert!(aws.calls("elbv2:DescribeTargetHealth").iter().filter(|call| call.mentions("/web/")).count() <= 6);
 }
 
 #[tokio::test]

@@ -24,8 +24,9 @@ pub struct Fleet {
     awaiting_cordons: BTreeSet<String>,
     awaiting_hooks: BTreeSet<String>,
     wakeups: BTreeSet<String>,
-    /// By instance, the load balancers that it is about to leave, and in which it still shows as healthy.
-    deregistering: BTreeMap<String, BTreeSet<String>>,
+    /// By instance, the load balancers that it is about to leave, and in which it still shows as healthy. Each
+    /// has the instance's zone, if traffic does not cross zones there.
+    deregistering: BTreeMap<String, BTreeMap<String, Option<String>>>,
     pub(super) ceiling: super::ceiling::Count,
     pub(super) pacing: super::pacing::Pacing,
     pub(super) others: super::others::Others,
@@ -199,7 +200,7 @@ impl Fleet {
         waiting.flat_map(|(_, other)| other.groups.keys()).any(|name| own.groups.contains_key(name))
     }
 
-    pub(super) fn set_deregistering(&mut self, instance: &str, balancers: BTreeSet<String>) {
+    pub(super) fn set_deregistering(&mut self, instance: &str, balancers: BTreeMap<String, Option<String>>) {
         if balancers.is_empty() {
             self.deregistering.remove(instance);
         } else {
@@ -207,10 +208,11 @@ impl Fleet {
         }
     }
 
-    /// How many other instances that show as healthy in this load balancer are about to leave it.
-    pub(super) fn deregistering(&self, asker: &str, balancer: &str) -> u32 {
-        self.deregistering.iter().filter(|(instance, names)| *instance != asker && names.contains(balancer)).count()
-            as u32
+    /// How many of the target's healthy others are about to leave its load balancer. One that names no zone may be in any.
+    pub(super) fn deregistering(&self, asker: &str, target: &ebbtide_sdk::Target) -> u32 {
+        let others = self.deregistering.iter().filter(|(instance, _)| *instance != asker);
+        let zones = others.filter_map(|(_, balancers)| balancers.get(&target.balancer));
+        zones.filter(|zone| zone.is_none() || target.zone.is_none() || **zone == target.zone).count() as u32
     }
 
     pub(super) fn await_cordons(&mut self, asker: &str) -> bool {

@@ -80,3 +80,29 @@ fn a_last_healthy_target_stays_until_twenty_seconds_before_the_deadline_if_the_p
         [false; 4]
     );
 }
+
+/// The seconds of a minute in which a healthy target may leave, by a read of this age.
+fn turns(greater_ids: u32, read_age: Option<u32>, notice: &Notice) -> Vec<u32> {
+    let mut plan = Plan::default();
+    plan.load_balancers.last_target_timeout = secs(60);
+    let target = Target { healthy: true, healthy_others: 5, ..Target::default() };
+    let has_turn = |second: &u32| {
+        let reading = outage::Reading { began: read_age.map(|age| at(*second) - secs(age)), greater_ids };
+        outage::has_turn(&target, reading, notice, &plan, at(*second))
+    };
+    (60..120).filter(has_turn).collect()
+}
+
+#[test]
+fn the_two_healthy_targets_with_the_greatest_ids_take_turns_that_lie_well_apart() {
+    let [greatest, second, third] = [0, 1, 2].map(|ids| turns(ids, Some(0), &Notice::of(TerminationHook)));
+    let nearest = greatest.iter().flat_map(|one| second.iter().map(|other| one.abs_diff(*other))).min();
+    assert_eq!((nearest, third.len()), (Some(9), 60));
+}
+
+#[test]
+fn a_turn_takes_a_fresh_read_until_twenty_seconds_before_the_deadline() {
+    let hook = Notice::of(TerminationHook);
+    assert_eq!([Some(3), Some(4), None].map(|age| turns(2, age, &hook).len()), [60, 0, 0]);
+    assert_eq!(turns(0, None, &Notice::of(Spot)), Vec::from_iter(100..120));
+}

@@ -177,6 +177,7 @@ impl World {
                 draining,
                 healthy: serves(server, &balancer.name),
                 healthy_others: others.count() as u32 + u32::from(balancer.other_targets),
+                ..Target::default()
             })
         });
         places.collect()

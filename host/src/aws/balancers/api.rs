@@ -9,11 +9,13 @@ use aws_sdk_elasticloadbalancingv2::types::{
 };
 use ebbtide_sdk::Duration;
 
-use super::balancer::{Member, State};
+use super::balancer::{CrossZone, Member, State};
 use crate::aws::{AwsError, call};
 
 /// The largest page that either API gives.
 const PAGE_SIZE: i32 = 400;
+/// An attribute of both target groups and their load balancers.
+const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
 
 /// Which API a balancer belongs to. Each has rate limits of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +49,8 @@ pub struct Page {
 
 /// What a listing tells of one balancer.
 pub enum Listed {
-    InstanceGroup,
+    /// With the ARNs of its load balancers.
+    InstanceGroup(Vec<String>),
     IpGroup,
     Classic(Vec<Member>),
 }
@@ -61,6 +64,11 @@ pub fn is_not_found(error: &AwsError) -> bool {
 /// Whether AWS refuses one of a call's instances: a terminated one, or for registering any that is not running.
 pub fn is_invalid_target(error: &AwsError) -> bool {
     matches!(error.code.as_str(), "InvalidTarget" | "InvalidInstance")
+}
+
+/// Whether this is the ARN of an Application Load Balancer, whose cross-zone balancing only a group can switch off.
+pub fn is_application(front: &str) -> bool {
+    front.contains(":loadbalancer/app/")
 }
 
 pub struct Api {
@@ -80,7 +88,9 @@ impl Api {
                 let page = call("elbv2", request.send()).await?;
                 let groups = page.target_groups().iter().filter_map(|group| {
                     let listed = match group.target_type() {
-                        Some(TargetTypeEnum::Instance) | None => Listed::InstanceGroup,
+                        Some(TargetTypeEnum::Instance) | None => {
+                            Listed::InstanceGroup(group.load_balancer_arns().to_vec())
+                        }
                         Some(TargetTypeEnum::Ip) => Listed::IpGroup,
                         Some(_) => return None,
                     };
@@ -93,7 +103,7 @@ impl Api {
                 let page = call("elb", request.send()).await?;
                 let balancers = page.load_balancer_descriptions().iter().filter_map(|balancer| {
                     let ids = balancer.instances().iter().filter_map(|instance| instance.instance_id());
-                    let members = ids.map(|id| Member::new(id, None, State::Healthy).or_draining()).collect();
+                    let members = ids.map(|id| Member::new(id, None, State::Unknown).or_draining()).collect();
                     Some((balancer.load_balancer_name()?.into(), Listed::Classic(members)))
                 });
                 (balancers.collect(), page.next_marker)
@@ -145,6 +155,33 @@ impl Api {
         Ok(Duration::seconds(seconds.unwrap_or(0)))
     }
 
+    /// A classic load balancer's or a target group's own setting. `None` if a group leaves it to its load balancers.
+    pub async fn cross_zone(&self, balancer: &str) -> Result<Option<CrossZone>, AwsError> {
+        Ok(match Kind::of(balancer) {
+            Kind::TargetGroup => {
+                let request = self.groups.describe_target_group_attributes().target_group_arn(balancer);
+                let reply = call("elbv2", request.send()).await?;
+                let setting = reply.attributes().iter().find(|it| it.key() == Some(CROSS_ZONE));
+                let own = setting.and_then(|it| it.value()).filter(|it| *it != "use_load_balancer_configuration");
+                own.map(|value| CrossZone::of(value.parse().ok()))
+            }
+            Kind::Classic => {
+                let request = self.classic.describe_load_balancer_attributes().load_balancer_name(balancer);
+                let reply = call("elb", request.send()).await?;
+                let setting = reply.load_balancer_attributes().and_then(|it| it.cross_zone_load_balancing());
+                Some(CrossZone::of(setting.map(|it| it.enabled())))
+            }
+        })
+    }
+
+    /// The setting of a target group's load balancer.
+    pub async fn inherited_cross_zone(&self, front: &str) -> Result<CrossZone, AwsError> {
+        let request = self.groups.describe_load_balancer_attributes().load_balancer_arn(front);
+        let reply = call("elbv2", request.send()).await?;
+        let setting = reply.attributes().iter().find(|it| it.key() == Some(CROSS_ZONE));
+        Ok(CrossZone::of(setting.and_then(|it| it.value()?.parse().ok())))
+    }
+
     pub async fn write(
         &self,
         direction: Direction,
@@ -190,16 +227,19 @@ fn group_member(described: &TargetHealthDescription) -> Option<Member> {
         (Some(Health::UnhealthyDraining), _) => member(State::Unhealthy).or_draining(),
         // Without health checks, every target gets traffic.
         (Some(Health::Healthy), _) | (_, Some(Reason::HealthCheckDisabled)) => member(State::Healthy),
-        _ => member(State::Unhealthy),
+        (Some(Health::Initial | Health::Unhealthy | Health::Unused), _) => member(State::Unhealthy),
+        _ => member(State::Unknown),
     })
 }
 
-/// The state cannot tell: a draining instance is `InService`, and `OutOfService` also means merely unhealthy.
+/// The state alone cannot tell: a draining instance is `InService`, and `OutOfService` also means merely unhealthy.
 fn classic_member(described: &elb::types::InstanceState) -> Option<Member> {
     let state = match described.description().unwrap_or_default() {
         text if text.contains("deregistration currently in progress") => State::Draining,
         text if text.contains("not currently registered") => return None,
-        _ => State::Healthy,
+        _ if described.state() == Some("InService") => State::Healthy,
+        _ if described.state() == Some("OutOfService") => State::Unhealthy,
+        _ => State::Unknown,
     };
     Some(Member::new(described.instance_id()?, None, state))
 }

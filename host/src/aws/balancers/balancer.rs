@@ -1,17 +1,39 @@
 //! What is known of one load balancer, and how reads and writes that cross each other are reconciled.
 
+use std::collections::BTreeMap;
+
 use ebbtide_sdk::{Duration, Target, Time};
 
 use super::schedule::Attempts;
+use super::zones::Zones;
 
 /// ELB's reads can trail its writes. For this long after a deregistration, "registered" is taken for an old answer.
 const READ_LAG: Duration = Duration::seconds(2);
+/// A classic listing tells nothing of health. It leaves standing what a read found at most this long before it.
+const HEALTH_LIFE: Duration = Duration::minutes(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     Healthy,
     Unhealthy,
+    /// It is registered, and its health has not been read, or could not be.
+    Unknown,
     Draining,
+}
+
+/// Whether traffic that arrives in one zone goes to targets in the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum CrossZone {
+    On,
+    Off,
+    #[default]
+    Unknown,
+}
+
+impl CrossZone {
+    pub fn of(enabled: Option<bool>) -> Self {
+        enabled.map_or(Self::Unknown, |enabled| if enabled { Self::On } else { Self::Off })
+    }
 }
 
 /// An instance or an address, on one port.
@@ -53,11 +75,21 @@ pub struct Balancer {
     members: Vec<Member>,
     /// How many different ids are healthy.
     healthy: u32,
+    /// The same for each zone, of those whose zone is known.
+    healthy_by_zone: BTreeMap<Box<str>, u32>,
+    /// Whether it has a member whose zone has not been asked for.
+    has_unplaced: bool,
+    /// The ARNs of a target group's load balancers, once it has been listed.
+    pub fronts: Option<Vec<String>>,
+    pub cross_zone: CrossZone,
+    /// When the latest read of that began.
+    pub cross_zone_read: Option<Time>,
+    pub cross_zone_attempts: Attempts,
     /// When the latest listing that showed it began.
     pub listed: Option<Time>,
     /// When the latest read of who is registered began.
     pub read: Option<Time>,
-    /// The same for who is draining, which a classic listing does not tell.
+    /// The same for who is healthy or draining, which a classic listing does not tell.
     pub polled: Option<Time>,
     /// Its deregistration delay, known only while something drains.
     pub delay: Option<Duration>,
@@ -76,16 +108,58 @@ impl Balancer {
         &rest[..rest.partition_point(|member| *member.id == *id)]
     }
 
-    pub fn targets(&self, name: &str, id: &str) -> impl Iterator<Item = Target> {
-        let members = self.members(id);
-        let counted = members.iter().any(|member| member.state == State::Healthy);
-        members.iter().map(move |member| Target {
+    pub fn targets(&self, name: &str, id: &str, zones: &Zones) -> impl Iterator<Item = Target> {
+        let healthy_others = if self.crosses_zones() { self.others(id) } else { self.others_in_zone(id, zones) };
+        let zone = zone_of(id, zones).filter(|_| !self.crosses_zones());
+        self.members(id).iter().map(move |member| Target {
             balancer: name.into(),
             port: member.port,
             draining: member.state == State::Draining,
             healthy: member.state == State::Healthy,
-            healthy_others: self.healthy - u32::from(counted),
+            health_unknown: member.state == State::Unknown,
+            healthy_others,
+            zone: zone.map(String::from),
         })
+    }
+
+    pub fn is_registered(&self, id: &str) -> bool {
+        self.members(id).iter().any(|member| member.state != State::Draining)
+    }
+
+    fn crosses_zones(&self) -> bool {
+        self.cross_zone == CrossZone::On
+    }
+
+    fn others(&self, id: &str) -> u32 {
+        self.healthy.saturating_sub(is_healthy(self.members(id)).into())
+    }
+
+    /// The healthy instances that are known to share this one's zone.
+    pub fn others_in_zone(&self, id: &str, zones: &Zones) -> u32 {
+        let healthy = zone_of(id, zones).and_then(|zone| self.healthy_by_zone.get(zone));
+        healthy.map_or(0, |healthy| healthy.saturating_sub(is_healthy(self.members(id)).into()))
+    }
+
+    /// How many of those that can take over from this instance have a greater id.
+    pub fn greater_ids(&self, id: &str, zones: &Zones) -> u32 {
+        let zone = zone_of(id, zones);
+        let can_take_over = |other: &str| self.crosses_zones() || zone.is_some() && zone_of(other, zones) == zone;
+        self.healthy_ids().filter(|other| *other > id && can_take_over(other)).count() as u32
+    }
+
+    /// Whether cross-zone balancing makes a difference to this instance, and has not been read within `refresh`.
+    pub fn lacks_cross_zone(&self, id: &str, zones: &Zones, refresh: Duration) -> bool {
+        let is_old = self.cross_zone_read.is_none_or(|read| Some(read + refresh) < self.read);
+        is_old && self.others_in_zone(id, zones) < self.others(id)
+    }
+
+    /// Whether the zones of its members may matter, and some have yet to be asked for.
+    pub fn lacks_zones(&self) -> bool {
+        self.has_unplaced && !self.crosses_zones()
+    }
+
+    pub fn unplaced(&self, zones: &Zones) -> impl Iterator<Item = &str> {
+        self.members.iter().map(|member| &*member.id).filter(|id| !zones.contains_key(*id))
     }
 
     /// Records a write that has just succeeded.
@@ -95,7 +169,13 @@ impl Balancer {
             Ok(place) => self.members[place] = member,
             Err(place) => self.members.insert(place, member),
         }
-        self.count();
+    }
+
+    /// After a read that failed, the earlier ones no longer count.
+    pub fn forget_health(&mut self) {
+        self.polled = None;
+        let registered = self.members.iter_mut().filter(|member| member.state != State::Draining);
+        registered.for_each(|member| member.state = State::Unknown);
     }
 
     /// Takes in a read of members and their health.
@@ -109,8 +189,18 @@ impl Balancer {
     }
 
     /// Takes in a classic listing. An instance that it leaves out may be draining, so a `watched` one awaits a poll.
-    pub fn record_listing(&mut self, seen: Vec<Member>, began: Time, watched: impl Fn(&str) -> bool) {
+    pub fn record_listing(&mut self, mut seen: Vec<Member>, began: Time, watched: impl Fn(&str) -> bool) {
+        let health_stands = self.polled.is_some_and(|polled| began <= polled + HEALTH_LIFE);
+        for member in seen.iter_mut().filter(|_| health_stands) {
+            let old = self.members(&member.id).iter().find(|old| old.state != State::Draining);
+            member.state = old.map_or(State::Unknown, |old| old.state);
+        }
         self.merge(seen, began, watched);
+    }
+
+    /// Whether its members' health has never been read, or a listing has outlived it.
+    pub fn lacks_health(&self) -> bool {
+        self.polled.is_none_or(|polled| Some(polled + HEALTH_LIFE) < self.read)
     }
 
     /// Returns false for a read that a later one has overtaken.
@@ -146,13 +236,28 @@ impl Balancer {
         seen.sort_by(|a, b| a.key().cmp(&b.key()));
         seen.shrink_to_fit();
         self.members = seen;
-        self.count();
         true
     }
 
-    fn count(&mut self) {
-        let ids = self.members.chunk_by(|a, b| a.id == b.id);
-        let healthy = ids.filter(|ports| ports.iter().any(|member| member.state == State::Healthy));
-        self.healthy = healthy.count().try_into().unwrap_or(u32::MAX);
+    /// Brings the counts up to date, after any change to the members or their zones.
+    pub fn count(&mut self, zones: &Zones) {
+        let mut by_zone = BTreeMap::<&str, u32>::new();
+        self.healthy_ids().filter_map(|id| zone_of(id, zones)).for_each(|zone| *by_zone.entry(zone).or_default() += 1);
+        self.healthy_by_zone = by_zone.into_iter().map(|(zone, count)| (zone.into(), count)).collect();
+        self.healthy = self.healthy_ids().count().try_into().unwrap_or(u32::MAX);
+        let has_unplaced = self.unplaced(zones).next().is_some();
+        self.has_unplaced = has_unplaced;
     }
+
+    fn healthy_ids(&self) -> impl Iterator<Item = &str> {
+        self.members.chunk_by(|a, b| a.id == b.id).filter(|ports| is_healthy(ports)).map(|ports| &*ports[0].id)
+    }
+}
+
+fn is_healthy(ports: &[Member]) -> bool {
+    ports.iter().any(|member| member.state == State::Healthy)
+}
+
+fn zone_of<'a>(id: &str, zones: &'a Zones) -> Option<&'a str> {
+    zones.get(id)?.as_deref()
 }

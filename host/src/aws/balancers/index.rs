@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Duration, Time};
+use ebbtide_core::outage::Reading;
+use ebbtide_sdk::{Duration, Target, Time};
 use tokio::sync::Notify;
 
 use super::api::{Direction, Kind, Listed, Page};
-use super::balancer::{Balancer, Member, State};
+use super::balancer::{Balancer, CrossZone, Member, State};
 use super::schedule::Attempts;
+use super::zones::Zones;
 use crate::config;
 use crate::machine::{Interest, Membership};
 
@@ -18,6 +20,7 @@ pub struct Index {
     /// By instance id.
     pub watched: BTreeMap<String, Watched>,
     pub refresh: Duration,
+    pub zones: Zones,
     last_watch: u64,
 }
 
@@ -57,6 +60,12 @@ impl Watched {
         self.watches.values().map(|watcher| &watcher.interest)
     }
 
+    /// Whether the instance is in this balancer, and no drain has decided that it leaves. Only then does it matter who
+    /// could take over.
+    pub fn may_stay(&self, instance: &str, name: &str, balancer: &Balancer) -> bool {
+        balancer.is_registered(instance) && !self.interests().any(|interest| interest.leaving.contains(name))
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = &String> {
         self.interests().flat_map(|interest| &interest.addresses)
     }
@@ -73,7 +82,7 @@ impl ApiState {
 impl Index {
     pub fn new(config: &config::LoadBalancers) -> Self {
         let apis = [config.target_groups, config.classic].map(|enabled| ApiState { enabled, ..ApiState::default() });
-        Self { apis, watched: BTreeMap::new(), refresh: config.refresh, last_watch: 0 }
+        Self { apis, watched: BTreeMap::new(), refresh: config.refresh, zones: Zones::new(), last_watch: 0 }
     }
 
     pub fn get(&self, name: &str) -> Option<&Balancer> {
@@ -120,12 +129,36 @@ impl Index {
         let groups = &self.apis[Kind::TargetGroup as usize];
         let held = |address: &&String| groups.balancers.values().any(|group| !group.members(address).is_empty());
         let known = watched.addresses().next().is_none() || groups.scanned(true) >= Some(watched.asked);
+        let rechecked = |(name, balancer): (&String, &Balancer)| {
+            if !watched.may_stay(instance, name, balancer) {
+                return balancer.read;
+            }
+            let lacks = balancer.lacks_zones() || balancer.lacks_cross_zone(instance, &self.zones, self.refresh);
+            balancer.polled.filter(|_| !lacks)
+        };
         Membership {
-            targets: balancers().flat_map(|(name, balancer)| balancer.targets(name, instance)).collect(),
+            targets: balancers().flat_map(|(name, balancer)| balancer.targets(name, instance, &self.zones)).collect(),
             scanned,
-            rechecked: balancers().map(|(_, balancer)| balancer.read).fold(Some(Time::MAX), Option::min),
+            rechecked: balancers().map(rechecked).fold(Some(Time::MAX), Option::min),
             addresses: known.then(|| watched.addresses().filter(held).cloned().collect()),
         }
+    }
+
+    /// The instance's targets, each with what a replica that acts by itself has to know of it.
+    pub fn readings(&self, instance: &str) -> Vec<(Target, Reading)> {
+        let reading = |it: &Balancer| Reading { began: it.polled, greater_ids: it.greater_ids(instance, &self.zones) };
+        let targets = self.view(instance).targets.into_iter();
+        targets.filter_map(|target| self.get(&target.balancer).map(|balancer| (target, reading(balancer)))).collect()
+    }
+
+    /// The instances whose zones some drain is waiting to know.
+    pub fn wanted_zones(&self) -> BTreeSet<Box<str>> {
+        let mut lacking = BTreeMap::new();
+        for (instance, watched) in &self.watched {
+            let balancers = watched.was_in.iter().filter_map(|name| Some((name, self.get(name)?)));
+            lacking.extend(balancers.filter(|(name, it)| it.lacks_zones() && watched.may_stay(instance, name, it)));
+        }
+        lacking.into_values().flat_map(|balancer| balancer.unplaced(&self.zones)).map(Box::from).collect()
     }
 
     pub fn watch(&mut self, instance: &str, wake: Arc<Notify>) -> u64 {
@@ -158,11 +191,12 @@ impl Index {
         watched.was_in.extend(inherited.iter().cloned());
         watcher.interest = interest;
         // An earlier leader deregistered it from these, and it counts as draining until a read says otherwise.
-        for name in inherited {
-            if let Some(balancer) = self.entry(&name) {
+        for name in &inherited {
+            if let Some(balancer) = self.entry(name) {
                 balancer.put(Member::new(instance, None, State::Draining), now);
             }
         }
+        self.count(&inherited);
         self.notify_watchers(instance, self.scanned());
         true
     }
@@ -177,8 +211,10 @@ impl Index {
             let balancer = api.balancers.entry(name).or_insert_with(|| Balancer::new_since(api.listed));
             balancer.listed = Some(first_began);
             balancer.ip = matches!(listed, Listed::IpGroup);
-            if let Listed::Classic(members) = listed {
-                balancer.record_listing(members, began, |id| watched.contains_key(id));
+            match listed {
+                Listed::Classic(members) => balancer.record_listing(members, began, |id| watched.contains_key(id)),
+                Listed::InstanceGroup(fronts) => balancer.fronts = Some(fronts),
+                Listed::IpGroup => {}
             }
         }
         api.paging = page.next.map(|marker| (first_began, marker));
@@ -199,13 +235,50 @@ impl Index {
         self.changed(&[name.into()]);
     }
 
+    /// Takes in that such a read has failed.
+    pub fn record_failed_read(&mut self, name: &str) {
+        if let Some(balancer) = self.get_mut(name) {
+            balancer.forget_health();
+        }
+        self.changed(&[name.into()]);
+    }
+
+    /// Takes in a read of cross-zone balancing that was asked for at `began`.
+    pub fn record_cross_zone(&mut self, name: &str, cross_zone: CrossZone, began: Time) {
+        if let Some(balancer) = self.get_mut(name) {
+            (balancer.cross_zone, balancer.cross_zone_read) = (cross_zone, Some(began));
+        }
+        self.changed(&[]);
+    }
+
+    /// Takes in the zones of some instances, and forgets those of instances that are in no balancer any more.
+    pub fn record_zones(&mut self, found: Vec<(Box<str>, Option<Box<str>>)>) {
+        let Self { apis, zones, .. } = self;
+        zones.retain(|id, _| apis.iter().flat_map(|api| api.balancers.values()).any(|it| !it.members(id).is_empty()));
+        zones.extend(found);
+        self.zones_changed();
+    }
+
+    /// Has the zones that got no answer asked for again, if they are still wanted.
+    pub fn forget_unanswered_zones(&mut self) {
+        if self.zones.values().any(Option::is_none) {
+            self.zones.retain(|_, zone| zone.is_some());
+            self.zones_changed();
+        }
+    }
+
+    fn zones_changed(&mut self) {
+        self.apis.iter_mut().flat_map(|api| api.balancers.values_mut()).for_each(|it| it.count(&self.zones));
+        self.changed(&[]);
+    }
+
     /// Takes in a write that has succeeded.
     pub fn record_write(&mut self, direction: Direction, name: &str, targets: &[(&str, Option<u16>)], now: Time) {
-        // A target that has just been registered has yet to pass a health check.
+        // A target that has just been registered has yet to pass a health check. No classic listing says when it has.
         let state = match (direction, Kind::of(name)) {
             (Direction::Out, _) => State::Draining,
             (Direction::In, Kind::TargetGroup) => State::Unhealthy,
-            (Direction::In, Kind::Classic) => State::Healthy,
+            (Direction::In, Kind::Classic) => State::Unknown,
         };
         if let Some(balancer) = self.entry(name) {
             targets.iter().for_each(|&(id, port)| balancer.put(Member::new(id, port, state), now));
@@ -219,8 +292,17 @@ impl Index {
         self.changed(&[]);
     }
 
+    fn count(&mut self, names: &[String]) {
+        for name in names {
+            if let Some(balancer) = self.apis[Kind::of(name) as usize].balancers.get_mut(name) {
+                balancer.count(&self.zones);
+            }
+        }
+    }
+
     /// Records who has appeared in these balancers, and wakes every drain that has news.
     fn changed(&mut self, names: &[String]) {
+        self.count(names);
         for name in names {
             let Some(balancer) = self.apis[Kind::of(name) as usize].balancers.get(name) else { continue };
             for (_, watched) in self.watched.iter_mut().filter(|(id, _)| !balancer.members(id).is_empty()) {

@@ -11,10 +11,13 @@ mod rate_limit;
 mod reader;
 mod schedule;
 mod writer;
+mod zones;
 
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
+use ebbtide_core::outage::Reading;
+use ebbtide_sdk::Target;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -23,6 +26,7 @@ pub use self::api::is_invalid_target;
 use self::api::{Api, Direction, Kind};
 use self::index::Index;
 use super::AwsError;
+use super::instances::Instances;
 use crate::machine::{Interest, Membership};
 use crate::record::TargetRef;
 use crate::{clock, config};
@@ -37,8 +41,8 @@ pub struct Balancers {
 struct Shared {
     api: Api,
     index: Mutex<Index>,
-    /// By [`Kind`]: tells the reader that its next job may have changed.
-    replan: [Notify; 2],
+    /// Tells each [`Kind`]'s reader, and then the reader of zones, that its next job may have changed.
+    replan: [Notify; 3],
     /// By [`Kind`].
     writes: [writer::Queue; 2],
     may_act: Arc<dyn Fn() -> bool + Send + Sync>,
@@ -66,6 +70,16 @@ impl Balancers {
         config: &config::LoadBalancers,
         may_act: Arc<dyn Fn() -> bool + Send + Sync>,
     ) -> Self {
+        Self::start_with(sdk, config, Arc::new(Instances::new(sdk)), may_act)
+    }
+
+    /// The same, sparing EC2 the question for the zone of an instance that is warm in `instances`.
+    pub fn start_with(
+        sdk: &SdkConfig,
+        config: &config::LoadBalancers,
+        instances: Arc<Instances>,
+        may_act: Arc<dyn Fn() -> bool + Send + Sync>,
+    ) -> Self {
         let shared = Arc::new(Shared {
             api: Api::new(sdk),
             index: Mutex::new(Index::new(config)),
@@ -79,12 +93,27 @@ impl Balancers {
             tokio::spawn(stop.clone().run_until_cancelled_owned(reader));
             tokio::spawn(stop.clone().run_until_cancelled_owned(writer::run(shared.clone(), kind)));
         }
+        tokio::spawn(stop.clone().run_until_cancelled_owned(zones::run(shared.clone(), instances)));
         Self { shared, _tasks: Arc::new(stop.drop_guard()) }
     }
 
     /// What is known of an instance now.
     pub fn view(&self, instance: &str) -> Membership {
         self.shared.index.lock().view(instance)
+    }
+
+    /// Reads an instance's load balancers again, for at most `limit`, and says how well each target is known by then.
+    pub async fn read_afresh(&self, instance: &str, limit: std::time::Duration) -> Vec<(Target, Reading)> {
+        let (wake, since) = (Arc::new(Notify::new()), Some(clock::now()));
+        let watch = self.watch(instance, wake.clone());
+        watch.set(Interest { recheck_since: since, ..Interest::default() });
+        let read = async {
+            while self.view(instance).rechecked < since {
+                wake.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(limit, read).await;
+        self.shared.index.lock().readings(instance)
     }
 
     /// Has `wake` notified when the instance's targets or addresses change, when the first scan ends, and when a time

@@ -6,8 +6,8 @@ use ebbtide_sdk::{Duration, Time};
 use governor::clock::Clock;
 
 use super::Shared;
-use super::api::{Kind, is_invalid_target, is_not_found};
-use super::balancer::Member;
+use super::api::{Kind, is_application, is_invalid_target, is_not_found};
+use super::balancer::{CrossZone, Member};
 use super::rate_limit::{self, RateLimit};
 use super::schedule::{Job, Reason};
 use crate::aws::AwsError;
@@ -54,7 +54,7 @@ pub async fn run(shared: Arc<Shared>, kind: Kind, per_second: u32) {
 async fn perform(shared: Arc<Shared>, limit: Arc<RateLimit>, kind: Kind, job: Job, began: Time) {
     let error = match (read(&shared, &limit, kind, &job, began).await, &job) {
         (Ok(()), _) => None,
-        (Err(error), Job::Members(name) | Job::Delay(name)) if is_not_found(&error) => {
+        (Err(error), Job::Members(name) | Job::Delay(name) | Job::CrossZone(name)) if is_not_found(&error) => {
             shared.change(|index| index.remove(name));
             None
         }
@@ -66,6 +66,9 @@ async fn perform(shared: Arc<Shared>, limit: Arc<RateLimit>, kind: Kind, job: Jo
     // Any failure slows the reader: without rights, every one of 500 groups would fail at full speed.
     limit.record(error.is_some());
     shared.change(|index| {
+        if let (Some(_), Job::Members(name)) = (&error, &job) {
+            index.record_failed_read(name);
+        }
         let api = &mut index.apis[kind as usize];
         // A marker can expire, so only a throttled listing carries on where it was.
         if job == Job::List && error.as_ref().is_some_and(|error| !error.is_throttle()) {
@@ -103,8 +106,38 @@ async fn read(shared: &Shared, limit: &RateLimit, kind: Kind, job: &Job, began: 
                 balancer.delay = Some(delay);
             }
         }
+        Job::CrossZone(name) => {
+            let cross_zone = match cross_zone(shared, limit, name).await {
+                // The right is optional, and asking again soon would not help.
+                Err(error) if error.is_denial() => {
+                    tracing::warn!(balancer = name, %error, "cannot read cross-zone balancing; each zone keeps a target");
+                    CrossZone::Unknown
+                }
+                answer => answer?,
+            };
+            shared.change(|index| index.record_cross_zone(name, cross_zone, began));
+        }
     }
     Ok(())
+}
+
+/// A balancer's own setting. A target group without one crosses zones only if all its load balancers do.
+async fn cross_zone(shared: &Shared, limit: &RateLimit, name: &str) -> Result<CrossZone, AwsError> {
+    if let Some(own) = shared.api.cross_zone(name).await? {
+        return Ok(own);
+    }
+    let fronts = shared.index.lock().get(name).and_then(|group| group.fronts.clone());
+    let Some(fronts) = fronts else { return Ok(CrossZone::Unknown) };
+    for front in fronts.iter().filter(|front| !is_application(front)) {
+        limit.acquire().await;
+        match shared.api.inherited_cross_zone(front).await {
+            Ok(CrossZone::On) => {}
+            // The group itself is still there, perhaps behind another load balancer.
+            Err(error) if is_not_found(&error) => return Ok(CrossZone::Unknown),
+            answer => return answer,
+        }
+    }
+    Ok(CrossZone::On)
 }
 
 /// Those whom a classic load balancer has left out of its members, and drains all the same.

@@ -19,13 +19,14 @@ const MAX_RETRY_INTERVAL: Duration = Duration::seconds(30);
 /// Failures in a row that make a problem. They take some seconds, which a passing fault does not.
 const PERSISTENT_FAILURES: u32 = 5;
 
-/// One call.
+/// One read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job<Name = String> {
     /// The next page of the listing.
     List,
     Members(Name),
     Delay(Name),
+    CrossZone(Name),
 }
 
 /// Why a read is wanted, the most pressing reason first.
@@ -84,6 +85,7 @@ impl ApiState {
         match job {
             Job::List => Some(&mut self.attempts),
             Job::Members(name) | Job::Delay(name) => Some(&mut self.balancers.get_mut(name)?.attempts),
+            Job::CrossZone(name) => Some(&mut self.balancers.get_mut(name)?.cross_zone_attempts),
         }
     }
 
@@ -99,6 +101,7 @@ impl ApiState {
         match job {
             Job::List => &self.attempts,
             Job::Members(name) | Job::Delay(name) => &self.balancers[name].attempts,
+            Job::CrossZone(name) => &self.balancers[name].cross_zone_attempts,
         }
     }
 }
@@ -124,6 +127,7 @@ impl Index {
             Job::List => Job::List,
             Job::Members(name) => Job::Members(name.into()),
             Job::Delay(name) => Job::Delay(name.into()),
+            Job::CrossZone(name) => Job::CrossZone(name.into()),
         };
         Ok((job, want.reason))
     }
@@ -136,7 +140,9 @@ impl Index {
                 Some(match (want.job, kind) {
                     (Job::List, Kind::TargetGroup) => format!("cannot list target groups: {error}"),
                     (Job::List, Kind::Classic) => format!("cannot list classic load balancers: {error}"),
-                    (Job::Members(name) | Job::Delay(name), _) => format!("cannot read {name}: {error}"),
+                    (Job::Members(name) | Job::Delay(name) | Job::CrossZone(name), _) => {
+                        format!("cannot read {name}: {error}")
+                    }
                 })
             })
         })
@@ -185,9 +191,13 @@ impl Index {
         for (instance, watched) in &self.watched {
             let recheck = watched.interests().filter_map(|interest| interest.recheck_since).max();
             for (name, balancer) in watched.was_in.iter().filter_map(|name| api.balancers.get_key_value(name)) {
+                let may_stay = watched.may_stay(instance, name, balancer);
+                if may_stay {
+                    self.want_health(instance, name, balancer, recheck, wants);
+                }
                 let by_listing = kind == Kind::Classic && balancer.listed >= api.listed;
                 let (job, last) = (if by_listing { Job::List } else { Job::Members(name.as_str()) }, balancer.read);
-                if let Some(due) = recheck.filter(|since| last < Some(*since)) {
+                if let Some(due) = recheck.filter(|since| !may_stay && last < Some(*since)) {
                     wants.push(Want { job, reason: Reason::Release, due, last });
                 }
                 // Left to the recheck, a target that is registered again would take traffic for the rest of the drain.
@@ -208,6 +218,31 @@ impl Index {
                     group.members(address).iter().for_each(|member| want_end_of(member, name, group, wants));
                 }
             }
+        }
+    }
+
+    /// The reads that tell who could take over from an instance. Only a balancer that some drain may stay in gets them.
+    fn want_health<'a>(
+        &self,
+        instance: &str,
+        name: &'a str,
+        balancer: &Balancer,
+        recheck: Option<Time>,
+        wants: &mut Vec<Want<'a>>,
+    ) {
+        let mut want = |job, reason, due| wants.push(Want { job, reason, due, last: balancer.polled });
+        if let Some(since) = recheck.filter(|since| balancer.polled < Some(*since)) {
+            want(Job::Members(name), Reason::Release, since);
+        } else if balancer.lacks_health() {
+            want(Job::Members(name), Reason::Background, Time::default());
+        }
+        if balancer.lacks_cross_zone(instance, &self.zones, self.refresh) {
+            let reason = match (recheck, balancer.others_in_zone(instance, &self.zones)) {
+                (None, _) => Reason::Background,
+                (Some(_), 0) => Reason::Release,
+                (Some(_), 1..) => Reason::Poll,
+            };
+            want(Job::CrossZone(name), reason, Time::default());
         }
     }
 }
@@ -264,7 +299,7 @@ mod tests {
             if let Job::Members(name) = &job {
                 index.record_members(name, Vec::new(), *now);
             } else {
-                let balancers = (0..GROUPS).map(|number| (group(number), Listed::InstanceGroup)).collect();
+                let balancers = (0..GROUPS).map(|number| (group(number), Listed::InstanceGroup(Vec::new()))).collect();
                 index.record_page(Kind::TargetGroup, Page { balancers, next: None }, *now);
             }
             index.apis[0].attempts(&job).unwrap().end(None, *now);

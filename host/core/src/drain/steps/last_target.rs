@@ -1,4 +1,4 @@
-//! Staying in the load balancers that have no other healthy target, and in those only.
+//! Staying in the load balancers that have no other healthy target to take over, and in those only.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use super::{Role, Step, balancers};
 use crate::drain::wait::Wait;
 use crate::drain::{CachedPod, Context, Service, State};
 
-/// How long leaving waits for a fresh read of the targets' health. After that, the last one has to do.
+/// How long leaving waits for a fresh read of the targets' health. After that, the last one has to do, if there is one.
 const READ_TIMEOUT: Duration = Duration::seconds(1);
 /// Between reads while the node stays in a load balancer.
 const READ_INTERVAL: Duration = Duration::seconds(2);
@@ -47,7 +47,7 @@ pub fn keeps_any(cx: &Context) -> bool {
 
 /// Whether no other healthy target would be left there, once those that other drains are taking out have gone.
 fn is_last(target: &Target, cx: &Context) -> bool {
-    target.healthy && target.healthy_others <= cx.fleet.deregistering(cx.instance_id, &target.balancer)
+    target.may_be_healthy() && target.healthy_others <= cx.fleet.deregistering(cx.instance_id, target)
 }
 
 /// Whether the node has no pod left to answer on the target's port, though health checks have yet to notice. Staying would
@@ -123,12 +123,12 @@ impl Step for Keep {
         let spares =
             |it: &Target| cx.shared.last_target.standby_spares.iter().flatten().any(|name| *name == it.balancer);
         let is_leaving = |it: &&Target| {
-            it.healthy
+            it.may_be_healthy()
                 && !it.draining
                 && (enters && !spares(it) || cx.status.targets.contains(&balancers::reference(it)))
         };
         let leaving = cx.view.membership.targets.iter().filter(is_leaving).filter(|_| cx.state().is_open());
-        let leaving = leaving.map(|it| it.balancer.clone()).collect();
+        let leaving = leaving.map(|it| (it.balancer.clone(), it.zone.clone())).collect();
         cx.fleet.set_deregistering(cx.instance_id, leaving);
     }
 }

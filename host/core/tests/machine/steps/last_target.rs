@@ -43,6 +43,26 @@ fn of_two_last_targets_that_leave_together_one_stays() {
 }
 
 #[test]
+fn a_target_that_leaves_counts_only_against_its_own_zone() {
+    for (zone, left) in [(Some("a"), vec![]), (Some("b"), vec![0.0]), (None, vec![])] {
+        let in_zone = |rig: Rig, zone: Option<&str>| {
+            rig.target("lone").plan(planning).with(|rig| rig.membership.targets[0].zone = zone.map(String::from))
+        };
+        let mut first = in_zone(Rig::new(Request), zone).slow("deregister", 50);
+        let mut second = in_zone(Rig::new(Request).beside(&first, "i-1"), Some("a"));
+        run_together(&mut [&mut first, &mut second], 40);
+        assert_eq!((first.times("deregister"), second.times("deregister")), (vec![0.0], left), "{zone:?}");
+    }
+}
+
+#[test]
+fn a_target_whose_health_is_unknown_may_be_the_last() {
+    let mut rig = lone(Request);
+    (rig.membership.targets[1].healthy, rig.membership.targets[1].health_unknown) = (false, true);
+    assert_eq!(rig.run_to(200).times("deregister lone"), [125.0]);
+}
+
+#[test]
 fn a_pod_that_takes_traffic_on_the_node_goes_once_the_deregistration_has_taken_effect() {
     let with_ports = |ports: &[u16]| {
         let rig = Rig::new(Request).replicas(1).target("busy").service(&["app"], ports).plan(planning);
