@@ -51,7 +51,9 @@ pub(crate) fn translate(documents: Vec<Value>) -> Result<Translation> {
                 objects.extend(document["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
             }
             Value::Object(_) if document["kind"].is_string() => objects.push(document),
-            Value::Object(_) if document["apiVersion"].is_string() => bail!("holds a manifest that has no `kind`"),
+            Value::Object(_) if document["apiVersion"].is_string() || document["spec"].is_object() => {
+                bail!("holds a manifest that has no `kind`");
+            }
             Value::Object(_) => layers.push(document),
             _ => bail!("holds neither Helm values nor a manifest"),
         }
