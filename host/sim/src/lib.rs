@@ -10,6 +10,7 @@ mod sandbox;
 pub mod scenario;
 pub mod story;
 mod timeline;
+mod words;
 pub mod world;
 
 pub use self::scenario::Scenario;

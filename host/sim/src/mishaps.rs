@@ -8,8 +8,18 @@ use super::scenario::{Flaw, Scenario, one_of, require, table};
 
 /// Of each of the two tables. It keeps a run within seconds.
 const MAX_TABLES: usize = 100;
-const EVENTS: [&str; 8] =
-    ["pause", "cancel", "delete-drain", "uncordon", "delete-node", "bind-pod", "leader-dies", "api-outage"];
+const EVENTS: [&str; 10] = [
+    "pause",
+    "cancel",
+    "delete-drain",
+    "uncordon",
+    "delete-node",
+    "bind-pod",
+    "leader-dies",
+    "api-outage",
+    "let-go",
+    "extend",
+];
 const CALLS: [&str; 9] =
     ["store", "mark", "evict", "delete", "deregister", "register", "answer-hook", "inspect", "terminate"];
 
@@ -20,6 +30,7 @@ table! {
         at: Duration = Duration::ZERO,
         node: Option<String> = None,
         pod: Option<String> = None,
+        run: Option<String> = None,
         lasts: Duration = Duration::minutes(1),
         all: bool = false,
     }
@@ -29,6 +40,8 @@ table! {
     /// `[[fault]]`.
     FaultSpec {
         call: String = String::new(),
+        read: Option<Read> = None,
+        denied: bool = false,
         node: Option<String> = None,
         at: Duration = Duration::ZERO,
         lasts: Duration = Duration::minutes(1),
@@ -36,7 +49,38 @@ table! {
     }
 }
 
+/// What the daemon watches, beside Nodes and their pods.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Read {
+    Workloads,
+    Services,
+    NetworkPolicies,
+    Namespaces,
+    LookUps,
+    Budgets,
+    Claims,
+    Volumes,
+}
+
+impl Read {
+    pub const ALL: [Self; 8] = {
+        use Read::*;
+        [Workloads, Services, NetworkPolicies, Namespaces, LookUps, Budgets, Claims, Volumes]
+    };
+
+    /// Whether the daemon tells a refusal from a read that has yet to succeed.
+    pub fn can_be_denied(self) -> bool {
+        !matches!(self, Self::Budgets | Self::Claims | Self::Volumes)
+    }
+}
+
 impl FaultSpec {
+    /// Whether it is in force this long after the start.
+    pub fn covers(&self, clock: Duration) -> bool {
+        (self.at..self.at + self.lasts).contains(&clock)
+    }
+
     /// Whether it is about this kind of call.
     pub(super) fn names(&self, task: &Task) -> bool {
         self.call
@@ -69,15 +113,28 @@ pub(super) fn check(scenario: &Scenario) -> Result<(), Flaw> {
         event.pod.iter().try_for_each(|pod| one_of(key("pod"), pod, &pods))?;
         let for_all = matches!(event.kind.as_str(), "pause" | "leader-dies" | "api-outage");
         require(!for_all || event.node.is_none(), &key("node"), &format!("is not for {}", event.kind))?;
-        require(
-            event.pod.is_some() == (event.kind == "bind-pod"),
-            &key("pod"),
-            "goes with bind-pod, and only with it",
-        )?;
+        let lets_go = event.kind == "let-go";
+        require(lets_go || event.run.is_none(), &key("run"), "is only for let-go")?;
+        if lets_go {
+            require(event.pod.is_some() || event.run.is_some(), &key("kind"), "let-go takes a `pod` or a `run`")?;
+        } else {
+            let binds = event.kind == "bind-pod";
+            require(event.pod.is_some() == binds, &key("pod"), "goes with bind-pod or let-go, and only with those")?;
+        }
+        let takes_time = for_all || event.kind == "extend" || event.lasts == EventSpec::default().lasts;
+        require(takes_time, &key("lasts"), &format!("is not for {}", event.kind))?;
         require(!event.all || event.kind == "pause", &key("all"), "is only for a pause")?;
     }
     for (index, fault) in scenario.fault.iter().enumerate() {
         let key = |name: &str| format!("fault.{index}.{name}");
+        if let Some(read) = fault.read {
+            require(read.can_be_denied() || !fault.denied, &key("denied"), "is not for this read, which just waits")?;
+            require(fault.call.is_empty(), &key("call"), "cannot go with `read`")?;
+            require(fault.takes.is_none(), &key("takes"), "is only for a call")?;
+            require(fault.node.is_none(), &key("node"), "is only for a call")?;
+            continue;
+        }
+        require(!fault.denied, &key("denied"), "is only for a read")?;
         require(!fault.call.is_empty(), &key("call"), "is missing")?;
         one_of(key("call"), &fault.call, &CALLS)?;
         fault.node.iter().try_for_each(|node| one_of(key("node"), node, &nodes))?;

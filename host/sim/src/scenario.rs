@@ -8,7 +8,7 @@ use ebbtide_text::toml_file::{Problem, TomlFile};
 use serde::{Deserialize, Serialize};
 
 use super::expect::Expect;
-pub use super::mishaps::{EventSpec, FaultSpec};
+pub use super::mishaps::{EventSpec, FaultSpec, Read};
 
 /// These keep a run within seconds. A scenario is meant to show a few nodes.
 const MAX_NODES: usize = 100;
@@ -129,6 +129,7 @@ table! {
         budget: Option<u16> = None,
         budget_name: Option<String> = None,
         detaches_in: Option<Duration> = None,
+        shared_volume: bool = false,
         stuck: bool = false,
         tolerates: bool = false,
         elsewhere: u16 = 0,
@@ -137,6 +138,7 @@ table! {
         frozen: bool = false,
         pre_stop: bool = true,
         service: ServiceKind = ServiceKind::Cluster,
+        network_policy: bool = false,
         cpu_millis: u32 = 0,
         memory_mib: u32 = 0,
         no_room: bool = false,
@@ -256,9 +258,7 @@ impl Scenario {
             scenario.max_out_of_service.get_or_insert(Ceiling::Percent(100));
         }
         for pod in &mut scenario.pod {
-            // Any kind is allowed, so one in kubectl's lower case would otherwise pass for some other controller.
-            let usual = ["Deployment", "StatefulSet", "DaemonSet", "Job", "Static", "Pod"];
-            if let Some(kind) = usual.into_iter().find(|kind| kind.eq_ignore_ascii_case(&pod.kind)) {
+            if let Some(kind) = super::words::usual_kind(&pod.kind) {
                 pod.kind = kind.into();
             }
         }
@@ -323,6 +323,7 @@ impl Scenario {
         )?;
         let notices: usize = self.notice.iter().map(|notice| spread(&notice.node)).sum();
         require(notices <= MAX_NOTICES, "notice", &format!("makes {notices} notices, and the limit is {MAX_NOTICES}"))?;
+        super::words::check(self)?;
         super::mishaps::check(self)?;
         self.expect.check(self)
     }

@@ -162,32 +162,28 @@ impl World {
         true
     }
 
+    /// Whether the instance is a healthy target of the balancer of this name.
+    pub fn is_healthy_in(&self, server: usize, name: &str) -> bool {
+        let it = &self.servers[server];
+        it.targets.get(name) == Some(&None) && it.node.as_ref().is_some_and(|node| node.ready)
+    }
+
     /// The instance's places in the load balancers, as they are now.
     pub(super) fn targets(&self, server: usize) -> Vec<Target> {
-        let serves = |other: usize, name: &str| {
-            let it = &self.servers[other];
-            it.targets.get(name) == Some(&None) && it.node.as_ref().is_some_and(|node| node.ready)
-        };
         let places = self.scenario.balancer.iter().filter_map(|balancer| {
             let draining = self.servers[server].targets.get(&balancer.name)?.is_some();
-            let others = (0..self.servers.len()).filter(|other| *other != server && serves(*other, &balancer.name));
+            let others =
+                (0..self.servers.len()).filter(|other| *other != server && self.is_healthy_in(*other, &balancer.name));
             Some(Target {
                 balancer: balancer.name.clone(),
                 port: Some(PORT),
                 draining,
-                healthy: serves(server, &balancer.name),
+                healthy: self.is_healthy_in(server, &balancer.name),
                 healthy_others: others.count() as u32 + u32::from(balancer.other_targets),
                 ..Target::default()
             })
         });
         places.collect()
-    }
-
-    pub(super) fn deregister_all(&mut self, server: usize) {
-        for name in self.servers[server].targets.keys().cloned().collect::<Vec<_>>() {
-            self.deregister(server, &name);
-        }
-        self.targets_changed(server);
     }
 
     pub(super) fn deregister(&mut self, server: usize, name: &str) {

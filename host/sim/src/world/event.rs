@@ -19,6 +19,10 @@ pub enum Event {
     /// An operator sets `spec.cancel`.
     Cancel(usize),
     Pause(Pause),
+    /// An operator lets the first pod of the scenario's table of this index go, or the run of this name.
+    LetGo(usize, Option<usize>, Option<String>),
+    /// An operator gives the drain this much more time.
+    Extend(usize, Duration),
     DeleteDrain(usize),
     Uncordon(usize),
     /// A pod of the scenario's table of this index lands on the Node, cordoned or not.
@@ -48,7 +52,7 @@ pub enum Event {
 
     /// Does nothing. Whoever drives the world can set one to do something at that time.
     Cue(usize),
-    /// An object of the scenario appears or goes.
+    /// An object of the scenario appears or goes, or a fault of a read begins or ends.
     Objects,
 
     /// The leader dies, and another takes over this long after.
@@ -88,6 +92,8 @@ impl World {
             Event::Deliver(server, entry) => self.deliver(server, *entry),
             Event::Cancel(server) => self.cancel(server),
             Event::Pause(pause) => self.set_pause(Some(pause)),
+            Event::LetGo(server, table, run) => self.let_go(server, table, run),
+            Event::Extend(server, time) => self.extend(server, time),
             Event::DeleteDrain(server) => self.delete_drain(server),
             Event::Uncordon(server) => self.uncordon(server),
             Event::Bind(server, table) if self.servers[server].node.is_some() => self.bind_pod(table, server),

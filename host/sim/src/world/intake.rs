@@ -1,10 +1,10 @@
 //! Notices: how they are issued, admitted and merged into a Drain.
 
-use ebbtide_core::drain::{ClusterView, Outcome, Reason};
+use ebbtide_core::drain::{Outcome, Reason};
 use ebbtide_core::intake::{self, Home, Judgement, Ruling};
+use ebbtide_core::preconditions;
 use ebbtide_core::record::{Entry, Spec, merge};
-use ebbtide_core::{outage, preconditions};
-use ebbtide_sdk::{Arrival, Drain, Duration, Fate, Hook, InstanceState, Notice, NoticeKind, Source, Terminate};
+use ebbtide_sdk::{Arrival, Duration, Fate, Hook, InstanceState, Notice, NoticeKind, Source, Terminate};
 
 use super::{Event, World, heartbeats};
 use crate::scenario::{NoticeSpec, applies};
@@ -182,26 +182,6 @@ impl World {
             self.log(Some(server), &Reason::NoticeIgnored.to_string(), message);
         }
         ruling
-    }
-
-    /// The replica that holds the message keeps its hook alive, and may take the instance out of its load balancers.
-    fn hold_unrecorded(&mut self, server: usize, entry: Entry) {
-        let (it, notice) = (&self.servers[server], &entry.notice);
-        if outage::needs_plan(&entry, self.now) && self.now >= notice.time + outage::UNRECORDED_TIMEOUT {
-            let drain = Drain {
-                now: self.now,
-                notices: vec![notice.clone()],
-                node: it.node.clone(),
-                instance: Some(it.instance.clone()),
-                targets: self.targets(server),
-                fleet_size: self.fleet_size(),
-                ..Drain::default()
-            };
-            if outage::may_deregister(notice, &self.policies.plan(&drain).answer, self.pause.as_ref(), self.now) {
-                self.deregister_all(server);
-            }
-        }
-        self.servers[server].unrecorded.insert(entry.notice.key.clone(), entry);
     }
 
     fn merge(&mut self, server: usize, entry: Entry) {

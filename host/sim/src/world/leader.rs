@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::fence::Fence;
-use ebbtide_core::outage;
 use ebbtide_sdk::{Duration, Node, Time};
 
 use super::{Event, World};
@@ -65,15 +64,7 @@ impl World {
             self.leader = Some(Leader::default());
             (0..self.servers.len()).for_each(|server| self.take_up(server));
         } else if self.leader.is_none() {
-            for server in 0..self.servers.len() {
-                let drain = self.servers[server].drain.as_ref();
-                let under_way = drain.and_then(|(spec, status)| outage::under_way(spec, status));
-                if under_way
-                    .is_some_and(|(notice, plan)| outage::may_deregister(notice, plan, self.pause.as_ref(), self.now))
-                {
-                    self.deregister_all(server);
-                }
-            }
+            self.stand_in();
             self.after(Duration::seconds(1), Event::Elect);
         }
     }
@@ -188,8 +179,9 @@ impl World {
         if old.balancers != needs.balancers {
             self.targets_changed(server);
         }
-        self.watch_workloads(server, &needs.workloads);
-        if old.lookups != needs.lookups {
+        let selectors = |needs: &Needs| (needs.services.clone(), needs.network_policies);
+        let loads = self.reads_on_demand && selectors(&old) != selectors(&needs);
+        if self.watched.set(server, &needs) || loads || old.lookups != needs.lookups {
             self.wake(server);
         }
         if old.pods != needs.pods {

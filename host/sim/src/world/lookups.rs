@@ -10,6 +10,8 @@ use super::{Event, World};
 impl World {
     pub(super) fn plan_objects(&mut self) {
         let times = self.scenario.object.iter().flat_map(|object| [object.from].into_iter().chain(object.until));
+        let reads = self.scenario.fault.iter().filter(|fault| fault.read.is_some());
+        let times = times.chain(reads.flat_map(|fault| [fault.at, fault.at + fault.lasts]));
         for time in std::collections::BTreeSet::from_iter(times) {
             self.after(time, Event::Objects);
         }
@@ -20,9 +22,6 @@ impl World {
     }
 
     pub(super) fn answer(&self, query: &Query) -> Option<Answer> {
-        if self.blind {
-            return None;
-        }
         self.policies.look_up(query).or_else(|| {
             let clock = self.now - self.scenario.start;
             let fits = |namespace: &str, name: &str, labels: &Map| {

@@ -22,6 +22,8 @@ impl World {
                 "uncordon" => on_nodes(&Event::Uncordon),
                 "delete-node" => on_nodes(&Event::RemoveNode),
                 "bind-pod" => on_nodes(&|server| Event::Bind(server, table.unwrap_or_default())),
+                "let-go" => on_nodes(&|server| Event::LetGo(server, table, spec.run.clone())),
+                "extend" => on_nodes(&|server| Event::Extend(server, spec.lasts)),
                 "leader-dies" => vec![Event::Crash(spec.lasts)],
                 "api-outage" => vec![Event::Blind(true)],
                 "pause" => {
@@ -50,8 +52,7 @@ impl World {
     pub(super) fn passage(&mut self, server: usize, task: &Task) -> Passage {
         let (usual, clock) = (self.network.passage(task), self.now - self.scenario.start);
         let fault = self.scenario.fault.iter().find(|fault| {
-            let now = (fault.at..fault.at + fault.lasts).contains(&clock);
-            now && fault.names(task) && applies(&fault.node, &self.servers[server].story.name)
+            fault.covers(clock) && fault.names(task) && applies(&fault.node, &self.servers[server].story.name)
         });
         match fault.map(|fault| fault.takes) {
             None => usual,

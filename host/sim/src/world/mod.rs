@@ -11,8 +11,11 @@ mod intake;
 mod leader;
 mod lookups;
 mod mishaps;
+mod outage;
+mod overrides;
 mod pods;
 mod server;
+mod view;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -74,6 +77,8 @@ pub struct World {
     pub network: Box<dyn Network>,
     /// Whether EC2's state changes arrive as notices.
     pub state_changes: bool,
+    /// Whether Services, NetworkPolicies, namespaces and look-ups load only once a drain says that it needs them.
+    pub reads_on_demand: bool,
     /// The Deployments that are scaled up, each with who did it and when the second pod is available.
     pub surges: BTreeMap<String, (usize, Time)>,
     /// The Deployments, ReplicaSets and StatefulSets, by `NAMESPACE/KIND/NAME`.
@@ -108,6 +113,7 @@ impl World {
             settings: Settings { cluster, aws: true, keep_drains: Duration::hours(1), own_pod: None },
             network: Box::new(Calm),
             state_changes: false,
+            reads_on_demand: false,
             surges: BTreeMap::new(),
             replicated: BTreeMap::new(),
             watched: workloads::Watches::default(),

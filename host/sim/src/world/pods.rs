@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Controller, Duration, Map, Node, Plan, Pod, Query, Replacement, Requests, TaintEffect, Time};
+use ebbtide_sdk::{Controller, Duration, Map, Plan, Pod, Requests, TaintEffect, Time};
 
 use super::{Event, Server, World};
 use crate::scenario::{PodSpec, Scenario, applies};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Answer, Brakes, Budget, ClusterView, Lookup, Member, Outcome, Seen, Service, Workload};
+use ebbtide_core::drain::{Member, Outcome};
 
 /// How long a lone ebbtide is away when its own pod goes.
 const RESTART: Duration = Duration::seconds(10);
@@ -28,7 +28,7 @@ pub struct Workloads {
     starting: BTreeSet<String>,
 }
 
-fn claim(pod: &Pod) -> Option<String> {
+pub(super) fn claim(pod: &Pod) -> Option<String> {
     Some(format!("{}/{}", pod.namespace, pod.claims.first()?))
 }
 
@@ -38,7 +38,7 @@ impl Workloads {
     }
 
     /// The name of the pod's budget, and how many disruptions it allows now.
-    fn budget(&self, scenario: &Scenario, uid: &str) -> Option<(String, i32)> {
+    pub(super) fn budget(&self, scenario: &Scenario, uid: &str) -> Option<(String, i32)> {
         let spec = &scenario.pod[*self.tables.get(uid)?];
         let limit = i32::from(spec.budget?);
         let key = spec.budget_key();
@@ -375,70 +375,4 @@ impl World {
 
 fn waits_for_the_old_pod(spec: &PodSpec) -> bool {
     matches!(spec.kind.as_str(), "StatefulSet" | "DaemonSet")
-}
-
-impl ClusterView for World {
-    fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>> {
-        let budget =
-            |(name, allowed)| Budget { name, allowed, frozen: self.scenario.pod[self.table_of(&pod.uid)].frozen };
-        Lookup::Loaded(Vec::from_iter(self.workloads.budget(&self.scenario, &pod.uid).map(budget)))
-    }
-
-    fn attached(&self, node: &str) -> Option<BTreeSet<String>> {
-        let server = self.servers.iter().find(|server| server.story.name == node);
-        server.filter(|_| !self.blind).map(|server| server.attached.clone())
-    }
-
-    fn replacements(&self, wanted: &Replacement) -> Vec<String> {
-        let in_group = |server: &&Server| wanted.group.as_deref().is_none_or(|it| server.instance.group() == Some(it));
-        let nodes = self.servers.iter().filter(in_group).filter_map(|server| server.node.as_ref());
-        let fit =
-            nodes.filter(|it| it.ready && !it.cordoned && it.created >= wanted.since && it.matches(&wanted.labels));
-        fit.map(|node| node.name.clone()).collect()
-    }
-
-    fn node_of(&self, instance: &str) -> Seen<Node> {
-        let node = self.servers.iter().find(|server| server.instance.id == instance).and_then(|it| it.node.clone());
-        if self.blind { Seen::Unknown } else { node.map_or(Seen::Absent, Seen::Present) }
-    }
-
-    fn brakes(&self) -> Brakes {
-        Brakes { pause: self.pause.clone(), ceiling: self.scenario.max_out_of_service }
-    }
-
-    fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
-        self.seen_workload(key)
-    }
-
-    fn services(&self, pod: &Pod) -> Lookup<Vec<Service>> {
-        Lookup::Loaded(self.services_of(pod))
-    }
-
-    fn has_hidden_annotation(&self, _: &str, _: &str, _: &str) -> Option<bool> {
-        None
-    }
-
-    fn network_policy_keys(&self, _: &Pod) -> Lookup<BTreeSet<String>> {
-        Lookup::Loaded(BTreeSet::new())
-    }
-
-    fn is_shared(&self, _: &str) -> Lookup<bool> {
-        Lookup::Loaded(false)
-    }
-
-    fn namespace_labels(&self, namespace: &str) -> Lookup<Option<Map>> {
-        Lookup::Loaded(Some(self.scenario.namespace.get(namespace).map(|it| it.labels.clone()).unwrap_or_default()))
-    }
-
-    fn look_up(&self, query: &Query) -> Option<Answer> {
-        self.answer(query)
-    }
-
-    fn may_relabel(&self) -> bool {
-        self.scenario.relabel_pods
-    }
-
-    fn fleet_size(&self) -> u32 {
-        self.scenario.other_nodes.saturating_add(self.servers.iter().filter(|it| it.node.is_some()).count() as u32)
-    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_core::drain::{Lookup, Member, Outcome, Service, Workload};
+use ebbtide_core::drain::{Member, Needs, Outcome, Service, Workload};
 use ebbtide_sdk::{Duration, Pod, Time};
 
 use super::World;
@@ -11,7 +11,7 @@ use crate::scenario::{PodSpec, ServiceKind};
 use crate::story::{Kind, WorkloadStory};
 
 /// The label by which a workload, and its Service, select its pods.
-const SELECTOR_LABEL: &str = "app";
+pub(super) const SELECTOR_LABEL: &str = "app";
 /// Kubernetes' default for a rolling update's `maxUnavailable` and `maxSurge`, as a fraction.
 const USUAL_SHARE: u32 = 4;
 
@@ -36,17 +36,17 @@ impl Replicated {
     }
 }
 
-/// The workloads that are watched for each server's drain.
+/// What is watched for each server's drain.
 #[derive(Default)]
 pub(super) struct Watches {
-    by_server: BTreeMap<usize, BTreeSet<String>>,
+    pub needs: BTreeMap<usize, Needs>,
     by_workload: BTreeMap<String, BTreeSet<usize>>,
 }
 
 impl Watches {
-    /// Replaces the server's watches. True if one of them is new.
-    pub fn set(&mut self, server: usize, keys: &BTreeSet<String>) -> bool {
-        let old = self.by_server.insert(server, keys.clone()).unwrap_or_default();
+    /// Replaces the server's watches. True if one of its workloads is new.
+    pub fn set(&mut self, server: usize, needs: &Needs) -> bool {
+        let (keys, old) = (&needs.workloads, self.needs.insert(server, needs.clone()).unwrap_or_default().workloads);
         for key in old.difference(keys) {
             self.by_workload.entry(key.clone()).or_default().remove(&server);
         }
@@ -56,7 +56,7 @@ impl Watches {
         !keys.is_subset(&old)
     }
 
-    fn watchers(&self, key: &str) -> impl Iterator<Item = usize> {
+    pub fn watchers(&self, key: &str) -> impl Iterator<Item = usize> {
         self.by_workload.get(key).into_iter().flatten().copied()
     }
 }
@@ -66,6 +66,15 @@ impl PodSpec {
     pub fn workload(&self) -> Option<String> {
         let is_replicated = matches!(self.kind.as_str(), "Deployment" | "ReplicaSet" | "StatefulSet");
         is_replicated.then(|| format!("{}/{}/{}", self.namespace, self.kind, self.owner()))
+    }
+
+    pub(super) fn services(&self) -> Vec<Service> {
+        let selector = [(SELECTOR_LABEL.into(), self.owner().into())].into();
+        match self.service {
+            ServiceKind::None => Vec::new(),
+            ServiceKind::Cluster => vec![Service { selector, local_ports: Vec::new() }],
+            ServiceKind::Local => vec![Service { selector, local_ports: vec![super::aws::PORT] }],
+        }
     }
 }
 
@@ -151,32 +160,6 @@ impl World {
         self.workload_changed(&key, before);
         spare.into_iter().for_each(|uid| self.scale_away(&uid));
         Outcome::NotYet
-    }
-
-    pub(super) fn watch_workloads(&mut self, server: usize, keys: &BTreeSet<String>) {
-        if self.watched.set(server, keys) {
-            self.wake(server);
-        }
-    }
-
-    pub(super) fn seen_workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
-        if !self.scenario.models_workloads() {
-            return Lookup::Loaded(None);
-        }
-        if self.blind || self.watched.watchers(key).next().is_none() {
-            return Lookup::Loading;
-        }
-        Lookup::Loaded(self.replicated.get(key).map(|it| it.seen.clone()))
-    }
-
-    pub(super) fn services_of(&self, pod: &Pod) -> Vec<Service> {
-        let spec = &self.scenario.pod[self.table_of(&pod.uid)];
-        let selector = [(SELECTOR_LABEL.into(), spec.owner().into())].into();
-        match spec.service {
-            ServiceKind::None => Vec::new(),
-            ServiceKind::Cluster => vec![Service { selector, local_ports: Vec::new() }],
-            ServiceKind::Local => vec![Service { selector, local_ports: vec![super::aws::PORT] }],
-        }
     }
 
     pub(super) fn workload_stories(&self) -> Vec<WorkloadStory> {
