@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, Plan, Pod, Target, Time};
 
 use super::{Role, Step, balancers};
 use crate::drain::wait::Wait;
-use crate::drain::{CachedPod, Context, Service, State};
+use crate::drain::{CachedPod, Context, Seen, Service};
 
 /// How long leaving waits for a fresh read of the targets' health. After that, the last one has to do, if there is one.
 const READ_TIMEOUT: Duration = Duration::seconds(1);
@@ -37,7 +37,9 @@ pub struct LastTargets {
 
 /// Whether the node stays in this load balancer for now.
 pub fn is_kept(target: &Target, cx: &Context) -> bool {
-    cx.state() == State::Draining && !target.draining && cx.shared.last_target.balancers.contains(&target.balancer)
+    // Also once the drain is over: running out of time is no reason to leave a load balancer without a target.
+    let has_started = cx.state().is_open() && !cx.state().is_waiting();
+    has_started && !target.draining && cx.shared.last_target.balancers.contains(&target.balancer)
 }
 
 /// Whether it stays in any.
@@ -89,13 +91,15 @@ pub struct Keep {
 impl Step for Keep {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let (wish, membership) = (&plan.load_balancers, cx.view.membership);
-        let is_serving = |it: &&Target| !it.draining && !cx.status.targets.contains(&balancers::reference(it));
-        let serving: Vec<&Target> = membership.targets.iter().filter(is_serving).collect();
+        // One that is on record to leave counts too: the others may have been lost while its call was failing.
+        let serving: Vec<&Target> = membership.targets.iter().filter(|it| !it.draining).collect();
+        // A Node that cannot be read may well be Ready. The load balancer's own health check then decides.
+        let may_serve = cx.view.node == Seen::Unknown || cx.node().is_some_and(|node| node.ready);
         let since = cx.shared.last_target.awaited.into_iter().chain(cx.status.times.emptied).min();
         let may_stay = (wish.exclude || wish.deregister)
             && wish.last_target_timeout != Duration::ZERO
             && !serving.is_empty()
-            && cx.node().is_some_and(|node| node.ready)
+            && may_serve
             && !balancers::await_last_moment(plan, cx)
             && !since.is_some_and(|since| cx.await_time(since + wish.last_target_timeout));
         let last = serving
@@ -109,7 +113,7 @@ impl Step for Keep {
         }
         cx.shared.last_target.undecided =
             may_stay && (cx.first_wait(&[Role::Gate]).is_some() || !self.health.await_read(cx));
-        if keeps_any(cx) {
+        if keeps_any(cx) && !cx.state().is_finished() {
             let read = cx.shared.last_target.read_since.filter(|read| *read + READ_INTERVAL > cx.now).unwrap_or(cx.now);
             cx.await_time(read + READ_INTERVAL);
             (cx.shared.last_target.read_since, cx.shared.last_target.until) = (Some(read), Some(cx.now));

@@ -59,6 +59,7 @@ pub const DRAINING: &[Listed] = &[
 ];
 
 pub const RELEASING: &[Listed] = &[
+    step::<last_target::Keep>(Aside),
     step::<marks::Apply>(Aside),
     step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
@@ -81,6 +82,7 @@ pub const FINISHED: &[Listed] = &[
     step::<actions::Final>(Aside),
     step::<surge::ScaleBack>(Aside),
     step::<relabel::Restore>(Aside),
+    step::<last_target::Keep>(Aside),
     step::<marks::Apply>(Aside),
     step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
