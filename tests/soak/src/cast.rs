@@ -4,15 +4,14 @@ use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
 use ebbtide_sim::Scenario;
 use ebbtide_sim::scenario::{
-    ActionSpec, BalancerSpec, EventSpec, FaultSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind,
+    ActionSpec, BalancerSpec, EventSpec, FaultSpec, NodeSpec, NoticeSpec, PodSpec, Read, ServiceKind,
 };
 
 use super::dice::Dice;
+use super::theirs::{self, Holds, Theirs};
 
 /// The name of the table of the pod that the daemon runs in.
 pub const OWN_POD: &str = "ebbtide";
-/// No drain is given less time than this, by settings or by a request.
-pub const SHORTEST_TIMEOUT: Duration = Duration::minutes(3);
 
 fn map(pairs: &[(&str, &str)]) -> Map {
     pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
@@ -32,7 +31,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
     let balancer = (0..dice.pick(&[0, 1, 1, 2])).map(|index| BalancerSpec {
         name: format!("front-{index}"),
         delay: dice.seconds(&[0, 5, 30, 150]),
-        other_targets: dice.pick(&[0, 2, 2]),
+        other_targets: dice.pick(&[0, 2]),
         group_health_check: dice.percent(15),
     });
     let balancer = balancer.collect();
@@ -54,7 +53,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         takes: Some(dice.seconds(&[2, 8])),
         ..FaultSpec::default()
     };
-    Scenario {
+    let mut scenario = Scenario {
         fault: Vec::from_iter(dice.maybe(if size > 1 { 40 } else { 0 }, slow)),
         notice,
         action: [("call".into(), action)].into(),
@@ -69,7 +68,43 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         pod,
         balancer,
         ..Scenario::default()
+    };
+    let (reads, words) = (dice.pick(&[0, 0, 0, 1, 1, 2]), dice.pick(&[0, 0, 0, 1, 1, 2]));
+    scenario.fault.extend((0..reads).map(|_| bad_read(dice)));
+    let words = Vec::from_iter((0..words).map(|_| operators_word(dice, &scenario)));
+    scenario.event.extend(words);
+    second_policy(dice, &mut scenario);
+    scenario
+}
+
+fn bad_read(dice: &mut Dice) -> FaultSpec {
+    use Read::*;
+    let read = dice.pick(&[Workloads, Services, NetworkPolicies, Namespaces, LookUps, Volumes]);
+    let (at, lasts) = (dice.span(&[0, 0, 30, 200]), dice.span(&[5, 60, 200, 700]));
+    FaultSpec { read: Some(read), denied: dice.percent(30), at, lasts, ..FaultSpec::default() }
+}
+
+/// `let-go` or `extend`, soon after a notice, since either means nothing without a drain.
+fn operators_word(dice: &mut Dice, scenario: &Scenario) -> EventSpec {
+    let at = dice.pick(&scenario.notice).at + dice.span(&[5, 60, 200]);
+    let word = EventSpec { kind: "let-go".into(), at, ..EventSpec::default() };
+    match dice.below(4) {
+        0 | 1 if !scenario.pod.is_empty() => EventSpec { pod: Some(dice.pick(&scenario.pod).name), ..word },
+        2 => EventSpec { run: Some("run-0".into()), ..word },
+        _ => EventSpec { kind: "extend".into(), lasts: dice.seconds(&[20, 200]), ..word },
     }
+}
+
+fn second_policy(dice: &mut Dice, scenario: &mut Scenario) {
+    let holds = dice.maybe(20, |dice| dice.pick(&[Holds::Pods, Holds::Pods, Holds::Drain]));
+    if holds.is_some() {
+        let from = dice.maybe(30, |dice| dice.span(&[30, 200])).unwrap_or_default();
+        scenario.object.push(theirs::freeze(from, from + Duration::seconds(1) + dice.span(&[30, 200, 700])));
+    }
+    let (calls, traps) = (dice.percent(12), dice.maybe(12, |dice| dice.pick(&[50, 100])).unwrap_or(0));
+    let guards = if calls || holds == Some(Holds::Pods) { "app0".into() } else { String::new() };
+    let traps = if holds.is_some() { 0 } else { traps };
+    Theirs { guards, calls, traps, traps_on_answer: false, holds }.put(scenario);
 }
 
 fn pause(dice: &mut Dice) -> EventSpec {
@@ -110,6 +145,7 @@ fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
     ];
     let kinds = ["Deployment", "Deployment", "Deployment", "StatefulSet", "DaemonSet", "Job", "Static", "Pod"];
     let kind = dice.pick(&kinds);
+    let budget = dice.maybe(35, |dice| dice.pick(&[0, 1, 1, 2]));
     PodSpec {
         name: format!("app{index}"),
         kind: kind.into(),
@@ -121,13 +157,15 @@ fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
         stops_in: dice.span(&[1, 10, 70]),
         starts_in: dice.span(&[2, 20, 150]),
         finishes_at: (kind == "Job").then(|| dice.span(&[10, 300])),
-        budget: dice.maybe(35, |dice| dice.pick(&[0, 1, 1, 2])),
+        budget,
+        shared_volume: dice.percent(30),
+        network_policy: dice.percent(10),
         detaches_in: dice.maybe(20, |dice| dice.span(&[10, 200])),
         stuck: dice.percent(5),
         tolerates: dice.percent(5),
         elsewhere: if matches!(kind, "Deployment" | "StatefulSet") { dice.pick(&[0, 0, 0, 2]) } else { 0 },
         max_surge: dice.maybe(15, |dice| dice.pick(&[0, 3])),
-        frozen: dice.percent(10),
+        frozen: budget.is_some() && dice.percent(10),
         pre_stop: dice.percent(60),
         service: dice.pick(&[ServiceKind::Cluster, ServiceKind::Cluster, ServiceKind::Local, ServiceKind::None]),
         ..PodSpec::default()

@@ -4,7 +4,7 @@ use std::mem::{Discriminant, discriminant};
 
 use ebbtide_core::drain::{Effect, Mark, Task};
 use ebbtide_core::record::Entry;
-use ebbtide_sdk::{Duration, NoticeKind};
+use ebbtide_sdk::{Duration, Fate, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Call, Calm, Event, Network, Passage};
 
@@ -12,9 +12,12 @@ use super::cast;
 use super::dice::Dice;
 use super::invariants::Loaded;
 use super::policy::{self, Native};
+use super::theirs::Theirs;
 
 /// A sound call takes no longer than this each way.
 pub const HOP: Duration = Duration::millis(40);
+/// A pod watch is no further behind than this.
+pub const LAG: Duration = Duration::millis(1_500);
 /// The adapters give up on a call after this long.
 const HANG: Duration = Duration::seconds(10);
 /// The limits of the spans after which things happen, in seconds.
@@ -77,6 +80,8 @@ impl Network for Weather {
 #[derive(Clone, Copy, Debug)]
 pub enum Cue {
     Reload,
+    /// A reload after which no policy traps.
+    Mend,
     /// An operator deletes this server's Drain, if it has its finalizer by then.
     DeleteDrain(usize),
     /// This server's machine is stepped unasked.
@@ -90,7 +95,7 @@ pub struct Faults {
     crashing: (u32, usize),
     /// Whether an operator is still to cancel a drain in the middle of its calls.
     cancelling: bool,
-    /// The chance in percent that a pod gets in just ahead of a cordon.
+    /// The chance in percent that something gets in just ahead of a call.
     racing: u32,
     cues: Vec<Cue>,
 }
@@ -122,11 +127,12 @@ impl Faults {
         let outage = kind.map(|kind| (discriminant(&kind), dice.pick(&[3, 5, 8, 10]), dice.pick(&[0, 0, 0, 1, 3])));
         world.network = Box::new(Weather {
             failing: if rough { dice.pick(&[0, 5, 20, 40]) } else { 0 },
-            lag: Duration::millis(dice.pick(&[10, 10, 300, 1_500])),
+            lag: Duration::millis(dice.pick(&[10, 10, 300, LAG.as_millis()])),
             denials: 2,
             outage: outage.filter(|_| rough),
             dice: dice.fork(),
         });
+        world.reads_on_demand = true;
         world.state_changes = dice.percent(50);
         world.settings.keep_drains = Duration::minutes(6);
         let own = world.servers[0].pods.values().find(|pod| pod.name == cast::OWN_POD);
@@ -155,22 +161,56 @@ impl Faults {
             }
             world.after(at, event);
         }
+        // The API server is away when a notice comes, and perhaps takes the leader with it.
+        if rough && dice.percent(10) {
+            let at = dice.pick(&world.scenario.notice).at + dice.span(&[0, 0, 3]);
+            world.after(at - HOP, Event::Blind(true));
+            world.after(at + HOP + dice.span(&[20, 150]), Event::Blind(false));
+            if dice.percent(50) {
+                world.after(at + HOP, Event::Crash(Duration::seconds(1)));
+            }
+        }
+        // Its Drain is deleted while an instance is stopped.
+        let stop = world.scenario.notice.iter().find(|notice| notice.fate == Some(Fate::Stop));
+        if let Some(at) =
+            stop.filter(|_| dice.percent(15)).map(|it| it.at + it.deadline.unwrap_or(Duration::minutes(2)))
+        {
+            cues.push(Cue::DeleteDrain(0));
+            world.after(at + dice.span(&[30]), Event::Cue(cues.len() - 1));
+        }
         // What a pause is for: other settings are loaded before it ends.
-        if let Some(pause) = world.scenario.event.first().cloned().filter(|_| dice.percent(60)) {
+        if let Some(pause) = world.scenario.event.first().cloned().filter(|it| it.kind == "pause" && dice.percent(60)) {
             cues.push(Cue::Reload);
             world.after(pause.at + dice.up_to(pause.lasts), Event::Cue(cues.len() - 1));
         }
         let crashing = if rough { (dice.pick(&[0, 1, 4, 15]), 1 + dice.below(4)) } else { (0, 0) };
-        Self { cancelling: dice.percent(15), dice, crashing, racing: 20, cues }
+        let mut faults = Self { cancelling: dice.percent(15), dice, crashing, racing: 20, cues };
+        faults.mend_later(world, &Theirs::of(&world.scenario));
+        faults
     }
 
-    /// A call is about to land. If it is a cordon, a pod may just get in ahead of it.
-    pub fn ahead_of(&mut self, world: &mut World, call: &Call) {
-        let cordons = matches!(&call.effect, Effect::Mark { add, .. } if add.contains(&Mark::Cordon));
-        let open = world.servers[call.server].node.as_ref().is_some_and(|node| node.ready && !node.cordoned);
-        if cordons && open && self.dice.percent(self.racing) {
-            let table = world.scenario.pod.iter().position(|pod| pod.kind == "Deployment" && pod.name != cast::OWN_POD);
-            table.into_iter().for_each(|table| world.bind_pod(table, call.server));
+    /// A policy that holds a drain and then fails keeps it held, rightly, until somebody mends the policy.
+    fn mend_later(&mut self, world: &mut World, theirs: &Theirs) {
+        if theirs.holds.is_some() && (theirs.traps > 0 || theirs.traps_on_answer) {
+            self.cues.push(Cue::Mend);
+            world.after(self.dice.span(WHEN), Event::Cue(self.cues.len() - 1));
+        }
+    }
+
+    /// What gets in just ahead of a call that is about to land: a pod ahead of a cordon, or the loss of another target
+    /// ahead of a deregistration.
+    pub fn ahead_of(&mut self, world: &World, call: &Call) -> Option<Event> {
+        match &call.effect {
+            Effect::Mark { add, .. } if add.contains(&Mark::Cordon) => {
+                let open = world.servers[call.server].node.as_ref().is_some_and(|node| node.ready && !node.cordoned);
+                let table =
+                    world.scenario.pod.iter().position(|it| it.kind == "Deployment" && it.name != cast::OWN_POD);
+                table.filter(|_| open && self.dice.percent(self.racing)).map(|table| Event::Bind(call.server, table))
+            }
+            Effect::Deregister(_) if world.servers.len() > 1 && self.dice.percent(self.racing / 8) => {
+                Some(Event::RemoveNode((call.server + 1) % world.servers.len()))
+            }
+            _ => None,
         }
     }
 
@@ -202,7 +242,7 @@ impl Faults {
     }
 
     /// Loads other settings, perhaps with a policy that traps.
-    pub fn reload(&mut self, seed: u64, world: &mut World) -> Loaded {
+    pub fn reload(&mut self, seed: u64, world: &mut World, may_trap: bool) -> Loaded {
         let mut scenario = world.scenario.clone();
         let mut settings = cast::settings(&mut self.dice);
         let kind = &scenario.notice[0].kind;
@@ -213,7 +253,10 @@ impl Faults {
                 .insert("action".into(), "ignore".into());
         }
         scenario.settings.insert("default".into(), settings);
-        world.reload(Native::new(seed, &scenario, self.dice.maybe(30, Dice::fork)));
+        let traps = self.dice.maybe(if may_trap { 30 } else { 0 }, |dice| dice.pick(&[50, 100])).unwrap_or(0);
+        Theirs { traps, traps_on_answer: false, ..Theirs::of(&scenario) }.put(&mut scenario);
+        self.mend_later(world, &Theirs::of(&scenario));
+        world.reload(Native::new(seed, &scenario));
         policy::loaded(&scenario)
     }
 

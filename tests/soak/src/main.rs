@@ -36,21 +36,24 @@ enum Command {
 
 fn seeds(first: u64, count: u64, most_failures: usize) -> bool {
     let (began, end) = (Instant::now(), first.saturating_add(count));
-    let (mut seeds, mut events, mut violations) = (0, 0, Vec::new());
+    let mut total = soak::Tally::default();
     for from in (first..end).step_by(BATCH as usize) {
-        let tally = soak::run(from..end.min(from.saturating_add(BATCH)), most_failures - violations.len());
-        (seeds, events) = (seeds + tally.seeds, events + tally.events);
+        let tally = soak::run(from..end.min(from.saturating_add(BATCH)), most_failures - total.violations.len());
         tally.violations.iter().for_each(|(seed, violation)| println!("FAILED seed {seed}: {violation}"));
-        violations.extend(tally.violations.into_keys());
-        println!("{seeds} seeds, {events} events, {} failed, {:.1?}", violations.len(), began.elapsed());
-        if violations.len() >= most_failures {
+        total.add(tally);
+        let (seeds, events, failed) = (total.seeds, total.events, total.violations.len());
+        println!("{seeds} seeds, {events} events, {failed} failed, {:.1?}", began.elapsed());
+        if failed >= most_failures {
             break;
         }
     }
-    if let Some(seed) = violations.first().copied().or((count == 1).then_some(first)) {
+    if count > 1 {
+        println!("\n{total}");
+    }
+    if let Some(seed) = total.violations.keys().next().copied().or((count == 1).then_some(first)) {
         println!("\n{}", soak::explain(seed));
     }
-    violations.is_empty()
+    total.violations.is_empty()
 }
 
 fn main() -> ExitCode {

@@ -13,6 +13,7 @@ use ebbtide_sim::world::Policies;
 
 use super::dice::Dice;
 use super::invariants::Loaded;
+use super::theirs::Theirs;
 
 /// One seed in this many holds every answer against the module's.
 const COMPARED: u64 = 100;
@@ -22,12 +23,15 @@ pub struct Native {
     settings: Settings,
     module: Option<Box<dyn Policies>>,
     digest: String,
-    /// With these, a second policy follows that traps in this percentage of its plans.
-    trapping: Option<(RefCell<Dice>, u32)>,
+    /// A second policy, which follows it.
+    theirs: Theirs,
+    dice: RefCell<Dice>,
 }
 
 #[cfg(feature = "module")]
 fn module(scenario: &Scenario) -> Option<Box<dyn Policies>> {
+    let mut scenario = scenario.clone();
+    scenario.settings.remove(Theirs::NAME);
     Some(Box::new(scenario.chain(Default::default()).expect("the settings are valid")))
 }
 
@@ -42,18 +46,21 @@ pub fn loaded(scenario: &Scenario) -> Loaded {
     Loaded {
         digest: format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(settings.to_string())),
         settings,
+        theirs: Theirs::of(scenario),
+        is_reloaded: false,
     }
 }
 
 impl Native {
-    pub fn new(seed: u64, scenario: &Scenario, trapping: Option<Dice>) -> Box<Self> {
-        let Loaded { digest, settings } = loaded(scenario);
+    pub fn new(seed: u64, scenario: &Scenario) -> Box<Self> {
+        let Loaded { digest, settings, theirs, .. } = loaded(scenario);
         let settings = serde_json::json!(settings);
         Box::new(Self {
             digest,
             settings: ebbtide_sdk::abi::read::strictly(&settings).expect("the settings have the right shape"),
             module: seed.is_multiple_of(COMPARED).then(|| module(scenario)).flatten(),
-            trapping: trapping.map(|mut dice| (RefCell::new(dice.fork()), dice.pick(&[50, 100]))),
+            theirs,
+            dice: RefCell::new(Dice::new(seed).fork()),
         })
     }
 
@@ -68,7 +75,8 @@ impl Native {
             assert_eq!((theirs.failure(), &theirs.answer), (None, &answer), "the module differs from its source");
         }
         let bundled = Author { name: "default".into(), digest: self.digest.clone(), ..Author::default() };
-        let theirs = self.trapping.as_ref().map(|_| Author { name: "theirs".into(), ..Author::default() });
+        let theirs =
+            (self.theirs != Theirs::default()).then(|| Author { name: Theirs::NAME.into(), ..Author::default() });
         Decision { answer, authors: [bundled].into_iter().chain(theirs).collect() }
     }
 }
@@ -80,8 +88,10 @@ impl Policies for Native {
 
     fn plan(&self, drain: &Drain) -> Decision<Plan> {
         let mut decision = self.decide(|plan| Bundled::plan(&self.settings, drain, plan), |chain| chain.plan(drain));
-        if self.trapping.as_ref().is_some_and(|(dice, chance)| dice.borrow_mut().percent(*chance)) {
-            decision.authors[1].error = Some("trapped".into());
+        // As in the sandbox, the changes of a policy that fails are dropped.
+        match self.theirs.plan(drain, decision.answer.clone(), &mut self.dice.borrow_mut()) {
+            Some(plan) => decision.answer = plan,
+            None => decision.authors[1].error = Some("trapped".into()),
         }
         decision
     }

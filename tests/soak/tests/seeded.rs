@@ -1,37 +1,68 @@
 //! The seeded simulation's quick set. `make soak` and `make soak-growth` run the same at length.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use ebbtide_sim::Scenario;
-use ebbtide_soak::{self as soak, growth};
+use ebbtide_soak::checks::{Check, Excuse};
+use ebbtide_soak::{self as soak, WITHHELD, growth};
 use ebbtide_text::toml_file::TomlFile;
 
+/// The scenarios of a folder, by their names.
+fn scenarios(folder: &str) -> BTreeMap<String, Scenario> {
+    let read = |path: &Path| {
+        let file = TomlFile::from_bytes(&path.display().to_string(), &std::fs::read(path).unwrap()).unwrap();
+        (path.file_stem().unwrap().display().to_string(), Scenario::from_file(&file).unwrap())
+    };
+    let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
+    entries.map(|entry| read(&entry.unwrap().path())).collect()
+}
+
 #[test]
-fn every_guarantee_holds_in_a_fixed_set_of_random_worlds() {
+fn every_guarantee_is_tried_and_holds_in_a_fixed_set_of_random_worlds() {
     let tally = soak::run(0..1_000, 1);
 
     if let Some(seed) = tally.violations.keys().next() {
         panic!("{}", soak::explain(*seed));
     }
-    // Worlds in which little happens would pass as well.
-    let wanted = "ActionFailed ActionSucceeded BudgetBypassed DrainCancelled DrainFailed DrainHeld DrainResumed \
-        DrainScheduled HookAnswered Kubernetes Leader NodeDeleted PodStuck PolicyFailed Restored Setback TerminationRequested";
-    for reason in wanted.split(' ') {
-        assert!(tally.reasons.contains_key(reason), "no seed has {reason}: {:?}", tally.reasons);
-    }
+    println!("{tally}");
+    assert_eq!(tally.never(), [""; 0], "no seed gets this far, so all would pass if it were broken");
 }
 
 /// Rare races are kept as scenarios, since a seed means another world once the generator changes.
 #[test]
 fn every_guarantee_holds_in_the_saved_regressions() {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("regressions");
-    let paths = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    let saved = scenarios("regressions");
 
-    assert!(!paths.is_empty());
-    for path in paths {
-        let file = TomlFile::from_bytes(&path.display().to_string(), &std::fs::read(&path).unwrap()).unwrap();
-        if let Err(timeline) = soak::replay(&Scenario::from_file(&file).unwrap()) {
-            panic!("{}:\n{timeline}", path.display());
-        }
-    }
+    assert!(!saved.is_empty());
+    let failed = saved.iter().filter_map(|(name, it)| Some(format!("{name}:\n{}", soak::replay(it).err()?.timeline)));
+    let failed = Vec::from_iter(failed);
+    assert!(failed.is_empty(), "{}", failed.join("\n\n"));
+}
+
+#[test]
+fn every_known_fault_still_fails_its_check() {
+    let listed = WITHHELD.iter().flat_map(|cause| cause.scenarios);
+    let listed: BTreeMap<String, String> =
+        listed.map(|(name, check)| (name.to_string(), check.name().into())).collect();
+
+    let verdict = |scenario| soak::replay(&scenario).map_or_else(|failure| failure.name, |()| "passes".into());
+    let found: BTreeMap<_, _> = scenarios("known-faults").into_iter().map(|(name, it)| (name, verdict(it))).collect();
+
+    assert_eq!(
+        found, listed,
+        "if you have mended one, move its scenario to tests/soak/regressions, and its cause out of src/withheld.rs"
+    );
+}
+
+#[test]
+fn the_manual_explains_every_invariant_and_excuse() {
+    let manual = include_str!("../../../docs/simulate.md");
+
+    let invariants = Check::ALL.iter().filter_map(|check| check.name().split('/').next());
+    let names = invariants.chain(Excuse::ALL.iter().map(|excuse| excuse.name()));
+
+    assert_eq!(Vec::from_iter(names.filter(|name| !manual.contains(&format!("`{name}`")))), [""; 0]);
 }
 
 #[test]

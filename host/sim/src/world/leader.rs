@@ -247,15 +247,28 @@ impl World {
         if news {
             self.wake(server);
         }
+        self.share_targets();
+    }
+
+    /// The daemon has one index of load balancers, so what one drain's read or call has shown, all drains see.
+    fn share_targets(&mut self) {
+        for server in (0..self.servers.len()).filter(|_| !self.scenario.balancer.is_empty()).collect::<Vec<_>>() {
+            let targets = self.targets(server);
+            if let Some(driver) = self.driver_mut(server, None).filter(|it| it.membership.targets != targets) {
+                driver.membership.targets = targets;
+                self.wake(server);
+            }
+        }
     }
 
     pub(super) fn reply(&mut self, server: usize, id: u64, task: Task, outcome: Outcome) {
-        let targets = self.targets(server);
+        if let (Task::Deregister(_) | Task::Register(_), Outcome::Done) = (&task, &outcome) {
+            self.share_targets();
+        }
         let Some(driver) = self.driver_mut(server, Some(id)) else { return };
         match (&task, &outcome) {
             (Task::Store, Outcome::Refused(_)) | (Task::Forget, Outcome::Done) => return self.drop_driver(server),
             (Task::Store, Outcome::Done) => driver.fence.written(),
-            (Task::Deregister(_) | Task::Register(_), Outcome::Done) => driver.membership.targets = targets,
             _ => {}
         }
         driver.machine.finish(task, outcome);

@@ -105,6 +105,18 @@ impl World {
         self.create_pod(table, Some(server), None);
     }
 
+    /// The workload of the scenario's table of this index is scaled up by one pod, which is Ready on another node.
+    pub fn scale_up(&mut self, table: usize) {
+        self.create_pod(table, None, None);
+    }
+
+    /// The pod fails its readiness probe from now on.
+    pub fn fail_probe(&mut self, server: usize, uid: &str) {
+        self.servers[server].pods.entry(uid.into()).and_modify(|pod| pod.ready = false);
+        self.change_member(uid, |member| member.ready_since = None);
+        self.pods_changed(server);
+    }
+
     /// Gives the new pod's UID. One that follows another has yet to become Ready.
     fn create_pod(&mut self, table: usize, server: Option<usize>, follows: Option<&Pod>) -> String {
         let uid = format!("pod-{}", self.number());

@@ -40,7 +40,7 @@ pub struct Server {
     /// The daemon's heartbeats, by notice key.
     pub(super) heartbeats: BTreeMap<String, super::heartbeats::Running>,
     /// The notices of ours whose messages the daemon holds because it cannot record them, by key.
-    pub(super) unrecorded: BTreeMap<String, Entry>,
+    pub unrecorded: BTreeMap<String, Entry>,
 }
 
 /// A lifecycle action.
@@ -177,6 +177,12 @@ impl World {
 
     pub(super) fn node_changed(&mut self, server: usize) {
         self.wake(server);
+        // The index reads a load balancer again and again while a drain is leaving it.
+        for other in 0..self.servers.len() {
+            if self.driver(other).is_some_and(|driver| !driver.needs.balancers.leaving.is_empty()) {
+                self.targets_changed(other);
+            }
+        }
         self.surroundings_changed();
     }
 }

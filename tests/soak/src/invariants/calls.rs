@@ -1,196 +1,217 @@
 //! What a machine may ask for, checked as each call leaves.
 
 use ebbtide_core::drain::{Effect, Mark, OUT_OF_SERVICE_TAINT, PodRef};
-use ebbtide_core::record::{Spec, Status};
+use ebbtide_core::record::{NodeRef, Status};
 use ebbtide_sdk::{DeleteNode, Duration, Fate, HookResult, InstanceState, NoticeKind};
 use ebbtide_sim::World;
-use ebbtide_sim::scenario::PodSpec;
 use ebbtide_sim::world::Call;
 
-use super::{Checked, MARGIN, RECOVERY, Referee, drain, ensure, live, must_leave, table};
-use crate::faults::HOP;
+use super::{Drain, Referee, drain, ends, is_let_go, live, table};
+use crate::checks::Excuse;
+use crate::score::{Checked, ensure};
 
 impl Referee {
     /// Looks at a call that has just left.
     pub fn sent(&mut self, world: &World, call: &Call) -> Checked {
-        let (server, passage, it) = (call.server, call.passage, &world.servers[call.server]);
-        if !passage.lands || !passage.answered || passage.there.max(passage.back) > HOP {
-            self.disturb(Some(server), world.now + RECOVERY);
-        }
-        if !passage.lands || !passage.answered {
-            self.0[server].failed = self.0[server].failed.max(world.now + passage.there + passage.back + RECOVERY);
-        }
-        let (Some((spec, status)), Some(stored)) = (drain(world, server), it.status()) else { return Ok(()) };
-        self.does_no_harm(world, call, (spec, status))?;
-        let terminates = live((spec, status)).any(|notice| notice.fate == Fate::Terminate);
-        let ending = terminates || self.0[server].terminated.is_some();
+        self.remember_call(world, call);
+        let (server, it) = (call.server, &world.servers[call.server]);
+        let (Some(drain @ (_, status)), Some(stored)) = (drain(world, server), it.status()) else { return Ok(()) };
+        self.heeds_the_brakes(world, call, drain)?;
+        let terminates = live(drain).any(|notice| notice.fate == Fate::Terminate);
+        let ending = terminates || self.history[server].terminated.is_some() && status.times.terminated.is_some();
         match &call.effect {
             Effect::Evict { pod, grace } => {
-                self.may_stop(world, server, pod, *grace, (spec, status))?;
+                self.may_stop(world, server, pod, *grace, drain)?;
+                self.note_order(world, call, pod, drain);
                 let goes = table(world, server, &pod.uid).is_some_and(|it| !it.tolerates && it.kind != "DaemonSet");
-                self.0[server]
-                    .awaited
-                    .extend(it.pods.get(&pod.uid).filter(|_| goes).into_iter().flat_map(|it| it.claims.clone()));
-                self.0[server].asked.insert(pod.uid.clone());
-                self.note_loss(world, server, pod);
-            }
-            Effect::RemoveLabels { pod, .. } => {
-                ensure!(world.scenario.relabel_pods, "own-marks-only", "{} is relabelled without the switch", pod.name);
-                let recorded = stored.relabelled.contains_key(&pod.uid);
-                ensure!(recorded, "recorded-first", "{} is relabelled without a record", pod.name);
+                let claims = it.pods.get(&pod.uid).filter(|_| goes).into_iter().flat_map(|it| it.claims.clone());
+                self.history[server].round.awaited.extend(claims);
+                self.history[server].asked.entry(pod.uid.clone()).or_insert(world.now);
             }
             Effect::Delete { pod, grace } => {
-                self.may_stop(world, server, pod, *grace, (spec, status))?;
-                self.may_bypass(world, server, pod, (spec, status))?;
+                self.may_stop(world, server, pod, *grace, drain)?;
+                self.may_bypass(world, server, pod, drain)?;
+                self.note_order(world, call, pod, drain);
             }
-            Effect::Mark { node, add, remove } => {
-                let pinned = it.node.as_ref().is_some_and(|it| it.uid == node.uid);
-                ensure!(pinned, "own-node-only", "node-{server} patches {node:?}");
-                let mut with = stored.marks.clone();
-                add.iter().for_each(|mark| mark.clone().set(&mut with, true));
-                ensure!(with == stored.marks, "recorded-first", "node-{server} gets {add:?} without a record");
-                let before = &world.scenario.node[server];
-                for mark in add.iter().chain(remove) {
-                    let theirs = match mark {
-                        Mark::Cordon => before.cordoned,
-                        Mark::Label(key, _) => before.labels.contains_key(key),
-                        _ => false,
-                    };
-                    ensure!(!theirs, "own-marks-only", "node-{server} had {mark:?} from somebody else");
-                }
-                let fences = add.iter().any(|mark| matches!(mark, Mark::Taint(key, _) if key == OUT_OF_SERVICE_TAINT));
+            Effect::RemoveLabels { pod, .. } => {
+                let (name, recorded) = (&pod.name, stored.relabelled.contains_key(&pod.uid));
                 ensure!(
-                    !fences || self.0[server].down.is_some(),
-                    "gone-means-gone",
-                    "node-{server} is fenced while up"
+                    self.score,
+                    RelabelAllowed,
+                    world.scenario.relabel_pods,
+                    "{name} is relabelled without the switch"
                 );
+                ensure!(self.score, RecordedRelabel, recorded, "{name} is relabelled without a record");
+                self.note_order(world, call, pod, drain);
             }
+            Effect::Mark { node, add, remove } => self.may_mark(world, server, node, (add, remove), stored)?,
             Effect::Deregister(target) => {
-                self.may_leave(world, server, target, (spec, status))?;
-                let recorded = stored.targets.contains(target);
-                self.0[server].unrecorded |= !recorded;
-                ensure!(recorded || ending, "recorded-first", "node-{server} leaves {target:?} without a record");
+                self.may_leave(world, call, target, drain)?;
+                let (recorded, excuses) = (stored.targets.contains(target), [(Excuse::NeverComesBack, ending)]);
+                self.history[server].unrecorded.extend((!recorded).then(|| target.balancer.clone()));
+                ensure!(self.score, RecordedTarget, recorded, unless excuses, "node-{server} leaves {target:?} unrecorded");
             }
             Effect::Surge { deployment, .. } => {
-                ensure!(
-                    stored.surges.contains(deployment),
-                    "recorded-first",
-                    "{deployment} is scaled without a record"
-                );
+                let recorded = stored.surges.contains(deployment);
+                ensure!(self.score, RecordedScaling, recorded, "{deployment} is scaled without a record");
             }
             Effect::Answer { key, result } => {
-                may_answer(world, server, key, result, (spec, status))?;
-                self.0[server].answered.insert(key.clone());
+                self.may_answer(world, server, key, result, drain)?;
+                self.history[server].answered.insert(key.clone());
             }
             Effect::Run(order) => {
-                self.0[server].runs.insert(order.name.clone());
-                let done = stored.runs.get(&order.name).is_some_and(|run| run.outcome().is_some());
-                ensure!(!done || stored.round != status.round, "runs-once", "node-{server} repeats {}", order.key);
+                self.history[server].round.runs.entry(order.name.clone()).or_insert(world.now);
+                if let Some(run) = stored.runs.get(&order.name).filter(|_| stored.round == status.round) {
+                    ensure!(self.score, RunsOnce, run.outcome().is_none(), "node-{server} repeats {}", order.key);
+                }
             }
             Effect::Terminate(how) => {
-                ensure!(how.early || status.is("Drained"), "drained-first", "node-{server} is terminated undrained");
-                self.0[server].terminated = Some(world.now);
+                if !how.early {
+                    ensure!(
+                        self.score,
+                        TerminatedDrained,
+                        status.is("Drained"),
+                        "node-{server} is terminated undrained"
+                    );
+                }
+                self.history[server].terminated = Some(world.now);
             }
             Effect::DeleteNode(_) => {
                 let early = status.plan.as_ref().is_some_and(|plan| plan.delete_node == DeleteNode::AfterDrain);
                 let gone = it.instance.state == InstanceState::Terminated || early && ending && status.is("Drained");
-                ensure!(gone, "gone-means-gone", "node-{server} is deleted while {}", it.instance.state);
+                ensure!(self.score, DeletedWhenGone, gone, "node-{server} is deleted while {}", it.instance.state);
             }
-            Effect::Store(new) => {
-                let lone = spec.notices.len() == 1 && new.round == stored.round && !self.0[server].meddled;
-                let kept = stored.times.started.is_none_or(|at| new.times.started == Some(at));
-                // A reload that turns a cordon into a drain has it queue like any other.
-                let lone = lone && stored.plan.as_ref().is_none_or(|plan| plan.evict);
-                // So does one whose cordon a leader took off just before it died.
-                let lone = lone && (stored.times.finished.is_none() || it.node.as_ref().is_none_or(|it| it.cordoned));
-                ensure!(kept || !lone, "timers-stand", "node-{server} starts anew at {:?}", new.times.started);
-            }
-            Effect::Forget => {
-                let wanted = status.plan.as_ref().is_some_and(|plan| plan.delete_node != DeleteNode::Never);
-                let left = it.instance.state == InstanceState::Terminated && it.node.is_some();
-                ensure!(
-                    !(left && wanted && terminates),
-                    "node-deleted",
-                    "node-{server} outlives its instance and Drain"
-                );
+            Effect::Store(new) => self.timers_stand(world, server, (stored, new), drain)?,
+            Effect::Forget if it.instance.state == InstanceState::Terminated && terminates => {
+                if status.plan.as_ref().is_some_and(|plan| plan.delete_node != DeleteNode::Never) {
+                    ensure!(
+                        self.score,
+                        NodeDeleted,
+                        it.node.is_none(),
+                        "node-{server} outlives its instance and Drain"
+                    );
+                }
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// Whether a pod's grace and the margin only just fit before the earliest end that the drain can have.
-    pub(super) fn is_short(&self, world: &World, server: usize, pod: &PodRef, spec: &Spec) -> bool {
-        let annotated = |table: &PodSpec| table.annotations.get("ebbtide.dev/grace")?.parse().ok();
-        let grace = table(world, server, &pod.uid).map(|it| annotated(it).unwrap_or(it.grace)).unwrap_or_default();
-        world.now + grace + MARGIN >= self.earliest_end(world, server, spec)
-    }
-
-    fn may_stop(
+    fn may_mark(
         &self,
         world: &World,
         server: usize,
-        pod: &PodRef,
-        grace: Option<Duration>,
-        (spec, status): (&Spec, &Status),
+        node: &NodeRef,
+        (add, remove): (&[Mark], &[Mark]),
+        stored: &Status,
     ) -> Checked {
+        let pinned = world.servers[server].node.as_ref().is_some_and(|it| it.uid == node.uid);
+        ensure!(self.score, OwnNode, pinned, "node-{server} patches {node:?}");
+        for mark in add {
+            let mut with = stored.marks.clone();
+            mark.clone().set(&mut with, true);
+            ensure!(self.score, RecordedMark, with == stored.marks, "node-{server} gets {mark:?} without a record");
+            if matches!(mark, Mark::Taint(key, _) if key == OUT_OF_SERVICE_TAINT) {
+                ensure!(
+                    self.score,
+                    FencedWhenDown,
+                    self.history[server].down.is_some(),
+                    "node-{server} is fenced while up"
+                );
+            }
+        }
+        let before = &world.scenario.node[server];
+        if before.cordoned || !before.labels.is_empty() {
+            let theirs = add.iter().chain(remove).find(|mark| match mark {
+                Mark::Cordon => before.cordoned,
+                Mark::Label(key, _) => before.labels.contains_key(key),
+                _ => false,
+            });
+            ensure!(self.score, OwnMarks, theirs.is_none(), "node-{server} had {theirs:?} from somebody else");
+        }
+        Ok(())
+    }
+
+    fn timers_stand(&self, world: &World, server: usize, (stored, new): (&Status, &Status), drain: Drain) -> Checked {
+        let lone = drain.0.notices.len() == 1 && new.round == stored.round;
+        // A reload that turns a cordon into a drain has it queue like any other.
+        let lone = lone && stored.plan.as_ref().is_none_or(|plan| plan.evict);
+        // So does a finished one whose cordon has come off, or whose Node is new.
+        let is_cordoned = world.servers[server].node.as_ref().is_none_or(|it| it.cordoned);
+        let lone = lone && (stored.times.finished.is_none() || is_cordoned) && new.node == stored.node;
+        if let Some(started) = stored.times.started.filter(|_| lone) {
+            let (kept, now) = (new.times.started == Some(started), new.times.started);
+            let excuses = [(Excuse::Meddling, self.history[server].is_meddled_with(world.now))];
+            ensure!(self.score, TimersStand, kept, unless excuses, "node-{server} starts anew at {now:?}");
+        }
+        Ok(())
+    }
+
+    fn may_stop(&self, world: &World, server: usize, pod: &PodRef, grace: Option<Duration>, drain: Drain) -> Checked {
         let (name, table) = (&pod.name, table(world, server, &pod.uid));
-        ensure!(table.is_some(), "own-node-only", "{name} has never been on node-{server}");
-        let (Some(table), Some(plan)) = (table, &status.plan) else { return Ok(()) };
-        let granted = plan.pods.get(&pod.key()).and_then(|how| how.grace).unwrap_or(table.grace);
-        ensure!(grace.unwrap_or(table.grace) == granted, "full-grace", "{name} gets {grace:?} of its {granted}");
+        let has_been_here = self.history[server].landed.contains_key(&pod.uid);
+        ensure!(self.score, OwnPods, has_been_here, "{name} has never been on node-{server}");
+        let Some(table) = table else { return Ok(()) };
+        let granted = ends::grace(world, server, pod, drain.1);
+        ensure!(
+            self.score,
+            FullGrace,
+            grace.unwrap_or(table.grace) == granted,
+            "{name} gets {grace:?} of its {granted}"
+        );
         let opted = |key: &str| table.annotations.get(&format!("ebbtide.dev/{key}")).map(String::as_str);
         let daemon = table.kind == "DaemonSet" && opted("evict").or(opted("wave")).is_none();
         let stays = table.kind == "Static" || daemon || opted("evict") == Some("false");
-        ensure!(!stays, "staying-pods-stay", "{name} is told to stop");
-        let drains = live((spec, status)).any(|notice| notice.kind != NoticeKind::LaunchHook);
-        ensure!(drains, "only-for-a-notice", "{name} is told to stop with no notice in force");
-        if self.is_short(world, server, pod, spec) || status.times.drained.is_some() {
-            return Ok(());
-        }
-        // A StatefulSet's pod that has just landed has its predecessor's name, and the machine may not have seen it.
-        let wave = |key: &str| plan.pods.get(key).filter(|how| !how.stay).map(|how| how.wave);
-        let known = must_leave(world, server).filter(|other| other.ready);
-        let own = wave(&format!("{}/{name}", pod.namespace));
-        let ahead = known.into_iter().find(|other| wave(&other.key()).is_some_and(|wave| Some(wave) < own));
-        let imposed = plan.pods.get(&pod.key()).is_some_and(|how| how.imposed_wave == Some(how.wave));
-        let bars = world.servers[server].bars.values();
-        let long_refused = bars.filter_map(|bar| bar.refused).any(|at| world.now >= at + Duration::seconds(20));
-        let ahead = ahead.filter(|other| !(other.controlled_by("StatefulSet") || imposed && long_refused));
-        ensure!(ahead.is_none(), "waves-in-order", "{name} is told to stop before {:?}", ahead.map(|pod| &pod.name));
-        self.can_be_spared(world, server, pod, (spec, status))?;
-        self.its_turn(world, server, pod, (spec, status))
+        ensure!(self.score, StayingPods, !stays, "{name} is told to stop");
+        let drains = live(drain).any(|notice| notice.kind != NoticeKind::LaunchHook);
+        ensure!(self.score, ForANotice, drains, "{name} is told to stop with no notice in force");
+        self.is_its_turn(world, server, (pod, table), drain)
     }
 
-    fn may_bypass(&self, world: &World, server: usize, pod: &PodRef, (spec, status): (&Spec, &Status)) -> Checked {
+    fn may_bypass(&self, world: &World, server: usize, pod: &PodRef, drain: Drain) -> Checked {
         use NoticeKind::*;
-        let name = &pod.name;
-        let forced =
-            live((spec, status)).any(|it| matches!(it.kind, Spot | CapacityReclaim | TerminationHook | Maintenance));
-        ensure!(forced, "budgets-respected", "{name} is deleted although AWS takes nothing");
-        ensure!(self.0[server].asked.contains(&pod.uid), "budgets-respected", "{name} is deleted without an eviction");
-        ensure!(self.is_short(world, server, pod, spec), "budgets-respected", "{name} is deleted with time to spare");
+        let (name, history, excuses) =
+            (&pod.name, &self.history[server], [(Excuse::LetGo, is_let_go(&pod.key(), drain))]);
+        let asked = history.asked.contains_key(&pod.uid);
+        ensure!(self.score, BypassAfterEviction, asked, "{name} is deleted without an eviction");
+        let forced = live(drain).any(|it| matches!(it.kind, Spot | CapacityReclaim | TerminationHook | Maintenance));
+        ensure!(self.score, BypassIsForced, forced, unless excuses, "{name} is deleted although AWS takes nothing");
+        let late = self.is_last_moment(world, server, pod, drain);
+        ensure!(self.score, BypassIsLate, late, unless excuses, "{name} is deleted with time to spare");
+        ensure!(self.score, BypassGranted, history.round.bypass_granted, unless excuses, "no good plan lets {name} be deleted");
         Ok(())
     }
-}
 
-fn may_answer(world: &World, server: usize, key: &str, result: &HookResult, drain: (&Spec, &Status)) -> Checked {
-    let (spec, status) = drain;
-    let entry = spec.notices.get(key).filter(|_| world.servers[server].hooks.get(key).is_some_and(|it| !it.foreign));
-    ensure!(entry.is_some(), "own-hooks-only", "node-{server} answers {key}");
-    if entry.is_some_and(|entry| entry.ignored) || status.notices.get(key).is_some_and(|seen| seen.ignored) {
-        ensure!(*result == HookResult::Continue, "drained-first", "the ignored {key} is abandoned");
-        return Ok(());
+    fn may_answer(
+        &self,
+        world: &World,
+        server: usize,
+        key: &str,
+        result: &HookResult,
+        (spec, status): Drain,
+    ) -> Checked {
+        let entry =
+            spec.notices.get(key).filter(|_| world.servers[server].hooks.get(key).is_some_and(|it| !it.foreign));
+        ensure!(self.score, OwnHooks, entry.is_some(), "node-{server} answers {key}");
+        if entry.is_some_and(|entry| entry.ignored) || status.notices.get(key).is_some_and(|seen| seen.ignored) {
+            ensure!(
+                self.score,
+                IgnoredHookContinues,
+                *result == HookResult::Continue,
+                "the ignored {key} is abandoned"
+            );
+            return Ok(());
+        }
+        let plan = status.plan.as_ref();
+        let planned =
+            plan.map(|it| if status.failure.is_some() { &it.hook_result_on_failure } else { &it.hook_result });
+        ensure!(self.score, AnswerAsPlanned, planned == Some(result), "{key} is answered with {result}");
+        let has_looked = status.times.drained >= status.notices.get(key).map(|notice| notice.seen);
+        ensure!(self.score, AnswerAfterALook, has_looked, "{key} is answered with no look at the node since it came");
+        if entry.is_some_and(|entry| entry.notice.kind == NoticeKind::TerminationHook) {
+            let evicts = plan.is_some_and(|plan| plan.evict);
+            ensure!(self.score, AnswerEvicts, evicts, "{key} is answered by a plan that evicts nothing");
+        }
+        Ok(())
     }
-    let planned = status
-        .plan
-        .as_ref()
-        .map(|it| if status.failure.is_some() { &it.hook_result_on_failure } else { &it.hook_result });
-    ensure!(planned == Some(result), "answers-as-planned", "{key} is answered with {result}");
-    let seen = status.notices.get(key).map(|notice| notice.seen);
-    ensure!(status.times.drained >= seen, "drained-first", "{key} is answered with no look at the node since it came");
-    let terminates = entry.is_some_and(|entry| entry.notice.kind == NoticeKind::TerminationHook);
-    let evicts = status.plan.as_ref().is_some_and(|plan| plan.evict);
-    ensure!(evicts || !terminates, "drained-first", "{key} is answered by a plan that evicts nothing");
-    Ok(())
 }

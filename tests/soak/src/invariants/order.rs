@@ -1,166 +1,177 @@
-//! What has to come first while there is time: before a pod is stopped, a balancer is left or a drain ends.
+//! What has to come first, while there is time, before a pod is told to stop.
 
 use ebbtide_core::drain::{Effect, PodRef, State};
-use ebbtide_core::record::{Spec, Status, TargetRef};
-use ebbtide_sdk::{Duration, Notice, Plan, Stage};
+use ebbtide_sdk::{Duration, Notice, Plan, Stage, Time};
 use ebbtide_sim::World;
-use ebbtide_sim::scenario::{PodSpec, ServiceKind};
-use ebbtide_sim::story::Kind;
+use ebbtide_sim::scenario::PodSpec;
 
-use super::{Checked, MARGIN, Referee, drain, ensure, live, table};
+use super::{Drain, Referee, drain, ends, is_held, is_let_go, is_policy_failing, live, must_leave};
+use crate::cast::OWN_POD;
+use crate::checks::{Check, Excuse};
+use crate::score::{Checked, ensure};
+use crate::theirs::{self, Holds};
 
 /// How long pods wait for other nodes' cordons: if AWS may have a deadline for theirs, and if not.
 const BARRIER: (Duration, Duration) = (Duration::seconds(3), Duration::seconds(30));
-/// A node leaves its balancers this long before its end, whatever else it waits for.
-const LAST_MOMENT: Duration = Duration::seconds(20);
+/// How long refused pods hold back a wave that nobody asked for.
+const REFUSAL: Duration = Duration::seconds(20);
 
-impl Referee {
-    /// A pod is told to stop although its time is not short.
-    pub(super) fn its_turn(
-        &self,
-        world: &World,
-        server: usize,
-        pod: &PodRef,
-        (spec, status): (&Spec, &Status),
-    ) -> Checked {
-        let (Some(plan), Some(started)) = (&status.plan, status.times.started) else { return Ok(()) };
-        let (name, how) = (&pod.name, plan.pods.get(&pod.key()).cloned().unwrap_or_default());
-        let waited = |span: Duration| world.now >= started + span;
-        ensure!(waited(how.wait), "pods-may-finish", "{name} is told to stop before {} have passed", how.wait);
-        ensure!(waited(plan.evict_after), "pods-may-finish", "{name} is told to stop in the settling time");
-        if let Some(wanted) = plan.replacement.as_ref().filter(|wanted| !waited(wanted.timeout)) {
-            let joins = |name: &String| world.scenario.node.iter().any(|node| node.name == *name);
-            let found = status.replacement.as_ref().is_some_and(joins);
-            ensure!(found, "replacement-first", "{name} is told to stop with no Node new since {}", wanted.since);
-        }
-        let by_scaling = how.replace_first && !world.scenario.relabel_pods;
-        if let Some(owner) = table(world, server, &pod.uid).filter(|_| by_scaling).map(|it| it.owner()) {
-            let replaced = self.0[server].replaced.contains(&format!("{}/{owner}", pod.namespace));
-            ensure!(replaced, "successor-first", "{name} is told to stop with no successor available");
-        }
-        if let Some(group) = how.serial.as_ref().filter(|_| self.is_sound(world, server)) {
-            let in_group = |other: &PodRef| {
-                let serial = plan.pods.get(&other.key()).filter(|how| !how.stay).and_then(|how| how.serial.as_ref());
-                other.uid != pod.uid && serial == Some(group) && !self.is_short(world, server, other, spec)
-            };
-            let other = stopping(world, server).into_iter().find(in_group).map(|other| other.name);
-            ensure!(other.is_none(), "one-at-a-time", "{name} is told to stop beside {other:?}");
-        }
-        let held = |key: &String| world.servers[server].hooks.get(key).is_some_and(|hook| hook.waiting);
-        let patient = |it: &Notice| it.deadline.is_none() && (it.hook.is_none() || held(&it.key));
-        let barrier = if live((spec, status)).all(patient) { BARRIER.1 } else { BARRIER.0 };
-        self.cordons_are_on(world, server, name, waited(barrier))?;
-        runs_have_ended(world, server, plan, status, &[Stage::PreDrain])
-    }
+/// A pod that is told to stop.
+struct Stop<'a> {
+    server: usize,
+    pod: &'a PodRef,
+    table: &'a PodSpec,
+    drain: Drain<'a>,
+    plan: &'a Plan,
+    started: Time,
+    /// What lets it go ahead of everything.
+    excuses: [(Excuse, bool); 3],
+}
 
-    fn cordons_are_on(&self, world: &World, server: usize, pod: &str, waited: bool) -> Checked {
-        for other in (0..world.servers.len()).filter(|other| *other == server || !waited) {
-            let Some((_, status)) = drain(world, other) else { continue };
-            let leaving = State::of(status) == State::Draining
-                && !status.is("Held")
-                && status.plan.as_ref().is_some_and(|plan| plan.marks.cordon);
-            let open = world.servers[other].node.as_ref().is_some_and(|node| !node.cordoned);
-            let excused = self.0[other].meddled || self.0[other].failed > world.now;
-            ensure!(!(leaving && open) || excused, "cordons-first", "{pod} is told to stop while node-{other} is open");
-        }
-        Ok(())
-    }
-
-    /// Notes that the node may leave a balancer that has no other target from now on, if that is so.
-    pub(super) fn note_handover(&mut self, world: &World, server: usize, (spec, status): (&Spec, &Status)) {
-        let Some(plan) = status.plan.as_ref().filter(|_| status.times.started.is_some()) else { return };
-        let late = world.now + LAST_MOMENT + MARGIN >= self.earliest_end(world, server, spec);
-        let waited = status.times.started.is_some_and(|at| world.now >= at + plan.load_balancers.last_target_timeout);
-        let serves = world.servers[server].node.as_ref().is_some_and(|node| node.ready) && !world.blind;
-        self.0[server].handed_over |= late || waited || !serves || status.times.drained.is_some();
-    }
-
-    pub(super) fn may_leave(
-        &mut self,
-        world: &World,
-        server: usize,
-        target: &TargetRef,
-        drain: (&Spec, &Status),
-    ) -> Checked {
-        self.note_handover(world, server, drain);
-        let name = &target.balancer;
-        let has_others = world.scenario.balancer.iter().any(|it| it.name == *name && it.other_targets > 0);
-        let may_leave = has_others || world.servers.len() > 1 || self.0[server].handed_over || self.0[server].silent;
-        // With no pod of a Local Service left, it can answer nothing there.
-        let is_local = |spec: &&PodSpec| spec.service == ServiceKind::Local;
-        let is_here = |spec: &PodSpec| {
-            let mut running = world.servers[server].pods.values().filter(|pod| !pod.finished);
-            running.any(|pod| table(world, server, &pod.uid).is_some_and(|it| it.name == spec.name))
-        };
-        let may_leave = may_leave || world.scenario.pod.iter().filter(is_local).any(|spec| !is_here(spec));
-        ensure!(may_leave, "last-target-stays", "node-{server} leaves {name} with no other target");
-        let judges = world.scenario.balancer.iter().any(|it| it.name == *name && it.group_health_check);
-        let harmless = !judges || self.is_sure_to_end(world, server, drain);
-        ensure!(
-            harmless,
-            "last-target-stays",
-            "node-{server} may come back, and leaves {name}, which judges its health"
-        );
-        Ok(())
-    }
-
-    /// The node counts as drained although there is time left.
-    pub(super) fn nothing_is_left(&self, world: &World, server: usize, plan: &Plan, status: &Status) -> Checked {
-        let (it, emptied) = (&world.servers[server], status.times.emptied.unwrap_or(world.now));
-        if it.node.is_some() && world.now < emptied + plan.volume_timeout {
-            let unused = |claim: &&String| {
-                let mut remaining = it.pods.values().filter(|pod| !pod.finished).flat_map(|pod| &pod.claims);
-                !remaining.any(|name| claim.ends_with(&format!("/{name}")))
-            };
-            // The watch may not yet show that a pod has gone which the drain did not wait for.
-            let awaited = |claim: &&String| {
-                let evicted = |name: &String| self.0[server].awaited.iter().any(|it| name.ends_with(&format!("/{it}")));
-                evicted(claim)
-                    && it.bars.get(&(Kind::Volume, (*claim).clone())).is_some_and(|bar| bar.start <= Some(emptied))
-            };
-            let left = it.attached.iter().filter(unused).find(awaited);
-            ensure!(left.is_none(), "volumes-first", "node-{server} counts as drained with {left:?} attached");
-        }
-        self.runs_have_begun(server, plan, &[Stage::Received, Stage::PreDrain, Stage::PostDrain])?;
-        runs_have_ended(world, server, plan, status, &[Stage::PreDrain, Stage::PostDrain])
-    }
-
-    /// The drain has just finished.
-    pub(super) fn wound_up(
-        &self,
-        world: &World,
-        server: usize,
-        plan: &Plan,
-        (spec, status): (&Spec, &Status),
-    ) -> Checked {
-        if status.failure.is_some() {
-            return self.runs_have_begun(server, plan, &[Stage::Failed]);
-        }
-        if plan.evict && world.now < self.earliest_end(world, server, spec) {
-            runs_have_ended(world, server, plan, status, &[Stage::PreRelease])?;
-        }
-        // `done` may wait a while for the workloads, to tell what the drain has cost them.
-        let awaited = status.open_workloads().any(|(_, record)| record.last_left.is_some());
-        self.runs_have_begun(server, plan, if awaited { &[] } else { &[Stage::Done] })
-    }
-
-    pub(super) fn runs_have_begun(&self, server: usize, plan: &Plan, stages: &[Stage]) -> Checked {
-        for (name, run) in plan.runs.iter().filter(|(_, run)| stages.contains(&run.stage)) {
-            ensure!(self.0[server].runs.contains(name), "runs-happen", "node-{server} skips {name} at {}", run.stage);
-        }
-        Ok(())
+impl Stop<'_> {
+    fn excuses_and(&self, more: &[(Excuse, bool)]) -> Vec<(Excuse, bool)> {
+        [&self.excuses, more].concat()
     }
 }
 
-fn runs_have_ended(world: &World, server: usize, plan: &Plan, status: &Status, stages: &[Stage]) -> Checked {
-    for (name, run) in plan.runs.iter().filter(|(_, run)| run.blocking && stages.contains(&run.stage)) {
-        let bar = world.servers[server].bars.get(&(Kind::Action, format!("{}/{name}/0", status.round)));
-        let ended = bar.and_then(|bar| bar.end).is_some_and(|end| end <= world.now);
-        // A call whose sender has died may never have landed, and then its successor finds its time up.
-        let lapsed = status.runs.get(name).is_some_and(|begun| world.now >= begun.started + run.timeout);
-        ensure!(ended || lapsed, "runs-block", "node-{server} goes on without {name} at {}", run.stage);
+impl Referee {
+    pub(super) fn is_its_turn(
+        &self,
+        world: &World,
+        server: usize,
+        (pod, table): (&PodRef, &PodSpec),
+        drain: Drain,
+    ) -> Checked {
+        let (Some(plan), Some(started)) = (&drain.1.plan, drain.1.times.started) else { return Ok(()) };
+        let excuses = [
+            (Excuse::LastMoment, self.is_last_moment(world, server, pod, drain)),
+            (Excuse::LetGo, is_let_go(&pod.key(), drain)),
+            (Excuse::OwnPod, table.name == OWN_POD && drain.1.times.drained.is_some()),
+        ];
+        // The runs ahead of a pod begin early enough for their timeout, and the pod then goes as soon as they are over.
+        let span = ends::grace(world, server, pod, drain.1) + ends::preparation(pod, plan);
+        let mut out_of_turn = excuses;
+        out_of_turn[0].1 = world.now >= self.last_moment(world, server, span, drain);
+        let stop = Stop { server, pod, table, drain, plan, started, excuses: out_of_turn };
+        self.waves_are_in_order(world, &stop)?;
+        self.has_waited(world, &stop)?;
+        self.goes_alone(world, &stop)?;
+        self.cordons_are_on(world, &stop)?;
+        self.is_not_held(world, &Stop { excuses, ..stop })?;
+        self.runs_have_ended(world, server, drain, &excuses, |run| {
+            run.stage == Stage::PreDrain || run.stage == Stage::PreEvict && run.pod == Some(pod.key())
+        })
     }
-    Ok(())
+
+    fn waves_are_in_order(&self, world: &World, stop: &Stop) -> Checked {
+        let (it, plan) = (&world.servers[stop.server], stop.plan);
+        let wave = |key: &str| plan.pods.get(key).filter(|how| !how.stay).map(|how| how.wave);
+        let Some(own) = wave(&stop.pod.key()) else { return Ok(()) };
+        let imposed = plan.pods.get(&stop.pod.key()).is_some_and(|how| how.imposed_wave == Some(how.wave));
+        let refused =
+            it.bars.values().filter(|bar| bar.start.is_none() || bar.start > Some(world.now - crate::faults::LAG));
+        let long_refused = imposed && refused.filter_map(|bar| bar.refused).any(|at| world.now >= at + REFUSAL);
+        // The pods that have gone are checked too, so that the count says how often one was ahead.
+        let earlier = plan.pods.iter().filter(|(key, _)| wave(key).is_some_and(|wave| wave < own));
+        let gone = stop.drain.1.pods.values().map(|pod| pod.key());
+        let keys = earlier.map(|(key, _)| key.clone()).chain(gone.filter(|key| !plan.pods.contains_key(key)));
+        for key in keys {
+            let left = must_leave(world, stop.server).find(|pod| pod.key() == key && wave(&key).is_some());
+            // One that is past its grace, or on a dead node, is no longer waited for.
+            let is_alive = it.node.as_ref().is_some_and(|node| !node.unreachable);
+            let left = left.filter(|pod| pod.stops_by.is_none_or(|by| is_alive && world.now < by));
+            let is_new = left.is_some_and(|pod| self.history[stop.server].has_just_landed(&pod.uid, world.now));
+            let excuses = stop.excuses_and(&[(Excuse::NotSeenYet, is_new), (Excuse::LongRefused, long_refused)]);
+            let table = it.bars.values().find(|bar| bar.name == key).map(|bar| &bar.table);
+            let is_member = world.scenario.pod.iter().any(|it| Some(&it.name) == table && it.kind == "StatefulSet");
+            let check = if is_member { Check::WavesOfStatefulSets } else { Check::Waves };
+            self.score
+                .hold(check, left.is_none(), &excuses, || format!("{} is told to stop before {key}", stop.pod.name))?;
+        }
+        Ok(())
+    }
+
+    fn has_waited(&self, world: &World, stop: &Stop) -> Checked {
+        let (name, plan, excuses) = (&stop.pod.name, stop.plan, stop.excuses);
+        let how = plan.pods.get(&stop.pod.key()).cloned().unwrap_or_default();
+        let waited = |span: Duration| world.now >= stop.started + span;
+        if how.wait != Duration::ZERO {
+            ensure!(self.score, PodWait, waited(how.wait), unless excuses, "{name} is told to stop within {}", how.wait);
+        }
+        if plan.evict_after != Duration::ZERO {
+            ensure!(self.score, Settling, waited(plan.evict_after), unless excuses, "{name} is told to stop in the settling time");
+        }
+        if let Some(wanted) = &plan.replacement {
+            let found = world.servers.iter().filter_map(|it| it.node.as_ref()).any(|node| node.created >= wanted.since);
+            let found = stop.drain.1.replacement.is_some()
+                && (found || self.history.iter().any(|it| it.meddled >= wanted.since));
+            let excuses = stop.excuses_and(&[(Excuse::WaitedAsPlanned, waited(wanted.timeout))]);
+            ensure!(self.score, Replacement, found, unless excuses, "{name} is told to stop with no new Node");
+        }
+        if how.replace_first && !world.scenario.relabel_pods {
+            let deployment = format!("{}/{}", stop.pod.namespace, stop.table.owner());
+            let replaced = self.history[stop.server].round.replaced.contains(&deployment);
+            ensure!(self.score, SuccessorByScaling, replaced, unless excuses, "{name} is told to stop with no successor");
+        }
+        Ok(())
+    }
+
+    fn goes_alone(&self, world: &World, stop: &Stop) -> Checked {
+        let (server, pod) = (stop.server, stop.pod);
+        let serial = |pod: &PodRef| stop.plan.pods.get(&pod.key()).filter(|how| !how.stay)?.serial.as_ref();
+        let Some(group) = serial(pod) else { return Ok(()) };
+        let in_group = |other: &PodRef| other.uid != pod.uid && serial(other) == Some(group);
+        let other = stopping(world, server).into_iter().find(in_group);
+        // The other one may have jumped the queue in this very step.
+        let excuses = stop.excuses_and(&[
+            (Excuse::LastMoment, other.as_ref().is_some_and(|it| self.is_last_moment(world, server, it, stop.drain))),
+            (Excuse::LetGo, other.as_ref().is_some_and(|it| is_let_go(&it.key(), stop.drain))),
+            (Excuse::Recovering, self.is_recovering(world, server)),
+        ]);
+        ensure!(self.score, OneAtATime, other.is_none(), unless excuses, "{} is told to stop beside {other:?}", pod.name);
+        Ok(())
+    }
+
+    fn cordons_are_on(&self, world: &World, stop: &Stop) -> Checked {
+        let waits = |key: &String| world.servers[stop.server].hooks.get(key).is_some_and(|hook| hook.waiting);
+        let patient = |it: &Notice| it.deadline.is_none() && (it.hook.is_none() || waits(&it.key));
+        let barrier = if live(stop.drain).all(patient) { BARRIER.1 } else { BARRIER.0 };
+        for (other, history) in self.history.iter().enumerate() {
+            let (Some((_, status)), Some(node)) = (drain(world, other), &world.servers[other].node) else { continue };
+            let cordons = status.plan.as_ref().is_some_and(|plan| plan.marks.cordon);
+            if State::of(status) != State::Draining || is_held(status) || !cordons {
+                continue;
+            }
+            let excuses = stop.excuses_and(&[
+                (Excuse::WaitedAsPlanned, other != stop.server && world.now >= stop.started + barrier),
+                (Excuse::Meddling, history.is_meddled_with(world.now)),
+                (Excuse::Recovering, history.failed > world.now),
+            ]);
+            let check = if other == stop.server { Check::OwnCordon } else { Check::OtherCordons };
+            let detail = || format!("{} is told to stop while node-{other} is open", stop.pod.name);
+            self.score.hold(check, node.cordoned, &excuses, detail)?;
+        }
+        Ok(())
+    }
+
+    /// Goes by the freeze itself, and not by what the policy has been shown of it.
+    fn is_not_held(&self, world: &World, stop: &Stop) -> Checked {
+        let (check, status) = match &self.policies.theirs.holds {
+            Some(Holds::Drain) => (Check::DrainHeld, stop.drain.1),
+            Some(Holds::Pods) if self.policies.theirs.cares_about(&stop.pod.name) => (Check::PodHeld, stop.drain.1),
+            _ => return Ok(()),
+        };
+        let is_unread = world.read_fault(ebbtide_sim::scenario::Read::LookUps).is_some() || world.blind;
+        let is_imminent = self.is_imminent(world, stop.server, stop.drain);
+        let must_go = is_imminent || self.is_sure_to_end(world, stop.server, stop.drain);
+        let excuses = stop.excuses_and(&[
+            (Excuse::Imminent, is_imminent && (check == Check::DrainHeld || is_unread)),
+            (Excuse::PolicyFailing, is_policy_failing(status) && must_go),
+        ]);
+        self.score.hold(check, !theirs::is_frozen(world), &excuses, || {
+            format!("{} is told to stop in a freeze", stop.pod.name)
+        })
+    }
 }
 
 /// The server's pods that are within their grace, or whose eviction is on its way.

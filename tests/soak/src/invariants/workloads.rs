@@ -1,79 +1,177 @@
-//! Keeping workloads up: the pace, a successor first, and no orphan or spare pod afterwards.
+//! A workload keeps its floor. Each time that a call of ours costs it a pod that took requests, what is left is judged.
 
-use ebbtide_core::drain::PodRef;
-use ebbtide_core::record::{Spec, Status};
-use ebbtide_sdk::{Duration, Time};
+use std::collections::BTreeMap;
+
+use ebbtide_core::drain::{Effect, Member, PodRef, State, Task};
+use ebbtide_sdk::{Duration, Stage, Time};
 use ebbtide_sim::World;
+use ebbtide_sim::scenario::{PodSpec, Read};
+use ebbtide_sim::world::{Call, Replicated};
 
-use super::{Checked, MARGIN, Referee, drain, ensure, table};
+use super::{Drain, History, MARGIN, Referee, drain, ends, is_let_go, table};
+use crate::cast::OWN_POD;
+use crate::checks::{Check, Excuse};
+use crate::faults::LAG;
+use crate::score::{Checked, ensure};
 
-/// The longest grace that a seed's pod has.
-const LONGEST_GRACE: Duration = Duration::seconds(300);
-/// The bundled policy's longest wait for a successor.
-const WORKLOAD_TIMEOUT: Duration = Duration::minutes(10);
+pub struct Floors {
+    by_workload: BTreeMap<String, Floor>,
+    /// The calls under way that may cost a workload a pod, by number.
+    orders: BTreeMap<u64, Order>,
+}
 
-impl Referee {
-    /// A pod is told to stop although its time is not short.
-    pub(super) fn can_be_spared(
-        &self,
-        world: &World,
-        server: usize,
-        pod: &PodRef,
-        (_, status): (&Spec, &Status),
-    ) -> Checked {
-        let Some((spec, key)) = table(world, server, &pod.uid).and_then(|spec| Some((spec, spec.workload()?))) else {
-            return Ok(());
-        };
-        let (it, name) = (&world.replicated[&key], &pod.name);
-        let how = status.plan.as_ref().and_then(|plan| plan.pods.get(&pod.key())).cloned().unwrap_or_default();
-        let serves = it.seen.members.get(&pod.uid).is_some_and(|member| member.ready_since.is_some())
-            && !status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
-        // Pods that were lost in other ways lower the baseline.
-        let eventful = self.0.iter().any(|it| it.down.is_some() || it.meddled || it.silent || it.policy_failed);
-        if !world.scenario.models_workloads() || !serves || eventful || self.0[server].asked.contains(&pod.uid) {
-            return Ok(());
-        }
-        let may_run_extra = world.scenario.relabel_pods && it.seen.max_surge > 0 && spec.detaches_in.is_none();
-        if how.replace_first && may_run_extra && it.seen.wanted == 1 && self.0[server].failed == Time::default() {
-            let waited = status.times.started.is_some_and(|at| world.now >= at + WORKLOAD_TIMEOUT);
-            ensure!(it.serving() > 1 || waited, "successor-first", "{name} is told to stop with no successor Ready");
-        }
-        let is_plain = how.paced && it.seen.max_unavailable <= 1;
-        // A pod that is added meanwhile makes up for a missing one.
-        let Some((before, _)) = self.2.get(&key).filter(|(_, wanted)| is_plain && *wanted == it.seen.wanted) else {
-            return Ok(());
-        };
-        // Under a deadline, each pod gets at least its even share of the time.
-        let ends =
-            (0..world.servers.len()).filter_map(|other| Some(self.earliest_end(world, other, drain(world, other)?.0)));
-        let span = (ends.min().unwrap_or(Time::MAX) - (spec.grace.min(LONGEST_GRACE) + MARGIN)) - *before;
-        let share = Duration::millis(span.as_millis() / u64::from(it.seen.wanted)).min(WORKLOAD_TIMEOUT);
-        let whole = it.serving() >= it.seen.wanted;
-        let annotated = spec.annotations.contains_key("ebbtide.dev/grace");
-        ensure!(
-            whole || annotated || world.now >= *before + share,
-            "keeps-pace",
-            "{name} is told to stop while {key} is short"
-        );
-        Ok(())
-    }
+#[derive(Default)]
+struct Floor {
+    /// How many pods took requests after the last event.
+    serving: u32,
+    /// How many of them we have taken, less those that have come since. A successor that comes first makes it negative.
+    taken: i64,
+    /// How many of those the machine could not know to be Ready. They count against no later pod.
+    unseen: i64,
+    /// When each pod that only the pace holds back began to go, by UID: with a call, or with a run ahead of that.
+    began: BTreeMap<String, Time>,
+}
 
-    /// Notes when the pod's workload, being whole, first loses one.
-    pub(super) fn note_loss(&mut self, world: &World, server: usize, pod: &PodRef) {
-        if let Some(key) = table(world, server, &pod.uid).and_then(|spec| spec.workload()) {
-            let it = &world.replicated[&key];
-            if it.serving() >= it.seen.wanted {
-                self.2.entry(key).or_insert((world.now, it.seen.wanted)).0 = world.now;
-            }
-        }
+/// What was so when a call was sent. By the time it lands, its leader may be dead.
+struct Order {
+    table: PodSpec,
+    replace_first: bool,
+    is_unseen: bool,
+    is_read_denied: bool,
+    has_had_its_share: bool,
+    excuses: [(Excuse, bool); 3],
+}
+
+impl Floors {
+    pub fn new(world: &World) -> Self {
+        let floors =
+            world.replicated.iter().map(|(key, it)| (key.clone(), Floor { serving: it.serving(), ..Floor::default() }));
+        Self { by_workload: floors.collect(), orders: BTreeMap::new() }
     }
 }
 
-pub fn none_is_left_over(world: &World) -> Checked {
-    for (key, it) in &world.replicated {
-        ensure!(it.relabelled.is_empty(), "no-orphans", "{key} is left with {:?}", it.relabelled);
-        let (pods, wanted) = (it.seen.members.len(), it.seen.wanted as usize);
-        ensure!(pods <= wanted, "no-orphans", "{key} is left with {pods} pods, and wants {wanted}");
+impl Referee {
+    /// Notes a call that has just left, and that stops a pod or takes labels off it.
+    pub(super) fn note_order(&mut self, world: &World, call: &Call, pod: &PodRef, drain: Drain) {
+        let (server, status) = (call.server, drain.1);
+        let Some((table, plan)) = table(world, server, &pod.uid).zip(status.plan.as_ref()) else { return };
+        let Some((key, it)) = table.workload().and_then(|key| world.replicated.get_key_value(&key)) else { return };
+        let ready_since = it.seen.members.get(&pod.uid).and_then(|member| member.ready_since);
+        let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict && run.pod == Some(pod.key()));
+        let called = runs.filter_map(|(name, _)| self.history[server].round.runs.get(name)).min();
+        let span = ends::grace(world, server, pod, status) + ends::preparation(pod, plan);
+        let is_denied = |read| world.read_fault(read).is_some_and(|fault| fault.denied);
+        let (began, spread) =
+            (called.copied().unwrap_or(world.now), ends::is_forced(drain).then(|| self.spread(world, span)));
+        let is_last_moment = self.is_last_moment(world, server, pod, drain);
+        let floor = self.workloads.by_workload.entry(key.clone()).or_default();
+        if table.budget.is_none() && ready_since.is_some() && !matches!(call.task, Task::Replace(_)) {
+            floor.began.entry(pod.uid.clone()).or_insert(began);
+        }
+        let order = Order {
+            table: table.clone(),
+            replace_first: plan.pods.get(&pod.key()).is_some_and(|how| how.replace_first),
+            is_unseen: ready_since.is_none_or(|since| since > world.scenario.start && world.now <= since + LAG),
+            is_read_denied: [Read::Workloads, Read::Services, Read::NetworkPolicies].into_iter().any(is_denied),
+            has_had_its_share: spread.is_some_and(|spread| has_had_its_share(floor, it, spread, world.now)),
+            excuses: [
+                (Excuse::LastMoment, is_last_moment),
+                (Excuse::LetGo, is_let_go(&pod.key(), drain)),
+                (Excuse::OwnPod, table.name == OWN_POD && status.times.drained.is_some()),
+            ],
+        };
+        self.workloads.orders.insert(call.number, order);
     }
-    Ok(())
+
+    /// From the first start of the drains that are running, to the first moment at which one needs `span` for a pod.
+    fn spread(&self, world: &World, span: Duration) -> (Time, Time) {
+        let running = (0..world.servers.len()).filter_map(|server| {
+            let drain = drain(world, server).filter(|(_, status)| State::of(status) == State::Draining)?;
+            Some((drain.1.times.started?, self.end(world, server, drain) - (span + MARGIN)))
+        });
+        running.fold((world.now, Time::MAX), |(from, to), (start, end)| (from.min(start), to.min(end)))
+    }
+
+    pub(super) fn workloads_keep_their_floors(&mut self, world: &World, landed: Option<&Call>) -> Checked {
+        let order = landed.and_then(|call| self.workloads.orders.remove(&call.number));
+        for (key, it) in world.replicated.iter().filter(|_| world.scenario.models_workloads()) {
+            if !self.workloads.by_workload.contains_key(key) {
+                self.workloads.by_workload.insert(key.clone(), Floor::default());
+            }
+            let Some(floor) = self.workloads.by_workload.get_mut(key) else { continue };
+            let (serving, wanted) = (it.serving(), it.seen.wanted);
+            let before = std::mem::replace(&mut floor.serving, serving);
+            let restores = landed.is_some_and(|call| matches!(call.effect, Effect::RestoreLabels(_)));
+            if serving > before || order.is_some() || restores {
+                floor.taken += i64::from(before) - i64::from(serving);
+            }
+            if floor.taken < 0 {
+                floor.taken = floor.taken.max(-(on_their_way(it, &self.history) as i64));
+            }
+            floor.taken = floor.taken.min(i64::from(wanted) - i64::from(serving));
+            floor.unseen = floor.unseen.min(floor.taken).max(0);
+            if serving >= before {
+                continue;
+            }
+            if restores {
+                ensure!(self.score, Restoring, serving >= wanted, "{key} falls to {serving} as a label is put back");
+            } else if let Some((order, call)) = order.as_ref().zip(landed) {
+                floor.unseen += i64::from(order.is_unseen);
+                self.can_spare(key, it, order, call, world.scenario.relabel_pods)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The workload has just lost a pod to this call.
+    fn can_spare(&self, key: &str, it: &Replicated, order: &Order, call: &Call, may_relabel: bool) -> Checked {
+        let (floor, table, wanted) = (&self.workloads.by_workload[key], &order.table, it.seen.wanted);
+        let (serving, taken, allowed) = (floor.serving, floor.taken - floor.unseen, it.seen.max_unavailable);
+        let lacks =
+            || format!("{key} is left with {serving} of {wanted} by {:?}, and {taken} are our doing", call.task);
+        let withdraws = matches!(call.effect, Effect::RemoveLabels { .. });
+        let mut excuses = [&order.excuses[..], &[(Excuse::NotSeenYet, order.is_unseen)]].concat();
+        if let Some(budget) = table.budget {
+            let check = if withdraws { Check::BudgetOfTraffic } else { Check::Budget };
+            self.score.hold(check, taken <= i64::from(budget), &excuses, lacks)?;
+        }
+        excuses.push((Excuse::ShareOfTime, order.has_had_its_share));
+        let is_paced = table.budget.is_none();
+        if is_paced && wanted > 1 {
+            let check = if withdraws { Check::PaceOfTraffic } else { Check::Pace };
+            self.score.hold(check, taken <= i64::from(allowed.max(1)), &excuses, lacks)?;
+        }
+        // It was short already, and not by our doing.
+        if is_paced && serving + 1 < wanted && floor.taken <= 1 {
+            match table.kind.as_str() {
+                "StatefulSet" => ensure!(self.score, Quorum, serving > wanted / 2, unless excuses, "{}", lacks()),
+                _ => ensure!(self.score, LastReady, serving > 0, unless excuses, "{}", lacks()),
+            }
+        }
+        let may_run_extra = it.seen.max_surge > 0 && (table.detaches_in.is_none() || table.shared_volume);
+        if may_relabel && order.replace_first && may_run_extra {
+            excuses.push((Excuse::ReadDenied, order.is_read_denied));
+            let is_made_up_for = serving > 0 && (!is_paced || taken <= i64::from(allowed));
+            ensure!(self.score, SuccessorByLabel, is_made_up_for, unless excuses, "{}", lacks());
+        }
+        Ok(())
+    }
+}
+
+/// How many of its pods are still there although they have begun to go. A new pod makes up for each of them.
+fn on_their_way(it: &Replicated, histories: &[History]) -> usize {
+    let has_begun = |(uid, member): &(&String, &Member)| {
+        let is_prepared = |run: &String| run.contains("/pre-evict/") && run.rsplit('/').next() == Some(&member.name);
+        let is_going = |it: &History| it.asked.contains_key(*uid) || it.round.runs.keys().any(is_prepared);
+        it.relabelled.contains_key(*uid) || histories.iter().any(is_going)
+    };
+    it.seen.members.iter().filter(has_begun).count()
+}
+
+/// Whether an even share of the time until `to` has passed since the batch before began to go, or else since `from`.
+fn has_had_its_share(floor: &Floor, it: &Replicated, (from, to): (Time, Time), now: Time) -> bool {
+    let mut began = Vec::from_iter(floor.began.values().copied());
+    began.sort();
+    let since = began.into_iter().rev().nth(it.seen.max_unavailable.max(1) as usize).unwrap_or(from);
+    now >= since + Duration::millis((to - since).as_millis() / u64::from(it.seen.wanted.max(1)))
 }

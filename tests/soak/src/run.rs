@@ -1,0 +1,205 @@
+//! One seed or scenario: its world, what goes wrong in it, and the referee who watches.
+
+use std::fmt::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ebbtide_core::drain::Task;
+use ebbtide_core::record::Phase;
+use ebbtide_sdk::Duration;
+use ebbtide_sim::world::{Call, Event};
+use ebbtide_sim::{Scenario, World};
+
+use crate::cast;
+use crate::dice::Dice;
+use crate::faults::{Cue, Faults};
+use crate::invariants::Referee;
+use crate::policy::{self, Native};
+use crate::score::{Checked, Violation, ensure};
+use crate::trace::Trace;
+use crate::variety::Variety;
+use crate::withheld::Withheld;
+
+/// Long enough for a machine to look at its instance again after the last fault.
+const LULL: Duration = Duration::seconds(90);
+
+pub struct Run {
+    seed: u64,
+    pub world: World,
+    faults: Faults,
+    /// `None` in a scenario, which may show a fault that is known.
+    pub withheld: Option<Withheld>,
+    pub referee: Referee,
+    pub variety: Variety,
+    pub trace: Option<Trace>,
+    /// Every call with its time and all its data, if a digest is wanted.
+    pub calls: Option<String>,
+    pub events: u64,
+    /// The number of the last call that the referee has seen.
+    seen: u64,
+}
+
+impl Run {
+    pub fn new(seed: u64) -> Self {
+        let mut dice = Dice::new(seed);
+        let mut scenario = cast::scenario(&mut dice);
+        let withheld = Some(Withheld::from_scenario(&mut scenario));
+        let mut world = World::new(&scenario, Native::new(seed, &scenario));
+        let faults = Faults::new(dice, &mut world);
+        Withheld::wrap_network(&mut world);
+        Self { withheld, ..Self::of(seed, world, faults) }
+    }
+
+    /// Nothing goes wrong but what the scenario says.
+    pub fn scripted(scenario: &Scenario) -> Self {
+        let mut world = World::new(scenario, Native::new(1, scenario));
+        world.reads_on_demand = true;
+        Self::of(1, world, Faults::none())
+    }
+
+    fn of(seed: u64, world: World, faults: Faults) -> Self {
+        Self {
+            seed,
+            referee: Referee::new(&world, policy::loaded(&world.scenario)),
+            world,
+            faults,
+            withheld: None,
+            variety: Variety::default(),
+            trace: None,
+            calls: None,
+            events: 0,
+            seen: 0,
+        }
+    }
+
+    /// The seed's own story, a lull, and then an operator who cancels whatever is left.
+    pub fn play(&mut self) -> Checked {
+        let acts = AssertUnwindSafe(|| {
+            self.until_rest()?;
+            self.faults.cease(&mut self.world);
+            self.world.after(LULL, Event::Cue(usize::MAX));
+            self.until_rest()?;
+            self.referee.at_rest(&self.world)?;
+            (0..self.world.servers.len()).for_each(|server| self.world.after(Duration::ZERO, Event::Cancel(server)));
+            self.until_rest()?;
+            self.referee.at_rest(&self.world)?;
+            self.referee.all_cancelled(&self.world)
+        });
+        let ended = catch_unwind(acts).ok();
+        ensure!(self.referee.score, NoPanic, ended.is_some(), "see above");
+        ended.unwrap_or(Ok(()))
+    }
+
+    pub fn until_rest(&mut self) -> Checked {
+        while let Some(event) = self.world.advance() {
+            let Some(event) = self.admit(event)? else { continue };
+            self.events += 1;
+            self.variety.note(&self.world, &event);
+            let landed = if let Event::Land(call) = &event { Some(call.clone()) } else { None };
+            self.trace.iter_mut().for_each(|trace| trace.event(&self.world, &event));
+            self.referee.before(&self.world, &event)?;
+            match event {
+                Event::Cue(index) => match self.faults.cue(index) {
+                    Some(Cue::Reload) => self.reload(true),
+                    Some(Cue::Mend) => self.reload(false),
+                    Some(Cue::DeleteDrain(server)) => self.delete_drain(server),
+                    Some(Cue::Probe(server)) => self.probe(server)?,
+                    None => {}
+                },
+                Event::Step(server, id) => {
+                    // The agenda keeps steps that an earlier one has made needless.
+                    let now = Some(self.world.now);
+                    if self.world.driver(server).is_some_and(|driver| (driver.id, driver.due) == (id, now)) {
+                        self.world.handle(event);
+                        self.stepped(server)?;
+                    }
+                }
+                Event::Land(ref call) => {
+                    let server = call.server;
+                    if let Some(race) = self.faults.ahead_of(&self.world, call) {
+                        self.referee.before(&self.world, &race)?;
+                        self.world.handle(race);
+                        self.changed(None)?;
+                    }
+                    self.world.handle(event);
+                    self.faults.between_effects(&mut self.world, server);
+                }
+                _ => self.world.handle(event),
+            }
+            self.changed(landed.as_deref())?;
+        }
+        self.referee.ended(&self.world)
+    }
+
+    /// Something has happened, perhaps by this call.
+    fn changed(&mut self, landed: Option<&Call>) -> Checked {
+        self.referee.after(&self.world, landed)?;
+        if self.withheld.as_mut().is_some_and(|it| it.after(&mut self.world, landed)) {
+            self.referee.after(&self.world, None)?;
+        }
+        Ok(())
+    }
+
+    /// The event, unless it is put off because it would bring about a fault that is known.
+    fn admit(&mut self, event: Event) -> Result<Option<Event>, Violation> {
+        if self.withheld.as_mut().is_some_and(|it| it.ahead_of(&mut self.world, &event)) {
+            self.changed(None)?;
+        }
+        Ok(match &mut self.withheld {
+            Some(withheld) => withheld.admit(&mut self.world, event),
+            None => Some(event),
+        })
+    }
+
+    fn reload(&mut self, may_trap: bool) {
+        let policies = self.faults.reload(self.seed, &mut self.world, may_trap);
+        let settings = toml::Value::from(policies.settings.clone());
+        self.referee.reloaded(&self.world, policies);
+        self.trace.iter_mut().for_each(|trace| trace.note(&self.world, format!("reload with {settings}")));
+    }
+
+    /// Without the finalizer nothing could be undone, and a drain does not wait for it: the right to set it is optional.
+    fn delete_drain(&mut self, server: usize) {
+        if self.world.servers[server].drain.as_ref().is_some_and(|(spec, _)| spec.finalizer) {
+            self.world.after(Duration::ZERO, Event::DeleteDrain(server));
+        }
+    }
+
+    /// A machine that sleeps has nothing to do. If it does when stepped now, it has forgotten to ask for a wake-up.
+    fn probe(&mut self, server: usize) -> Checked {
+        let world = &mut self.world;
+        let Some(driver) = world.driver(server).filter(|driver| driver.due != Some(world.now)) else { return Ok(()) };
+        let (id, before, seen) = (driver.id, driver.machine.status().clone(), self.seen);
+        world.wake(server);
+        world.handle(Event::Step(server, id));
+        // A write that holds only a new message is no work.
+        let call = world
+            .calls()
+            .find(|call| call.number > seen && call.task != Task::Store)
+            .map(|call| format!("{:?}", call.task));
+        let status = world.driver(server).map(|driver| driver.machine.status());
+        let moved = status.filter(|it| (it.phase, &it.times) != (before.phase, &before.times));
+        // Nor is it work to go from waiting for a turn to waiting for the ceiling.
+        let moved = moved.filter(|it| (it.phase, before.phase) != (Phase::Queued, Phase::Queued));
+        let overslept = call.or(moved.map(|status| format!("{} with {:?}", status.phase, status.times)));
+        self.stepped(server)?;
+        ensure!(self.referee.score, WakesInTime, overslept.is_none(), "node-{server} sleeps with {overslept:?} due");
+        Ok(())
+    }
+
+    fn stepped(&mut self, server: usize) -> Checked {
+        let before = self.seen;
+        self.referee.remember_step(&self.world, server);
+        self.trace.iter_mut().for_each(|trace| trace.status(&self.world, server));
+        for call in self.world.calls().filter(|call| call.number > before) {
+            self.seen = self.seen.max(call.number);
+            self.trace.iter_mut().for_each(|trace| trace.call(&self.world, call));
+            self.calls.iter_mut().for_each(|calls| write!(calls, "{call:?}").expect("a String takes any text"));
+            self.referee.sent(&self.world, call)?;
+        }
+        if self.seen > before {
+            self.faults.probe_later(&mut self.world, server);
+            self.faults.between_effects(&mut self.world, server);
+        }
+        self.referee.stepped(&self.world, server)
+    }
+}
