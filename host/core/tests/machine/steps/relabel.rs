@@ -197,7 +197,7 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
 fn a_pod_whose_wait_for_a_successor_has_run_out_still_leaves_its_service_first() {
     let rig = withdrawing(Request, 2).service(&["app"], &[]).starting_in(5_000).slow("rehearse", 1);
     let mut rig = rig.each_pod(|how| how.traffic_first(secs(20)).paced = true);
-    assert_eq!((rig.run_to(1_000).times("unlabel"), rig.times("evict")), (vec![1.0, 621.0], vec![21.0, 641.0]));
+    assert_eq!((rig.run_to(1_000).times("unlabel"), rig.times("evict")), (vec![1.0, 622.0], vec![21.0, 642.0]));
 }
 
 #[test]
@@ -224,6 +224,29 @@ fn the_pods_of_a_budget_leave_their_service_one_at_a_time_unless_time_is_too_sho
     assert_eq!(budgeted(Request, 3).run_to(100).times("evict"), [20.0, 40.0, 60.0]);
     assert_eq!((budgeted(Spot, 4).run_to(200).times("evict")), [20.0, 40.0, 60.0, 80.0]);
     assert_eq!(budgeted(Spot, 7).run_to(200).first("evict"), Some(0.0));
+}
+
+/// Two pods of one budget, which allows any eviction.
+fn sharing_a_budget() -> Rig {
+    withdrawing(Request, 2).service(&["app"], &[]).with(|rig| {
+        rig.cluster.budgets = rig.pods.values().map(|pod| (pod.name.clone(), 9)).collect();
+        rig.cluster.one_budget = true;
+    })
+}
+
+#[test]
+fn a_pod_that_skips_that_waits_while_its_budget_still_counts_one_that_has_left_its_service() {
+    let mut rig = sharing_a_budget().plan(|plan| {
+        how(plan, "shop-0").traffic_first(secs(20));
+        how(plan, "shop-1").let_finish(secs(5));
+    });
+    assert_eq!((rig.run_to(100).times("unlabel"), rig.times("evict")), (vec![0.0], vec![20.0, 20.0]));
+}
+
+#[test]
+fn a_dry_run_that_could_not_be_used_at_once_is_made_again() {
+    let mut rig = sharing_a_budget().each_pod(|how| _ = how.traffic_first(secs(20)).one_at_a_time_in("db"));
+    assert_eq!((rig.run_to(100).times("rehearse shop-1"), rig.times("unlabel")), (vec![0.0, 25.0], vec![0.0, 25.0]));
 }
 
 #[test]

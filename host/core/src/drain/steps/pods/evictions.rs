@@ -42,6 +42,7 @@ struct Asked {
     accepted: Option<Time>,
     /// That has come to nothing before.
     ineffective: bool,
+    dry_run_accepted: Option<Time>,
 }
 
 impl Evictions {
@@ -56,8 +57,14 @@ impl Evictions {
 
     /// Notes that the pod is being asked, and has a refused `task` tried again the moment that its budget allows.
     fn prepare(&mut self, pod: &CachedPod, task: &Task, cx: &mut Context) {
-        let new =
-            || Asked { pod: (&**pod).into(), refused: None, out_of_budget: false, accepted: None, ineffective: false };
+        let new = || Asked {
+            pod: (&**pod).into(),
+            refused: None,
+            out_of_budget: false,
+            accepted: None,
+            dry_run_accepted: None,
+            ineffective: false,
+        };
         let asked = self.asked.entry(pod.uid.clone()).or_insert_with(new);
         if cx.tasks.failures(task) > 0 {
             cx.out.needs.surroundings = true;
@@ -77,7 +84,10 @@ impl Evictions {
         let task = Task::Rehearse(pod.uid.clone());
         if cx.tasks.get(&task).done {
             cx.tasks.forget(|other| *other == task);
-            return true;
+            // An answer that could not be used at once says nothing of the budget now.
+            if self.asked.get(&pod.uid).is_some_and(|asked| asked.dry_run_accepted == Some(cx.now)) {
+                return true;
+            }
         }
         self.prepare(pod, &task, cx);
         cx.start(task, Effect::Rehearse((&**pod).into()));
@@ -121,7 +131,7 @@ impl Evictions {
         let Some(asked) = self.asked.get_mut(uid) else { return };
         match outcome {
             Outcome::Done if matches!(task, Task::Rehearse(_)) => {
-                asked.refused = None;
+                (asked.refused, asked.dry_run_accepted) = (None, Some(cx.now));
                 cx.status.clear_setback(Subject::Pod(&asked.pod.key()));
             }
             Outcome::Done => asked.accept(task, cx),

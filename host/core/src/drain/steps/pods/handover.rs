@@ -63,7 +63,7 @@ impl Handover {
         if may_relabel && how.traffic_first != Duration::ZERO && !self.returned.contains(&pod.uid) {
             self.withdraw(&it, pod, evictions, cx)?;
         }
-        Ok(())
+        await_budget(pod, cx)
     }
 
     /// Has the pods that are relabelled, and still to leave that way, stay so.
@@ -138,8 +138,6 @@ impl Handover {
             }
             let taken = budgets.iter().find(|name| cx.fleet.pacing.is_budget_taken(&pod.namespace, name));
             if let Some(taken) = taken.or(budgets.first().filter(|_| ledger.is_losing_a_pod())) {
-                // A dry run from before says nothing of the budget afterwards.
-                cx.tasks.forget(|task| matches!(task, Task::Rehearse(uid) if *uid == pod.uid));
                 // A budget may be shared with a workload whose drains do not wake this one.
                 cx.await_time(cx.now + BUDGET_INTERVAL);
                 return Err(Hindrance::Budget(taken.clone()));
@@ -183,6 +181,19 @@ impl Handover {
             _ => {}
         }
     }
+}
+
+/// A budget still counts a pod that has only left its Services, so it would let this one go as well.
+fn await_budget(pod: &CachedPod, cx: &mut Context) -> Gate {
+    let is_withdrawn = cx.status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
+    if is_withdrawn || !cx.view.surroundings.may_relabel() || !cx.planner.has_budget(pod) {
+        return Ok(());
+    }
+    let budgets = await_budgets(&pod.whole(), cx)?;
+    let taken = budgets.into_iter().find(|it| cx.fleet.pacing.is_budget_taken(&pod.namespace, &it.name));
+    let Some(taken) = taken else { return Ok(()) };
+    cx.await_time(cx.now + BUDGET_INTERVAL);
+    Err(Hindrance::Budget(taken.name))
 }
 
 /// Whether the pod is Ready, by either watch: one may be ahead of the other.
