@@ -1,15 +1,19 @@
 //! Asking reloaded policies whether they would still act on a notice. If not, a drain that has moved no pod is called off.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Admission, Arrival, Notice, Owner};
 
 use super::{Context, Effect, Task, hooks, instance};
 use crate::record::{Author, Decision};
 
-/// By notice key: the policies that it has last been put to, by their digests.
 #[derive(Debug, Default)]
-pub struct Readmissions(BTreeMap<String, Vec<String>>);
+pub struct Readmissions {
+    /// By notice key: the policies that it has last been put to, by their digests.
+    asked: BTreeMap<String, Vec<String>>,
+    /// The keys of those that the policies could not judge without the Node. They are asked again once it is there.
+    awaiting_node: BTreeSet<String>,
+}
 
 fn digests(authors: &[Author]) -> Vec<String> {
     authors.iter().map(|author| author.digest.clone()).collect()
@@ -25,12 +29,14 @@ fn is_revocable(key: &str, cx: &Context) -> bool {
 /// True once every notice has been admitted by the policies that made the plan, or is past calling off.
 pub fn await_all(cx: &mut Context) -> bool {
     let (spec, current) = (cx.view.spec, digests(&cx.status.policies));
-    cx.readmissions.0.retain(|key, _| spec.notices.contains_key(key));
+    cx.readmissions.asked.retain(|key, _| spec.notices.contains_key(key));
+    cx.readmissions.awaiting_node.retain(|key| spec.notices.contains_key(key));
     let is_due = |(key, _): &(&String, &Notice)| {
         // One that somebody wrote straight into the Drain was never put to the policies.
         let admitted_by = digests(&spec.notices[*key].admitted_by);
-        let latest = cx.readmissions.0.get(*key).unwrap_or(&admitted_by);
-        !admitted_by.is_empty() && *latest != current && is_revocable(key, cx)
+        let latest = cx.readmissions.asked.get(*key).unwrap_or(&admitted_by);
+        let has_news = *latest != current || cx.readmissions.awaiting_node.contains(*key) && cx.node().is_some();
+        !admitted_by.is_empty() && has_news && is_revocable(key, cx)
     };
     let due: Vec<(&String, &Notice)> = cx.notices().filter(is_due).collect();
     for (key, notice) in &due {
@@ -43,6 +49,8 @@ pub fn await_all(cx: &mut Context) -> bool {
             instance_missing: false,
         };
         cx.start(Task::Admit((*key).clone()), Effect::Admit(Box::new(arrival)));
+        // No step runs meanwhile, so none tells the other drains that this node is still open.
+        cx.cordon_pending = !cx.state().is_finished() && cx.node().is_some_and(|node| !node.cordoned);
     }
     due.is_empty()
 }
@@ -52,7 +60,11 @@ pub fn finish(key: &str, decision: &Decision<Admission>, cx: &mut Context) {
     if !is_revocable(key, cx) {
         return;
     }
-    cx.readmissions.0.insert(key.into(), digests(&cx.status.policies));
+    cx.readmissions.asked.insert(key.into(), digests(&cx.status.policies));
+    cx.readmissions.awaiting_node.remove(key);
+    if decision.answer.owner == Owner::CannotTell && cx.node().is_none() {
+        cx.readmissions.awaiting_node.insert(key.into());
+    }
     let dropped = match decision.answer.owner {
         Owner::Ours => !decision.answer.act,
         // A hook that we have been keeping alive would otherwise be let go undrained.

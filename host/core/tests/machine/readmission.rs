@@ -65,3 +65,23 @@ fn a_no_that_comes_while_another_hook_is_being_answered_is_not_lost() {
     rig.run_to(100);
     assert_eq!(rig.phase(), Phase::Cancelled);
 }
+
+#[test]
+fn policies_that_cannot_tell_without_the_node_are_asked_again_once_it_can_be_read() {
+    let mut rig = Rig::new(Rebalance).blocked("web");
+    let node = std::mem::replace(&mut rig.run_to(10).node, Seen::Unknown);
+    reload_as(&mut rig, Owner::CannotTell, false).on(at(30), |rig| {
+        (rig.node, rig.admission) = (node, Admission { owner: Owner::Ours, act: false, ..Admission::default() });
+    });
+    assert_eq!((rig.run_to(100).times("admit").len(), rig.phase()), (2, Phase::Cancelled));
+}
+
+#[test]
+fn pods_of_other_nodes_still_wait_for_its_cordon_while_the_answer_is_awaited() {
+    let mut other = Rig::new(Rebalance).slow("mark", 7).slow("admit", 3);
+    other.admission = Admission { owner: Owner::Ours, act: true, ..Admission::default() };
+    other.on(at(2), |rig| rig.reload(|_| {}));
+    let mut rig = Rig::new(Request).beside(&other, "i-1");
+    run_together(&mut [&mut rig, &mut other], 50);
+    assert_eq!((other.times("admit"), rig.first("evict")), (vec![2.0], Some(7.0)));
+}
