@@ -69,7 +69,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         balancer,
         ..Scenario::default()
     };
-    let (reads, words) = (dice.pick(&[0, 0, 0, 1, 1, 2]), dice.pick(&[0, 0, 0, 1, 1, 2]));
+    let (reads, words) = (dice.pick(&[0, 0, 1, 1, 2]), dice.pick(&[0, 0, 0, 1, 1, 2]));
     scenario.fault.extend((0..reads).map(|_| bad_read(dice)));
     let words = Vec::from_iter((0..words).map(|_| operators_word(dice, &scenario)));
     scenario.event.extend(words);
@@ -78,10 +78,9 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
 }
 
 fn bad_read(dice: &mut Dice) -> FaultSpec {
-    use Read::*;
-    let read = dice.pick(&[Workloads, Services, NetworkPolicies, Namespaces, LookUps, Volumes]);
+    let read = dice.pick(&Read::ALL);
     let (at, lasts) = (dice.span(&[0, 0, 30, 200]), dice.span(&[5, 60, 200, 700]));
-    FaultSpec { read: Some(read), denied: dice.percent(30), at, lasts, ..FaultSpec::default() }
+    FaultSpec { read: Some(read), denied: read.can_be_denied() && dice.percent(35), at, lasts, ..FaultSpec::default() }
 }
 
 /// `let-go` or `extend`, soon after a notice, since either means nothing without a drain.
@@ -103,8 +102,8 @@ fn second_policy(dice: &mut Dice, scenario: &mut Scenario) {
     }
     let (calls, traps) = (dice.percent(12), dice.maybe(12, |dice| dice.pick(&[50, 100])).unwrap_or(0));
     let guards = if calls || holds == Some(Holds::Pods) { "app0".into() } else { String::new() };
-    let traps = if holds.is_some() { 0 } else { traps };
-    Theirs { guards, calls, traps, traps_on_answer: false, holds }.put(scenario);
+    let traps_on_answer = holds.is_some() && dice.percent(25);
+    Theirs { guards, calls, traps, traps_on_answer, holds }.put(scenario);
 }
 
 fn pause(dice: &mut Dice) -> EventSpec {
@@ -205,6 +204,10 @@ fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
                 .extend(dice.maybe(30, |dice| map(&[dice.pick(&rolls), dice.pick(&rolls)])).unwrap_or_default());
         }
         _ => {}
+    }
+    // Longer than undoing waits for a stopped instance.
+    if spec.fate == Some(Fate::Stop) && dice.percent(25) {
+        spec.back_after = Some(Duration::minutes(9));
     }
     if matches!(spec.kind, Request | Maintenance) {
         spec.withdrawn_at = dice.maybe(25, |dice| spec.at + dice.span(&[1, 30, 900]));

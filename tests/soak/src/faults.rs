@@ -173,7 +173,7 @@ impl Faults {
         // Its Drain is deleted while an instance is stopped.
         let stop = world.scenario.notice.iter().find(|notice| notice.fate == Some(Fate::Stop));
         if let Some(at) =
-            stop.filter(|_| dice.percent(15)).map(|it| it.at + it.deadline.unwrap_or(Duration::minutes(2)))
+            stop.filter(|_| dice.percent(25)).map(|it| it.at + it.deadline.unwrap_or(Duration::minutes(2)))
         {
             cues.push(Cue::DeleteDrain(0));
             world.after(at + dice.span(&[30]), Event::Cue(cues.len() - 1));

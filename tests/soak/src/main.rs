@@ -1,10 +1,13 @@
 //! The seeded simulation at length: `make soak` and `make soak-growth`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use ebbtide_sim::Scenario;
 use ebbtide_soak::{self as soak, growth};
+use ebbtide_text::toml_file::TomlFile;
 
 /// Seeds between two lines of progress.
 const BATCH: u64 = 50_000;
@@ -22,6 +25,8 @@ enum Command {
         #[arg(long, default_value_t = 20)]
         most_failures: usize,
     },
+    /// Hold a scenario file against the guarantees, and print its timeline if it fails
+    Replay { file: PathBuf },
     /// Print a hash of each seed's calls and Events, to compare two commits
     Digests {
         #[arg(long, default_value_t = 10_000)]
@@ -56,9 +61,15 @@ fn seeds(first: u64, count: u64, most_failures: usize) -> bool {
     total.violations.is_empty()
 }
 
+fn replay(path: &Path) -> Result<(), String> {
+    let scenario = TomlFile::read(path).and_then(|file| Scenario::from_file(&file)).map_err(|it| it.to_string())?;
+    soak::replay(&scenario).map_err(|failure| failure.timeline)
+}
+
 fn main() -> ExitCode {
     let passed = match Command::parse() {
         Command::Seeds { first, count, most_failures } => seeds(first, count, most_failures.max(1)),
+        Command::Replay { file } => replay(&file).inspect_err(|failure| println!("{failure}")).is_ok(),
         Command::Digests { count } => {
             (0..count).for_each(|seed| println!("{seed} {:016x}", soak::digest(seed)));
             true

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ebbtide_core::drain::Task;
-use ebbtide_core::record::Phase;
+use ebbtide_core::record::{Phase, Times};
 use ebbtide_sdk::Duration;
 use ebbtide_sim::world::{Call, Event};
 use ebbtide_sim::{Scenario, World};
@@ -180,6 +180,14 @@ impl Run {
         let moved = status.filter(|it| (it.phase, &it.times) != (before.phase, &before.times));
         // Nor is it work to go from waiting for a turn to waiting for the ceiling.
         let moved = moved.filter(|it| (it.phase, before.phase) != (Phase::Queued, Phase::Queued));
+        // Nor to find that others have left it a balancer's last target, which matters only once it would leave.
+        let may_be_last = world.scenario.balancer.iter().any(|balancer| balancer.other_targets == 0);
+        let but_excluded = |times: &Times| Times { excluded: None, ..times.clone() };
+        let moved = moved.filter(|it| {
+            !may_be_last
+                || (it.phase, &it.targets, but_excluded(&it.times))
+                    != (before.phase, &before.targets, but_excluded(&before.times))
+        });
         let overslept = call.or(moved.map(|status| format!("{} with {:?}", status.phase, status.times)));
         self.stepped(server)?;
         ensure!(self.referee.score, WakesInTime, overslept.is_none(), "node-{server} sleeps with {overslept:?} due");

@@ -32,8 +32,6 @@ const NOTICES: [NoticeKind; 10] = {
     ]
 };
 const HOLDS: [&str; 5] = ["Paused", "NoPlan", "Ceiling", "Policy", "LookUp"];
-const READS: [Read; 6] =
-    [Read::Workloads, Read::Services, Read::NetworkPolicies, Read::Namespaces, Read::LookUps, Read::Volumes];
 
 type Sign<T> = (&'static str, fn(&T) -> bool);
 
@@ -94,7 +92,7 @@ enum Thing {
     /// By its place in [`NOTICES`].
     Notice(usize),
     Hold(&'static str),
-    /// By its place in [`READS`], and whether it is denied.
+    /// By its place in [`Read::ALL`], and whether it is denied.
     Read(usize, bool),
     Reason(&'static str),
 }
@@ -107,7 +105,7 @@ impl Thing {
             Self::Notice(index) => format!("a {} notice", NOTICES[index]),
             Self::Hold(reason) => format!("a drain is held as {reason}"),
             Self::Read(index, denied) => {
-                format!("a drain's read of {:?} is {}", READS[index], if denied { "denied" } else { "slow" })
+                format!("a drain's read of {:?} is {}", Read::ALL[index], if denied { "denied" } else { "slow" })
             }
             Self::Reason(reason) => format!("a line with the reason {reason}"),
         }
@@ -118,7 +116,9 @@ impl Thing {
 pub fn names() -> impl Iterator<Item = String> {
     let events = EVENTS.iter().map(|(name, _)| Thing::Event(name));
     let evicted = EVICTED.iter().map(|(name, _)| Thing::Evicted(name));
-    let reads = (0..READS.len()).flat_map(|index| [Thing::Read(index, false), Thing::Read(index, true)]);
+    let reads = (0..Read::ALL.len()).flat_map(|index| [(index, false), (index, true)]);
+    let reads = reads.filter(|(index, denied)| !denied || Read::ALL[*index].can_be_denied());
+    let reads = reads.map(|(index, denied)| Thing::Read(index, denied));
     let things = (0..NOTICES.len()).map(Thing::Notice).chain(evicted).chain(events).chain(HOLDS.map(Thing::Hold));
     things.chain(reads).chain(REASONS.split_whitespace().map(Thing::Reason)).map(Thing::name)
 }
@@ -151,13 +151,14 @@ impl Variety {
     /// A fault of a read counts if the drain needs that read.
     fn note_reads(&mut self, world: &World, server: usize) {
         let Some(driver) = world.driver(server).filter(|_| !world.scenario.fault.is_empty()) else { return };
-        for (index, read) in READS.into_iter().enumerate() {
+        for (index, read) in Read::ALL.into_iter().enumerate() {
             let is_needed = match read {
                 Read::Workloads => !driver.needs.workloads.is_empty(),
                 Read::Services => !driver.needs.services.is_empty(),
                 Read::NetworkPolicies => driver.needs.network_policies,
-                Read::Namespaces => driver.needs.pods,
+                Read::Namespaces | Read::Budgets => driver.needs.pods,
                 Read::LookUps => !driver.needs.lookups.is_empty(),
+                Read::Claims => world.scenario.relabel_pods && !driver.machine.status().volumes.is_empty(),
                 Read::Volumes => !driver.machine.status().volumes.is_empty(),
             };
             self.0.extend(world.read_fault(read).filter(|_| is_needed).map(|it| Thing::Read(index, it.denied)));

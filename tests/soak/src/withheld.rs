@@ -71,8 +71,8 @@ const REPRIEVE: Duration = Duration::millis(50);
 pub struct Withheld {
     /// The names of the causes that this seed would have had.
     pub used: BTreeSet<&'static str>,
-    /// By workload, how many pods took requests after the last event.
-    serving: BTreeMap<String, u32>,
+    /// By workload, how many pods took requests after the last event, and how many it wanted.
+    counts: BTreeMap<String, (u32, u32)>,
     /// How many lines of the story have been looked at.
     read: usize,
     /// By `NAMESPACE/NAME` of a workload, when a drain last said that it waits for it no longer.
@@ -149,18 +149,22 @@ impl Withheld {
         let is_ours = landed.is_some_and(|call| !matches!(call.effect, Effect::DeleteNode(_) | Effect::Terminate(_)));
         for (key, it) in &world.replicated {
             let (serving, wanted) = (it.serving(), it.seen.wanted);
-            let before = self.serving.get_mut(key).map(|known| std::mem::replace(known, serving));
-            if before.is_none() {
-                self.serving.insert(key.clone(), serving);
-            }
+            let Some(counts) = self.counts.get_mut(key) else {
+                self.counts.insert(key.clone(), (serving, wanted));
+                continue;
+            };
+            let (before, wanted_before) = std::mem::replace(counts, (serving, wanted));
             let is_paced = || world.scenario.pod.iter().any(|it| it.workload().as_ref() == Some(key) && is_paced(it));
-            if !is_ours && before > Some(serving) && serving < wanted && is_paced() {
+            if !is_ours && before > serving && serving < wanted && is_paced() {
                 gains.push((key.clone(), 0, SHORTAGE.name));
+            } else if !is_ours && wanted > wanted_before && is_paced() {
+                // A pod that is added makes up for one that is being evicted, and would then be the last.
+                gains.push((key.clone(), 1, SHORTAGE.name));
             }
         }
         for (key, least, cause) in &gains {
             self.used.extend((top_up(world, key, *least) > 0).then_some(*cause));
-            self.serving.insert(key.clone(), world.replicated[key].serving());
+            self.counts.insert(key.clone(), (world.replicated[key].serving(), world.replicated[key].seen.wanted));
         }
         !gains.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use ebbtide_core::drain::{Ceiling, ClusterView, Effect, Mark, State};
 use ebbtide_core::record::Status;
-use ebbtide_sdk::{NoticeKind, Plan, Time};
+use ebbtide_sdk::{NoticeKind, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::world::Call;
 
@@ -90,28 +90,25 @@ impl Referee {
             return Ok(());
         }
         self.is_not_paused(world, server, drain, Check::PauseHoldsStart, || "starts".into())?;
-        if self.is_sure_to_end(world, server, drain) {
-            return Ok(());
-        }
         let history = &self.history[server];
         if history.policy_failed != Time::default() {
             let excuses = [(Excuse::Imminent, self.is_imminent(world, server, drain))];
             ensure!(self.score, StartsPlanned, history.round.planned, unless excuses, "node-{server} starts with no good plan");
         }
         let requested = live(drain).any(|notice| notice.kind == NoticeKind::Request);
-        if !out || requested || was_out || !status.targets.is_empty() {
+        if !out || self.is_sure_to_end(world, server, drain) || requested || was_out || !status.targets.is_empty() {
             Ok(())
         } else {
-            self.has_room(world, server, plan)
+            self.has_room(world, server)
         }
     }
 
-    fn has_room(&self, world: &World, server: usize, plan: &Plan) -> Checked {
+    fn has_room(&self, world: &World, server: usize) -> Checked {
         let share = |percent: u32| (world.fleet_size() * percent / 100).max(1);
         let limit = match world.scenario.max_out_of_service {
             Some(Ceiling::Count(count)) => count,
             Some(Ceiling::Percent(percent)) => share(percent),
-            None => share(20).max(plan.groups.get("share").map_or(0, |group| group.limit)),
+            None => share(20),
         };
         let is_out = |other: &usize| {
             let cordoned = world.servers[*other].node.as_ref().is_some_and(|node| node.cordoned);

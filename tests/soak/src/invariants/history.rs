@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_core::drain::{Outcome, Task};
+use ebbtide_core::drain::{Outcome, State, Task};
 use ebbtide_sdk::{Duration, Fate, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Call, Event};
@@ -36,10 +36,14 @@ pub struct History {
     pub terminated: Option<Time>,
     /// Since when it has had our cordon although no drain is near.
     pub idle: Option<Time>,
+    /// Since when its drain has been running, with nothing holding it.
+    pub moving: Option<Time>,
     /// Since when its drain has had no use for a relabelled pod.
     pub unwanted: Option<Time>,
     /// When each of its pods landed, by UID.
     pub landed: BTreeMap<String, Time>,
+    /// When each was told to stop.
+    pub stopped: BTreeMap<String, Time>,
     /// When each pod's eviction was first asked for, by UID.
     pub asked: BTreeMap<String, Time>,
     /// When a machine was first shown each extension, by its key.
@@ -164,10 +168,13 @@ impl Referee {
         }
     }
 
-    /// Notes the pods that have just landed.
+    /// Notes the pods that have just landed, or been told to stop.
     pub(super) fn remember_pods(&mut self, world: &World) {
         for (it, history) in world.servers.iter().zip(&mut self.history) {
-            for uid in it.pods.keys() {
+            for (uid, pod) in &it.pods {
+                if pod.stops_by.is_some() && !history.stopped.contains_key(uid) {
+                    history.stopped.insert(uid.clone(), world.now);
+                }
                 if !history.landed.contains_key(uid) {
                     history.landed.insert(uid.clone(), world.now);
                 }
@@ -203,5 +210,8 @@ impl Referee {
         if history.back.take_if(|back| calm.min(world.now - *back) > NOTICING).is_some() {
             history.down = None;
         }
+        let is_moving = State::of(status) == State::Draining && status.times.paused.is_none();
+        history.moving = is_moving.then(|| history.moving.unwrap_or(world.now));
+        self.note_departures(world, server, status);
     }
 }

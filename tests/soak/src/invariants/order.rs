@@ -3,7 +3,7 @@
 use ebbtide_core::drain::{Effect, PodRef, State};
 use ebbtide_sdk::{Duration, Notice, Plan, Stage, Time};
 use ebbtide_sim::World;
-use ebbtide_sim::scenario::PodSpec;
+use ebbtide_sim::scenario::{PodSpec, Read};
 
 use super::{Drain, Referee, drain, ends, is_held, is_let_go, is_policy_failing, live, must_leave};
 use crate::cast::OWN_POD;
@@ -161,13 +161,11 @@ impl Referee {
             Some(Holds::Pods) if self.policies.theirs.cares_about(&stop.pod.name) => (Check::PodHeld, stop.drain.1),
             _ => return Ok(()),
         };
-        let is_unread = world.read_fault(ebbtide_sim::scenario::Read::LookUps).is_some() || world.blind;
-        let is_imminent = self.is_imminent(world, stop.server, stop.drain);
-        let must_go = is_imminent || self.is_sure_to_end(world, stop.server, stop.drain);
-        let excuses = stop.excuses_and(&[
-            (Excuse::Imminent, is_imminent && (check == Check::DrainHeld || is_unread)),
-            (Excuse::PolicyFailing, is_policy_failing(status) && must_go),
-        ]);
+        // A hold of one pod stands even then, if the policy can say so.
+        let is_unread = world.read_fault(Read::LookUps).is_some() || world.blind;
+        let yields = check == Check::DrainHeld || is_unread || is_policy_failing(status);
+        let excuses =
+            stop.excuses_and(&[(Excuse::Imminent, yields && self.is_imminent(world, stop.server, stop.drain))]);
         self.score.hold(check, !theirs::is_frozen(world), &excuses, || {
             format!("{} is told to stop in a freeze", stop.pod.name)
         })

@@ -1,6 +1,5 @@
 //! How far a drain must have come, and when it may start.
 
-use ebbtide_core::drain::State;
 use ebbtide_core::record::Status;
 use ebbtide_sdk::{Duration, NoticeKind, Plan, Stage, Time};
 use ebbtide_sim::World;
@@ -78,9 +77,8 @@ impl Referee {
                 self.runs_have_begun(world, server, drain, &[Stage::Done])?;
             }
         }
-        let is_moving = State::of(status) == State::Draining && plan.evict && times.paused.is_none();
-        let has_begun = times.started.is_some_and(|at| world.now > at + status.extended + REACTION);
-        for pod in must_leave(world, server).filter(|pod| is_moving && has_begun && is_let_go(&pod.key(), drain)) {
+        let is_moving = plan.evict && history.moving.is_some_and(|since| world.now > since + REACTION);
+        for pod in must_leave(world, server).filter(|pod| is_moving && is_let_go(&pod.key(), drain)) {
             let is_new = history.landed.get(&pod.uid).is_some_and(|at| world.now <= *at + REACTION);
             let (name, excuses) = (&pod.name, [(Excuse::NotSeenYet, is_new)]);
             ensure!(self.score, LetGoGoes, pod.stops_by.is_some(), unless excuses, "{name} is let go, and runs on");
@@ -169,14 +167,13 @@ impl Referee {
         let history = &self.history[server];
         let check =
             if history.policy_failed == Time::default() { Check::DeadlineWins } else { Check::DeadlineAfterFailure };
-        let bars =
-            world.servers[server].bars.iter().filter(|((kind, _), bar)| *kind == Kind::Pod && bar.start.is_some());
-        let gone = bars.map(|((_, uid), _)| uid).filter(|uid| !world.servers[server].pods.contains_key(*uid));
-        for uid in
-            must_leave(world, server).map(|pod| &pod.uid).chain(gone.filter(|uid| history.asked.contains_key(*uid)))
-        {
-            let (bar, Some(table)) =
-                (&world.servers[server].bars[&(Kind::Pod, uid.clone())], super::table(world, server, uid))
+        let gone = history
+            .asked
+            .keys()
+            .filter(|uid| !world.servers[server].pods.contains_key(*uid) && history.stopped.contains_key(*uid));
+        for uid in must_leave(world, server).map(|pod| &pod.uid).chain(gone) {
+            let (Some(bar), Some(table)) =
+                (world.servers[server].bars.get(&(Kind::Pod, uid.clone())), super::table(world, server, uid))
             else {
                 continue;
             };
@@ -187,10 +184,11 @@ impl Referee {
             }
             // A failing policy takes the bypass away, but not the eviction.
             let is_refused = bar.refused.is_some_and(|at| at <= due) && history.policy_failed + REACTION >= due;
-            let detail = || format!("{} is told to stop at {:?}", bar.name, bar.start);
+            let told = history.stopped.get(uid);
+            let detail = || format!("{} is told to stop at {:?}", bar.name, told);
             self.score.hold(
                 check,
-                bar.start.is_some_and(|told| told <= due),
+                told.is_some_and(|told| *told <= due),
                 &[(Excuse::PolicyFailing, is_refused)],
                 detail,
             )?;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::drain::{Effect, Member, PodRef, State, Task};
-use ebbtide_sdk::{Duration, Stage, Time};
+use ebbtide_core::record::Status;
+use ebbtide_sdk::{Duration, Run, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, Read};
 use ebbtide_sim::world::{Call, Replicated};
@@ -48,6 +49,12 @@ impl Floors {
             world.replicated.iter().map(|(key, it)| (key.clone(), Floor { serving: it.serving(), ..Floor::default() }));
         Self { by_workload: floors.collect(), orders: BTreeMap::new() }
     }
+
+    fn begin(&mut self, table: &PodSpec, uid: &str, now: Time) {
+        if let Some(key) = table.workload().filter(|_| table.budget.is_none()) {
+            self.by_workload.entry(key).or_default().began.entry(uid.into()).or_insert(now);
+        }
+    }
 }
 
 impl Referee {
@@ -56,31 +63,46 @@ impl Referee {
         let (server, status) = (call.server, drain.1);
         let Some((table, plan)) = table(world, server, &pod.uid).zip(status.plan.as_ref()) else { return };
         let Some((key, it)) = table.workload().and_then(|key| world.replicated.get_key_value(&key)) else { return };
-        let ready_since = it.seen.members.get(&pod.uid).and_then(|member| member.ready_since);
-        let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict && run.pod == Some(pod.key()));
-        let called = runs.filter_map(|(name, _)| self.history[server].round.runs.get(name)).min();
-        let span = ends::grace(world, server, pod, status) + ends::preparation(pod, plan);
+        let member = it.seen.members.get(&pod.uid);
+        let ready_since = member.and_then(|member| member.ready_since);
+        // Any other pod has been Ready for as long as it has been there.
+        let is_successor = member.is_some_and(|member| member.created != Time::default());
+        let is_prepared = self.history[server].round.runs.contains_key(&preparing(pod));
+        let span = ends::grace(world, server, pod, status)
+            + if is_prepared { Run::default().timeout } else { ends::preparation(pod, plan) };
         let is_denied = |read| world.read_fault(read).is_some_and(|fault| fault.denied);
-        let (began, spread) =
-            (called.copied().unwrap_or(world.now), ends::is_forced(drain).then(|| self.spread(world, span)));
-        let is_last_moment = self.is_last_moment(world, server, pod, drain);
-        let floor = self.workloads.by_workload.entry(key.clone()).or_default();
-        if table.budget.is_none() && ready_since.is_some() && !matches!(call.task, Task::Replace(_)) {
-            floor.began.entry(pod.uid.clone()).or_insert(began);
+        if ready_since.is_some() && !matches!(call.task, Task::Replace(_)) {
+            self.workloads.begin(table, &pod.uid, world.now);
         }
+        let spread = ends::is_forced(drain).then(|| self.spread(world, span));
+        let floor = self.workloads.by_workload.get(key);
         let order = Order {
             table: table.clone(),
             replace_first: plan.pods.get(&pod.key()).is_some_and(|how| how.replace_first),
-            is_unseen: ready_since.is_none_or(|since| since > world.scenario.start && world.now <= since + LAG),
+            is_unseen: ready_since.is_none_or(|since| is_successor && world.now <= since + LAG),
             is_read_denied: [Read::Workloads, Read::Services, Read::NetworkPolicies].into_iter().any(is_denied),
-            has_had_its_share: spread.is_some_and(|spread| has_had_its_share(floor, it, spread, world.now)),
+            has_had_its_share: spread
+                .zip(floor)
+                .is_some_and(|(spread, floor)| has_had_its_share(&pod.uid, floor, it, spread, world.now)),
             excuses: [
-                (Excuse::LastMoment, is_last_moment),
+                (Excuse::LastMoment, self.is_last_moment(world, server, pod, drain)),
                 (Excuse::LetGo, is_let_go(&pod.key(), drain)),
                 (Excuse::OwnPod, table.name == OWN_POD && status.times.drained.is_some()),
             ],
         };
         self.workloads.orders.insert(call.number, order);
+    }
+
+    /// Notes the pods that have begun to go with no call for them yet: by a run, or by the record of their traffic.
+    pub(super) fn note_departures(&mut self, world: &World, server: usize, status: &Status) {
+        let has_any = !status.relabelled.is_empty() || !status.runs.is_empty();
+        for pod in world.servers[server].pods.values().filter(|pod| has_any && pod.ready) {
+            let is_withdrawn = status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
+            let has_begun = is_withdrawn || status.runs.contains_key(&preparing(&pod.into()));
+            if let Some(table) = table(world, server, &pod.uid).filter(|_| has_begun) {
+                self.workloads.begin(table, &pod.uid, world.now);
+            }
+        }
     }
 
     /// From the first start of the drains that are running, to the first moment at which one needs `span` for a pod.
@@ -158,6 +180,11 @@ impl Referee {
     }
 }
 
+/// The name of the run ahead of the pod's eviction.
+fn preparing(pod: &PodRef) -> String {
+    format!("call/pre-evict/{}", pod.key())
+}
+
 /// How many of its pods are still there although they have begun to go. A new pod makes up for each of them.
 fn on_their_way(it: &Replicated, histories: &[History]) -> usize {
     let has_begun = |(uid, member): &(&String, &Member)| {
@@ -169,8 +196,8 @@ fn on_their_way(it: &Replicated, histories: &[History]) -> usize {
 }
 
 /// Whether an even share of the time until `to` has passed since the batch before began to go, or else since `from`.
-fn has_had_its_share(floor: &Floor, it: &Replicated, (from, to): (Time, Time), now: Time) -> bool {
-    let mut began = Vec::from_iter(floor.began.values().copied());
+fn has_had_its_share(uid: &str, floor: &Floor, it: &Replicated, (from, to): (Time, Time), now: Time) -> bool {
+    let mut began = Vec::from_iter(floor.began.values().copied().filter(|at| Some(at) <= floor.began.get(uid)));
     began.sort();
     let since = began.into_iter().rev().nth(it.seen.max_unavailable.max(1) as usize).unwrap_or(from);
     now >= since + Duration::millis((to - since).as_millis() / u64::from(it.seen.wanted.max(1)))
