@@ -177,8 +177,9 @@ impl Step for Final {
 
 /// Runs `done` or `failed`. A drain that was cancelled before anything happened has nothing to wind up.
 pub fn run_final_stage(plan: &Plan, cx: &mut Context) {
-    if cx.status.times.started.is_some() || !cx.status.runs.is_empty() {
-        let stage = if cx.status.phase == Phase::Failed { Stage::Failed } else { Stage::Done };
+    let has_failed = cx.status.phase == Phase::Failed;
+    if has_failed || cx.status.times.started.is_some() || !cx.status.runs.is_empty() {
+        let stage = if has_failed { Stage::Failed } else { Stage::Done };
         run_stage(plan, &stage, cx.now, cx);
         resume(plan, cx);
     }
