@@ -20,8 +20,20 @@ const EVENTS: [&str; 10] = [
     "let-go",
     "extend",
 ];
-const CALLS: [&str; 9] =
-    ["store", "mark", "evict", "delete", "deregister", "register", "answer-hook", "inspect", "terminate"];
+const CALLS: [&str; 12] = [
+    "store",
+    "mark",
+    "evict",
+    "delete",
+    "deregister",
+    "register",
+    "answer-hook",
+    "inspect",
+    "terminate",
+    "enter-standby",
+    "exit-standby",
+    "shrink",
+];
 
 table! {
     /// `[[event]]`.
@@ -94,6 +106,9 @@ impl FaultSpec {
                 Task::Answer(_) => "answer-hook",
                 Task::Inspect => "inspect",
                 Task::Terminate => "terminate",
+                Task::EnterStandby => "enter-standby",
+                Task::ExitStandby => "exit-standby",
+                Task::Shrink => "shrink",
                 _ => return false,
             }
     }

@@ -64,6 +64,7 @@ table! {
         notice: Vec<NoticeSpec> = Vec::new(),
         pod: Vec<PodSpec> = Vec::new(),
         balancer: Vec<BalancerSpec> = Vec::new(),
+        group: BTreeMap<String, GroupSpec> = BTreeMap::new(),
         namespace: BTreeMap<String, NamespaceSpec> = BTreeMap::new(),
         object: Vec<ObjectSpec> = Vec::new(),
         action: BTreeMap<String, ActionSpec> = BTreeMap::new(),
@@ -86,6 +87,7 @@ table! {
         cordoned: bool = false,
         joins_at: Option<Duration> = None,
         ready_at: Option<Duration> = None,
+        local_volume: bool = false,
     }
 }
 
@@ -183,6 +185,21 @@ table! {
         delay: Duration = Duration::seconds(30),
         other_targets: u16 = 2,
         group_health_check: bool = false,
+        attached: bool = false,
+    }
+}
+
+table! {
+    /// `[group.NAME]`.
+    GroupSpec {
+        min_size: u32 = 0,
+        max_size: Option<u32> = None,
+        launches_in: Duration = Duration::seconds(10),
+        joins_in: Duration = Duration::minutes(1),
+        no_capacity: bool = false,
+        never_joins: bool = false,
+        standby_takes: Duration = Duration::ZERO,
+        standby_denied: bool = false,
     }
 }
 

@@ -61,6 +61,16 @@ pub(super) fn check(scenario: &Scenario) -> Result<(), Flaw> {
     for (index, notice) in scenario.notice.iter().enumerate().filter(|(_, it)| it.kind == NoticeKind::Request) {
         check_options(&format!("notice.{index}.details"), &notice.details)?;
     }
+    for (name, group) in &scenario.group {
+        let size = scenario.node.iter().filter(|node| node.group == *name).count() as u32;
+        require(size > 0, &format!("group.{name}"), &format!("no node is in the group `{name}`"))?;
+        let fits = (group.min_size..=group.max_size.unwrap_or(u32::MAX)).contains(&size);
+        require(
+            fits,
+            &format!("group.{name}"),
+            &format!("its size of {size} is not within `min_size` and `max_size`"),
+        )?;
+    }
     for name in scenario.namespace.keys() {
         let is_used = scenario.pod.iter().any(|pod| pod.namespace == *name);
         require(is_used, &format!("namespace.{name}"), &format!("no pod is in the namespace `{name}`"))?;

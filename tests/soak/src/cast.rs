@@ -4,7 +4,7 @@ use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
 use ebbtide_sdk::{Duration, Fate, Map, NoticeKind};
 use ebbtide_sim::Scenario;
 use ebbtide_sim::scenario::{
-    ActionSpec, BalancerSpec, EventSpec, FaultSpec, NodeSpec, NoticeSpec, PodSpec, Read, ServiceKind,
+    ActionSpec, BalancerSpec, EventSpec, FaultSpec, GroupSpec, NodeSpec, NoticeSpec, PodSpec, Read, ServiceKind,
 };
 
 use super::dice::Dice;
@@ -33,6 +33,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
         delay: dice.seconds(&[0, 5, 30, 150]),
         other_targets: dice.pick(&[0, 2]),
         group_health_check: dice.percent(15),
+        attached: dice.percent(50),
     });
     let balancer = balancer.collect();
     let action = ActionSpec { takes: dice.span(&[1, 10, 100]), fails: dice.percent(25), body: String::new() };
@@ -73,6 +74,9 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
     scenario.fault.extend((0..reads).map(|_| bad_read(dice)));
     let words = Vec::from_iter((0..words).map(|_| operators_word(dice, &scenario)));
     scenario.event.extend(words);
+    if scenario.notice.iter().any(|notice| notice.details.contains_key("max-failures")) || dice.percent(10) {
+        scenario.group.insert(NodeSpec::default().group, group(dice, size as u32));
+    }
     second_policy(dice, &mut scenario);
     scenario
 }
@@ -119,6 +123,7 @@ fn node(dice: &mut Dice, index: usize) -> NodeSpec {
         zone: dice.pick(&["us-east-1a", "us-east-1b"]).into(),
         labels: dice.maybe(12, |dice| map(&[dice.pick(&labels)])).unwrap_or_default(),
         cordoned: dice.percent(8),
+        local_volume: dice.percent(15),
         joins_at: dice.maybe(5, |dice| dice.span(&[10, 120])),
         ready_at: dice.maybe(5, |dice| dice.span(&[10, 400])),
         ..NodeSpec::default()
@@ -195,14 +200,7 @@ fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
             spec.moved_at = dice.maybe(25, |dice| spec.at + dice.up_to(warning));
             spec.moved_by = dice.seconds(&[60, 7_200]);
         }
-        Request => {
-            let options = [("terminate", "true"), ("terminate", "true"), ("timeout", "3m"), ("parallel", "1")];
-            spec.details = map(&[dice.pick(&options), dice.pick(&[("id", "1"), ("id", "2"), ("hold", "true")])]);
-            // No replacement ever launches here, so a surge ends in a halt.
-            let rolls = [("max-failures", "1"), ("max-failures", "2"), ("surge", "auto"), ("by-zone", "true")];
-            spec.details
-                .extend(dice.maybe(30, |dice| map(&[dice.pick(&rolls), dice.pick(&rolls)])).unwrap_or_default());
-        }
+        Request => spec.details = request(dice),
         _ => {}
     }
     // Longer than undoing waits for a stopped instance.
@@ -213,6 +211,37 @@ fn notice(dice: &mut Dice, nodes: &[NodeSpec]) -> NoticeSpec {
         spec.withdrawn_at = dice.maybe(25, |dice| spec.at + dice.span(&[1, 30, 900]));
     }
     spec
+}
+
+fn request(dice: &mut Dice) -> Map {
+    let options = [("terminate", "true"), ("terminate", "true"), ("timeout", "3m"), ("parallel", "1")];
+    let mut details = vec![dice.pick(&options), dice.pick(&[("id", "1"), ("id", "2"), ("hold", "true")])];
+    details.extend(dice.maybe(60, |_| ("force", "true")));
+    details.extend(dice.maybe(50, |_| ("delete-local-data", "true")));
+    match dice.below(10) {
+        // As `ebbtide drain --terminate` asks.
+        0..3 => {
+            let (surge, failures) = (dice.pick(&["auto", "auto", "1", "2"]), dice.pick(&["1", "1", "2"]));
+            details.extend([("terminate", "true"), ("surge", surge), ("max-failures", failures)]);
+        }
+        3 => details.extend([("terminate", "true"), ("decrement", "true"), ("max-failures", "1")]),
+        4 | 5 => details.extend([dice.pick(&[("max-failures", "1"), ("max-failures", "2"), ("by-zone", "true")])]),
+        _ => {}
+    }
+    map(&details)
+}
+
+fn group(dice: &mut Dice, size: u32) -> GroupSpec {
+    GroupSpec {
+        min_size: dice.pick(&[0, 0, size]),
+        max_size: dice.pick(&[None, None, None, Some(size), Some(size + 1)]),
+        launches_in: dice.span(&[2, 30]),
+        joins_in: dice.span(&[10, 60, 150]),
+        no_capacity: dice.percent(12),
+        never_joins: dice.percent(15),
+        standby_takes: dice.span(&[1, 30, 200]),
+        standby_denied: dice.percent(6),
+    }
 }
 
 /// `default.toml`. Its spans are shorter than the defaults, since an idle hour costs as much as a drain.
@@ -240,7 +269,12 @@ pub fn settings(dice: &mut Dice) -> toml::Table {
     let hook = ["action = 'ignore'", "max_parallel = 1", "hook_result_on_failure = 'abandon'"];
     table(dice, "[notice.termination-hook]\ndrain_timeout = '5m'", 12, &hook);
     table(dice, "[notice.launch-hook]\ndrain_timeout = '5m'", 12, &["action = 'ignore'"]);
-    table(dice, "[notice.request]\ndrain_timeout = '4m'", 12, &["on_timeout = 'complete'"]);
+    table(
+        dice,
+        "[notice.request]\ndrain_timeout = '4m'",
+        15,
+        &["on_timeout = 'complete'", "replacement_timeout = '100s'"],
+    );
     table(dice, "[notice.maintenance]\nahead = '12m'\nexpire_after = '5m'", 0, &[]);
     for advice in ["rebalance", "health-issue"] {
         let head = format!("[notice.{advice}]\ndrain_timeout = '3m'\nexpire_after = '6m'");

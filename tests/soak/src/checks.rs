@@ -34,6 +34,7 @@ named! {
         SuccessorByLabel = "successor-first/relabelled",
         SuccessorByScaling = "successor-first/scaled",
         LastTarget = "last-target-stays/drain",
+        LastInStandby = "last-target-stays/standby",
         LastInOutage = "last-target-stays/outage",
         HealthChecked = "last-target-stays/health-checked",
         OrphanOnRecord = "no-orphans/on-record",
@@ -42,6 +43,7 @@ named! {
         NoSparePod = "no-orphans/spare-pod",
 
         OwnNode = "own-node-only/patch",
+        OwnReplacement = "own-node-only/replacement",
         OwnPods = "own-node-only/pod",
         OwnMarks = "own-marks-only/mark",
         RelabelAllowed = "own-marks-only/relabel",
@@ -52,6 +54,7 @@ named! {
         RecordedMark = "recorded-first/mark",
         RecordedTarget = "recorded-first/target",
         FinalInOutage = "recorded-first/outage",
+        RecordedStandby = "recorded-first/standby",
         RecordedRelabel = "recorded-first/relabel",
         RecordedScaling = "recorded-first/scaling",
         FencedWhenDown = "gone-means-gone/fence",
@@ -66,6 +69,10 @@ named! {
         OwnCordon = "cordons-first/own",
         OtherCordons = "cordons-first/others",
         Replacement = "replacement-first/await",
+        Surge = "replacement-first/surge",
+        RoomFirst = "room-first",
+        BarePodKept = "destroys-nothing/bare-pod",
+        LocalDataKept = "destroys-nothing/local-volume",
         PodHeld = "holds-hold/pod",
         DrainHeld = "holds-hold/drain",
         BypassIsForced = "budgets-respected/forced",
@@ -123,6 +130,8 @@ named! {
         NoticesEnd = "undone/notices",
         MarksUndone = "undone/marks",
         StandbyUndone = "undone/standby",
+        SizeUndone = "undone/group-size",
+        ReplacementUndone = "undone/replacement",
         TargetsUndone = "undone/targets",
         ScalingUndone = "undone/scaling",
         NodeDeleted = "node-deleted",
@@ -175,6 +184,8 @@ named! {
         NeverComesBack = "never-comes-back",
         /// The Drain was deleted while its instance was stopped, and ELB took no registration. It is for those targets.
         DrainDeleted = "drain-deleted",
+        /// Auto Scaling has refused or failed each try to undo a surge, and an Event says so. It is for that surge.
+        GaveUp = "gave-up",
         /// The drain is held, for as long as it is.
         Held = "held",
     }

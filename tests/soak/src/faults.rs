@@ -120,10 +120,14 @@ impl Faults {
             Task::Inspect,
             Task::Terminate,
         ];
+        let of_rolls =
+            [Task::EnterStandby, Task::ExitStandby, Task::ExitStandby, Task::Shrink, Task::ReadGroup, Task::FindRoom];
         // Few seeds terminate anything, so those that do are likely to fail at it.
         let terminates = world.scenario.notice.iter().any(|notice| notice.details.contains_key("terminate"));
         let kind =
             dice.maybe(30, |dice| dice.pick(&kinds)).or((terminates && dice.percent(50)).then_some(Task::Terminate));
+        let surges = world.scenario.notice.iter().any(|notice| notice.details.contains_key("surge"));
+        let kind = dice.maybe(if surges { 40 } else { 0 }, |dice| dice.pick(&of_rolls)).or(kind);
         let outage = kind.map(|kind| (discriminant(&kind), dice.pick(&[3, 5, 8, 10]), dice.pick(&[0, 0, 0, 1, 3])));
         world.network = Box::new(Weather {
             failing: if rough { dice.pick(&[0, 5, 20, 40]) } else { 0 },

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use ebbtide_core::drain::{Effect, Outcome, Task};
+use ebbtide_core::group::Surplus;
 use ebbtide_sdk::{Fate, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, Read, ServiceKind};
@@ -72,6 +73,25 @@ const EVENTS: &[Sign<Event>] = &[
     ("labels are put back", |it| matches!(it, Event::Reply(_, _, Task::RestoreLabels(_), Outcome::Done))),
     ("a Deployment is scaled", |it| matches!(it, Event::Reply(_, _, Task::Surge(_), Outcome::Done))),
     ("a notice is admitted again", |it| matches!(it, Event::Reply(_, _, Task::Admit(_), _))),
+    ("an instance is in Standby", |it| matches!(it, Event::InStandby(_))),
+    ("Standby is denied", |it| matches!(it, Event::Reply(_, _, Task::EnterStandby, Outcome::Refused(_)))),
+    ("a termination waits for Standby", |it| matches!(it, Event::Reply(_, _, Task::Terminate, Outcome::NotYet))),
+    ("a replacement is Ready", |it| matches!(it, Event::Reply(_, _, Task::Protect, Outcome::Done))),
+    ("a replacement that never joined is terminated", |it| {
+        matches!(effect(it), Some(Effect::Shrink { surplus: Surplus::Instance(_), .. }))
+    }),
+    ("an open place is closed", |it| matches!(effect(it), Some(Effect::Shrink { surplus: Surplus::Vacancy, .. }))),
+    ("a replacement is drained", |it| matches!(it, Event::LaunchedEnds(_))),
+    ("a decrement", |it| matches!(effect(it), Some(Effect::Terminate(how)) if how.decrement)),
+    ("a pod has nowhere to go", |it| matches!(it, Event::Reply(.., Outcome::Stranded(pods)) if !pods.is_empty())),
+    (
+        "an instance is terminated after a surge",
+        |it| matches!(effect(it), Some(Effect::Store(status)) if status.in_standby().is_some() && status.times.terminated.is_some()),
+    ),
+    (
+        "a request is refused",
+        |it| matches!(effect(it), Some(Effect::Store(status)) if status.notices.values().any(|it| it.refused.is_some())),
+    ),
     ("a run for one pod", |it| matches!(effect(it), Some(Effect::Run(order)) if order.run.pod.is_some())),
     ("a look-up is answered", |it| matches!(effect(it), Some(Effect::Plan(drain)) if !drain.found.is_empty())),
     (

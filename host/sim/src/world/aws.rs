@@ -3,7 +3,7 @@
 use ebbtide_sdk::{Duration, Fate, HookResult, InstanceState, NoticeKind, Target};
 
 use super::{Event, Hook, World};
-use crate::scenario::{NoticeSpec, applies};
+use crate::scenario::{BalancerSpec, NoticeSpec, applies};
 use crate::story::{Bar, Ending, Kind};
 use ebbtide_core::drain::Outcome;
 
@@ -168,6 +168,12 @@ impl World {
         it.targets.get(name) == Some(&None) && it.node.as_ref().is_some_and(|node| node.ready)
     }
 
+    /// The balancer's healthy targets beside the scenario's nodes.
+    pub fn other_targets(&self, balancer: &BalancerSpec) -> u32 {
+        u32::from(balancer.other_targets)
+            + if balancer.is_attached() { self.launched_nodes().count() as u32 } else { 0 }
+    }
+
     /// The instance's places in the load balancers, as they are now.
     pub(super) fn targets(&self, server: usize) -> Vec<Target> {
         let places = self.scenario.balancer.iter().filter_map(|balancer| {
@@ -179,7 +185,7 @@ impl World {
                 port: Some(PORT),
                 draining,
                 healthy: self.is_healthy_in(server, &balancer.name),
-                healthy_others: others.count() as u32 + u32::from(balancer.other_targets),
+                healthy_others: others.count() as u32 + self.other_targets(balancer),
                 ..Target::default()
             })
         });

@@ -1,14 +1,14 @@
 //! Effects: their way to the outside, what they do there, and their reply's way back.
 
-use ebbtide_sdk::{Duration, Marks, RunResult};
+use ebbtide_sdk::{Duration, Marks, Node, RunResult};
 
 use super::{Event, World};
 use crate::story::{Bar, Ending, Kind};
 use ebbtide_core::drain::{Effect, Mark, Outcome, RunOrder, Task};
 use ebbtide_core::fence::{Fence, Refusal};
-use ebbtide_core::group::{GroupMember, ScalingGroup};
 use ebbtide_core::preconditions;
 use ebbtide_core::record::{Entry, NodeRef, Status};
+use ebbtide_core::request::LocalVolume;
 
 /// Each way, to an API server or to AWS in the same region.
 const HOP: Duration = Duration::millis(10);
@@ -131,16 +131,21 @@ impl World {
             // A machine sees the Node without delay.
             Effect::ReadNode | Effect::Account(_) => {}
             Effect::Annotate { pod, from, to } => self.annotate(server, &pod.uid, &from, &to),
-            Effect::ReadGroup(_) => return Outcome::Group(Some(Box::new(self.group(server)))),
-            Effect::Shrink { .. } => {}
-            Effect::ListLocalVolumes { .. } => return Outcome::LocalVolumes(Vec::new()),
+            Effect::ReadGroup(_) => return Outcome::Group(Some(Box::new(self.group_of(server)))),
+            Effect::Shrink { group, surplus } => return self.shrink(&group, &surplus),
+            Effect::EnterStandby => return self.enter_standby(server).err().unwrap_or(Outcome::Done),
+            Effect::ExitStandby => return self.exit_standby(server).err().unwrap_or(Outcome::Done),
+            Effect::ListLocalVolumes { node } => {
+                let volume = LocalVolume { name: format!("local-{node}"), claim: format!("default/data-{node}") };
+                return Outcome::LocalVolumes(Vec::from_iter(
+                    self.scenario.node[server].local_volume.then_some(volume),
+                ));
+            }
             Effect::FindRoom { pods, .. } => {
-                let stranded = pods.into_iter().filter(|uid| self.scenario.pod[self.table_of(uid)].no_room);
+                let is_full = self.now < self.scenario.start + self.scenario.room_at;
+                let stranded = pods.into_iter().filter(|uid| is_full || self.scenario.pod[self.table_of(uid)].no_room);
                 return Outcome::Stranded(stranded.map(|uid| (uid, "no node has room".into())).collect());
             }
-            Effect::EnterStandby if it.lifecycle == "InService" => it.lifecycle = "Standby",
-            Effect::ExitStandby if it.lifecycle == "Standby" => it.lifecycle = "InService",
-            Effect::EnterStandby | Effect::ExitStandby => {}
             Effect::HealthChecks { .. } => {
                 let checked = self.scenario.balancer.iter().filter(|balancer| balancer.group_health_check);
                 return Outcome::Listed(checked.map(|balancer| balancer.name.clone()).collect());
@@ -153,7 +158,7 @@ impl World {
                 spec.finalizer = present;
                 self.collect_drain(server);
             }
-            Effect::Mark { node, add, remove } => self.patch(server, &node, add, remove),
+            Effect::Mark { node, add, remove } => self.patch(&node, add, remove),
             Effect::Evict { pod, grace } => return self.stop_pod(server, &pod.uid, grace, false),
             Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
             Effect::Rehearse(pod) => return self.refusal(server, &pod.uid).unwrap_or(Outcome::Done),
@@ -225,29 +230,16 @@ impl World {
         Outcome::Done
     }
 
-    /// The instances of the server's group whose Nodes have joined, and the server itself.
-    fn group(&self, server: usize) -> ScalingGroup {
-        let name = self.scenario.node[server].group.clone();
-        let is_member = |other: &usize| {
-            self.scenario.node[*other].group == name && (*other == server || self.servers[*other].node.is_some())
-        };
-        let members = Vec::from_iter((0..self.servers.len()).filter(is_member).map(|member| {
-            let it = &self.servers[member];
-            GroupMember { id: it.instance.id.clone(), state: it.lifecycle.into(), weight: None }
-        }));
-        let desired = members.iter().filter(|member| member.is_active()).count() as u32;
-        ScalingGroup { name, max: u32::MAX, desired, members, ..ScalingGroup::default() }
-    }
-
-    fn patch(&mut self, server: usize, pinned: &NodeRef, add: Vec<Mark>, remove: Vec<Mark>) {
-        let Some(node) = self.servers[server].node.as_mut().filter(|node| node.uid == pinned.uid) else { return };
-        let (labels, annotations, taints) = (node.labels.clone(), node.annotations.clone(), node.taints.clone());
-        let mut marks = Marks { cordon: node.cordoned, labels, annotations, taints };
-        remove.into_iter().for_each(|mark| mark.set(&mut marks, false));
-        add.into_iter().for_each(|mark| mark.set(&mut marks, true));
-        Marks { cordon: node.cordoned, labels: node.labels, annotations: node.annotations, taints: node.taints } =
-            marks;
-        self.node_changed(server);
+    /// The Node may be another instance's, as a replacement's is.
+    fn patch(&mut self, pinned: &NodeRef, add: Vec<Mark>, remove: Vec<Mark>) {
+        let is_it = |node: &Option<Node>| node.as_ref().is_some_and(|node| node.uid == pinned.uid);
+        if let Some(server) = self.servers.iter().position(|it| is_it(&it.node)) {
+            self.servers[server].node.iter_mut().for_each(|node| mark(node, &add, &remove));
+            self.node_changed(server);
+        } else if let Some(index) = self.launched.iter().position(|it| is_it(&it.node)) {
+            self.launched[index].node.iter_mut().for_each(|node| mark(node, &add, &remove));
+            self.launched_patched(index);
+        }
     }
 
     /// The result, and how long it takes to come. A run that a successor picks up ends when it would have.
@@ -271,4 +263,12 @@ impl World {
         let result = RunResult { ok, body: spec.body, error: error.into(), attempts: 1, ..RunResult::default() };
         (Outcome::Ran(result), end - self.now)
     }
+}
+
+fn mark(node: &mut Node, add: &[Mark], remove: &[Mark]) {
+    let (labels, annotations, taints) = (node.labels.clone(), node.annotations.clone(), node.taints.clone());
+    let mut marks = Marks { cordon: node.cordoned, labels, annotations, taints };
+    remove.iter().for_each(|mark| mark.clone().set(&mut marks, false));
+    add.iter().for_each(|mark| mark.clone().set(&mut marks, true));
+    Marks { cordon: node.cordoned, labels: node.labels, annotations: node.annotations, taints: node.taints } = marks;
 }

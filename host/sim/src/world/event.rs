@@ -50,6 +50,15 @@ pub enum Event {
     /// Something other than ebbtide registers the instance with the balancer of this name.
     Reregister(usize, String),
 
+    /// The instance has finished entering Standby.
+    InStandby(usize),
+    /// The group of this name launches an instance, if it still has an open place.
+    Launch(String),
+    /// The Node of the launched instance of this index is Ready.
+    LaunchedJoins(usize),
+    /// It has been drained on request, and is terminated with a decrement.
+    LaunchedEnds(usize),
+
     /// Does nothing. Whoever drives the world can set one to do something at that time.
     Cue(usize),
     /// An object of the scenario appears or goes, or a fault of a read begins or ends.
@@ -87,6 +96,7 @@ impl Event {
 impl World {
     /// Makes an event happen now.
     pub fn handle(&mut self, event: Event) {
+        let may_open_a_place = event.is_news() && !matches!(event, Event::Reply(..));
         match event {
             Event::Issue(server, notice) => self.issue(server, notice),
             Event::Deliver(server, entry) => self.deliver(server, *entry),
@@ -112,6 +122,10 @@ impl World {
             Event::Detach(server, claim) => self.detach(server, &claim),
             Event::TargetDrained(server, balancer) => self.target_drained(server, &balancer),
             Event::Reregister(server, balancer) => self.register(server, &balancer),
+            Event::InStandby(server) => self.reach_standby(server),
+            Event::Launch(group) => self.launch(group),
+            Event::LaunchedJoins(index) => self.join_launched(index),
+            Event::LaunchedEnds(index) => self.end_launched(index),
             Event::Cue(_) => {}
             Event::Objects => self.objects_changed(),
             Event::Crash(gap) => self.crash(gap),
@@ -123,6 +137,9 @@ impl World {
             Event::Pods(server, watch, pods) => self.show_pods(server, watch, pods),
             Event::CheckHook(server, driver, key) => self.check_hook(server, driver, key),
             Event::Scan(server, driver) => self.scan(server, driver),
+        }
+        if may_open_a_place {
+            self.fill_groups();
         }
     }
 }

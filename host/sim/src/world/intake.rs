@@ -130,11 +130,21 @@ impl World {
     /// `TerminateInstanceInAutoScalingGroup`, unless the daemon finds that it should not call it.
     pub(super) fn terminate(&mut self, server: usize, how: &Terminate) -> Result<(), Outcome> {
         let hooks = self.definitions(server);
-        if self.is_running(server) {
+        if self.is_running(server) || self.servers[server].is_in_standby() {
             preconditions::terminate(Some(&self.enrolment(server)))?;
+        }
+        if self.is_running(server) {
             preconditions::terminate_with_hooks(how, &hooks, &heartbeats::ownership(&hooks))?;
+        }
+        if how.decrement && self.group_of(server).active().any(|id| *id == self.servers[server].instance.id) {
+            self.lower(&self.scenario.node[server].group.clone());
+        }
+        if self.is_running(server) {
             self.issue_as(server, &NoticeSpec { kind: NoticeKind::TerminationHook, ..NoticeSpec::default() });
         } else {
+            if self.servers[server].is_in_standby() {
+                self.servers[server].lifecycle = "Terminating";
+            }
             self.go_down(server, &Fate::Terminate, None);
         }
         Ok(())

@@ -6,6 +6,7 @@
 mod aws;
 mod calls;
 mod event;
+mod groups;
 mod heartbeats;
 mod intake;
 mod leader;
@@ -24,6 +25,7 @@ use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan, Query, Time};
 
 pub use self::calls::{Call, Calm, Network, Passage};
 pub use self::event::Event;
+pub use self::groups::{Group, Launched};
 pub use self::leader::{Driver, Leader};
 pub use self::server::{Hook, Server};
 pub use self::workloads::Replicated;
@@ -71,6 +73,10 @@ pub struct World {
     pub now: Time,
     /// In the order of the scenario's nodes. Events name them by index.
     pub servers: Vec<Server>,
+    /// The groups that the scenario describes, by name.
+    pub groups: BTreeMap<String, Group>,
+    /// What those have launched. Events name them by index.
+    pub launched: Vec<Launched>,
     /// `None` between a crash and the next election.
     pub leader: Option<Leader>,
     pub settings: Settings,
@@ -109,6 +115,8 @@ impl World {
             scenario: scenario.clone(),
             now: scenario.start,
             servers: (0..scenario.node.len()).map(|index| Server::new(scenario, index)).collect(),
+            groups: BTreeMap::new(),
+            launched: Vec::new(),
             leader: None,
             settings: Settings { cluster, aws: true, keep_drains: Duration::hours(1), own_pod: None },
             network: Box::new(Calm),
@@ -129,6 +137,7 @@ impl World {
             news: (0, scenario.start),
             lines: Vec::new(),
         };
+        world.found_groups();
         world.launch_servers();
         world.place_pods_elsewhere();
         world.place_pods(0..scenario.node.len());

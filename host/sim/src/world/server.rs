@@ -177,6 +177,11 @@ impl World {
 
     pub(super) fn node_changed(&mut self, server: usize) {
         self.wake(server);
+        self.others_changed();
+    }
+
+    /// A Node has come, changed or gone.
+    pub(super) fn others_changed(&mut self) {
         // The index reads a load balancer again and again while a drain is leaving it.
         for other in 0..self.servers.len() {
             if self.driver(other).is_some_and(|driver| !driver.needs.balancers.leaving.is_empty()) {

@@ -52,6 +52,8 @@ impl ClusterView for World {
     fn replacements(&self, wanted: &Replacement) -> Vec<String> {
         let in_group = |server: &&Server| wanted.group.as_deref().is_none_or(|it| server.instance.group() == Some(it));
         let nodes = self.servers.iter().filter(in_group).filter_map(|server| server.node.as_ref());
+        let launched = self.launched_nodes().filter(|(group, _)| wanted.group.as_ref().is_none_or(|it| it == *group));
+        let nodes = nodes.chain(launched.map(|(_, node)| node));
         let fit =
             nodes.filter(|it| it.ready && !it.cordoned && it.created >= wanted.since && it.matches(&wanted.labels));
         fit.map(|node| node.name.clone()).collect()
@@ -59,11 +61,13 @@ impl ClusterView for World {
 
     fn node_of(&self, instance: &str) -> Seen<Node> {
         let node = self.servers.iter().find(|server| server.instance.id == instance).and_then(|it| it.node.clone());
+        let node = node.or_else(|| self.launched.iter().find(|it| it.id == instance)?.node.clone());
         if self.blind { Seen::Unknown } else { node.map_or(Seen::Absent, Seen::Present) }
     }
 
     fn fleet_size(&self) -> u32 {
-        self.scenario.other_nodes.saturating_add(self.servers.iter().filter(|it| it.node.is_some()).count() as u32)
+        let here = self.servers.iter().filter(|it| it.node.is_some()).count() + self.launched_nodes().count();
+        self.scenario.other_nodes.saturating_add(here as u32)
     }
 
     /// A modelled Node shows all its annotations, however large.

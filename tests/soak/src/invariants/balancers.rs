@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::drain::Effect;
+use ebbtide_core::drain::Task;
 use ebbtide_core::record::TargetRef;
 use ebbtide_sdk::{Duration, Fate, Notice, Time};
 use ebbtide_sim::World;
@@ -66,6 +66,12 @@ impl Referee {
         Ok(())
     }
 
+    /// Standby takes an instance out of the load balancers of its group.
+    pub(super) fn note_standby(&mut self, world: &World, call: &Call) {
+        let is_new = world.now <= self.history[call.server].silent + READ_AGE;
+        self.balancers.orders.insert(call.number, vec![(Excuse::NotSeenYet, is_new)]);
+    }
+
     pub(super) fn balancers_keep_a_target(&mut self, world: &World, landed: Option<&Call>) -> Checked {
         let order = landed.and_then(|call| Some((call, self.balancers.orders.remove(&call.number)?)));
         for (index, balancer) in world.scenario.balancer.iter().enumerate() {
@@ -88,14 +94,17 @@ impl Referee {
                     continue;
                 }
                 let (check, sent, mut excuses) = match (&order, landed) {
+                    (Some((call, excuses)), _) if call.task == Task::EnterStandby => {
+                        (Check::LastInStandby, call.sent, excuses.clone())
+                    }
                     (Some((call, excuses)), _) => (Check::LastTarget, call.sent, excuses.clone()),
-                    (None, Some(call)) if matches!(call.effect, Effect::EnterStandby { .. }) => continue,
                     (None, _) => {
                         (Check::LastInOutage, world.now, vec![(Excuse::LastMoment, is_about_to_end(world, server))])
                     }
                 };
                 excuses.push((Excuse::TargetJustLost, sent <= self.balancers.lost + READ_AGE));
-                let has_target = (0..world.servers.len()).any(|other| world.is_healthy_in(other, name));
+                let has_target = world.other_targets(balancer) > 0
+                    || (0..world.servers.len()).any(|other| world.is_healthy_in(other, name));
                 self.score
                     .hold(check, has_target, &excuses, || format!("node-{server} leaves {name} with no target"))?;
             }

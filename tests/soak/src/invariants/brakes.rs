@@ -1,6 +1,6 @@
 //! What holds a drain back: the pause, the ceiling, failing policies, false notices and reloads.
 
-use ebbtide_core::drain::{Ceiling, ClusterView, Effect, Mark, State};
+use ebbtide_core::drain::{Ceiling, ClusterView, Effect, Mark, State, Task};
 use ebbtide_core::record::Status;
 use ebbtide_sdk::{NoticeKind, Time};
 use ebbtide_sim::World;
@@ -31,7 +31,8 @@ impl Referee {
     pub(super) fn heeds_the_brakes(&self, world: &World, call: &Call, drain @ (_, status): Drain) -> Checked {
         let (server, task, history) = (call.server, &call.task, &self.history[call.server]);
         let harms = match &call.effect {
-            Effect::Evict { .. } | Effect::Delete { .. } | Effect::Deregister(_) | Effect::Terminate(_) => true,
+            Effect::Evict { .. } | Effect::Delete { .. } | Effect::Deregister(_) => true,
+            Effect::Terminate(_) => *task == Task::Terminate,
             Effect::RemoveLabels { .. } | Effect::EnterStandby { .. } => true,
             Effect::Mark { add, .. } => add.contains(&Mark::Cordon),
             Effect::Answer { key, .. } => world.servers[server].hooks.get(key).is_some_and(|hook| !hook.launching),

@@ -1,6 +1,6 @@
 //! What a machine may ask for, checked as each call leaves.
 
-use ebbtide_core::drain::{Effect, Mark, OUT_OF_SERVICE_TAINT, PodRef};
+use ebbtide_core::drain::{Effect, Mark, OUT_OF_SERVICE_TAINT, PodRef, Task};
 use ebbtide_core::record::{NodeRef, Status};
 use ebbtide_sdk::{DeleteNode, Duration, Fate, HookResult, InstanceState, NoticeKind};
 use ebbtide_sim::World;
@@ -44,6 +44,19 @@ impl Referee {
                 ensure!(self.score, RecordedRelabel, recorded, "{name} is relabelled without a record");
                 self.note_order(world, call, pod, drain);
             }
+            Effect::Mark { node, .. } if call.task != Task::Mark => {
+                let is_launched = world.servers.iter().all(|it| it.story.name != node.name);
+                ensure!(self.score, OwnReplacement, is_launched, "node-{server} patches {node:?} as its replacement");
+            }
+            Effect::EnterStandby => {
+                ensure!(
+                    self.score,
+                    RecordedStandby,
+                    stored.standby.is_some(),
+                    "node-{server} enters Standby unrecorded"
+                );
+                self.note_standby(world, call);
+            }
             Effect::Mark { node, add, remove } => self.may_mark(world, server, node, (add, remove), stored)?,
             Effect::Deregister(target) => {
                 self.may_leave(world, call, target, drain)?;
@@ -65,7 +78,9 @@ impl Referee {
                     ensure!(self.score, RunsOnce, run.outcome().is_none(), "node-{server} repeats {}", order.key);
                 }
             }
-            Effect::Terminate(how) => {
+            Effect::Terminate(how) if call.task == Task::Terminate => {
+                self.may_terminate(world, server, drain)?;
+                self.history[server].is_decremented |= how.decrement;
                 if !how.early {
                     ensure!(
                         self.score,

@@ -4,7 +4,7 @@ use ebbtide_sdk::{Duration, Plan, Stage};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
-use super::{Drain, MARGIN, REACTION, Referee, has_failed_by_a_run, must_leave};
+use super::{Drain, MARGIN, REACTION, Referee, has_failed_by_a_run, is_let_go, must_leave};
 use crate::checks::{Check, Excuse};
 use crate::score::{Checked, ensure};
 
@@ -16,9 +16,10 @@ impl Referee {
         let (it, history, end) = (&world.servers[server], &self.history[server], self.end(world, server, drain));
         if !status.is("Drained") {
             let ready = it.node.as_ref().is_some_and(|node| node.ready);
-            // A roll fails a node for its replacement or for a workload, by timeouts of their own.
-            let has_halted =
-                plan.roll.is_some() && status.failure.as_ref().is_some_and(|it| !it.starts_with("time ran out"));
+            // Neither waits for the drain's time: a request that is refused, or a roll, which has timeouts of its own.
+            let halts =
+                |why: &String| why.starts_with("refused: ") || plan.roll.is_some() && !why.starts_with("time ran out");
+            let has_halted = status.failure.as_ref().is_some_and(halts);
             if (plan.evict || plan.await_ready && !ready) && !has_halted {
                 let check = if self.extension(server, drain) == Duration::ZERO {
                     Check::GivesUpInTime
@@ -91,6 +92,8 @@ impl Referee {
                 it.bars.iter().filter(|((kind, _), bar)| *kind == Kind::Volume && bar.start <= Some(emptied));
             if let Some(((_, claim), _)) = bars.find(|((_, claim), _)| claim.ends_with(&format!("/{name}")) && !is_used)
             {
+                let owner = claim.replacen("/data-", "/", 1);
+                let excuses = [&excuses[..], &[(Excuse::LetGo, is_let_go(&owner, drain))]].concat();
                 let is_detached = !it.attached.contains(claim);
                 ensure!(self.score, Volumes, is_detached, unless excuses, "node-{server} is drained with {claim} attached");
             }

@@ -6,6 +6,7 @@ use ebbtide_sdk::{InstanceState, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Line;
 
+use super::rolls::has_given_up;
 use super::{Referee, has_failed_by_a_run, is_policy_failing, live};
 use crate::checks::Excuse;
 use crate::score::{Checked, ensure};
@@ -93,7 +94,8 @@ impl Referee {
         let as_it_was = node.cordoned == before.cordoned && labels == before.labels && node.taints.is_empty();
         ensure!(self.score, MarksUndone, as_it_was, "node-{server} is left as {node:?}");
         if world.lines().iter().any(|line| line.node == before.name && line.reason == "Standby") {
-            ensure!(self.score, StandbyUndone, it.lifecycle != "Standby", "node-{server} is left in Standby");
+            let excuses = [(Excuse::GaveUp, has_given_up(world, Some(server)))];
+            ensure!(self.score, StandbyUndone, !it.is_in_standby(), unless excuses, "node-{server} is left in Standby");
         }
         for name in world.scenario.balancer.iter().map(|balancer| &balancer.name) {
             let given_up = |line: &Line| {
@@ -103,6 +105,7 @@ impl Referee {
             };
             let excuses = [
                 (Excuse::NeverComesBack, self.history[server].unrecorded.contains(name)),
+                (Excuse::GaveUp, it.is_in_standby()),
                 (Excuse::DrainDeleted, world.lines().iter().any(given_up)),
             ];
             let is_in = it.targets.get(name) == Some(&None);
@@ -118,6 +121,6 @@ impl Referee {
         let fleet = world.leader.as_ref().map(|leader| format!("{:?}", leader.fleet));
         let is_empty = fleet == Some(format!("{:?}", Fleet::default()));
         ensure!(self.score, FleetIsEmpty, is_empty, "the leader keeps {fleet:?}");
-        Ok(())
+        self.groups_have_their_size(world)
     }
 }

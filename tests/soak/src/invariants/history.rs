@@ -34,6 +34,8 @@ pub struct History {
     back: Option<Time>,
     /// When Auto Scaling was last asked to terminate it.
     pub terminated: Option<Time>,
+    /// That was with a decrement.
+    pub is_decremented: bool,
     /// Since when it has had our cordon although no drain is near.
     pub idle: Option<Time>,
     /// Since when its drain has been running, with nothing holding it.
@@ -42,6 +44,8 @@ pub struct History {
     pub unwanted: Option<Time>,
     /// When each of its pods landed, by UID.
     pub landed: BTreeMap<String, Time>,
+    /// Since when each has been out of its Services, or had its runs, ahead of its eviction.
+    pub preparing: BTreeMap<String, Time>,
     /// When each was told to stop.
     pub stopped: BTreeMap<String, Time>,
     /// When each pod's eviction was first asked for, by UID.

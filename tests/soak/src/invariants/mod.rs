@@ -13,6 +13,7 @@ mod history;
 mod order;
 mod orphans;
 mod progress;
+mod rolls;
 mod runs;
 mod workloads;
 

@@ -1,18 +1,19 @@
 //! What has to come first, while there is time, before a pod is told to stop.
 
 use ebbtide_core::drain::{Effect, PodRef, State};
-use ebbtide_sdk::{Duration, Notice, Plan, Stage, Time};
+use ebbtide_sdk::{Duration, Plan, Stage, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, Read};
 
-use super::{Drain, Referee, drain, ends, is_held, is_let_go, is_policy_failing, live, must_leave};
+use super::{Drain, Referee, drain, ends, is_held, is_let_go, is_policy_failing, must_leave};
 use crate::cast::OWN_POD;
 use crate::checks::{Check, Excuse};
 use crate::score::{Checked, ensure};
 use crate::theirs::{self, Holds};
 
-/// How long pods wait for other nodes' cordons: if AWS may have a deadline for theirs, and if not.
+/// How long pods wait for other nodes' cordons: if AWS is about to take theirs, and if not.
 const BARRIER: (Duration, Duration) = (Duration::seconds(3), Duration::seconds(30));
+const URGENT: Duration = Duration::minutes(4);
 /// How long refused pods hold back a wave that nobody asked for.
 const REFUSAL: Duration = Duration::seconds(20);
 
@@ -57,6 +58,7 @@ impl Referee {
         self.has_waited(world, &stop)?;
         self.goes_alone(world, &stop)?;
         self.cordons_are_on(world, &stop)?;
+        self.request_allows_it(world, server, (pod, table), drain, &excuses)?;
         self.is_not_held(world, &Stop { excuses, ..stop })?;
         self.runs_have_ended(world, server, drain, &excuses, |run| {
             run.stage == Stage::PreDrain || run.stage == Stage::PreEvict && run.pod == Some(pod.key())
@@ -80,7 +82,10 @@ impl Referee {
             // One that is past its grace, or on a dead node, is no longer waited for.
             let is_alive = it.node.as_ref().is_some_and(|node| !node.unreachable);
             let left = left.filter(|pod| pod.stops_by.is_none_or(|by| is_alive && world.now < by));
-            let is_new = left.is_some_and(|pod| self.history[stop.server].has_just_landed(&pod.uid, world.now));
+            // A pod that has begun to go is not stopped for one that has landed since.
+            let history = &self.history[stop.server];
+            let began = history.preparing.get(&stop.pod.uid).copied().unwrap_or(world.now);
+            let is_new = left.is_some_and(|pod| history.has_just_landed(&pod.uid, began));
             let excuses = stop.excuses_and(&[(Excuse::NotSeenYet, is_new), (Excuse::LongRefused, long_refused)]);
             let table = it.bars.values().find(|bar| bar.name == key).map(|bar| &bar.table);
             let is_member = world.scenario.pod.iter().any(|it| Some(&it.name) == table && it.kind == "StatefulSet");
@@ -102,7 +107,13 @@ impl Referee {
             ensure!(self.score, Settling, waited(plan.evict_after), unless excuses, "{name} is told to stop in the settling time");
         }
         if let Some(wanted) = &plan.replacement {
-            let found = world.servers.iter().filter_map(|it| it.node.as_ref()).any(|node| node.created >= wanted.since);
+            let launched = world.launched_nodes().map(|(_, node)| node);
+            let found = world
+                .servers
+                .iter()
+                .filter_map(|it| it.node.as_ref())
+                .chain(launched)
+                .any(|node| node.created >= wanted.since);
             let found = stop.drain.1.replacement.is_some()
                 && (found || self.history.iter().any(|it| it.meddled >= wanted.since));
             let excuses = stop.excuses_and(&[(Excuse::WaitedAsPlanned, waited(wanted.timeout))]);
@@ -133,9 +144,8 @@ impl Referee {
     }
 
     fn cordons_are_on(&self, world: &World, stop: &Stop) -> Checked {
-        let waits = |key: &String| world.servers[stop.server].hooks.get(key).is_some_and(|hook| hook.waiting);
-        let patient = |it: &Notice| it.deadline.is_none() && (it.hook.is_none() || waits(&it.key));
-        let barrier = if live(stop.drain).all(patient) { BARRIER.1 } else { BARRIER.0 };
+        let is_urgent = self.deadline(world, stop.server, stop.drain) <= world.now + URGENT;
+        let barrier = if is_urgent { BARRIER.0 } else { BARRIER.1 };
         for (other, history) in self.history.iter().enumerate() {
             let (Some((_, status)), Some(node)) = (drain(world, other), &world.servers[other].node) else { continue };
             let cordons = status.plan.as_ref().is_some_and(|plan| plan.marks.cordon);

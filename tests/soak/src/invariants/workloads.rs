@@ -96,10 +96,16 @@ impl Referee {
     /// Notes the pods that have begun to go with no call for them yet: by a run, or by the record of their traffic.
     pub(super) fn note_departures(&mut self, world: &World, server: usize, status: &Status) {
         let has_any = !status.relabelled.is_empty() || !status.runs.is_empty();
-        for pod in world.servers[server].pods.values().filter(|pod| has_any && pod.ready) {
+        let before = std::mem::take(&mut self.history[server].preparing);
+        for pod in world.servers[server].pods.values().filter(|_| has_any) {
             let is_withdrawn = status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
             let has_begun = is_withdrawn || status.runs.contains_key(&preparing(&pod.into()));
-            if let Some(table) = table(world, server, &pod.uid).filter(|_| has_begun) {
+            if has_begun {
+                self.history[server]
+                    .preparing
+                    .insert(pod.uid.clone(), before.get(&pod.uid).copied().unwrap_or(world.now));
+            }
+            if let Some(table) = table(world, server, &pod.uid).filter(|_| has_begun && pod.ready) {
                 self.workloads.begin(table, &pod.uid, world.now);
             }
         }
