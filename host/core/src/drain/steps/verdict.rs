@@ -1,6 +1,6 @@
 //! Deciding when draining is over: because nothing is left, time is up, or an action has failed.
 
-use ebbtide_sdk::{Duration, OnTimeout, Plan, Time};
+use ebbtide_sdk::{Duration, NoticeKind, OnTimeout, Plan, Time};
 
 use super::{Role, Step};
 use crate::drain::limits::Limits;
@@ -21,9 +21,10 @@ enum Verdict {
     Failed,
 }
 
-/// A failed action stops the drain where it is, unless AWS takes the instance anyway.
+/// A failed action stops the drain where it is, unless AWS takes the instance anyway. While the plan answers a request,
+/// whatever AWS has announced is still far off, and gets a drain of its own.
 pub fn is_aborted(cx: &Context) -> bool {
-    cx.status.failure.is_some() && !Outlook::of(cx).is_forced()
+    cx.status.failure.is_some() && (!Outlook::of(cx).is_forced() || cx.status.cause == NoticeKind::Request.as_str())
 }
 
 fn conclude(verdict: Verdict, cx: &mut Context) {
