@@ -163,6 +163,11 @@ impl Pacing {
         }
     }
 
+    /// Has the drains step that still have pods of the workload to move.
+    pub fn wake_waiters(&mut self, key: &str) {
+        self.wakeups.extend(self.ledgers.get(key).into_iter().flat_map(Ledger::waiters));
+    }
+
     /// Whether a pod that this budget selects has been taken out of its Services, and not evicted yet.
     pub fn is_budget_taken(&self, namespace: &str, budget: &str) -> bool {
         let prefix = format!("{namespace}/");

@@ -172,7 +172,13 @@ impl Handover {
                 let withdrawn = cx.status.relabelled.get(uid).is_some_and(|record| record.withdrawn);
                 let Some(key) = cx.pods().and_then(|pods| Workload::key_of(pods.get(uid)?)) else { return };
                 match outcome {
-                    Outcome::Done => recovery::confirm(&key, uid, cx),
+                    Outcome::Done => {
+                        recovery::confirm(&key, uid, cx);
+                        // Before a pod leaves its Services, it waits for every eviction of its workload to be over.
+                        if cx.view.surroundings.may_relabel() {
+                            cx.fleet.pacing.wake_waiters(&key);
+                        }
+                    }
                     Outcome::Refused(_) if withdrawn => drop(self.returned.insert(uid.clone())),
                     Outcome::Refused(_) | Outcome::NotYet => cx.fleet.pacing.release(cx.instance_id, &key, uid),
                     _ => {}
