@@ -11,6 +11,7 @@ use ebbtide_sdk::{Duration, InstanceState, Node};
 
 use super::{Event, Server, World};
 use crate::scenario::BalancerSpec;
+use crate::story::Kind;
 
 /// How long the drain of a launched instance takes, once its Node asks for one.
 const DRAIN: Duration = Duration::seconds(30);
@@ -92,7 +93,7 @@ impl World {
         }
     }
 
-    /// Has each group launch into its open places.
+    /// Has each group launch into its open places, and terminate the newest of what it has too many of.
     pub(super) fn fill_groups(&mut self) {
         for (name, spec) in Vec::from_iter(self.scenario.group.iter().map(|(name, it)| (name.clone(), it.clone()))) {
             let (active, Some(group)) =
@@ -101,8 +102,13 @@ impl World {
                 continue;
             };
             let open = if spec.no_capacity { 0 } else { group.desired.saturating_sub(active + group.launching) };
+            let surplus = active.saturating_sub(group.desired) as usize;
             group.launching += open;
             (0..open).for_each(|_| self.after(spec.launches_in, Event::Launch(name.clone())));
+            let alive = (0..self.launched.len())
+                .rev()
+                .filter(|it| self.launched[*it].group == name && !self.launched[*it].terminated);
+            Vec::from_iter(alive.take(surplus)).into_iter().for_each(|index| self.terminate_launched(index));
         }
     }
 
@@ -138,13 +144,18 @@ impl World {
 
     /// Terminates it, and lowers the desired capacity.
     pub(super) fn end_launched(&mut self, index: usize) {
-        let it = &mut self.launched[index];
-        if !std::mem::replace(&mut it.terminated, true) {
-            let (group, id, _) = (it.group.clone(), it.id.clone(), it.node.take());
-            self.log(None, "Group", format!("{group} terminates {id}"));
-            self.lower(&group);
-            self.others_changed();
+        if !self.launched[index].terminated {
+            self.lower(&self.launched[index].group.clone());
+            self.terminate_launched(index);
         }
+    }
+
+    fn terminate_launched(&mut self, index: usize) {
+        let it = &mut self.launched[index];
+        (it.terminated, it.node) = (true, None);
+        let message = format!("{} terminates {}", it.group, it.id);
+        self.log(None, "Group", message);
+        self.others_changed();
     }
 
     pub(super) fn lower(&mut self, group: &str) {
@@ -199,7 +210,12 @@ impl World {
         }
         self.groups.entry(name).and_modify(|group| group.desired += 1);
         self.servers[server].lifecycle = "InService";
-        balancers.iter().for_each(|balancer| self.register(server, balancer));
+        for balancer in balancers {
+            // Auto Scaling registers it whether or not it is running.
+            self.end_bar(server, Kind::Balancer, &balancer);
+            self.servers[server].targets.insert(balancer, None);
+        }
+        self.targets_changed(server);
         Ok(())
     }
 }

@@ -45,6 +45,7 @@ impl World {
             if !target.draining && !outage::stays_in(&target, notice, plan, self.now) {
                 self.deregister(server, &target.balancer);
                 self.targets_changed(server);
+                self.others_changed();
             }
         }
     }

@@ -47,7 +47,7 @@ impl Referee {
         };
         let mut local = world.scenario.pod.iter().filter(is_local).peekable();
         // A pod that takes traffic on the node waits for the balancer, so the node's pods cannot go first.
-        let since = if local.peek().is_some() { status.times.started } else { status.times.emptied };
+        let since = if local.peek().is_some() { self.history[server].round.started } else { status.times.emptied };
         let is_late = ends::is_forced(drain) && world.now + LAST_MOMENT + MARGIN >= self.end(world, server, drain);
         let excuses = vec![
             (Excuse::LastMoment, is_late),

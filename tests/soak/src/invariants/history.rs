@@ -71,6 +71,8 @@ pub struct History {
 #[derive(Clone, Default)]
 pub struct Round {
     number: u32,
+    /// When its first drain started.
+    pub started: Option<Time>,
     /// When each run was first called, by its name.
     pub runs: BTreeMap<String, Time>,
     /// The Deployments that have had a successor available.
@@ -205,6 +207,7 @@ impl Referee {
         if status.round > history.round.number {
             history.round = Round { number: status.round, ..Round::default() };
         }
+        history.round.started = history.round.started.or(status.times.started);
         for key in spec.extend.keys() {
             history.extended.entry(key.clone()).or_insert(world.now);
         }

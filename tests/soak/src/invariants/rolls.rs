@@ -52,7 +52,9 @@ impl Referee {
 
     /// Auto Scaling is asked to terminate an instance.
     pub(super) fn may_terminate(&self, world: &World, server: usize, drain: Drain) -> Checked {
-        if let Some(request) = request(drain).filter(|_| world.scenario.node[server].local_volume) {
+        // A volume names its Node, so it cannot be found for an instance that has had none during its drain.
+        let has_volume = world.scenario.node[server].local_volume && drain.1.node.is_some();
+        if let Some(request) = request(drain).filter(|_| has_volume) {
             let agreed = request.detail(DELETE_LOCAL_DATA).is_some();
             ensure!(self.score, LocalDataKept, agreed, "node-{server} is terminated with its local volume");
         }

@@ -29,6 +29,8 @@ struct Floor {
     taken: i64,
     /// How many of those the machine could not know to be Ready. They count against no later pod.
     unseen: i64,
+    /// How many pods have been let go, or taken at their last moment. Such a call overtakes those that are under way.
+    hastened: i64,
     /// When each pod that only the pace holds back began to go, by UID: with a call, or with a run ahead of that.
     began: BTreeMap<String, Time>,
 }
@@ -40,6 +42,7 @@ struct Order {
     is_unseen: bool,
     is_read_denied: bool,
     has_had_its_share: bool,
+    hastened: i64,
     excuses: [(Excuse, bool); 3],
 }
 
@@ -70,7 +73,12 @@ impl Referee {
         let is_prepared = self.history[server].round.runs.contains_key(&preparing(pod));
         let span = ends::grace(world, server, pod, status)
             + if is_prepared { Run::default().timeout } else { ends::preparation(pod, plan) };
-        let is_denied = |read| world.read_fault(read).is_some_and(|fault| fault.denied);
+        // A call that is tried again goes by what was known at the first try.
+        let clocks = [world.now, self.history[server].asked.get(&pod.uid).copied().unwrap_or(world.now)]
+            .map(|at| at - world.scenario.start);
+        let denials =
+            || world.scenario.fault.iter().filter(|it| it.denied && clocks.iter().any(|clock| it.covers(*clock)));
+        let is_denied = |read| denials().any(|fault| fault.read == Some(read));
         if ready_since.is_some() && !matches!(call.task, Task::Replace(_)) {
             self.workloads.begin(table, &pod.uid, world.now);
         }
@@ -84,6 +92,7 @@ impl Referee {
             has_had_its_share: spread
                 .zip(floor)
                 .is_some_and(|(spread, floor)| has_had_its_share(&pod.uid, floor, it, spread, world.now)),
+            hastened: floor.map_or(0, |floor| floor.hastened),
             excuses: [
                 (Excuse::LastMoment, self.is_last_moment(world, server, pod, drain)),
                 (Excuse::LetGo, is_let_go(&pod.key(), drain)),
@@ -145,6 +154,7 @@ impl Referee {
                 ensure!(self.score, Restoring, serving >= wanted, "{key} falls to {serving} as a label is put back");
             } else if let Some((order, call)) = order.as_ref().zip(landed) {
                 floor.unseen += i64::from(order.is_unseen);
+                floor.hastened += i64::from(order.excuses.iter().any(|(_, applies)| *applies));
                 self.can_spare(key, it, order, call, world.scenario.relabel_pods)?;
             }
         }
@@ -154,7 +164,8 @@ impl Referee {
     /// The workload has just lost a pod to this call.
     fn can_spare(&self, key: &str, it: &Replicated, order: &Order, call: &Call, may_relabel: bool) -> Checked {
         let (floor, table, wanted) = (&self.workloads.by_workload[key], &order.table, it.seen.wanted);
-        let (serving, taken, allowed) = (floor.serving, floor.taken - floor.unseen, it.seen.max_unavailable);
+        let (serving, taken, allowed) =
+            (floor.serving, floor.taken - floor.unseen - (floor.hastened - order.hastened), it.seen.max_unavailable);
         let lacks =
             || format!("{key} is left with {serving} of {wanted} by {:?}, and {taken} are our doing", call.task);
         let withdraws = matches!(call.effect, Effect::RemoveLabels { .. });
