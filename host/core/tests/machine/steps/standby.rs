@@ -247,6 +247,17 @@ fn standby_is_refused_if_it_would_empty_a_load_balancer_of_the_group() {
 }
 
 #[test]
+fn so_it_is_if_the_instance_becomes_the_last_target_before_the_call_can_be_made() {
+    for (attached, enters) in [("front", false), ("another", true)] {
+        let mut rig = surging().target("front").slow("store", 10);
+        rig.group().described.balancers.push(attached.into());
+        rig.on(at(5), |rig| rig.membership.targets[0].healthy_others = 0);
+        assert_eq!((rig.run_to(40).first("standby on").is_some(), rig.first("evict")), (enters, None));
+        assert_eq!(rig.said(Reason::DrainFailed).iter().any(|it| it.contains("would leave front without")), !enters);
+    }
+}
+
+#[test]
 fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_group() {
     for (second_is_blocked, surged) in [(false, [1, 1, 1]), (true, [1, 1, 0])] {
         let [first, second, third] = in_line(1);

@@ -40,10 +40,30 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
     }
     if cx.tasks.get(&Task::EnterStandby).done {
         replacement::look_out(cx);
-    } else if !cx.tasks.get(&Task::ExitStandby).under_way && cx.await_record(|stored| stored.standby.is_some()) {
+    } else if !cx.tasks.get(&Task::ExitStandby).under_way
+        && cx.await_record(|stored| stored.standby.is_some())
+        && await_still_safe(cx)
+    {
         cx.start(Task::EnterStandby, Effect::EnterStandby);
     }
     true
+}
+
+/// The call can come long after the decision, when the instance has become a last target. The surge is then refused.
+fn await_still_safe(cx: &mut Context) -> bool {
+    let is_known = |name: &String| cx.shared.last_target.standby_spares.iter().flatten().any(|it| it == name);
+    let targets = cx.view.membership.targets.iter().filter(|it| it.healthy && !it.draining && it.healthy_others == 0);
+    let last_in = Vec::from_iter(targets.map(|it| &it.balancer).filter(|name| !is_known(name)));
+    if last_in.is_empty() || !cx.await_task(&Task::EnterStandby) {
+        return last_in.is_empty();
+    }
+    let Some(Ok(group)) = replacement::await_group(cx) else { return false };
+    // An earlier try may have worked.
+    let group = group.filter(|it| !it.member(cx.instance_id).is_some_and(|member| member.is_in_standby()));
+    let Some(name) = group.iter().flat_map(|it| &it.balancers).find(|name| last_in.contains(name)) else { return true };
+    let cause = request::cannot_surge(&request::last_target(name));
+    cx.status.standby.iter_mut().for_each(|standby| standby.refused = Some(cause.clone()));
+    false
 }
 
 /// Puts the surge on record, or why there can be none.
