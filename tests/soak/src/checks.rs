@@ -117,7 +117,8 @@ named! {
         HookAnsweredAtEnd = "hooks-answered/finished",
         HookNeverExpires = "hooks-answered/expiry",
         WaitEnds = "every-wait-ends",
-        RunEnds = "every-run-ends",
+        RunEnds = "every-run-ends/at-rest",
+        ClockMoves = "every-run-ends/clock",
         WakesInTime = "wakes-in-time",
         NoPanic = "no-panic",
 

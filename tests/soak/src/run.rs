@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ebbtide_core::drain::Task;
 use ebbtide_core::record::{Phase, Times};
-use ebbtide_sdk::Duration;
+use ebbtide_sdk::{Duration, Time};
 use ebbtide_sim::world::{Call, Event};
 use ebbtide_sim::{Scenario, World};
 
@@ -21,6 +21,8 @@ use crate::withheld::Withheld;
 
 /// Long enough for a machine to look at its instance again after the last fault.
 const LULL: Duration = Duration::seconds(90);
+/// Far more events than a dozen drains have at one instant.
+const MOST_AT_ONCE: u64 = 5_000;
 
 pub struct Run {
     seed: u64,
@@ -34,6 +36,8 @@ pub struct Run {
     /// Every call with its time and all its data, if a digest is wanted.
     pub calls: Option<String>,
     pub events: u64,
+    /// The time of the last event, and how many events there had been when it began.
+    instant: (Time, u64),
     /// The number of the last call that the referee has seen.
     seen: u64,
 }
@@ -67,6 +71,7 @@ impl Run {
             trace: None,
             calls: None,
             events: 0,
+            instant: Default::default(),
             seen: 0,
         }
     }
@@ -93,6 +98,7 @@ impl Run {
         while let Some(event) = self.world.advance() {
             let Some(event) = self.admit(event)? else { continue };
             self.events += 1;
+            self.moves_on()?;
             self.variety.note(&self.world, &event);
             let landed = if let Event::Land(call) = &event { Some(call.clone()) } else { None };
             self.trace.iter_mut().for_each(|trace| trace.event(&self.world, &event));
@@ -128,6 +134,17 @@ impl Run {
             self.changed(landed.as_deref())?;
         }
         self.referee.ended(&self.world)
+    }
+
+    /// The world ends a run that goes in circles too, but only after minutes of work.
+    fn moves_on(&mut self) -> Checked {
+        if self.instant.0 == self.world.now {
+            let count = self.events - self.instant.1;
+            ensure!(self.referee.score, ClockMoves, count <= MOST_AT_ONCE, "{count} events have come at one instant");
+        } else {
+            self.instant = (self.world.now, self.events);
+        }
+        Ok(())
     }
 
     /// Something has happened, perhaps by this call.
