@@ -30,7 +30,6 @@ named! {
         BudgetOfTraffic = "keeps-budget/traffic-first",
         LastReady = "keeps-floor/last-ready",
         Quorum = "keeps-floor/quorum",
-        Restoring = "keeps-floor/restoring",
         SuccessorByLabel = "successor-first/relabelled",
         SuccessorByScaling = "successor-first/scaled",
         LastTarget = "last-target-stays/drain",

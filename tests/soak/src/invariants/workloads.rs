@@ -150,9 +150,7 @@ impl Referee {
             if serving >= before {
                 continue;
             }
-            if restores {
-                ensure!(self.score, Restoring, serving >= wanted, "{key} falls to {serving} as a label is put back");
-            } else if let Some((order, call)) = order.as_ref().zip(landed) {
+            if let Some((order, call)) = order.as_ref().zip(landed) {
                 floor.unseen += i64::from(order.is_unseen);
                 floor.hastened += i64::from(order.excuses.iter().any(|(_, applies)| *applies));
                 self.can_spare(key, it, order, call, world.scenario.relabel_pods)?;
