@@ -149,6 +149,15 @@ fn a_round_is_not_undone_before_its_pod_is_adopted_nor_that_tried_before_the_rel
 }
 
 #[test]
+fn a_pod_is_not_evicted_while_its_labels_are_being_put_back() {
+    let mut rig = withdrawing(Request, 1).service(&["app"], &[]).slow("relabel", 10);
+    rig.on(at(5), |rig| rig.cluster.brakes.pause = Some(Pause { until: Some(at(6)), ..pause() }));
+    // With that, nothing else would hold it.
+    rig.on(at(6), |rig| rig.cluster.services.clear());
+    assert_eq!((rig.run_to(100).times("relabel"), rig.times("evict")), (vec![5.0], vec![15.0]));
+}
+
+#[test]
 fn a_new_leader_finishes_a_replacement() {
     let mut rig = replacing(Request, 1);
     rig.run_to(4).crash();

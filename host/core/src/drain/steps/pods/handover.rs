@@ -55,6 +55,10 @@ impl Handover {
         }
         let key = Workload::key_of(pod).filter(|key| cx.fleet.pacing.get(key).is_some());
         let Some(key) = key else { return local::await_quiet(pod, how, plan, &mut self.reader, cx) };
+        // With its label back, its ReplicaSet removes the successor. An eviction must not cross with that.
+        if may_relabel && relabel::is_restoring(&pod.uid, cx) {
+            return Err(Hindrance::Workload(short_name(&key), "its labels are being put back".into()));
+        }
         let it = Candidate { pod, how, key: &key, last_call };
         let may_relabel = may_relabel && !self.unfit.contains(&pod.uid);
         let replacing = may_relabel && how.replace_first && self.replace(&it, pod, evictions, cx)?;
@@ -105,7 +109,7 @@ impl Handover {
             if !self.reader.await_selectors(&pod.whole(), cx)?.is_some_and(|selectors| selectors.ignore_hash()) {
                 return Ok(false);
             }
-            if !has_room || relabel::is_restoring(&pod.uid, cx) {
+            if !has_room {
                 return Ok(true);
             }
             relabel::record(pod, it.key, |record| record.replaced = true, cx);
@@ -149,7 +153,7 @@ impl Handover {
                 return Ok(());
             }
             // Without its labels, the pod may be out of its budget's sight.
-            if relabel::is_restoring(&pod.uid, cx) || !evictions.await_rehearsal(pod, cx) {
+            if !evictions.await_rehearsal(pod, cx) {
                 return Err(Hindrance::Traffic);
             }
             take(pod, cx);
