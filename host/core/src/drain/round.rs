@@ -1,6 +1,6 @@
 //! Rounds: opening one, taking it up again after its drain has ended, and undoing it.
 
-use ebbtide_sdk::{Duration, HookState, Marks, NoticeKind, Plan, Time};
+use ebbtide_sdk::{Duration, HookState, Marks, Node, NoticeKind, Plan, Time};
 
 use super::state::takes_out_of_service;
 use super::steps::{actions, terminate};
@@ -116,12 +116,15 @@ pub fn offer(plan: &Plan, steps: &mut Steps, cx: &mut Context) -> bool {
     let is_further = concluded
         .is_some_and(|at| plan.cause != previous.cause && due || hooks::any_open_since(at, cx) || cause_is_over);
     let widens = concluded.is_some() && !previous.evict && plan.evict;
+    // A Node that has registered anew was open to pods for a while.
+    let is_new = |node: &Node| status.times.drained.is_some_and(|drained| node.created > drained);
+    let has_new_node = plan.evict && cx.node().is_some_and(is_new) && certainty::is_bound_to_end(cx);
     // A cordon that becomes a drain gets its own round, and so its own runs. But a policy that has widened its plan by
     // itself may have gone by a run's result, and would go round in circles without it.
     if widens && (is_further || cx.planner.predates(cx.view.policies)) {
         open(steps, cx);
         return false;
-    } else if is_further || widens || starts_anew {
+    } else if is_further || widens || starts_anew || has_new_node {
         drain_again(steps, cx);
     }
     if new_termination {

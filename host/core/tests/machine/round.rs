@@ -160,3 +160,13 @@ fn a_node_that_is_sure_to_end_is_cordoned_and_emptied_again_if_something_uncordo
     assert_eq!((rig.run_to(40).times("mark +cordon"), rig.times("evict late")), (vec![0.0, 20.0], vec![20.0]));
     assert!(rig.order(&UNDOING).is_empty());
 }
+
+#[test]
+fn a_node_that_registers_anew_after_its_drain_is_drained_again_if_it_is_to_end() {
+    let mut rig = Rig::new(Spot);
+    rig.on(at(30), |rig| {
+        (rig.node().uid, rig.node().created, rig.node().cordoned) = ("anew".into(), at(30), false);
+        rig.put_pod(Pod::named("late"));
+    });
+    assert_eq!(rig.run_to(100).times("evict late"), [30.0]);
+}
