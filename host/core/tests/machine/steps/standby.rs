@@ -291,3 +291,14 @@ fn of_two_last_targets_that_start_together_one_may_enter_standby() {
     run_together(&mut rigs.each_mut(), 30);
     assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), [1, 0]);
 }
+
+#[test]
+fn the_hook_that_follows_the_termination_keeps_no_autoscaler_off_the_replacement_again() {
+    let mut rig = surging().replicas(1);
+    joins(&mut rig, 40, "new");
+    rig.run_to(100).reload(|_| {});
+    rig.put_pod(Pod::named("late"));
+    rig.notify(TerminationHook);
+    assert_eq!(rig.run_to(102).phase(), Phase::Draining);
+    assert_eq!(rig.status().in_standby().map(|standby| standby.protected.is_some()), Some(false));
+}

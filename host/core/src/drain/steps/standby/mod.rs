@@ -52,7 +52,8 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
 /// The call can come long after the decision, when the instance has become a last target. The surge is then refused.
 fn await_still_safe(cx: &mut Context) -> bool {
     let is_known = |name: &String| cx.shared.last_target.standby_spares.iter().flatten().any(|it| it == name);
-    let targets = cx.view.membership.targets.iter().filter(|it| it.healthy && !it.draining && it.healthy_others == 0);
+    let targets =
+        cx.view.membership.targets.iter().filter(|it| it.may_be_healthy() && !it.draining && it.healthy_others == 0);
     let last_in = Vec::from_iter(targets.map(|it| &it.balancer).filter(|name| !is_known(name)));
     if last_in.is_empty() || !cx.await_task(&Task::EnterStandby) {
         return last_in.is_empty();

@@ -108,7 +108,9 @@ pub fn look_out(cx: &mut Context) {
 /// cluster-autoscaler removes an empty node, and a replacement is empty until its drain's turn comes.
 pub fn protect(cx: &mut Context) {
     let Some(protected) = cx.status.standby.as_ref().map(|standby| standby.protected.clone()) else { return };
-    let is_awaited = cx.state().is_open() && !cx.state().is_finished();
+    // The hook that follows the termination opens the drain again, with nothing left to move.
+    let surges = cx.status.plan.as_ref().and_then(|plan| plan.roll.as_ref()).is_some_and(|roll| roll.surge > 0);
+    let is_awaited = surges && cx.state().is_open() && !cx.state().is_finished();
     let node = node(cx).filter(|_| is_awaited);
     let mark = vec![Mark::Annotation(SCALE_DOWN_DISABLED.into(), "true".into())];
     match (protected, node) {
