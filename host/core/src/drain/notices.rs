@@ -81,6 +81,8 @@ pub fn follow(cx: &mut Context) {
             }
             cx.status.notices.entry(key.clone()).or_default().over = Some(why.as_str().into());
             cx.writer.hurry();
+            // A hook may have kept an earlier notice from being called off.
+            cx.step_again();
         }
     }
 }

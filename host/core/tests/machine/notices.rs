@@ -148,3 +148,13 @@ fn a_notice_that_came_after_the_drains_deletion_is_called_off_once_the_instance_
     rig.power(InstanceState::Stopped);
     assert_eq!(rig.run_to(300).over(Spot), Some("cancelled"));
 }
+
+#[test]
+fn a_cancel_that_a_hook_has_held_up_takes_effect_as_soon_as_that_is_answered() {
+    let mut rig = Rig::new(Request).slow("store", 3);
+    rig.notify(TerminationHook);
+    rig.entry(TerminationHook).notice.fate = Fate::Stop;
+    rig.on(at(1), |rig| rig.spec.cancel = true);
+    let answered = rig.run_to(100).first("answer continue");
+    assert_eq!((answered.is_some(), rig.reported(Reason::NoticeOver)), (true, Vec::from_iter(answered).repeat(2)));
+}
