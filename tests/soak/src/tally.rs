@@ -9,6 +9,9 @@ use crate::score::{Score, Violation};
 use crate::variety;
 use crate::withheld::WITHHELD;
 
+/// A name, a count and a remark.
+type Row = (String, u64, String);
+
 #[derive(Default)]
 pub struct Tally {
     pub seeds: u64,
@@ -38,8 +41,8 @@ impl Tally {
         other.things.into_iter().for_each(|(name, count)| *self.things.entry(name).or_default() += count);
     }
 
-    /// Each heading, with a name, a count and a remark for each of its rows.
-    fn sections(&self) -> [(&'static str, Vec<(String, u64, String)>); 4] {
+    /// Each heading, with its rows.
+    fn sections(&self) -> [(&'static str, Vec<Row>); 4] {
         let check = |it: &Check| (it.name().into(), self.score.reached(*it), String::new());
         let excuse = |it: &Excuse| {
             let (applied, needed) = self.score.excused(*it);

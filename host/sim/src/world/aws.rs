@@ -89,6 +89,9 @@ impl World {
         self.join(server);
         self.set_ready(server);
         self.restart_pods(server);
+        if relaunched && self.groups.contains_key(&self.scenario.node[server].group) {
+            self.attach(server);
+        }
         let name = &self.servers[server].story.name;
         let launch =
             self.scenario.notice.iter().find(|it| it.kind == NoticeKind::LaunchHook && applies(&it.node, name));

@@ -204,18 +204,22 @@ impl World {
 
     pub(super) fn exit_standby(&mut self, server: usize) -> Result<(), Outcome> {
         preconditions::standby(false, Some(&self.enrolment(server)))?;
-        let ScalingGroup { name, desired, max, balancers, .. } = self.group_of(server);
+        let ScalingGroup { name, desired, max, .. } = self.group_of(server);
         if desired >= max {
             return Err(Outcome::Refused(format!("the group {name} is at its maximum size")));
         }
         self.groups.entry(name).and_modify(|group| group.desired += 1);
         self.servers[server].lifecycle = "InService";
-        for balancer in balancers {
-            // Auto Scaling registers it whether or not it is running.
+        self.attach(server);
+        Ok(())
+    }
+
+    /// Auto Scaling registers an instance that enters service with the group's load balancers, running or not.
+    pub(super) fn attach(&mut self, server: usize) {
+        for balancer in self.group_of(server).balancers {
             self.end_bar(server, Kind::Balancer, &balancer);
             self.servers[server].targets.insert(balancer, None);
         }
         self.targets_changed(server);
-        Ok(())
     }
 }

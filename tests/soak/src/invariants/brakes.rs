@@ -33,7 +33,7 @@ impl Referee {
         let harms = match &call.effect {
             Effect::Evict { .. } | Effect::Delete { .. } | Effect::Deregister(_) => true,
             Effect::Terminate(_) => *task == Task::Terminate,
-            Effect::RemoveLabels { .. } | Effect::EnterStandby { .. } => true,
+            Effect::RemoveLabels { .. } | Effect::EnterStandby => true,
             Effect::Mark { add, .. } => add.contains(&Mark::Cordon),
             Effect::Answer { key, .. } => world.servers[server].hooks.get(key).is_some_and(|hook| !hook.launching),
             _ => false,
@@ -94,7 +94,13 @@ impl Referee {
         let history = &self.history[server];
         if history.policy_failed != Time::default() {
             let excuses = [(Excuse::Imminent, self.is_imminent(world, server, drain))];
-            ensure!(self.score, StartsPlanned, history.round.planned, unless excuses, "node-{server} starts with no good plan");
+            ensure!(
+                self.score,
+                StartsPlanned,
+                history.round.planned,
+                unless excuses,
+                "node-{server} starts with no good plan"
+            );
         }
         let requested = live(drain).any(|notice| notice.kind == NoticeKind::Request);
         if !out || self.is_sure_to_end(world, server, drain) || requested || was_out || !status.targets.is_empty() {

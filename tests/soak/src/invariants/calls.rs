@@ -19,6 +19,7 @@ impl Referee {
         self.heeds_the_brakes(world, call, drain)?;
         let terminates = live(drain).any(|notice| notice.fate == Fate::Terminate);
         let ending = terminates || self.history[server].terminated.is_some() && status.times.terminated.is_some();
+        let deletes_node = status.plan.as_ref().is_some_and(|plan| plan.delete_node != DeleteNode::Never);
         match &call.effect {
             Effect::Evict { pod, grace } => {
                 self.may_stop(world, server, pod, *grace, drain)?;
@@ -62,7 +63,13 @@ impl Referee {
                 self.may_leave(world, call, target, drain)?;
                 let (recorded, excuses) = (stored.targets.contains(target), [(Excuse::NeverComesBack, ending)]);
                 self.history[server].unrecorded.extend((!recorded).then(|| target.balancer.clone()));
-                ensure!(self.score, RecordedTarget, recorded, unless excuses, "node-{server} leaves {target:?} unrecorded");
+                ensure!(
+                    self.score,
+                    RecordedTarget,
+                    recorded,
+                    unless excuses,
+                    "node-{server} leaves {target:?} unrecorded"
+                );
             }
             Effect::Surge { deployment, .. } => {
                 let recorded = stored.surges.contains(deployment);
@@ -97,15 +104,8 @@ impl Referee {
                 ensure!(self.score, DeletedWhenGone, gone, "node-{server} is deleted while {}", it.instance.state);
             }
             Effect::Store(new) => self.timers_stand(world, server, (stored, new), drain)?,
-            Effect::Forget if it.instance.state == InstanceState::Terminated && terminates => {
-                if status.plan.as_ref().is_some_and(|plan| plan.delete_node != DeleteNode::Never) {
-                    ensure!(
-                        self.score,
-                        NodeDeleted,
-                        it.node.is_none(),
-                        "node-{server} outlives its instance and Drain"
-                    );
-                }
+            Effect::Forget if it.instance.state == InstanceState::Terminated && terminates && deletes_node => {
+                ensure!(self.score, NodeDeleted, it.node.is_none(), "node-{server} outlives its instance and Drain");
             }
             _ => {}
         }
@@ -193,7 +193,13 @@ impl Referee {
         ensure!(self.score, BypassIsForced, forced, unless excuses, "{name} is deleted although AWS takes nothing");
         let late = self.is_last_moment(world, server, pod, drain);
         ensure!(self.score, BypassIsLate, late, unless excuses, "{name} is deleted with time to spare");
-        ensure!(self.score, BypassGranted, history.round.bypass_granted, unless excuses, "no good plan lets {name} be deleted");
+        ensure!(
+            self.score,
+            BypassGranted,
+            history.round.bypass_granted,
+            unless excuses,
+            "no good plan lets {name} be deleted"
+        );
         Ok(())
     }
 

@@ -95,7 +95,13 @@ impl Referee {
                 let owner = claim.replacen("/data-", "/", 1);
                 let excuses = [&excuses[..], &[(Excuse::LetGo, is_let_go(&owner, drain))]].concat();
                 let is_detached = !it.attached.contains(claim);
-                ensure!(self.score, Volumes, is_detached, unless excuses, "node-{server} is drained with {claim} attached");
+                ensure!(
+                    self.score,
+                    Volumes,
+                    is_detached,
+                    unless excuses,
+                    "node-{server} is drained with {claim} attached"
+                );
             }
         }
         Ok(())

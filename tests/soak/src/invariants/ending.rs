@@ -81,7 +81,13 @@ impl Referee {
                 [(Excuse::RunFailed, has_failed_by_a_run(status)), (Excuse::PolicyFailing, is_policy_failing(status))];
             ensure!(self.score, TerminationAsked, asked, unless excuses, "nobody asks to terminate node-{server}");
             let is_said = status.phase == Phase::Failed || it.instance.launched > latest.time;
-            ensure!(self.score, TerminationFailed, is_said, unless excuses, "node-{server} runs on, and its Drain does not say so");
+            ensure!(
+                self.score,
+                TerminationFailed,
+                is_said,
+                unless excuses,
+                "node-{server} runs on, and its Drain does not say so"
+            );
         }
         Ok(())
     }

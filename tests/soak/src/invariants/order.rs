@@ -99,12 +99,27 @@ impl Referee {
     fn has_waited(&self, world: &World, stop: &Stop) -> Checked {
         let (name, plan, excuses) = (&stop.pod.name, stop.plan, stop.excuses);
         let how = plan.pods.get(&stop.pod.key()).cloned().unwrap_or_default();
-        let waited = |span: Duration| world.now >= stop.started + span;
+        // One whose runs began in an earlier drain of this round has waited there.
+        let has_begun = self.history[stop.server].preparing.get(&stop.pod.uid).is_some_and(|at| *at < stop.started);
+        let waited = |span: Duration| has_begun || world.now >= stop.started + span;
         if how.wait != Duration::ZERO {
-            ensure!(self.score, PodWait, waited(how.wait), unless excuses, "{name} is told to stop within {}", how.wait);
+            ensure!(
+                self.score,
+                PodWait,
+                waited(how.wait),
+                unless excuses,
+                "{name} is told to stop within {}",
+                how.wait
+            );
         }
         if plan.evict_after != Duration::ZERO {
-            ensure!(self.score, Settling, waited(plan.evict_after), unless excuses, "{name} is told to stop in the settling time");
+            ensure!(
+                self.score,
+                Settling,
+                waited(plan.evict_after),
+                unless excuses,
+                "{name} is told to stop in the settling time"
+            );
         }
         if let Some(wanted) = &plan.replacement {
             let launched = world.launched_nodes().map(|(_, node)| node);
@@ -122,7 +137,13 @@ impl Referee {
         if how.replace_first && !world.scenario.relabel_pods {
             let deployment = format!("{}/{}", stop.pod.namespace, stop.table.owner());
             let replaced = self.history[stop.server].round.replaced.contains(&deployment);
-            ensure!(self.score, SuccessorByScaling, replaced, unless excuses, "{name} is told to stop with no successor");
+            ensure!(
+                self.score,
+                SuccessorByScaling,
+                replaced,
+                unless excuses,
+                "{name} is told to stop with no successor"
+            );
         }
         Ok(())
     }
@@ -139,7 +160,14 @@ impl Referee {
             (Excuse::LetGo, other.as_ref().is_some_and(|it| is_let_go(&it.key(), stop.drain))),
             (Excuse::Recovering, self.is_recovering(world, server)),
         ]);
-        ensure!(self.score, OneAtATime, other.is_none(), unless excuses, "{} is told to stop beside {other:?}", pod.name);
+        ensure!(
+            self.score,
+            OneAtATime,
+            other.is_none(),
+            unless excuses,
+            "{} is told to stop beside {other:?}",
+            pod.name
+        );
         Ok(())
     }
 

@@ -26,7 +26,14 @@ impl Referee {
             if let Some(since) = *unwanted {
                 let (is_fresh, excuses) =
                     (world.now <= since + REACTION, [(Excuse::Recovering, self.is_recovering(world, server))]);
-                ensure!(self.score, OrphanRestored, is_fresh, unless excuses, "{} stays relabelled for nothing", first.name);
+                ensure!(
+                    self.score,
+                    OrphanRestored,
+                    is_fresh,
+                    unless excuses,
+                    "{} stays relabelled for nothing",
+                    first.name
+                );
             }
         }
         Ok(())

@@ -132,7 +132,13 @@ impl Referee {
             let others = (0..world.servers.len()).filter_map(|other| world.driver(other));
             let taken = others.filter(|driver| holds(driver.machine.status())).count();
             let has_room = taken < group.limit as usize;
-            ensure!(self.score, Turns, has_room, unless excuses, "node-{server} starts beside {taken} others in {name}");
+            ensure!(
+                self.score,
+                Turns,
+                has_room,
+                unless excuses,
+                "node-{server} starts beside {taken} others in {name}"
+            );
         }
         Ok(())
     }
@@ -151,7 +157,13 @@ impl Referee {
             // An ignored hook is no reason to move pods while their drain is held, so it is kept for as long as it lasts.
             (Excuse::Held, is_spent && is_held(status) && is_ignored),
         ];
-        ensure!(self.score, HookNeverExpires, !world.expires_now(server, key), unless excuses, "{key} of node-{server} expires");
+        ensure!(
+            self.score,
+            HookNeverExpires,
+            !world.expires_now(server, key),
+            unless excuses,
+            "{key} of node-{server} expires"
+        );
         Ok(())
     }
 

@@ -28,7 +28,13 @@ impl Referee {
         let (Some(request), Some(plan), name) = (request(drain), &status.plan, &pod.name) else { return Ok(()) };
         if table.kind == "Pod" && !self.is_sure_to_end(world, server, drain) {
             let is_forced = request.detail(FORCE).is_some();
-            ensure!(self.score, BarePodKept, is_forced, unless excuses, "{name} is told to stop, and has no controller");
+            ensure!(
+                self.score,
+                BarePodKept,
+                is_forced,
+                unless excuses,
+                "{name} is told to stop, and has no controller"
+            );
         }
         let Some(roll) = &plan.roll else { return Ok(()) };
         if roll.surge > 0 {
@@ -37,7 +43,13 @@ impl Referee {
                 (0..world.servers.len()).any(|other| other != server && has_replacement(world, other, name))
             };
             let has_own = status.replacement.as_ref().is_some_and(|name| is_new(name) && !is_taken(name));
-            ensure!(self.score, Surge, has_own, unless excuses, "{name} is told to stop with no new Node of its drain's own");
+            ensure!(
+                self.score,
+                Surge,
+                has_own,
+                unless excuses,
+                "{name} is told to stop with no new Node of its drain's own"
+            );
         }
         let brings_room = roll.surge == 0 && plan.terminate.as_ref().is_some_and(|how| !how.decrement);
         let needs_room = !matches!(table.kind.as_str(), "Pod" | "DaemonSet")
