@@ -8,7 +8,7 @@ use crate::steps::*;
 const FORTNIGHT: std::time::Duration = secs(14 * 86_400);
 
 #[tokio::test]
-async fn a_bad_annotation_is_ignored_and_without_a_good_plan_only_a_node_that_is_sure_to_go_is_drained() {
+async fn a_bad_annotation_is_ignored_and_without_a_good_plan_only_a_node_that_aws_is_about_to_take_is_drained() {
     let stack = Stack::start().await;
     let [annotated, unplanned, spot] = nodes(&stack, ["annotated", "unplanned", "spot"]).await;
     let odd = Pod::new("odd").on(&annotated).annotation("ebbtide.dev/one-at-a-time", "");

@@ -71,7 +71,9 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     assert_eq!(forbidden, []);
     assert!(requests.iter().any(|it| it.verb == "patch" && it.path.contains("/deployments/single")));
 
-    let calls = stack.aws.calls("*");
+    let mut calls = stack.aws.calls("*");
+    // The command line asks this with the operator's credentials.
+    calls.retain(|call| call.name != "iam:SimulatePrincipalPolicy");
     let denied: BTreeSet<_> = calls.iter().filter(|call| !call.is_allowed_by(&policy)).map(|call| &call.name).collect();
     assert!(denied.is_empty(), "iam-policy does not allow {denied:?}");
     let made: BTreeSet<_> = calls.iter().map(Call::action).collect();

@@ -235,7 +235,7 @@ async fn a_freeze_stops_a_roll_midway_and_lets_a_spot_warning_through() {
     }
     stack.cluster.pod(pod_on(&spot)).await;
     let _daemon = allowed(&stack, "read = ['configmaps']").await.start().await;
-    let roll = stack.spawn_cli(&["drain", "a", "b"]);
+    let roll = stack.spawn_cli(&["drain", "--force", "a", "b"]);
     let first = stack.cluster.seen("*", Change::Deleting).await.name;
     let second = if first == "a" { "b" } else { "a" };
 

@@ -5,6 +5,8 @@ use std::os::unix::fs::symlink;
 
 use ebbtide_tests::*;
 
+use crate::steps::{held, pod_on};
+
 /// A policy whose `plan` runs these instructions, and then sets the priority.
 pub fn policy(instructions: &str, priority: u8) -> Vec<u8> {
     let reply = json!({"patch": {"priority": priority}}).to_string();
@@ -84,7 +86,7 @@ async fn a_directory_is_followed_and_a_broken_set_changes_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn neither_a_broken_set_at_start_up_nor_a_looping_policy_stops_a_drain() {
+async fn a_broken_set_at_start_up_and_a_looping_policy_hold_a_hook_and_not_a_spot_warning() {
     let stack = Stack::start().await;
     stack.write_policy("mine.wasm", "not a module");
     let daemon = stack.daemon().spawn().await;
@@ -92,13 +94,28 @@ async fn neither_a_broken_set_at_start_up_nor_a_looping_policy_stops_a_drain() {
     daemon.unready("policies: mine.wasm: is not a WASM module").await;
     reported(&stack, "mine.wasm: is not a WASM module").await;
     assert_eq!(daemon.metric(r#"ebbtide_policy_load_error{file="mine.wasm",cause="module"}"#).await, Some(1.0));
-    assert_eq!(drained(&stack, "a").await["plan"]["bypassBudgets"], false);
+    let hooked = stack.node("hooked").await;
+    stack.cluster.pod(pod_on(&hooked)).await;
+    stack.aws.scale_in(&hooked.id);
+    held(&stack, &hooked, "NoPlan").await;
+    let warned = async |name| {
+        let node = stack.node(name).await;
+        stack.cluster.pod(pod_on(&node)).await;
+        stack.aws.spot_warning(&node.id);
+        stack.phase(&node.id, "Completed").await["status"].take()
+    };
+    assert_eq!(warned("a").await["plan"]["bypassBudgets"], false);
 
     reloads(&daemon, "ok", async { stack.write_policy("mine.wasm", policy("(loop (br 0))", 1)) }).await;
-    let status = drained(&stack, "b").await;
+    let status = warned("b").await;
     assert_eq!(status["plan"]["bypassBudgets"], false);
     assert_eq!(status["policies"][1]["error"], "ran out of fuel; does it loop?");
     daemon.metric_reaches(r#"ebbtide_policy_failures_total{policy="mine",call="plan"}"#, 1.0).await;
+    assert!(stack.cluster.when("hooked", Change::Deleting).is_none());
+
+    stack.write_policy("mine.wasm", policy("", 1));
+    stack.aws.released(&hooked.id).await;
+    stack.cluster.seen("hooked", Change::Gone).await;
 }
 
 /// Waits until the Lease holds the last good set, and that has this text.

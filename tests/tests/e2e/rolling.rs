@@ -146,9 +146,12 @@ async fn standby_never_takes_the_last_target_out_of_a_load_balancer_of_the_group
     let launch = stack.daemon().config("allow.terminate = true");
     let _daemon = launch.settings("notice.request.replacement_timeout = '3s'").start().await;
 
-    let refused = drain(&stack, "w0 --terminate").await.failed();
+    for flags in ["w0 --terminate --dry-run", "w0 --terminate"] {
+        assert_says(&drain(&stack, flags).await.failed(), &["w0: cannot surge", "front", "without a healthy target"]);
+    }
+    request_with(&stack, &lone, "terminate,surge=auto,max-failures=1").await;
+    stack.event("w0", "DrainFailed: cannot surge").await;
 
-    assert_says(&refused, &["cannot surge", "front", "without a healthy target"]);
     assert!(stack.aws.calls("autoscaling:EnterStandby").is_empty());
     assert_eq!(stack.aws.registrations(&lone.id), [("front".into(), Balancer::PORT)]);
     assert_says(&drain(&stack, "w1 --surge 1 --terminate").await.failed(), &["no replacement became Ready"]);

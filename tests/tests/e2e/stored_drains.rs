@@ -128,6 +128,7 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         ("relabelled", (Completed, [2, 1, 0], "cordoned")),
         // Its workload is overdue, so its roll gives it back.
         ("rolling", (Completed, [2, 1, 0], "in service")),
+        ("halted", (Failed, [0, 0, 0], "in service")),
         ("draining", (Completed, [2, 1, 1], "deleted")),
         ("releasing", (Completed, [0, 0, 1], "deleted")),
         ("restoring", (Cancelled, [0, 0, 0], "in service")),

@@ -3,27 +3,37 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use aws_config::SdkConfig;
+use ebbtide_core::drain::Interest;
 use ebbtide_core::group::ScalingGroup;
 use ebbtide_core::request::{self, Checked, Intent};
+use ebbtide_sdk::Target;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Client, ResourceExt};
+use tokio::sync::Notify;
 
 use super::Args;
 use super::batch::PATCHES;
+use crate::aws::balancers::Balancers;
 use crate::aws::groups::Groups;
 use crate::aws::iam::Iam;
 use crate::aws::instances::Instances;
 use crate::cli::operator::{self, Leases};
+use crate::clock;
 use crate::cluster::api::{Api, Lane};
 use crate::cluster::cache::Scope;
 use crate::cluster::nodes::CachedNode;
 use crate::cluster::persistent_volumes::Volumes;
 use crate::cluster::pods::{self, PodObject};
 use crate::setup::iam::{SURGE_ACTIONS, TERMINATE_ACTION};
+
+/// How long the command waits for a scan of the load balancers. The daemon has them indexed already.
+const BALANCERS_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Findings {
@@ -74,6 +84,17 @@ pub async fn make(args: &Args, client: &Client, nodes: &[Node]) -> Findings {
         let intent = Intent { surge: surge && !is_in_our_standby(node, group.as_ref()), ..intent };
         let checked = intent.check_group(operator::instance_id(node).unwrap_or_default(), group.as_ref(), *given_up);
         findings.note(node.name_any(), checked.map(|capacity| *given_up += capacity));
+    }
+    if surge {
+        let read = read_last_targets(&sdk, nodes, &groups).await;
+        for (place, last) in findings.known("the load balancers", read).into_iter().flatten() {
+            let (name, cause) = (nodes[place].name_any(), request::last_target(&last.balancer));
+            // Earlier nodes' replacements join the load balancer meanwhile, but in their own zones.
+            match place == 0 || last.zone.is_some() {
+                true => findings.note(name, Err(request::cannot_surge(&cause))),
+                false => findings.unchecked.push(format!("{name}: as things are now, {cause}")),
+            }
+        }
     }
     if let Some(powers) = powers.filter(|powers| powers.terminate) {
         let arns = BTreeSet::from_iter(groups.iter().flatten().map(|group| group.arn.clone()));
@@ -132,6 +153,40 @@ async fn read_groups(nodes: &[Node]) -> anyhow::Result<(SdkConfig, Vec<Option<Sc
     }));
     let found = found.await?;
     Ok((sdk, found))
+}
+
+/// The nodes, by their place, that are the last healthy target of a load balancer that is attached to their group.
+async fn read_last_targets(
+    sdk: &SdkConfig,
+    nodes: &[Node],
+    groups: &[Option<ScalingGroup>],
+) -> anyhow::Result<Vec<(usize, Target)>> {
+    let attached = nodes.iter().zip(groups).enumerate().filter_map(|(place, (node, group))| {
+        let (id, group) = operator::instance_id(node).zip(group.as_ref())?;
+        (!group.balancers.is_empty()).then_some((place, id, &group.balancers))
+    });
+    let attached = Vec::from_iter(attached);
+    if attached.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (index, wake) = (Balancers::start(sdk, &Default::default(), Arc::new(|| false)), Arc::new(Notify::new()));
+    let since = Some(clock::now());
+    let watches = Vec::from_iter(attached.iter().map(|(_, id, _)| index.watch(id, wake.clone())));
+    watches.iter().for_each(|it| it.set(Interest { scan_since: since, recheck_since: since, ..Interest::default() }));
+    let read = async {
+        while attached.iter().map(|(_, id, _)| index.view(id)).any(|it| it.scanned.min(it.rechecked) < since) {
+            wake.notified().await;
+        }
+    };
+    if tokio::time::timeout(BALANCERS_TIMEOUT, read).await.is_err() {
+        anyhow::bail!(index.problem().unwrap_or_else(|| format!("they were not read within {BALANCERS_TIMEOUT:?}")));
+    }
+    let last = attached.iter().filter_map(|(place, id, balancers)| {
+        let is_last = |it: &Target| it.healthy && !it.draining && it.healthy_others == 0;
+        let found = index.view(id).targets.into_iter().find(|it| is_last(it) && balancers.contains(&it.balancer));
+        found.map(|target| (*place, target))
+    });
+    Ok(last.collect())
 }
 
 /// Auto Scaling has no dry run, so IAM's simulator is asked.
