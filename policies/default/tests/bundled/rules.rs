@@ -41,6 +41,17 @@ fn a_rule_matches_the_pods_that_fit_all_of_its_keys() {
 }
 
 #[test]
+fn a_rule_by_namespace_labels_holds_the_pods_whose_namespace_is_unread() {
+    let held = |keys: &str| {
+        let plan = plan(&format!("[[rule]]\nwave = 7\n{keys}"), &drain());
+        Vec::from_iter(plan.pods.into_iter().filter(|(_, how)| how.hold.is_some()).map(|(key, _)| key))
+    };
+
+    assert_eq!(held("namespace_labels = { pci = 'yes' }"), ["shop/db", "shop/web"]);
+    assert_eq!(held("namespace = 'pay'"), [""; 0]);
+}
+
+#[test]
 fn each_key_does_what_its_annotation_does() {
     for (key, value) in [
         ("wave", "'first'"),
