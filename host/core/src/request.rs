@@ -22,6 +22,8 @@ pub struct Intent {
     pub decrement: bool,
     pub surge: bool,
     pub by_zone: bool,
+    /// It only takes back what a halted roll has added, so the instance may return to a warm pool.
+    pub surplus: bool,
 }
 
 /// A PersistentVolume whose data is on one instance.
@@ -113,7 +115,7 @@ impl Intent {
             () if self.by_zone && group.zones > 1 && !is_suspended("AZRebalance") => Err(format!(
                 "shrinking one zone would have the group {name} terminate instances in the others; suspend AZRebalance"
             )),
-            () if group.reuses_instances => {
+            () if group.reuses_instances && !self.surplus => {
                 Err(format!("the group {name} would put it in its warm pool, and not terminate it"))
             }
             () => Ok(weight),

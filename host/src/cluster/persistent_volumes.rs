@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::api::{Api, ApiError, Lane};
 use super::cache::Scope;
-use super::object::{Object, escaped};
+use super::object::{List, Object, escaped};
 use super::pods::PodObject;
 use super::scheduling::{is_pinned_to, selects};
 
@@ -24,6 +24,7 @@ pub struct VolumeSpec {
     claim_ref: Option<ClaimRef>,
     pub access_modes: Vec<String>,
     pub node_affinity: VolumeAffinity,
+    persistent_volume_reclaim_policy: String,
     local: Option<IgnoredAny>,
     host_path: Option<IgnoredAny>,
 }
@@ -33,6 +34,8 @@ pub struct VolumeSpec {
 struct ClaimRef {
     namespace: String,
     name: String,
+    /// Empty while the volume is only kept for a claim to come.
+    uid: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,6 +48,19 @@ impl VolumeSpec {
     /// As `NAMESPACE/NAME`. A volume that has never had one holds no data.
     pub fn claim(&self) -> Option<String> {
         self.claim_ref.as_ref().map(|claim| format!("{}/{}", claim.namespace, claim.name))
+    }
+
+    /// Whether it is known to go with its claim, and that has gone or goes with its pod, as an ephemeral volume's does.
+    async fn is_wiped_anyway(&self, api: &Api, lane: Lane) -> bool {
+        let is_wiped = |claim: &&ClaimRef| self.persistent_volume_reclaim_policy == "Delete" && !claim.uid.is_empty();
+        let Some(ClaimRef { namespace, name, .. }) = self.claim_ref.as_ref().filter(is_wiped) else { return false };
+        let (namespace, name) = (escaped(namespace), escaped(name));
+        let path =
+            format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims?fieldSelector=metadata.name%3D{name}");
+        let is_ephemeral = |claim: &Object| {
+            claim.metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod")
+        };
+        api.get::<List<Object>>(lane, &path).await.is_ok_and(|claims| claims.items.iter().flatten().all(is_ephemeral))
     }
 }
 
@@ -63,19 +79,34 @@ impl Volumes {
         Ok(Self(all))
     }
 
-    /// Those whose data is on this node, whether or not one of its `pods` mounts them now. `nodes` are all the cluster's.
-    pub fn local_to(&self, node: &Node, nodes: &[&Node], pods: &[PodObject]) -> Vec<LocalVolume> {
-        let local = self.0.iter().filter_map(|(name, spec)| {
-            let (claim, is_on_disk) = (spec.claim()?, spec.local.is_some() || spec.host_path.is_some());
-            let mount = || pods.iter().flat_map(PodObject::mounts).find(|mount| mount.claim == claim);
-            let is_here = match &spec.node_affinity.required {
+    /// Those whose data would be lost with this node, whether or not one of its `pods` mounts them now. `nodes` are all the
+    /// cluster's.
+    pub async fn lost_with(
+        &self,
+        api: &Api,
+        lane: Lane,
+        node: &Node,
+        nodes: &[&Node],
+        pods: &[PodObject],
+    ) -> Vec<LocalVolume> {
+        let mut lost = Vec::new();
+        for (name, spec) in self.local_to(node, nodes, pods) {
+            if !spec.is_wiped_anyway(api, lane).await {
+                lost.extend(spec.claim().map(|claim| LocalVolume { name: name.clone(), claim }));
+            }
+        }
+        lost
+    }
+
+    fn local_to(&self, node: &Node, nodes: &[&Node], pods: &[PodObject]) -> Vec<&(String, VolumeSpec)> {
+        let local = self.0.iter().filter(|(_, spec)| {
+            let Some(claim) = spec.claim() else { return false };
+            let is_on_disk = spec.local.is_some() || spec.host_path.is_some();
+            match &spec.node_affinity.required {
                 Some(affinity) if is_on_disk => selects(affinity, node),
                 Some(affinity) => is_pinned_to(affinity, node, nodes.iter().copied()),
-                None => is_on_disk && mount().is_some(),
-            };
-            // An ephemeral volume goes with its pod in any case.
-            let is_lost = is_here && !mount().is_some_and(|mount| mount.ephemeral);
-            is_lost.then(|| LocalVolume { name: name.clone(), claim })
+                None => is_on_disk && pods.iter().flat_map(PodObject::mounts).any(|mount| mount.claim == claim),
+            }
         });
         local.collect()
     }
@@ -113,18 +144,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_volume_is_local_if_its_data_is_on_the_nodes_disk_and_outlives_its_pod() {
+    fn a_volume_is_local_if_its_data_is_on_the_nodes_disk() {
         let on = |pairs: &[(&str, &str)]| {
             let all = pairs.iter().map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
             json!({"required": {"nodeSelectorTerms": [{"matchExpressions": Vec::from_iter(all)}]}})
         };
         let (host, zone) = ("kubernetes.io/hostname", "topology.kubernetes.io/zone");
         let claim = |name: &str| json!({"namespace": "shop", "name": name});
-        let cases: [(Value, bool); 10] = [
+        let cases: [(Value, bool); 9] = [
             (json!({"local": {}, "nodeAffinity": on(&[(host, "here")])}), true),
             (json!({"local": {}, "nodeAffinity": on(&[(host, "there")])}), false),
             (json!({"local": {}, "nodeAffinity": on(&[(host, "here")]), "claimRef": null}), false),
-            (json!({"local": {}, "nodeAffinity": on(&[(host, "here")]), "claimRef": claim("db-scratch")}), false),
             (json!({"csi": {}, "nodeAffinity": on(&[(zone, "a"), (host, "here")])}), true),
             (json!({"csi": {}, "nodeAffinity": on(&[(zone, "a")])}), false),
             (json!({"csi": {}, "nodeAffinity": on(&[("os", "linux")])}), false),
@@ -136,7 +166,7 @@ mod tests {
             let labels = [(host, name), (zone, place), ("os", "linux")].map(|(key, value)| (key.into(), value.into()));
             Node { name: name.into(), labels: labels.into(), ..Node::default() }
         });
-        let mounts = json!([{"name": "scratch", "ephemeral": {}}, {"persistentVolumeClaim": {"claimName": "db-wal"}}]);
+        let mounts = json!([{"persistentVolumeClaim": {"claimName": "db-wal"}}]);
         let pods = [serde_json::from_value(json!({"metadata": claim("db"), "spec": {"volumes": mounts}})).unwrap()];
         for (change, is_local) in cases {
             let mut spec = json!({"claimRef": claim("unmounted")});

@@ -283,7 +283,8 @@ impl Daemon {
         let nodes = Vec::from_iter(cached.iter().map(|it| &it.node));
         // A Node that has been deleted is still named by its volumes.
         let gone = Node { name: name.into(), labels: [(HOSTNAME.into(), name.into())].into(), ..Node::default() };
-        Ok(volumes.local_to(nodes.iter().copied().find(|node| node.name == name).unwrap_or(&gone), &nodes, &pods))
+        let node = nodes.iter().copied().find(|node| node.name == name).unwrap_or(&gone);
+        Ok(volumes.lost_with(&self.api, lane, node, &nodes, &pods).await)
     }
 }
 

@@ -33,7 +33,7 @@ impl Grant {
     /// What is lost without it, if the daemon works all the same.
     pub fn loss(&self) -> Option<&'static str> {
         let replaced = "a node of a group with ELB health checks leaves its load balancers even if its drain may be \
-            undone, and Auto Scaling may then replace it";
+            undone, and Auto Scaling may then replace it; and a request to terminate is refused";
         match self.purpose {
             HEALTH_CHECKS => Some(replaced),
             SURGE => Some("`ebbtide drain --terminate` fails unless it has `--surge 0` or `--decrement`"),

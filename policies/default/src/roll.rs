@@ -36,5 +36,5 @@ pub fn plan(request: &Notice, rules: &Tuning, drain: &Drain, plan: &mut Plan) {
     roll.max_failures = number("max-failures").unwrap_or(0);
     roll.surge = surge;
     roll.replacement_timeout = bounded(rules.replacement_timeout.unwrap_or(REPLACEMENT_TIMEOUT));
-    roll.room_timeout = number("max-failures").map(|_| bounded(rules.room_timeout.unwrap_or(ROOM_TIMEOUT)));
+    roll.room_timeout = Some(bounded(rules.room_timeout.unwrap_or(ROOM_TIMEOUT)));
 }

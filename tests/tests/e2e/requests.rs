@@ -70,6 +70,29 @@ async fn an_instance_with_a_local_volume_is_terminated_only_with_delete_local_da
 }
 
 #[tokio::test]
+async fn an_ephemeral_volume_is_no_local_data_even_once_its_pod_has_gone_unless_it_is_retained() {
+    let stack = Stack::start().await;
+    let [wiped, retained, _] = nodes(&stack, ["wiped", "retained", "spare"]).await;
+    for (node, policy) in [(&wiped, "Delete"), (&retained, "Retain")] {
+        let (name, claim) = (&node.name, format!("persistentvolumeclaims/{}", node.name));
+        stack.cluster.volume_at(name, HOSTNAME, name).await;
+        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "1", "controller": true});
+        stack
+            .cluster
+            .patch(&claim, json!({"metadata": {"ownerReferences": [owner], "finalizers": ["test.example/keep"]}}))
+            .await;
+        let uid = stack.cluster.until(&claim, |_| true).await["metadata"]["uid"].take();
+        let spec = json!({"persistentVolumeReclaimPolicy": policy, "claimRef": {"uid": uid}});
+        stack.cluster.patch(&format!("persistentvolumes/{name}"), json!({"spec": spec})).await;
+    }
+    let _daemon = stack.daemon().config("allow.terminate = true").start().await;
+
+    assert_says(&drain(&stack, "retained --terminate --surge 0").await.failed(), &["the local volume retained"]);
+    drain(&stack, "wiped --terminate --surge 0").await.ok();
+    stack.aws.called(TERMINATE, &wiped.id).await;
+}
+
+#[tokio::test]
 async fn a_daemon_that_may_not_list_the_volumes_terminates_nothing() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;

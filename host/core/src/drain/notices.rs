@@ -46,15 +46,18 @@ impl Outlook {
         }
     }
 
-    /// Whether AWS takes the instance out of service, whatever we do.
-    pub fn is_forced(self) -> bool {
-        matches!(self, Self::Interrupted | Self::Terminated)
-    }
-
     /// Whether the instance is sure not to come back.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Terminated | Self::TerminatedOnRequest)
     }
+}
+
+/// Whether AWS takes the instance out of service, whatever becomes of this drain. While the plan answers a request, or a
+/// drill that was refused, whatever AWS has announced is still far off, and gets a drain of its own.
+pub fn is_forced(cx: &Context) -> bool {
+    let cause = cx.status.plan.as_ref().and_then(|plan| cx.status.notices.get(&plan.cause));
+    let is_own_wish = cx.status.cause == NoticeKind::Request.as_str() || cause.is_some_and(|it| it.refused.is_some());
+    matches!(Outlook::of(cx), Outlook::Interrupted | Outlook::Terminated) && !is_own_wish
 }
 
 /// Whether this notice alone makes it sure that the instance will not come back. Maintenance can still be called off.

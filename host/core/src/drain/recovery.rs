@@ -173,28 +173,38 @@ fn short(key: &str, cx: &Context) -> Option<(Arc<Workload>, Time)> {
     loaded(key, cx).filter(|_| cx.fleet.pacing.get(key).is_some_and(|it| it.whole_at < Some(left))).zip(Some(left))
 }
 
-/// The first workload that could be back and is not, or has not been read, as `NAMESPACE/NAME` and with the cause.
+/// Why the workload is not known to be back from the last pod that this drain took.
+fn not_back(key: &str, cx: &Context) -> Option<String> {
+    cx.status.workloads.get(key)?.last_left?;
+    match look_up(key, cx) {
+        Lookup::Loaded(_) => short(key, cx).map(|(workload, _)| shortage(&workload, cx.now)),
+        Lookup::Loading | Lookup::Denied => is_watched(key, cx).then(|| UNREAD.into()),
+    }
+}
+
+/// The first workload that could be back and is not known to be, as `NAMESPACE/NAME` and with the cause.
 pub fn first_short(cx: &Context) -> Option<(String, String)> {
-    cx.status.open_workloads().filter(|(_, record)| record.last_left.is_some() && !record.pinned).find_map(
-        |(key, _)| {
-            let cause = match short(key, cx) {
-                Some((workload, _)) => shortage(&workload, cx.now),
-                None if is_watched(key, cx) && look_up(key, cx) == Lookup::Loading => UNREAD.into(),
-                None => return None,
-            };
-            Some((short_name(key), cause))
-        },
-    )
+    let mut due = cx.status.open_workloads().filter(|(_, record)| !record.pinned);
+    due.find_map(|(key, _)| Some((short_name(key), not_back(key, cx)?)))
+}
+
+/// Whether the instance's termination waits for the workloads. Until then it can still be given back.
+pub fn precedes_termination(plan: &Plan) -> bool {
+    let is_checked = plan.roll.as_ref().is_some_and(|roll| roll.room_timeout.is_some());
+    is_checked && plan.await_recovery && plan.terminate.is_some() && !rolls::termination_brings_room(plan)
 }
 
 /// In a roll, a workload that does not come back is a failure.
 fn fail_if_stranded(key: &str, cx: &mut Context) {
     let Some(room_timeout) = rolls::of(cx.status).and_then(|roll| roll.room_timeout) else { return };
-    let (Some(plan), Some((workload, left))) = (cx.status.plan.as_ref(), short(key, cx)) else { return };
+    let (Some(plan), Some(left)) = (cx.status.plan.as_ref(), cx.status.workloads[key].last_left) else { return };
+    let is_due = short(key, cx).is_some() || precedes_termination(plan);
+    let Some(cause) = not_back(key, cx).filter(|_| is_due) else { return };
     let started = cx.started();
     // The instance's termination may be what brings the room, or has a local volume's claim made anew.
     let needs_termination = cx.status.workloads[key].pinned || rolls::termination_brings_room(plan);
-    let nowhere = workload.members.values().any(|it| it.unschedulable)
+    let nowhere = loaded(key, cx).is_some_and(|workload| workload.members.values().any(|it| it.unschedulable))
+        && room_timeout != Duration::ZERO
         && cx.status.times.terminated.is_none()
         && !needs_termination;
     let timeout = if nowhere { room_timeout } else { plan.workload_timeout };
@@ -210,7 +220,7 @@ fn fail_if_stranded(key: &str, cx: &mut Context) {
         return;
     }
     let trouble = if nowhere { "has nowhere to go" } else { "is not back" };
-    let message = format!("{} {trouble} after {timeout}: {}", short_name(key), shortage(&workload, cx.now));
+    let message = format!("{} {trouble} after {timeout}: {cause}", short_name(key));
     cx.status.workloads.entry(key.into()).and_modify(|record| record.overdue = Some((cx.now, message.clone())));
     cx.writer.hurry();
     cx.step_again();
@@ -234,6 +244,12 @@ fn await_recovery(key: &str, cx: &mut Context) -> bool {
     let since = record.last_left.or(times.drained).or(times.restoring).unwrap_or(cx.started());
     let is_back =
         ledger.whole_at >= Some(record.last_left.unwrap_or_default()) && ledger.uncertain(cx.instance_id).is_empty();
+    // Closing the record would let the termination go ahead. `fail_if_stranded` ends this wait.
+    let is_awaited = |plan: &Plan| precedes_termination(plan) && plan.workload_timeout != Duration::ZERO;
+    let is_draining = cx.state() == State::Draining && cx.status.failure.is_none();
+    if is_draining && cx.status.plan.as_ref().is_some_and(is_awaited) && not_back(key, cx).is_some() {
+        return false;
+    }
     let cause = match look_up(key, cx) {
         Lookup::Loaded(Some(_)) if is_back => return true,
         Lookup::Loaded(None) | Lookup::Denied => return true,

@@ -16,6 +16,8 @@ pub struct Rolls {
     decrements: BTreeMap<String, (String, u32)>,
     /// By instance, the surges that are in Standby or may be.
     surges: BTreeMap<String, Standby>,
+    /// By Auto Scaling group: the last instance to have had the turn to leave Standby, and its replacement.
+    leavers: BTreeMap<String, (String, Option<String>)>,
     pub wakeups: BTreeSet<String>,
 }
 
@@ -67,6 +69,9 @@ impl Rolls {
         if self.surges.get(instance) != status.in_standby() {
             self.surges.remove(instance);
             self.surges.extend(status.in_standby().map(|standby| (instance.to_owned(), standby.clone())));
+        }
+        if status.in_standby().is_some() && times.restoring.is_none() {
+            self.leavers.retain(|_, (leaver, _)| leaver != instance);
         }
         if status.plan.is_none() || status.failure.is_some() || times.terminated.or(times.restoring).is_some() {
             self.decrements.remove(instance);
@@ -129,6 +134,19 @@ impl Rolls {
         let mut waiting =
             self.surges.values().filter(|it| it.replacement.is_none() && it.group.as_deref() == Some(group));
         waiting.any(|it| !it.others.contains(instance))
+    }
+
+    /// Takes the turn to leave Standby, unless another instance of the group has it, or `is_leaving` says that the
+    /// replacement of that one has yet to go. Each goes by the group's size, which the other would change under it.
+    pub fn take_turn_to_leave(&mut self, group: &str, instance: &str, is_leaving: impl Fn(&String) -> bool) -> bool {
+        let is_taken = self.leavers.get(group).is_some_and(|(other, replacement)| {
+            other != instance && (self.surges.contains_key(other) || replacement.as_ref().is_some_and(is_leaving))
+        });
+        if !is_taken {
+            let replacement = self.surges.get(instance).and_then(|it| it.replacement.clone());
+            self.leavers.insert(group.into(), (instance.into(), replacement));
+        }
+        !is_taken
     }
 
     /// Only one of a roll's drains may give its turn away, lest the whole group end up in Standby.

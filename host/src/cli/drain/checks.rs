@@ -64,7 +64,8 @@ pub async fn make(args: &Args, client: &Client, nodes: &[Node]) -> Findings {
     let mut findings = Findings::default();
     check_cluster(args, &Api::new(client.clone(), || false), nodes, &mut findings).await;
     let surge = args.surge().is_some();
-    let intent = Intent { terminate: args.terminate, decrement: args.decrement, surge, by_zone: args.by_zone };
+    let intent =
+        Intent { terminate: args.terminate, decrement: args.decrement, surge, by_zone: args.by_zone, surplus: false };
     if !intent.needs_group() {
         return findings;
     }
@@ -121,8 +122,9 @@ async fn check_cluster(args: &Args, api: &Api, nodes: &[Node], findings: &mut Fi
     if needs_volumes && let Some((volumes, all)) = findings.known("local volumes", read_volumes(api).await) {
         let all = Vec::from_iter(&all);
         for (name, pods) in names.iter().zip(&pods) {
-            let local = all.iter().find(|node| node.name == *name).map(|node| volumes.local_to(node, &all, pods));
-            findings.note(name, request::check_volumes(&local.unwrap_or_default()));
+            let Some(node) = all.iter().find(|node| node.name == *name) else { continue };
+            let lost = volumes.lost_with(api, Lane::Background, node, &all, pods).await;
+            findings.note(name, request::check_volumes(&lost));
         }
     }
     for (name, pods) in names.iter().zip(pods).filter(|_| !args.force) {

@@ -1,6 +1,7 @@
 //! A request destroys nothing that it has not agreed to, and a roll has room before it moves a pod.
 
 use ebbtide_core::drain::PodRef;
+use ebbtide_core::record::DRILL;
 use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE};
 use ebbtide_sdk::{Duration, Notice, NoticeKind};
 use ebbtide_sim::World;
@@ -10,9 +11,10 @@ use super::{Drain, Referee, drain};
 use crate::checks::Excuse;
 use crate::score::{Checked, ensure};
 
-/// The request that the plan answers.
+/// The request or drill that the plan answers.
 fn request<'a>((spec, status): Drain<'a>) -> Option<&'a Notice> {
-    Some(&spec.notices.get(&status.plan.as_ref()?.cause)?.notice).filter(|notice| notice.kind == NoticeKind::Request)
+    let is_asked_for = |notice: &&Notice| notice.kind == NoticeKind::Request || notice.detail(DRILL).is_some();
+    Some(&spec.notices.get(&status.plan.as_ref()?.cause)?.notice).filter(is_asked_for)
 }
 
 impl Referee {

@@ -4,7 +4,7 @@ use ebbtide_sdk::{Duration, Plan, Target, Time};
 
 use super::{Role, Step, last_target, marks, spared};
 use crate::drain::limits::Limits;
-use crate::drain::notices::Outlook;
+use crate::drain::notices::{self, Outlook};
 use crate::drain::wait::Wait;
 use crate::drain::{Context, EXCLUDE_LABEL, Effect, Interest, Outcome, Reason, State, Task, round};
 use crate::record::TargetRef;
@@ -27,7 +27,7 @@ pub fn reference(target: &Target) -> TargetRef {
 /// Awaits the time from which a node that AWS takes leaves its load balancers, whatever it would rather wait for.
 pub fn await_last_moment(plan: &Plan, cx: &mut Context) -> bool {
     let limits = Limits::of(plan, cx);
-    Outlook::of(cx).is_forced() && cx.await_time(limits.last_call(LATEST_DEREGISTRATION).min(limits.end()))
+    notices::is_forced(cx) && cx.await_time(limits.last_call(LATEST_DEREGISTRATION).min(limits.end()))
 }
 
 /// Decides that the time has come to leave the load balancers. From then on it stays so.

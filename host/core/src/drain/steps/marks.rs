@@ -4,7 +4,7 @@ use ebbtide_sdk::{Duration, Marks, Node, Plan, Taint, TaintEffect};
 
 use super::{Role, Step, last_target, spared};
 use crate::drain::instance::Power;
-use crate::drain::notices::Outlook;
+use crate::drain::notices;
 use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::wait::Wait;
 use crate::drain::{Context, Effect, Outcome, Reason, Seen, State, Task};
@@ -69,7 +69,7 @@ pub fn are_due(plan: &Plan, cx: &Context) -> bool {
         }
         // A drain that an action stopped before the cordon leaves the node alone.
         State::Finished(_) if cx.status.failure.is_some() => {
-            cx.status.has(ConditionType::Cordoned) || Outlook::of(cx).is_forced()
+            cx.status.has(ConditionType::Cordoned) || notices::is_forced(cx)
         }
         _ => true,
     }

@@ -7,7 +7,7 @@ use ebbtide_sdk::{Plan, Pod};
 
 use super::{Step, pods, release};
 use crate::drain::limits::Limits;
-use crate::drain::notices::Outlook;
+use crate::drain::notices;
 use crate::drain::wait::Wait;
 use crate::drain::{CachedPod, Context, Effect, Task, hooks};
 use crate::record::ConditionType;
@@ -37,7 +37,7 @@ pub struct Evict;
 
 impl Step for Evict {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        let has_to_go = cx.status.has(ConditionType::Drained) || Outlook::of(cx).is_forced();
+        let has_to_go = cx.status.has(ConditionType::Drained) || notices::is_forced(cx);
         let pod = leaving(plan, cx).filter(|pod| has_to_go && pod.stops_by.is_none())?;
         cx.out.needs.pods = true;
         let task = Task::Evict(pod.uid.clone());

@@ -98,6 +98,7 @@ impl Step for Check {
             decrement: terminate.is_some_and(|how| how.decrement),
             surge: roll.is_some_and(|roll| roll.surge > 0) && plan.evict && cx.status.standby.is_none(),
             by_zone: roll.is_some_and(|roll| !roll.zone.is_empty()),
+            surplus: cx.status.node.as_ref().is_some_and(|node| notice.detail("id") == Some(&node.surplus_request())),
         };
         // Entering Standby, or the instance's going, makes it ask for less, which needs no new check.
         let is_covered = |(key, checked): &(String, Intent)| {

@@ -1,10 +1,10 @@
 //! Deciding when draining is over: because nothing is left, time is up, or an action has failed.
 
-use ebbtide_sdk::{Duration, NoticeKind, OnTimeout, Plan, Time};
+use ebbtide_sdk::{Duration, OnTimeout, Plan, Time};
 
 use super::{Role, Step};
 use crate::drain::limits::Limits;
-use crate::drain::notices::Outlook;
+use crate::drain::notices;
 use crate::drain::wait::Wait;
 use crate::drain::{Context, Reason};
 use crate::record::{ConditionType, Phase};
@@ -21,10 +21,9 @@ enum Verdict {
     Failed,
 }
 
-/// A failed action stops the drain where it is, unless AWS takes the instance anyway. While the plan answers a request,
-/// whatever AWS has announced is still far off, and gets a drain of its own.
+/// A failed action stops the drain where it is, unless AWS takes the instance anyway.
 pub fn is_aborted(cx: &Context) -> bool {
-    cx.status.failure.is_some() && (!Outlook::of(cx).is_forced() || cx.status.cause == NoticeKind::Request.as_str())
+    cx.status.failure.is_some() && !notices::is_forced(cx)
 }
 
 fn conclude(verdict: Verdict, cx: &mut Context) {
@@ -76,7 +75,7 @@ impl Step for Conclude {
             return None;
         };
         // Load balancers and volumes often outlast a spot warning. That is no failure once the pods are safe.
-        let harmless = essential.is_none() && Outlook::of(cx).is_forced();
+        let harmless = essential.is_none() && notices::is_forced(cx);
         cx.set_phase(Phase::Draining, &format!("waiting {wait}"));
         if overdue && self.await_last_tries(cx) {
             if !harmless && plan.on_timeout == OnTimeout::Fail {

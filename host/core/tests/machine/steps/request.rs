@@ -132,11 +132,11 @@ fn each_thing_that_a_group_cannot_do_is_named() {
         terminate: true,
         surge,
         decrement,
-        by_zone: false,
+        ..Intent::default()
     });
     let by_zone = Intent { by_zone: true, ..shrink };
     type Change = fn(&mut ScalingGroup);
-    let cases: [(Intent, Change, Result<u32, &str>); 19] = [
+    let cases: [(Intent, Change, Result<u32, &str>); 20] = [
         (replace, |_| {}, Ok(0)),
         (replace, |it| it.members.clear(), Err("in no Auto Scaling group")),
         (replace, |it| _ = it.suspended.insert("Launch".into()), Err("Launch suspended")),
@@ -153,6 +153,7 @@ fn each_thing_that_a_group_cannot_do_is_named() {
         (shrink, |it| (it.weighted, it.members[0].weight) = (true, Some(3)), Err("below its MinSize of 1")),
         (shrink, |it| it.weighted = true, Err("how much of its capacity")),
         (shrink, |it| it.reuses_instances = true, Err("warm pool")),
+        (Intent { surplus: true, ..shrink }, |it| it.reuses_instances = true, Ok(1)),
         (by_zone, |_| {}, Err("AZRebalance")),
         (by_zone, |it| it.zones = 1, Ok(1)),
         (by_zone, |it| _ = it.suspended.insert("AZRebalance".into()), Ok(1)),

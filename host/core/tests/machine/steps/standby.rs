@@ -115,6 +115,44 @@ fn in_a_group_at_its_maximum_the_instance_leaves_standby_once_its_replacement_ha
 }
 
 #[test]
+fn instances_of_a_halted_roll_leave_standby_in_turn_and_the_group_has_its_size_again() {
+    for (min, max, ready) in [(2, 3, true), (1, 2, true), (2, 3, false), (1, 2, false)] {
+        let both = |rig: Rig| {
+            rig.blocked("web").plan(|plan| {
+                (plan.limit("roll", 2).limit, plan.timeout) = (2, secs(100));
+                let roll = Roll { group: "roll".into(), max_failures: 1, surge: 2, ..Roll::default() };
+                plan.roll = Some(Roll { replacement_timeout: secs(90), ..roll });
+            })
+        };
+        let mut first = limits(both(request()), min, max).slow("standby", 2);
+        let mut second = both(request()).beside(&first, "i-1").slow("standby", 3);
+        for rig in [&mut first, &mut second] {
+            rig.on(at(20), |rig| ["new", "newer"].into_iter().for_each(|id| rig.group().launch(id)));
+            rig.on(at(30), move |rig| ["new", "newer"].into_iter().for_each(|id| rig.group().join(id, ready)));
+        }
+        for time in (200..600).step_by(100) {
+            run_together(&mut [&mut first, &mut second], time);
+            let mut group = first.group();
+            let asked = group.nodes.values().filter(|node| node.annotations.contains_key(REQUEST_ANNOTATION));
+            for name in Vec::from_iter(asked.map(|node| node.name.clone())) {
+                assert!(matches!(group.terminate(&name, true), Done), "{name} in {min}..{max}");
+            }
+        }
+        assert_eq!(size(&first), (2, vec!["i-0".into(), "i-1".into()]), "{min}..{max}, ready: {ready}");
+    }
+}
+
+#[test]
+fn a_workload_that_cannot_be_read_fails_the_drain_and_is_not_taken_for_back() {
+    for lookup in [Lookup::Loading, Lookup::Denied] {
+        let mut rig = surging().replicas(1).with(|rig| rig.cluster.workload_lookup = lookup);
+        joins(&mut rig, 40, "new");
+        assert_eq!((rig.run_to(1500).times("evict").len(), rig.first("terminate")), (1, None));
+        assert!(rig.said(Reason::DrainFailed)[0].contains("it cannot be read"));
+    }
+}
+
+#[test]
 fn the_autoscaler_is_kept_off_a_replacement_until_its_drain_has_finished() {
     let [mut first, mut second] = in_line(2);
     first.stop_time = secs(20);

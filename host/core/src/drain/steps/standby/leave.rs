@@ -10,7 +10,8 @@ use crate::drain::{Context, Effect, Mark, Outcome, Reason, Task};
 use crate::group::{ScalingGroup, Surplus};
 use crate::record::{NodeRef, NoticeStatus, REQUEST_ANNOTATION, Standby};
 
-/// How long an instance stays in Standby for its replacement's drain, in a group that is at its maximum size.
+/// How long an instance stays in Standby for a replacement's drain: its own in a group that is at its maximum size, or
+/// that of an instance which has left Standby before it.
 const ROOM_TIMEOUT: Duration = Duration::hours(1);
 
 /// Works on that. True once it is done.
@@ -41,6 +42,9 @@ fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
     if cx.status.in_standby().is_some_and(|standby| !standby.shrunk) {
         replacement::claim(group, cx);
     }
+    if !await_turn(group, since, cx) {
+        return;
+    }
     let Some((standby, member)) = cx.status.in_standby().zip(group.member(cx.instance_id)) else { return forget(cx) };
     let is_out = member.is_in_standby() && !cx.tasks.get(&Task::ExitStandby).done;
     // A group at its maximum has to make room first. Any other may be at its minimum, and cannot.
@@ -54,6 +58,19 @@ fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
         _ if is_out => cx.start(Task::ExitStandby, Effect::ExitStandby),
         _ => forget(cx),
     }
+}
+
+fn await_turn(group: &ScalingGroup, since: Time, cx: &mut Context) -> bool {
+    let surroundings = cx.view.surroundings;
+    let is_leaving = |id: &String| {
+        let node = surroundings.node_of(id).present().filter(|_| group.active().any(|active| active == id));
+        node.is_some_and(|node| node.annotations.contains_key(REQUEST_ANNOTATION))
+    };
+    if cx.fleet.rolls.take_turn_to_leave(&group.name, cx.instance_id, is_leaving) || cx.now >= since + ROOM_TIMEOUT {
+        return true;
+    }
+    replacement::await_next_read(since, cx);
+    false
 }
 
 /// `is_out` says that the instance has yet to leave Standby.

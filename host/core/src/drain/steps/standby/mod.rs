@@ -12,7 +12,7 @@ use super::last_target::{FreshHealth, last_in};
 use super::{Role, Step};
 use crate::drain::instance::Power;
 use crate::drain::wait::Wait;
-use crate::drain::{Context, Effect, Outcome, Reason, State, Task, recovery, rolls};
+use crate::drain::{Context, Effect, Outcome, Reason, State, Task, recovery};
 use crate::record::Standby;
 use crate::request::{self, Intent};
 
@@ -144,14 +144,13 @@ impl Step for AwaitReplacement {
     }
 }
 
-/// If terminating the instance brings no new room, it waits for the workloads. Until then it can still be given back.
+/// If terminating the instance brings no new room, it waits for the workloads.
 #[derive(Debug, Default)]
 pub struct AwaitWorkloads;
 
 impl Step for AwaitWorkloads {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
-        let roll = plan.roll.as_ref().filter(|_| plan.terminate.is_some() && !rolls::termination_brings_room(plan))?;
-        let due = roll.room_timeout.is_some() && plan.await_recovery && cx.first_wait(&[Role::Essential]).is_none();
+        let due = recovery::precedes_termination(plan) && cx.first_wait(&[Role::Essential]).is_none();
         let (name, cause) = recovery::first_short(cx).filter(|_| due)?;
         Some(Wait::Workload(name, cause))
     }
