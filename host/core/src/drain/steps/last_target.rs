@@ -49,7 +49,9 @@ pub fn keeps_any(cx: &Context) -> bool {
 
 /// Whether no other healthy target would be left there, once those that other drains are taking out have gone.
 fn is_last(target: &Target, cx: &Context) -> bool {
-    target.may_be_healthy() && target.healthy_others <= cx.fleet.deregistering(cx.instance_id, target)
+    // Without the API server, a replica may be taking one out for a notice that no drain knows of.
+    let unknown = u32::from(cx.view.node == Seen::Unknown);
+    target.may_be_healthy() && target.healthy_others <= cx.fleet.deregistering(cx.instance_id, target) + unknown
 }
 
 /// Whether the node has no pod left to answer on the target's port, though health checks have yet to notice. Staying would

@@ -26,6 +26,16 @@ fn a_last_target_stays_in_that_balancer_only_and_unlabelled_until_another_is_hea
 }
 
 #[test]
+fn while_the_api_server_is_out_of_reach_it_takes_two_others_to_leave() {
+    for (count, left) in [(0, 90.0), (1, 90.0), (2, 20.0)] {
+        let mut rig = lone(Spot);
+        rig.on(at(10), |rig| rig.node = Seen::Unknown);
+        rig.on(at(20), move |rig| others(rig, count));
+        assert_eq!(rig.run_to(100).first("deregister lone"), Some(left), "{count} others");
+    }
+}
+
+#[test]
 fn health_is_read_afresh_before_leaving_but_not_waited_for_long() {
     let mut rig = Rig::new(Request).target("lone").plan(planning).with(|rig| rig.scans_work = false);
     assert_eq!(rig.run_to(100).times("deregister"), [1.0]);
