@@ -84,6 +84,8 @@ pub enum Cue {
     Mend,
     /// An operator deletes this server's Drain, if it has its finalizer by then.
     DeleteDrain(usize),
+    /// A pod on this server fails its readiness probe.
+    Unready(usize),
     /// This server's machine is stepped unasked.
     Probe(usize),
 }
@@ -125,10 +127,10 @@ impl Faults {
         // Few seeds terminate anything, so those that do are likely to fail at it.
         let terminates = world.scenario.notice.iter().any(|notice| notice.details.contains_key("terminate"));
         let kind =
-            dice.maybe(30, |dice| dice.pick(&kinds)).or((terminates && dice.percent(50)).then_some(Task::Terminate));
+            (terminates && dice.percent(60)).then_some(Task::Terminate).or(dice.maybe(30, |dice| dice.pick(&kinds)));
         let surges = world.scenario.notice.iter().any(|notice| notice.details.contains_key("surge"));
-        let kind = dice.maybe(if surges { 40 } else { 0 }, |dice| dice.pick(&of_rolls)).or(kind);
-        let outage = kind.map(|kind| (discriminant(&kind), dice.pick(&[3, 5, 8, 10]), dice.pick(&[0, 0, 0, 1, 3])));
+        let kind = dice.maybe(if surges { 50 } else { 0 }, |dice| dice.pick(&of_rolls)).or(kind);
+        let outage = kind.map(|kind| (discriminant(&kind), dice.pick(&[3, 5, 8, 10, 10]), dice.pick(&[0, 0, 0, 1, 3])));
         world.network = Box::new(Weather {
             failing: if rough { dice.pick(&[0, 5, 20, 40]) } else { 0 },
             lag: Duration::millis(dice.pick(&[10, 10, 300, LAG.as_millis()])),
@@ -166,7 +168,8 @@ impl Faults {
             world.after(at, event);
         }
         // The API server is away when a notice comes, and perhaps takes the leader with it.
-        if rough && dice.percent(10) {
+        let is_shared = world.servers.len() > 1 && world.scenario.balancer.iter().any(|it| it.other_targets == 0);
+        if rough && dice.percent(if is_shared { 45 } else { 6 }) {
             let at = dice.pick(&world.scenario.notice).at + dice.span(&[0, 0, 3]);
             world.after(at - HOP, Event::Blind(true));
             world.after(at + HOP + dice.span(&[20, 150]), Event::Blind(false));
@@ -182,6 +185,10 @@ impl Faults {
             cues.push(Cue::DeleteDrain(0));
             world.after(at + dice.span(&[30]), Event::Cue(cues.len() - 1));
         }
+        if dice.percent(20) {
+            cues.push(Cue::Unready(dice.below(world.servers.len())));
+            world.after(dice.span(&[0, 30]), Event::Cue(cues.len() - 1));
+        }
         // What a pause is for: other settings are loaded before it ends.
         if let Some(pause) = world.scenario.event.first().cloned().filter(|it| it.kind == "pause" && dice.percent(60)) {
             cues.push(Cue::Reload);
@@ -195,7 +202,11 @@ impl Faults {
 
     /// A policy that holds a drain and then fails keeps it held, rightly, until somebody mends the policy.
     fn mend_later(&mut self, world: &mut World, theirs: &Theirs) {
-        if theirs.holds.is_some() && (theirs.traps > 0 || theirs.traps_on_answer) {
+        let is_brief = world.scenario.notice.iter().any(|notice| notice.kind == NoticeKind::Spot);
+        // Most others are mended too, since a hook that is held for hours costs as much as many seeds.
+        if (theirs.traps > 0 || theirs.traps_on_answer)
+            && (theirs.holds.is_some() || !is_brief && self.dice.percent(85))
+        {
             self.cues.push(Cue::Mend);
             world.after(self.dice.span(WHEN), Event::Cue(self.cues.len() - 1));
         }
@@ -211,7 +222,7 @@ impl Faults {
                     world.scenario.pod.iter().position(|it| it.kind == "Deployment" && it.name != cast::OWN_POD);
                 table.filter(|_| open && self.dice.percent(self.racing)).map(|table| Event::Bind(call.server, table))
             }
-            Effect::Deregister(_) if world.servers.len() > 1 && self.dice.percent(self.racing / 8) => {
+            Effect::Deregister(_) if world.servers.len() > 1 && self.dice.percent(self.racing / 4) => {
                 Some(Event::RemoveNode((call.server + 1) % world.servers.len()))
             }
             _ => None,

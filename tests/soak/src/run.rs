@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ebbtide_core::drain::Task;
+use ebbtide_core::drain::{Task, Workload};
 use ebbtide_core::record::{Phase, Times};
 use ebbtide_sdk::{Duration, Time};
 use ebbtide_sim::world::{Call, Event};
@@ -108,6 +108,7 @@ impl Run {
                     Some(Cue::Reload) => self.reload(true),
                     Some(Cue::Mend) => self.reload(false),
                     Some(Cue::DeleteDrain(server)) => self.delete_drain(server),
+                    Some(Cue::Unready(server)) => self.turn_unready(server),
                     Some(Cue::Probe(server)) => self.probe(server)?,
                     None => {}
                 },
@@ -172,6 +173,12 @@ impl Run {
         let settings = toml::Value::from(policies.settings.clone());
         self.referee.reloaded(&self.world, policies);
         self.trace.iter_mut().for_each(|trace| trace.note(&self.world, format!("reload with {settings}")));
+    }
+
+    fn turn_unready(&mut self, server: usize) {
+        let mut pods = self.world.servers[server].pods.values();
+        let uid = pods.find(|pod| pod.ready && Workload::key_of(pod).is_some()).map(|pod| pod.uid.clone());
+        uid.into_iter().for_each(|uid| self.world.fail_probe(server, &uid));
     }
 
     /// Without the finalizer nothing could be undone, and a drain does not wait for it: the right to set it is optional.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use ebbtide_core::drain::{Effect, Outcome, Task};
 use ebbtide_core::group::Surplus;
+use ebbtide_core::record::Status;
 use ebbtide_sdk::{Fate, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, Read, ServiceKind};
@@ -84,24 +85,25 @@ const EVENTS: &[Sign<Event>] = &[
     ("a replacement is drained", |it| matches!(it, Event::LaunchedEnds(_))),
     ("a decrement", |it| matches!(effect(it), Some(Effect::Terminate(how)) if how.decrement)),
     ("a pod has nowhere to go", |it| matches!(it, Event::Reply(.., Outcome::Stranded(pods)) if !pods.is_empty())),
-    (
-        "an instance is terminated after a surge",
-        |it| matches!(effect(it), Some(Effect::Store(status)) if status.in_standby().is_some() && status.times.terminated.is_some()),
-    ),
-    (
-        "a request is refused",
-        |it| matches!(effect(it), Some(Effect::Store(status)) if status.notices.values().any(|it| it.refused.is_some())),
-    ),
+    ("an instance is terminated after a surge", |it| {
+        stored(it).is_some_and(|status| status.in_standby().is_some() && status.times.terminated.is_some())
+    }),
+    ("a request is refused", |it| {
+        stored(it).is_some_and(|status| status.notices.values().any(|it| it.refused.is_some()))
+    }),
     ("a run for one pod", |it| matches!(effect(it), Some(Effect::Run(order)) if order.run.pod.is_some())),
     ("a look-up is answered", |it| matches!(effect(it), Some(Effect::Plan(drain)) if !drain.found.is_empty())),
-    (
-        "a pod is held",
-        |it| matches!(it, Event::Reply(.., Outcome::Planned(plan)) if plan.answer.pods.values().any(|how| how.hold.is_some())),
-    ),
+    ("a pod is held", |it| {
+        stored(it).and_then(|it| it.plan.as_ref()).is_some_and(|plan| plan.pods.values().any(|how| how.hold.is_some()))
+    }),
 ];
 
 fn effect(event: &Event) -> Option<&Effect> {
     if let Event::Land(call) = event { Some(&call.effect) } else { None }
+}
+
+fn stored(event: &Event) -> Option<&Status> {
+    if let Some(Effect::Store(status)) = effect(event) { Some(status) } else { None }
 }
 
 /// Each is named only once a seed is over, as there are many events.
@@ -161,7 +163,7 @@ impl Variety {
             }
             _ => {}
         }
-        if let Some(Effect::Store(status)) = effect(event) {
+        if let Some(status) = stored(event) {
             let held = status.conditions.iter().filter(|it| it.r#type == "Held");
             self.0.extend(held.filter_map(|it| HOLDS.into_iter().find(|reason| it.reason == *reason)).map(Thing::Hold));
         }

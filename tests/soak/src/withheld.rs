@@ -39,10 +39,10 @@ const SHORTAGE: Cause = Cause {
     name: "a workload that others leave at its last pod or its quorum",
     scenarios: &[("last-ready-pod-goes", Check::LastReady), ("quorum-is-lost", Check::Quorum)],
 };
-/// Instead, the leader dies once the record is stored.
+/// Instead, the leader dies once the record is stored, and a Drain is deleted once its workloads are back.
 const FAILOVER: Cause = Cause {
-    name: "a failover between an eviction and its record",
-    scenarios: &[("failover-loses-an-extra-pod", Check::Pace)],
+    name: "a missing pod that is on no record",
+    scenarios: &[("failover-loses-an-extra-pod", Check::Pace), ("deleted-drain-forgets-its-pod", Check::Pace)],
 };
 /// Instead, the read is only slow, unless budgets do the pacing.
 const DENIED_WORKLOADS: Cause = Cause {
@@ -106,6 +106,13 @@ impl Withheld {
         if matches!(event, Event::Crash(_)) && (0..world.servers.len()).any(|server| is_unrecorded(world, server)) {
             self.used.insert(FAILOVER.name);
             world.after(REPRIEVE, event);
+            return None;
+        }
+        let follows =
+            |server: usize| world.servers[server].status().is_some_and(|it| it.open_workloads().next().is_some());
+        if matches!(event, Event::DeleteDrain(server) if follows(server)) {
+            self.used.insert(FAILOVER.name);
+            world.after(Duration::seconds(20), event);
             return None;
         }
         Some(event)

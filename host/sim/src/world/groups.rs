@@ -204,6 +204,10 @@ impl World {
 
     pub(super) fn exit_standby(&mut self, server: usize) -> Result<(), Outcome> {
         preconditions::standby(false, Some(&self.enrolment(server)))?;
+        if self.servers[server].instance.state == InstanceState::Terminated {
+            self.servers[server].lifecycle = "Terminated";
+            return Ok(());
+        }
         let ScalingGroup { name, desired, max, .. } = self.group_of(server);
         if desired >= max {
             return Err(Outcome::Refused(format!("the group {name} is at its maximum size")));

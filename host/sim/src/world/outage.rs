@@ -45,9 +45,11 @@ impl World {
         let read = |mut target: Target| {
             let balancer = self.scenario.balancer.iter().find(|it| it.name == target.balancer)?;
             let shows_healthy = |other: &usize| {
+                let is_ready = self.servers[*other].node.as_ref().is_some_and(|node| node.ready);
                 let left =
                     self.servers[*other].bars.get(&(Kind::Balancer, balancer.name.clone())).and_then(|bar| bar.start);
-                self.is_healthy_in(*other, &balancer.name) || left.is_some_and(|left| self.now < left + READ_LAG)
+                self.is_healthy_in(*other, &balancer.name)
+                    || is_ready && left.is_some_and(|left| self.now < left + READ_LAG)
             };
             // The ids rise with the index, and the other targets' are greater still.
             let greater_ids =

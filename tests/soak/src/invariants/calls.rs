@@ -153,7 +153,9 @@ impl Referee {
         let lone = lone && stored.plan.as_ref().is_none_or(|plan| plan.evict);
         // So does a finished one whose cordon has come off, or whose Node is new.
         let is_cordoned = world.servers[server].node.as_ref().is_none_or(|it| it.cordoned);
-        let lone = lone && (stored.times.finished.is_none() || is_cordoned) && new.node == stored.node;
+        let lone = lone && (stored.times.finished.is_none() || is_cordoned);
+        let joined = world.servers[server].node.as_ref().map(|node| node.created);
+        let lone = lone && joined <= stored.times.started;
         if let Some(started) = stored.times.started.filter(|_| lone) {
             let (kept, now) = (new.times.started == Some(started), new.times.started);
             let excuses = [(Excuse::Meddling, self.history[server].is_meddled_with(world.now))];

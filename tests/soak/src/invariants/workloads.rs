@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::drain::{Effect, Member, PodRef, State, Task};
+use ebbtide_core::drain::{Effect, PodRef, State, Task};
 use ebbtide_core::record::Status;
 use ebbtide_sdk::{Duration, Run, Time};
 use ebbtide_sim::World;
@@ -19,6 +19,8 @@ pub struct Floors {
     by_workload: BTreeMap<String, Floor>,
     /// The calls under way that may cost a workload a pod, by number.
     orders: BTreeMap<u64, Order>,
+    /// [`Floor::hastened`] when each call was first made, in the drain that started then.
+    hastened_at_first_try: BTreeMap<(Task, Option<Time>), i64>,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ impl Floors {
     pub fn new(world: &World) -> Self {
         let floors =
             world.replicated.iter().map(|(key, it)| (key.clone(), Floor { serving: it.serving(), ..Floor::default() }));
-        Self { by_workload: floors.collect(), orders: BTreeMap::new() }
+        Self { by_workload: floors.collect(), orders: BTreeMap::new(), hastened_at_first_try: BTreeMap::new() }
     }
 
     fn begin(&mut self, table: &PodSpec, uid: &str, now: Time) {
@@ -83,6 +85,9 @@ impl Referee {
             self.workloads.begin(table, &pod.uid, world.now);
         }
         let spread = ends::is_forced(drain).then(|| self.spread(world, span));
+        let so_far = self.workloads.by_workload.get(key).map_or(0, |floor| floor.hastened);
+        let hastened =
+            *self.workloads.hastened_at_first_try.entry((call.task.clone(), status.times.started)).or_insert(so_far);
         let floor = self.workloads.by_workload.get(key);
         let order = Order {
             table: table.clone(),
@@ -92,7 +97,7 @@ impl Referee {
             has_had_its_share: spread
                 .zip(floor)
                 .is_some_and(|(spread, floor)| has_had_its_share(&pod.uid, floor, it, spread, world.now)),
-            hastened: floor.map_or(0, |floor| floor.hastened),
+            hastened,
             excuses: [
                 (Excuse::LastMoment, self.is_last_moment(world, server, pod, drain)),
                 (Excuse::LetGo, is_let_go(&pod.key(), drain)),
@@ -202,12 +207,9 @@ fn preparing(pod: &PodRef) -> String {
 
 /// How many of its pods are still there although they have begun to go. A new pod makes up for each of them.
 fn on_their_way(it: &Replicated, histories: &[History]) -> usize {
-    let has_begun = |(uid, member): &(&String, &Member)| {
-        let is_prepared = |run: &String| run.contains("/pre-evict/") && run.rsplit('/').next() == Some(&member.name);
-        let is_going = |it: &History| it.asked.contains_key(*uid) || it.round.runs.keys().any(is_prepared);
-        it.relabelled.contains_key(*uid) || histories.iter().any(is_going)
-    };
-    it.seen.members.iter().filter(has_begun).count()
+    let is_going =
+        |uid: &String| histories.iter().any(|it| it.asked.contains_key(uid) || it.preparing.contains_key(uid));
+    it.seen.members.keys().filter(|uid| it.relabelled.contains_key(*uid) || is_going(uid)).count()
 }
 
 /// Whether an even share of the time until `to` has passed since the batch before began to go, or else since `from`.
