@@ -10,7 +10,11 @@ use crate::policy::Native;
 /// The first node stays, and is drained and put back again and again. The others are terminated and replaced.
 const SCENARIO: &str = r#"
 node = [{ name = "stays" }, { name = "a" }, { name = "b" }, { name = "c" }, { name = "d" }]
-notice = [{ kind = "request", node = "stays" }, { kind = "spot", node = "a" }, { kind = "termination-hook", node = "b" }]
+notice = [
+    { kind = "request", node = "stays", details = { force = "true" } },
+    { kind = "spot", node = "a" },
+    { kind = "termination-hook", node = "b" },
+]
 pod = [{ name = "web", kind = "Pod" }, { name = "logs", kind = "DaemonSet" }]
 balancer = [{ name = "front", delay = "5s" }]
 settings.default.notice.all.max_per_zone = 2
