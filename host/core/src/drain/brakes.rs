@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lookups::{self, Missing};
 use super::state::takes_out_of_service;
-use super::{Context, Reason, certainty};
+use super::{Context, Reason, Task, certainty};
 use crate::record::{ConditionType, Pause, Phase};
 
 /// The ceiling unless the config sets one, in percent.
@@ -131,6 +131,10 @@ pub fn follow(cx: &mut Context) {
         (None, true) => cx.status.times.paused = Some(cx.now),
         (Some(since), false) => {
             (cx.status.times.paused, cx.status.extended) = (None, cx.status.extended + (cx.now - since));
+            // Pods do not wait for a cordon that keeps failing, but failures from before the hold say nothing of now.
+            if cx.node().is_some_and(|node| !node.cordoned) && !cx.tasks.get(&Task::Mark).under_way {
+                cx.tasks.forget(|task| *task == Task::Mark);
+            }
         }
         _ => return,
     }
