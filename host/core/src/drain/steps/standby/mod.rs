@@ -42,21 +42,26 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
         replacement::look_out(cx);
     } else if !cx.tasks.get(&Task::ExitStandby).under_way
         && cx.await_record(|stored| stored.standby.is_some())
-        && await_still_safe(cx)
+        && await_still_safe(health, cx)
     {
         cx.start(Task::EnterStandby, Effect::EnterStandby);
+        // Another try needs another read.
+        *health = FreshHealth::default();
     }
     true
 }
 
 /// The call can come long after the decision, when the instance has become a last target. The surge is then refused.
-fn await_still_safe(cx: &mut Context) -> bool {
+fn await_still_safe(health: &mut FreshHealth, cx: &mut Context) -> bool {
+    if !cx.await_task(&Task::EnterStandby) || !cx.view.membership.targets.is_empty() && !health.await_read(cx) {
+        return false;
+    }
     let is_known = |name: &String| cx.shared.last_target.standby_spares.iter().flatten().any(|it| it == name);
     let targets =
         cx.view.membership.targets.iter().filter(|it| it.may_be_healthy() && !it.draining && it.healthy_others == 0);
     let last_in = Vec::from_iter(targets.map(|it| &it.balancer).filter(|name| !is_known(name)));
-    if last_in.is_empty() || !cx.await_task(&Task::EnterStandby) {
-        return last_in.is_empty();
+    if last_in.is_empty() {
+        return true;
     }
     let Some(Ok(group)) = replacement::await_group(cx) else { return false };
     // An earlier try may have worked.
