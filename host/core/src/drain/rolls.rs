@@ -71,7 +71,7 @@ impl Rolls {
             self.surges.extend(status.in_standby().map(|standby| (instance.to_owned(), standby.clone())));
         }
         if status.in_standby().is_some() && times.restoring.is_none() {
-            self.leavers.retain(|_, (leaver, _)| leaver != instance);
+            self.end_turn_to_leave(instance);
         }
         if status.plan.is_none() || status.failure.is_some() || times.terminated.or(times.restoring).is_some() {
             self.decrements.remove(instance);
@@ -134,6 +134,10 @@ impl Rolls {
         let mut waiting =
             self.surges.values().filter(|it| it.replacement.is_none() && it.group.as_deref() == Some(group));
         waiting.any(|it| !it.others.contains(instance))
+    }
+
+    pub fn end_turn_to_leave(&mut self, instance: &str) {
+        self.leavers.retain(|_, (leaver, _)| leaver != instance);
     }
 
     /// Takes the turn to leave Standby, unless another instance of the group has it, or `is_leaving` says that the
