@@ -64,7 +64,8 @@ impl Referee {
             self.runs_have_ended(world, server, drain, &excuses, |run| run.stage == Stage::PreRelease)?;
         }
         // `done` may wait a while for the workloads, to tell what the drain has cost them.
-        let awaited = status.open_workloads().any(|(_, record)| record.last_left.is_some());
+        let mut followed = status.workloads.values().filter(|it| it.closed.is_none_or(|at| at == world.now));
+        let awaited = followed.any(|record| record.last_left.is_some());
         self.runs_have_begun(world, server, drain, if awaited { &[] } else { &[Stage::Done] })
     }
 }
