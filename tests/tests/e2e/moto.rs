@@ -68,7 +68,7 @@ async fn a_node_is_drained_restored_and_removed_against_moto() {
     let launch = stack.daemon().config(&format!("[[queue]]\nurl = '{queue}'")).env("AWS_ENDPOINT_URL", moto.url());
     let daemon = launch.start().await;
 
-    stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": "true"}}})).await;
+    stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": "force"}}})).await;
     stack.phase(&id, "Completed").await;
     assert_eq!(registered(&sdk, &group, &id).await, [false, false]);
     stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;

@@ -109,7 +109,7 @@ async fn a_broken_set_at_start_up_and_a_looping_policy_hold_a_hook_and_not_a_spo
     reloads(&daemon, "ok", async { stack.write_policy("mine.wasm", policy("(loop (br 0))", 1)) }).await;
     let status = warned("b").await;
     assert_eq!(status["plan"]["bypassBudgets"], false);
-    assert_eq!(status["policies"][1]["error"], "ran out of fuel; does it loop?");
+    reported(&stack, "ran out of fuel; does it loop?").await;
     daemon.metric_reaches(r#"ebbtide_policy_failures_total{policy="mine",call="plan"}"#, 1.0).await;
     assert!(stack.cluster.when("hooked", Change::Deleting).is_none());
 
