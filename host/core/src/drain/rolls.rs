@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_sdk::{Plan, Roll, Time};
 
 use super::{Context, Reason, State};
+use crate::group::ScalingGroup;
 use crate::record::{Phase, Standby, Status};
 
 /// A part of the [`Fleet`](super::Fleet).
@@ -151,6 +152,15 @@ impl Rolls {
             self.leavers.insert(group.into(), (instance.into(), replacement));
         }
         !is_taken
+    }
+
+    /// Whether the group is one larger for the moment: an instance has left Standby, and its surplus has yet to go.
+    pub fn is_enlarged(&self, group: &ScalingGroup, is_leaving: impl Fn(&String) -> bool) -> bool {
+        self.leavers.get(&group.name).is_some_and(|(leaver, replacement)| {
+            let is_due =
+                self.surges.get(leaver).is_some_and(|it| !it.shrunk) || replacement.as_ref().is_some_and(is_leaving);
+            is_due && group.active().any(|id| id == leaver)
+        })
     }
 
     /// Only one of a roll's drains may give its turn away, lest the whole group end up in Standby.

@@ -143,6 +143,25 @@ fn instances_of_a_halted_roll_leave_standby_in_turn_and_the_group_has_its_size_a
 }
 
 #[test]
+fn a_surge_that_begins_while_another_is_being_undone_goes_by_the_size_that_the_group_is_to_have() {
+    let mut first = surging().slow("shrink", 10);
+    let mut second = surging().beside(&first, "i-1");
+    second.on(at(0), |rig| rig.membership.scanned = None);
+    second.on(at(105), |rig| rig.membership.scanned = Some(at(105)));
+    let mut second = second.plan(|plan| {
+        plan.roll = Some(Roll {
+            group: "other".into(),
+            max_failures: 1,
+            surge: 1,
+            replacement_timeout: secs(100),
+            ..Roll::default()
+        });
+    });
+    run_together(&mut [&mut first, &mut second], 600);
+    assert_eq!((second.times("standby on"), size(&first).0), (vec![105.0], 2));
+}
+
+#[test]
 fn a_workload_that_cannot_be_read_fails_the_drain_and_is_not_taken_for_back() {
     for lookup in [Lookup::Loading, Lookup::Denied] {
         let mut rig = surging().replicas(1).with(|rig| rig.cluster.workload_lookup = lookup);

@@ -62,10 +62,7 @@ fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
 
 fn await_turn(group: &ScalingGroup, since: Time, cx: &mut Context) -> bool {
     let surroundings = cx.view.surroundings;
-    let is_leaving = |id: &String| {
-        let node = surroundings.node_of(id).present().filter(|_| group.active().any(|active| active == id));
-        node.is_some_and(|node| node.annotations.contains_key(REQUEST_ANNOTATION))
-    };
+    let is_leaving = |id: &String| replacement::is_leaving(id, group, surroundings);
     if cx.fleet.rolls.take_turn_to_leave(&group.name, cx.instance_id, is_leaving) || cx.now >= since + ROOM_TIMEOUT {
         return true;
     }

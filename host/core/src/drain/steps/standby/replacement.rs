@@ -8,9 +8,9 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Node, Time};
 
 use super::TRIES;
-use crate::drain::{Context, Effect, Mark, Outcome, Task};
+use crate::drain::{ClusterView, Context, Effect, Mark, Outcome, Task};
 use crate::group::ScalingGroup;
-use crate::record::{NodeRef, Standby};
+use crate::record::{NodeRef, REQUEST_ANNOTATION, Standby};
 
 /// Reads of the group thin out between these, as the wait for a replacement goes on.
 const READ_INTERVAL: (Duration, Duration) = (Duration::seconds(1), Duration::seconds(10));
@@ -53,7 +53,15 @@ pub fn record(group: &ScalingGroup, cx: &Context) -> Standby {
     // A launch that an earlier drain has yet to claim may fall to this one, and this one's to that.
     let is_old = |id: &&String| !cx.fleet.rolls.may_be_claimed(&group.name, id);
     let others = Arc::new(group.members.iter().map(|member| &member.id).filter(is_old).cloned().collect());
-    Standby { since: cx.now, group: Some(group.name.clone()), size: group.desired, others, ..Standby::default() }
+    let is_enlarged = cx.fleet.rolls.is_enlarged(group, |id| is_leaving(id, group, cx.view.surroundings));
+    let size = group.desired.saturating_sub(is_enlarged.into());
+    Standby { since: cx.now, group: Some(group.name.clone()), size, others, ..Standby::default() }
+}
+
+/// Whether this replacement still counts in its group, and its drain has been asked for.
+pub fn is_leaving(id: &String, group: &ScalingGroup, surroundings: &dyn ClusterView) -> bool {
+    let node = surroundings.node_of(id).present().filter(|_| group.active().any(|active| active == id));
+    node.is_some_and(|node| node.annotations.contains_key(REQUEST_ANNOTATION))
 }
 
 /// Claims a new member of the group as the replacement, unless the one that has been claimed is still there.
