@@ -13,7 +13,7 @@ async fn assert_refused(stack: &Stack, flags: &str, cause: &str) {
         assert!(!output.stdout.contains("would all be"), "{flags}: {}", output.stdout);
         assert_says(&output.failed(), &[cause]);
     }
-    assert_eq!(stack.drains().await, [json!({}); 0], "{flags}");
+    assert_eq!(stack.drains().await, Vec::<Value>::new(), "{flags}");
 }
 
 async fn has_said_its_role(stack: &Stack) {
