@@ -53,11 +53,12 @@ impl Outlook {
 }
 
 /// Whether AWS takes the instance out of service, whatever becomes of this drain. While the plan answers a request, or a
-/// drill that was refused, whatever AWS has announced is still far off, and gets a drain of its own.
+/// drill that was refused, whatever AWS has announced is still far off, and gets a drain of its own. That is not so
+/// for an instance that is already down.
 pub fn is_forced(cx: &Context) -> bool {
     let cause = cx.status.plan.as_ref().and_then(|plan| cx.status.notices.get(&plan.cause));
     let is_own_wish = cx.status.cause == NoticeKind::Request.as_str() || cause.is_some_and(|it| it.refused.is_some());
-    matches!(Outlook::of(cx), Outlook::Interrupted | Outlook::Terminated) && !is_own_wish
+    matches!(Outlook::of(cx), Outlook::Interrupted | Outlook::Terminated) && !(is_own_wish && cx.power() == Power::On)
 }
 
 /// Whether this notice alone makes it sure that the instance will not come back. Maintenance can still be called off.
