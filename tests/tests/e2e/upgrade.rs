@@ -35,15 +35,15 @@ async fn hand_over(is_upgrade: bool) {
         apply(&stack, current_crd.clone()).await;
     }
     let [hooked, asked, later] = nodes(&stack, ["hooked", "asked", "later"]).await;
-    stack
-        .cluster
-        .pods([pod_on(&hooked).lingers().grace(600), pod_on(&asked).lingers().grace(600), pod_on(&later)])
-        .await;
+    // The previous release refuses the option `force`, so the pod of the request has a controller.
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Keeper", "name": "a", "uid": "1", "controller": true});
+    let kept = pod_on(&asked).lingers().grace(600).with(json!({"metadata": {"ownerReferences": [owner]}}));
+    stack.cluster.pods([pod_on(&hooked).lingers().grace(600), kept, pod_on(&later)]).await;
     balance(&stack, Balancer::target_group("front"), [&hooked, &asked]);
     let launch = stack.daemon().token(&token).config("keep_drains = '1s'");
     let leaving = launch.clone().binary(first).env("POD_NAME", "first").start().await;
     stack.aws.scale_in(&hooked.id);
-    request(&stack, &asked).await;
+    request_with(&stack, &asked, "true").await;
     for node in [&hooked, &asked] {
         stack.cluster.seen(&node.name, Change::Deleting).await;
         stack.aws.called("elbv2:DeregisterTargets", &node.id).await;
