@@ -54,6 +54,7 @@ named! {
         RecordedTarget = "recorded-first/target",
         FinalInOutage = "recorded-first/outage",
         RecordedStandby = "recorded-first/standby",
+        RecordedLeaving = "recorded-first/leaving-standby",
         RecordedRelabel = "recorded-first/relabel",
         RecordedScaling = "recorded-first/scaling",
         FencedWhenDown = "gone-means-gone/fence",

@@ -79,7 +79,6 @@ impl Fleet {
         self.ceiling.leave_line(instance);
         self.pacing.publish(instance, &Status::default());
         self.others.publish(instance, &Status::default(), None);
-        self.rolls.end_turn_to_leave(instance);
         self.deregistering.remove(instance);
         self.awaiting_cordons.remove(instance);
         self.awaiting_hooks.remove(instance);

@@ -198,12 +198,12 @@ pub fn precedes_termination(plan: &Plan) -> bool {
 fn fail_if_stranded(key: &str, cx: &mut Context) {
     let Some(room_timeout) = rolls::of(cx.status).and_then(|roll| roll.room_timeout) else { return };
     let (Some(plan), Some(left)) = (cx.status.plan.as_ref(), cx.status.workloads[key].last_left) else { return };
-    let is_due = short(key, cx).is_some() || precedes_termination(plan);
-    let Some(cause) = not_back(key, cx).filter(|_| is_due) else { return };
+    let short = short(key, cx).map(|(workload, _)| workload);
+    let Some(cause) = not_back(key, cx).filter(|_| short.is_some() || precedes_termination(plan)) else { return };
     let started = cx.started();
     // The instance's termination may be what brings the room, or has a local volume's claim made anew.
     let needs_termination = cx.status.workloads[key].pinned || rolls::termination_brings_room(plan);
-    let nowhere = loaded(key, cx).is_some_and(|workload| workload.members.values().any(|it| it.unschedulable))
+    let nowhere = short.is_some_and(|workload| workload.members.values().any(|it| it.unschedulable))
         && room_timeout != Duration::ZERO
         && cx.status.times.terminated.is_none()
         && !needs_termination;

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_sdk::{Plan, Roll, Time};
 
 use super::{Context, Reason, State};
-use crate::group::ScalingGroup;
 use crate::record::{Phase, Standby, Status};
 
 /// A part of the [`Fleet`](super::Fleet).
@@ -17,8 +16,6 @@ pub struct Rolls {
     decrements: BTreeMap<String, (String, u32)>,
     /// By instance, the surges that are in Standby or may be.
     surges: BTreeMap<String, Standby>,
-    /// By Auto Scaling group: the last instance to have had the turn to leave Standby, and its replacement.
-    leavers: BTreeMap<String, (String, Option<String>)>,
     pub wakeups: BTreeSet<String>,
 }
 
@@ -70,9 +67,6 @@ impl Rolls {
         if self.surges.get(instance) != status.in_standby() {
             self.surges.remove(instance);
             self.surges.extend(status.in_standby().map(|standby| (instance.to_owned(), standby.clone())));
-        }
-        if status.in_standby().is_some() && times.restoring.is_none() {
-            self.end_turn_to_leave(instance);
         }
         if status.plan.is_none() || status.failure.is_some() || times.terminated.or(times.restoring).is_some() {
             self.decrements.remove(instance);
@@ -137,30 +131,13 @@ impl Rolls {
         waiting.any(|it| !it.others.contains(instance))
     }
 
-    pub fn end_turn_to_leave(&mut self, instance: &str) {
-        self.leavers.retain(|_, (leaver, _)| leaver != instance);
+    /// The instance that has this Auto Scaling group's turn to leave Standby.
+    pub fn leaver(&self, group: &str) -> Option<(&String, &Standby)> {
+        self.surges.iter().find(|(_, it)| it.leaving.is_some() && it.group.as_deref() == Some(group))
     }
 
-    /// Takes the turn to leave Standby, unless another instance of the group has it, or `is_leaving` says that the
-    /// replacement of that one has yet to go. Each goes by the group's size, which the other would change under it.
-    pub fn take_turn_to_leave(&mut self, group: &str, instance: &str, is_leaving: impl Fn(&String) -> bool) -> bool {
-        let is_taken = self.leavers.get(group).is_some_and(|(other, replacement)| {
-            other != instance && (self.surges.contains_key(other) || replacement.as_ref().is_some_and(is_leaving))
-        });
-        if !is_taken {
-            let replacement = self.surges.get(instance).and_then(|it| it.replacement.clone());
-            self.leavers.insert(group.into(), (instance.into(), replacement));
-        }
-        !is_taken
-    }
-
-    /// Whether the group is one larger for the moment: an instance has left Standby, and its surplus has yet to go.
-    pub fn is_enlarged(&self, group: &ScalingGroup, is_leaving: impl Fn(&String) -> bool) -> bool {
-        self.leavers.get(&group.name).is_some_and(|(leaver, replacement)| {
-            let is_due =
-                self.surges.get(leaver).is_some_and(|it| !it.shrunk) || replacement.as_ref().is_some_and(is_leaving);
-            is_due && group.active().any(|id| id == leaver)
-        })
+    pub fn has_failed(&self, instance: &str) -> bool {
+        self.members.get(instance).is_some_and(|it| it.failed.is_some())
     }
 
     /// Only one of a roll's drains may give its turn away, lest the whole group end up in Standby.

@@ -47,6 +47,7 @@ impl Writer {
         stored.standby.take_if(|_| sent.standby.is_none());
         if let Some((stored, sent)) = stored.standby.as_mut().zip(sent.standby.as_ref()) {
             stored.protected.take_if(|node| sent.protected.as_ref() != Some(node));
+            stored.leaving.take_if(|_| sent.leaving.is_none());
         }
         // It now differs from the machine's status, which is therefore written again if this write fails.
         stored.revision = sent.revision;

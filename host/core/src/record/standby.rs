@@ -30,6 +30,9 @@ pub struct Standby {
     /// The Node on which the annotation that keeps cluster-autoscaler off is ours to remove.
     #[serde(skip_serializing_if = "is_default")]
     pub protected: Option<NodeRef>,
+    /// Since when the instance has had its group's turn to leave Standby. From then on the group may be off its size.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leaving: Option<Time>,
     /// The instance is being put back, and the replacement or its open place has been dealt with.
     #[serde(skip_serializing_if = "is_default")]
     pub shrunk: bool,
@@ -39,6 +42,11 @@ impl Status {
     /// The surge, if the instance is in Standby or may be.
     pub fn in_standby(&self) -> Option<&Standby> {
         self.standby.as_ref().filter(|standby| standby.refused.is_none())
+    }
+
+    /// When the instance began to leave Standby, until its group has its size again.
+    pub fn leaving_standby(&self) -> Option<Time> {
+        self.standby.as_ref()?.leaving
     }
 }
 

@@ -204,15 +204,15 @@ impl World {
 
     pub(super) fn exit_standby(&mut self, server: usize) -> Result<(), Outcome> {
         preconditions::standby(false, Some(&self.enrolment(server)))?;
-        if self.servers[server].instance.state == InstanceState::Terminated {
-            self.servers[server].lifecycle = "Terminated";
-            return Ok(());
-        }
         let ScalingGroup { name, desired, max, .. } = self.group_of(server);
         if desired >= max {
             return Err(Outcome::Refused(format!("the group {name} is at its maximum size")));
         }
         self.groups.entry(name).and_modify(|group| group.desired += 1);
+        if self.servers[server].instance.state == InstanceState::Terminated {
+            self.servers[server].lifecycle = "Terminated";
+            return Ok(());
+        }
         self.servers[server].lifecycle = "InService";
         self.attach(server);
         Ok(())

@@ -58,6 +58,10 @@ impl Referee {
                 );
                 self.note_standby(world, call);
             }
+            Effect::ExitStandby | Effect::Shrink { .. } => {
+                let is_recorded = stored.leaving_standby().is_some();
+                ensure!(self.score, RecordedLeaving, is_recorded, "node-{server} resizes its group unrecorded");
+            }
             Effect::Mark { node, add, remove } => self.may_mark(world, server, node, (add, remove), stored)?,
             Effect::Deregister(target) => {
                 self.may_leave(world, call, target, drain)?;

@@ -42,7 +42,9 @@ impl Step for AfterDrain {
     fn poll(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let drained = cx.status.has(ConditionType::Drained) && cx.status.failure.is_none();
         let how = outstanding(plan, cx).filter(|_| drained)?;
-        cx.start(Task::Terminate, Effect::Terminate(how.clone()));
+        if cx.status.leaving_standby().is_none() {
+            cx.start(Task::Terminate, Effect::Terminate(how.clone()));
+        }
         (!how.early).then_some(Wait::Termination)
     }
 

@@ -53,7 +53,7 @@ impl Group {
         Done
     }
 
-    pub(super) fn exit_standby(&mut self, id: &str) -> Outcome {
+    pub fn exit_standby(&mut self, id: &str) -> Outcome {
         if self.state(id) == "Standby" {
             if self.described.desired >= self.described.max {
                 return refused();

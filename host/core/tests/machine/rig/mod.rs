@@ -265,3 +265,9 @@ impl Drop for Rig {
         }
     }
 }
+
+/// The leader of all these rigs dies, and the next knows only what is stored.
+pub fn crash_together(rigs: &mut [&mut Rig]) {
+    rigs.iter_mut().for_each(|rig| rig.crash());
+    *rigs[0].fleet.borrow_mut() = Fleet::default();
+}

@@ -143,6 +143,77 @@ fn instances_of_a_halted_roll_leave_standby_in_turn_and_the_group_has_its_size_a
 }
 
 #[test]
+fn a_new_leader_lets_no_second_instance_leave_standby_before_the_group_has_been_shrunk() {
+    let both = |rig: Rig| {
+        rig.slow("shrink", 20).plan(|plan| {
+            plan.limit("roll", 2).limit = 2;
+            let roll = Roll { group: "roll".into(), max_failures: 1, surge: 2, ..Roll::default() };
+            plan.roll = Some(Roll { replacement_timeout: secs(100), ..roll });
+        })
+    };
+    let mut first = both(request());
+    let mut second = both(request()).beside(&first, "i-1");
+    run_together(&mut [&mut first, &mut second], 105);
+    assert_eq!((first.first("standby off"), second.first("standby off")), (None, Some(100.0)));
+    crash_together(&mut [&mut first, &mut second]);
+    run_together(&mut [&mut first, &mut second], 300);
+    assert!(first.first("standby off") >= Some(125.0), "the shrinking takes until then");
+    assert_eq!(size(&first), (2, vec!["i-0".into(), "i-1".into()]));
+}
+
+#[test]
+fn the_group_is_shrunk_also_if_aws_takes_the_instance_as_it_leaves_standby() {
+    for (has_replacement, crashes) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut rig = surging().blocked("web").slow("standby off", 3);
+        if has_replacement {
+            joins(&mut rig, 40, "new");
+        }
+        rig.run_to(50).spec.notices.values_mut().for_each(|entry| entry.withdrawn = true);
+        assert_eq!(rig.run_to(51).times("standby off"), [50.0]);
+        // The call has landed, and its reply is still on the way.
+        rig.group().exit_standby("i-0");
+        rig.group().terminate("i-0", false);
+        rig.reload(|_| {});
+        rig.notify(TerminationHook);
+        if crashes {
+            rig.run_to(52).crash();
+        }
+        rig.run_to(300);
+        let active = Vec::from_iter(has_replacement.then(|| "new".into()));
+        assert_eq!((size(&rig), &rig.stored.standby), ((1, active), &None), "{has_replacement} {crashes}");
+    }
+}
+
+#[test]
+fn an_instance_under_a_spot_warning_stays_in_standby_and_its_group_keeps_its_size() {
+    // The warning comes before the first call, or once a group at its maximum size has been shrunk to make room.
+    for (max, has_shrunk) in [(9, false), (1, true)] {
+        let mut rig = limits(surging(), 0, max).slow("read-group", 2);
+        let is_due = |rig: &Rig| {
+            rig.stored.standby.as_ref().is_some_and(|it| it.leaving.is_some())
+                && rig.first("shrink").is_some() == has_shrunk
+        };
+        let warned = (100..120).find(|time| is_due(rig.run_to(*time))).unwrap();
+        rig.notify(Spot);
+        assert_eq!(rig.run_to(warned + 119).first("standby off"), None);
+        rig.power(InstanceState::Terminated);
+        assert_eq!((size(rig.run_to(400)).0, &rig.stored.standby), (1, &None), "{max}");
+        assert_ne!(rig.group().state("i-0"), "Standby");
+    }
+}
+
+#[test]
+fn a_roll_that_is_resumed_while_its_instance_leaves_standby_surges_afresh() {
+    let mut rig = surging().slow("shrink", 90);
+    rig.run_to(101).record(Notice { key: "again".into(), time: at(101), ..Notice::of(Request) });
+    joins(&mut rig, 230, "new");
+    rig.run_to(400);
+    let calls = ["standby on", "standby off", "shrink vacancy", "standby on", "terminate"];
+    assert_eq!(rig.order(&["standby", "shrink", "terminate"]), calls);
+    assert_eq!(size(&rig), (1, vec!["new".into()]));
+}
+
+#[test]
 fn a_surge_that_begins_while_another_is_being_undone_goes_by_the_size_that_the_group_is_to_have() {
     let mut first = surging().slow("shrink", 10);
     let mut second = surging().beside(&first, "i-1");

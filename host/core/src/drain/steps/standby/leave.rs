@@ -5,36 +5,70 @@ use ebbtide_sdk::{Duration, Terminate, Time};
 
 use super::{TRIES, replacement};
 use crate::drain::instance::Power;
+use crate::drain::notices::Outlook;
 use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::{Context, Effect, Mark, Outcome, Reason, Task};
-use crate::group::{ScalingGroup, Surplus};
+use crate::group::{GroupMember, ScalingGroup, Surplus};
 use crate::record::{NodeRef, NoticeStatus, REQUEST_ANNOTATION, Standby};
 
 /// How long an instance stays in Standby for a replacement's drain: its own in a group that is at its maximum size, or
 /// that of an instance which has left Standby before it.
 const ROOM_TIMEOUT: Duration = Duration::hours(1);
 
-/// Works on that. True once it is done.
+/// Waits for the group's turn, and puts it on record. True once the instance is out, and the group has its size.
 pub fn leave(cx: &mut Context) -> bool {
     cx.status.standby.take_if(|standby| standby.refused.is_some());
-    let Some(standby) = cx.status.standby.clone() else { return true };
-    let calls = [Task::ExitStandby, Task::Shrink, Task::DrainSurplus, Task::LeaveGroup];
-    if standby.protected.is_some() || cx.power() == Power::Gone || !calls.iter().all(|task| cx.await_task(task)) {
+    let Some(standby) = &cx.status.standby else { return true };
+    let since = cx.status.times.restoring.unwrap_or(standby.since);
+    if standby.leaving.is_none() && standby.protected.is_none() && !is_taken(cx) && await_turn(since, cx) {
+        cx.status.standby.iter_mut().for_each(|standby| standby.leaving = Some(cx.now));
+        cx.fleet.rolls.publish(cx.instance_id, cx.status);
+    }
+    false
+}
+
+/// Whether AWS has ended the instance, or is about to.
+fn is_taken(cx: &Context) -> bool {
+    cx.power() == Power::Gone || Outlook::of(cx) == Outlook::Terminated
+}
+
+/// Each instance goes by the group's size, which another that leaves with it would change.
+fn await_turn(since: Time, cx: &mut Context) -> bool {
+    let is_due = replacement::await_next_read(since, cx);
+    let Some(read) = is_due.then(|| replacement::await_group(cx)).flatten() else { return false };
+    let Ok(Some(group)) = read else { return true };
+    if !group.member(cx.instance_id).is_some_and(|member| member.is_in_standby() || member.is_active()) {
+        forget(cx);
         return false;
     }
-    let since = cx.status.times.restoring.unwrap_or(standby.since);
-    if standby.shrunk && cx.status.surplus.is_some() && !replacement::await_next_read(since, cx) {
-        return false;
+    replacement::claim(&group, cx);
+    let is_free = cx.fleet.rolls.leaver(&group.name).is_none() && !replacement::is_draining_surplus(&group, cx);
+    if is_free || cx.now >= since + ROOM_TIMEOUT {
+        return true;
+    }
+    replacement::await_next_read(since, cx);
+    false
+}
+
+/// Once it has begun, leaving is seen through whatever round opens meanwhile, and also if the instance ends.
+pub fn go_on(cx: &mut Context) {
+    let Some(since) = cx.status.leaving_standby() else { return };
+    let calls = [Task::ExitStandby, Task::Shrink, Task::DrainSurplus];
+    if !cx.await_record(|stored| stored.leaving_standby().is_some()) || !calls.iter().all(|task| cx.await_task(task)) {
+        return;
+    }
+    let is_shrunk = cx.status.in_standby().is_some_and(|standby| standby.shrunk);
+    if is_shrunk && (cx.status.surplus.is_some() || is_taken(cx)) && !replacement::await_next_read(since, cx) {
+        return;
     }
     match replacement::await_group(cx) {
         Some(Ok(Some(group))) => act_on(&group, since, cx),
         Some(Ok(None)) => forget(cx),
         // The group stays one larger, which is better than an instance that stays in Standby.
-        Some(Err(_)) if cx.tasks.get(&Task::ExitStandby).done => forget(cx),
+        Some(Err(_)) if cx.tasks.get(&Task::ExitStandby).done || is_taken(cx) => forget(cx),
         Some(Err(_)) => cx.start(Task::ExitStandby, Effect::ExitStandby),
         None => {}
     }
-    cx.status.standby.is_none()
 }
 
 /// `since` is when leaving began.
@@ -42,44 +76,42 @@ fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
     if cx.status.in_standby().is_some_and(|standby| !standby.shrunk) {
         replacement::claim(group, cx);
     }
-    if !await_turn(group, since, cx) {
-        return;
+    let (Some(standby), member) = (cx.status.in_standby(), group.member(cx.instance_id)) else { return };
+    let is_out = member.is_some_and(GroupMember::is_in_standby) && !cx.tasks.get(&Task::ExitStandby).done;
+    if is_out && is_taken(cx) && !standby.shrunk {
+        // Nothing has been changed, and the replacement is needed after all.
+        cx.status.standby.iter_mut().for_each(|standby| standby.leaving = None);
+        return cx.writer.hurry();
     }
-    let Some((standby, member)) = cx.status.in_standby().zip(group.member(cx.instance_id)) else { return forget(cx) };
-    let is_out = member.is_in_standby() && !cx.tasks.get(&Task::ExitStandby).done;
     // A group at its maximum has to make room first. Any other may be at its minimum, and cannot.
     let is_full = group.desired >= group.max;
-    let surplus = surplus(standby, group, is_out).filter(|_| member.is_in_standby() || member.is_active());
-    match surplus {
+    let awaits_room = is_full && cx.status.surplus.is_some() && cx.now < since + ROOM_TIMEOUT;
+    // Leaving gives a shrunk group its place back, but would also put a dying instance back in its load balancers.
+    let awaits_end = is_taken(cx) && cx.power() != Power::Gone;
+    let is_going = !member.is_some_and(|member| member.is_in_standby() || member.is_active());
+    match surplus(standby, group, is_out, is_going) {
         Some(surplus) if !is_out || is_full => shrink(group, surplus, cx),
-        _ if is_out && is_full && cx.status.surplus.is_some() && cx.now < since + ROOM_TIMEOUT => {
-            replacement::await_next_read(since, cx);
-        }
+        _ if is_out && (awaits_room || awaits_end) => _ = replacement::await_next_read(since, cx),
         _ if is_out => cx.start(Task::ExitStandby, Effect::ExitStandby),
         _ => forget(cx),
     }
 }
 
-fn await_turn(group: &ScalingGroup, since: Time, cx: &mut Context) -> bool {
-    let surroundings = cx.view.surroundings;
-    let is_leaving = |id: &String| replacement::is_leaving(id, group, surroundings);
-    if cx.fleet.rolls.take_turn_to_leave(&group.name, cx.instance_id, is_leaving) || cx.now >= since + ROOM_TIMEOUT {
-        return true;
-    }
-    replacement::await_next_read(since, cx);
-    false
-}
-
-/// `is_out` says that the instance has yet to leave Standby.
-fn surplus(standby: &Standby, group: &ScalingGroup, is_out: bool) -> Option<Surplus> {
+/// `is_out` says that the instance has yet to leave Standby. If it `is_going`, its own place is the better one to close.
+fn surplus(standby: &Standby, group: &ScalingGroup, is_out: bool, is_going: bool) -> Option<Surplus> {
     let is_larger = !standby.shrunk && !group.weighted && group.desired + u32::from(is_out) > standby.size;
+    let vacancy = group.has_vacancy().then_some(Surplus::Vacancy);
     let launched = standby.replacement.clone().map(Surplus::Instance);
-    launched.or(group.has_vacancy().then_some(Surplus::Vacancy)).filter(|_| is_larger)
+    if is_going { vacancy.or(launched) } else { launched.or(vacancy) }.filter(|_| is_larger)
 }
 
 /// A replacement that has been Ready may have pods and data. After a halt it gets a drain of its own, with all the checks
 /// of a request. An operator who calls a drain off wants no more pods moved, so it then stays.
 fn shrink(group: &ScalingGroup, surplus: Surplus, cx: &mut Context) {
+    if surplus == Surplus::Vacancy {
+        // A replacement that there may be is not what goes.
+        cx.status.standby.iter_mut().for_each(|standby| standby.replacement = None);
+    }
     let has_served = |ready: bool| ready || cx.status.replacement.is_some();
     let Some(node) = replacement::node(cx).filter(|node| has_served(node.ready)) else {
         return cx.start(Task::Shrink, Effect::Shrink { group: group.name.clone(), surplus });
@@ -106,6 +138,7 @@ fn note_shrunk(cx: &mut Context) {
 fn forget(cx: &mut Context) {
     cx.status.standby = None;
     cx.tasks.forget(|task| matches!(task, Task::EnterStandby | Task::ExitStandby | Task::Shrink | Task::LeaveGroup));
+    cx.step_again();
 }
 
 /// Whether the instance has ended in Standby, and not by our call. Auto Scaling checks no health there, and would list it
@@ -116,14 +149,18 @@ fn has_ended(cx: &Context) -> bool {
 }
 
 pub fn remove_if_ended(cx: &mut Context) {
-    if has_ended(cx) && cx.status.in_standby().is_some_and(|standby| standby.protected.is_none()) {
+    if has_ended(cx) && is_idle(cx) {
         cx.start(Task::LeaveGroup, Effect::Terminate(Terminate::default()));
     }
 }
 
 /// Whether nothing of the surge is left to tidy up after a drain that has finished.
 pub fn is_settled(cx: &Context) -> bool {
-    !has_ended(cx) && cx.status.standby.as_ref().is_none_or(|standby| standby.protected.is_none())
+    !has_ended(cx) && is_idle(cx)
+}
+
+fn is_idle(cx: &Context) -> bool {
+    cx.status.standby.as_ref().is_none_or(|standby| standby.protected.is_none() && standby.leaving.is_none())
 }
 
 pub fn finish(task: &Task, outcome: &Outcome, cx: &mut Context) {

@@ -27,21 +27,19 @@ fn surging<'p>(plan: &'p Plan, cx: &Context) -> Option<&'p Roll> {
 /// Does what a surge needs whatever state its round is in.
 pub fn follow(cx: &mut Context) {
     replacement::protect(cx);
+    leave::go_on(cx);
     leave::remove_if_ended(cx);
 }
 
 /// Puts the instance in Standby once the roll allows that, and looks for its replacement. False until then.
 fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
-    if cx.status.standby.is_none() && !await_decision(roll, health, cx) {
+    if cx.status.leaving_standby().is_some() || cx.status.standby.is_none() && !await_decision(roll, health, cx) {
         return false;
     }
-    if cx.status.in_standby().is_none() {
-        return true;
-    }
+    let Some(since) = cx.status.in_standby().map(|standby| standby.since) else { return true };
     if cx.tasks.get(&Task::EnterStandby).done {
         replacement::look_out(cx);
-    } else if !cx.tasks.get(&Task::ExitStandby).under_way
-        && cx.await_record(|stored| stored.standby.is_some())
+    } else if cx.await_record(|stored| stored.in_standby().is_some_and(|it| it.since == since))
         && await_still_safe(health, cx)
     {
         cx.start(Task::EnterStandby, Effect::EnterStandby);
@@ -97,6 +95,7 @@ fn await_decision(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bo
         Ok(group) => replacement::record(&group, cx),
         Err(cause) => Standby { since: cx.now, refused: Some(cause), ..Standby::default() },
     });
+    (cx.status.replacement, cx.status.surplus) = (None, None);
     (cx.shared.last_target.standby_spares, cx.shared.last_target.in_standby) = (Some(last_in), None);
     true
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Node, Time};
 
 use super::TRIES;
-use crate::drain::{ClusterView, Context, Effect, Mark, Outcome, Task};
-use crate::group::ScalingGroup;
+use crate::drain::{Context, Effect, Mark, Outcome, Task};
+use crate::group::{GroupMember, ScalingGroup};
 use crate::record::{NodeRef, REQUEST_ANNOTATION, Standby};
 
 /// Reads of the group thin out between these, as the wait for a replacement goes on.
@@ -53,15 +53,26 @@ pub fn record(group: &ScalingGroup, cx: &Context) -> Standby {
     // A launch that an earlier drain has yet to claim may fall to this one, and this one's to that.
     let is_old = |id: &&String| !cx.fleet.rolls.may_be_claimed(&group.name, id);
     let others = Arc::new(group.members.iter().map(|member| &member.id).filter(is_old).cloned().collect());
-    let is_enlarged = cx.fleet.rolls.is_enlarged(group, |id| is_leaving(id, group, cx.view.surroundings));
-    let size = group.desired.saturating_sub(is_enlarged.into());
+    let size = group.desired.saturating_sub(is_enlarged(group, cx).into());
     Standby { since: cx.now, group: Some(group.name.clone()), size, others, ..Standby::default() }
 }
 
-/// Whether this replacement still counts in its group, and its drain has been asked for.
-pub fn is_leaving(id: &String, group: &ScalingGroup, surroundings: &dyn ClusterView) -> bool {
-    let node = surroundings.node_of(id).present().filter(|_| group.active().any(|active| active == id));
-    node.is_some_and(|node| node.annotations.contains_key(REQUEST_ANNOTATION))
+/// Whether the group is one larger for the moment: an instance has left Standby, and its surplus has yet to go.
+fn is_enlarged(group: &ScalingGroup, cx: &Context) -> bool {
+    match cx.fleet.rolls.leaver(&group.name) {
+        Some((id, _)) if group.member(id).is_some_and(GroupMember::is_in_standby) => false,
+        Some((_, standby)) if !standby.shrunk => true,
+        _ => is_draining_surplus(group, cx),
+    }
+}
+
+/// Whether a replacement that is no longer needed still counts in the group, and is being drained.
+pub fn is_draining_surplus(group: &ScalingGroup, cx: &Context) -> bool {
+    let nodes = group.active().filter(|id| !cx.fleet.rolls.has_failed(id));
+    nodes.filter_map(|id| cx.view.surroundings.node_of(id).present()).any(|node| {
+        let request = node.annotations.get(REQUEST_ANNOTATION);
+        request.is_some_and(|request| request.contains(&NodeRef::from(&node).surplus_request()))
+    })
 }
 
 /// Claims a new member of the group as the replacement, unless the one that has been claimed is still there.
@@ -118,7 +129,8 @@ pub fn protect(cx: &mut Context) {
     let Some(protected) = cx.status.standby.as_ref().map(|standby| standby.protected.clone()) else { return };
     // The hook that follows the termination opens the drain again, with nothing left to move.
     let surges = cx.status.plan.as_ref().and_then(|plan| plan.roll.as_ref()).is_some_and(|roll| roll.surge > 0);
-    let is_awaited = surges && cx.state().is_open() && !cx.state().is_finished();
+    let is_awaited =
+        surges && cx.state().is_open() && !cx.state().is_finished() && cx.status.leaving_standby().is_none();
     let node = node(cx).filter(|_| is_awaited);
     let mark = vec![Mark::Annotation(SCALE_DOWN_DISABLED.into(), "true".into())];
     match (protected, node) {
