@@ -19,7 +19,8 @@ pub fn plan(request: &Notice, rules: &Tuning, drain: &Drain, plan: &mut Plan) {
     if let Some(limit) = parallel.into_iter().chain((surge > 0).then_some(surge)).min() {
         plan.limit(&group, limit);
     }
-    if !["order", "by-zone", "max-failures", "surge"].iter().any(|name| request.detail(name).is_some()) {
+    // Nothing takes the place of a node that a decrement takes away, so its pods need a roll's check for room.
+    if !["order", "by-zone", "max-failures", "surge", "decrement"].iter().any(|name| request.detail(name).is_some()) {
         return;
     }
     if !plan.groups.contains_key(&group) {

@@ -13,17 +13,16 @@ pub struct Count {
     out_of_service: BTreeSet<String>,
     line: BTreeSet<Place>,
     places: BTreeMap<String, Place>,
-    /// The instances that have become first in line, or are first and may have room now.
+    /// The instances that have become first in line, or are first and may have gained or lost their room.
     pub wakeups: BTreeSet<String>,
 }
 
 impl Count {
     pub fn set(&mut self, instance: &str, out_of_service: bool) {
-        if out_of_service {
-            if !self.out_of_service.contains(instance) {
+        if self.out_of_service.contains(instance) != out_of_service {
+            if !self.out_of_service.remove(instance) {
                 self.out_of_service.insert(instance.into());
             }
-        } else if self.out_of_service.remove(instance) {
             self.wake_first();
         }
     }

@@ -23,6 +23,7 @@ pub struct Fleet {
     draining: BTreeSet<String>,
     awaiting_cordons: BTreeSet<String>,
     awaiting_hooks: BTreeSet<String>,
+    awaiting_deregistrations: BTreeSet<String>,
     wakeups: BTreeSet<String>,
     /// By instance, the load balancers that it is about to leave, and in which it still shows as healthy. Each
     /// has the instance's zone, if traffic does not cross zones there.
@@ -79,9 +80,10 @@ impl Fleet {
         self.ceiling.leave_line(instance);
         self.pacing.publish(instance, &Status::default());
         self.others.publish(instance, &Status::default(), None);
-        self.deregistering.remove(instance);
+        self.set_deregistering(instance, BTreeMap::new());
         self.awaiting_cordons.remove(instance);
         self.awaiting_hooks.remove(instance);
+        self.awaiting_deregistrations.remove(instance);
     }
 
     pub(super) fn publish(&mut self, instance: &str, status: &Status, holds_hook: bool) {
@@ -201,11 +203,17 @@ impl Fleet {
     }
 
     pub(super) fn set_deregistering(&mut self, instance: &str, balancers: BTreeMap<String, Option<String>>) {
-        if balancers.is_empty() {
-            self.deregistering.remove(instance);
-        } else {
+        if self.deregistering.remove(instance).is_some_and(|before| before != balancers) {
+            self.wakeups.append(&mut self.awaiting_deregistrations);
+        }
+        if !balancers.is_empty() {
             self.deregistering.insert(instance.to_owned(), balancers);
         }
+    }
+
+    /// Has the asker woken when another drain is no longer about to leave a load balancer.
+    pub(super) fn await_deregistrations(&mut self, asker: &str) {
+        self.awaiting_deregistrations.insert(asker.to_owned());
     }
 
     /// How many of the target's healthy others are about to leave its load balancer. One that names no zone may be in any.

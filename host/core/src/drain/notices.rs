@@ -83,6 +83,9 @@ pub fn follow(cx: &mut Context) {
             if !entry.ignored && entry.notice.kind != NoticeKind::LaunchHook {
                 cx.report(Reason::NoticeOver, format!("{} notice: {}", entry.notice.kind, why.as_str()));
             }
+            if entry.notice.kind == NoticeKind::Request && why != Over::Refused {
+                cx.status.standby.iter_mut().for_each(|standby| standby.halted = why == Over::Halted);
+            }
             cx.status.notices.entry(key.clone()).or_default().over = Some(why.as_str().into());
             cx.writer.hurry();
             // A hook may have kept an earlier notice from being called off.

@@ -255,12 +255,15 @@ impl Ledger {
         available < self.baseline()
     }
 
-    /// Counts the pod as missing from now on.
-    pub fn take(&mut self, instance: &str, uid: &str, now: Time) {
-        let Some(share) = self.shares.get_mut(instance).filter(|share| !share.going.contains_key(uid)) else { return };
+    /// Counts the pod as missing from now on. False if that changes nothing.
+    pub fn take(&mut self, instance: &str, uid: &str, now: Time) -> bool {
+        let Some(share) = self.shares.get_mut(instance).filter(|share| !share.going.contains_key(uid)) else {
+            return false;
+        };
         share.going.insert(uid.to_owned(), false);
         self.first_taken.get_or_insert(now);
         self.passes = self.passes.saturating_sub(1);
+        true
     }
 
     /// The pod that was [taken](Self::take) is on its way out.

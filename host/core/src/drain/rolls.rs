@@ -119,9 +119,9 @@ impl Rolls {
         self.decrements.values().filter(|(name, _)| name == group).map(|(_, capacity)| capacity).sum()
     }
 
-    /// Whether the instance is the replacement of another than the asker.
-    pub fn is_claimed(&self, instance: &str, asker: &str) -> bool {
-        self.surges.iter().any(|(other, it)| other != asker && it.replacement.as_deref() == Some(instance))
+    /// The instances that are the replacements of others than the asker.
+    pub fn replacements(&self, asker: &str) -> impl Iterator<Item = &String> {
+        self.surges.iter().filter(move |(other, _)| *other != asker).filter_map(|(_, it)| it.replacement.as_ref())
     }
 
     /// Whether a drain that has no replacement yet would take this member of the Auto Scaling group for one.

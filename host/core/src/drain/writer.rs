@@ -44,6 +44,7 @@ impl Writer {
         stored.targets.retain(|target| sent.targets.contains(target));
         stored.surges.retain(|name| sent.surges.contains(name));
         stored.relabelled.retain(|uid, _| sent.relabelled.contains_key(uid));
+        stored.relabelled.iter_mut().for_each(|(uid, record)| record.withdrawn &= sent.relabelled[uid].withdrawn);
         stored.standby.take_if(|_| sent.standby.is_none());
         if let Some((stored, sent)) = stored.standby.as_mut().zip(sent.standby.as_ref()) {
             stored.protected.take_if(|node| sent.protected.as_ref() != Some(node));

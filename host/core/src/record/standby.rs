@@ -30,6 +30,9 @@ pub struct Standby {
     /// The Node on which the annotation that keeps cluster-autoscaler off is ours to remove.
     #[serde(skip_serializing_if = "is_default")]
     pub protected: Option<NodeRef>,
+    /// The last request to end was a roll's that halted, and was not called off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub halted: bool,
     /// Since when the instance has had its group's turn to leave Standby. From then on the group may be off its size.
     #[serde(skip_serializing_if = "is_default")]
     pub leaving: Option<Time>,

@@ -150,6 +150,15 @@ fn a_requests_options_are_followed() {
 }
 
 #[test]
+fn a_request_that_shrinks_its_group_looks_for_room_first() {
+    for (options, looks) in [(&["terminate", "decrement"][..], true), (&["terminate"], false)] {
+        let drain =
+            drain_with(Request, |it| it.details = options.iter().map(|key| ((*key).into(), String::new())).collect());
+        assert_eq!(plan("", &drain).roll.is_some_and(|roll| roll.room_timeout.is_some()), looks, "{options:?}");
+    }
+}
+
+#[test]
 fn a_launch_continues_once_the_node_is_ready_and_is_never_drained() {
     let launch = plan("notice.all.taints = ['a:NoSchedule']", &Drain::caused_by(LaunchHook));
     let warming = drain_with(LaunchHook, |it| it.hook.as_mut().unwrap().destination = Some("WarmPool".into()));

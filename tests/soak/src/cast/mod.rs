@@ -1,6 +1,7 @@
 //! What a seed holds: its nodes, pods, budgets, notices and settings.
 
 mod notices;
+mod plots;
 mod settings;
 mod twists;
 
@@ -75,6 +76,7 @@ pub fn scenario(dice: &mut Dice) -> Scenario {
     second_policy(dice, &mut scenario);
     let reads = Vec::from_iter((0..reads).map(|_| bad_read(dice, &scenario)));
     scenario.fault.extend(reads);
+    plots::perhaps(dice, &mut scenario);
     scenario
 }
 

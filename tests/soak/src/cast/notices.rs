@@ -88,6 +88,7 @@ fn request(dice: &mut Dice) -> Map {
             details.extend([("terminate", "true"), ("surge", surge), ("max-failures", failures)]);
         }
         3 => details.extend([("terminate", "true"), ("decrement", "true"), ("max-failures", "1")]),
+        6 => details.extend([("terminate", "true"), ("decrement", "true")]),
         4 | 5 => details.extend([dice.pick(&[("max-failures", "1"), ("max-failures", "2"), ("by-zone", "true")])]),
         _ => {}
     }

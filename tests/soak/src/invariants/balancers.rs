@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_core::drain::Task;
 use ebbtide_core::record::TargetRef;
-use ebbtide_sdk::{Duration, Fate, Notice, Time};
+use ebbtide_sdk::{Duration, Fate, InstanceState, Notice, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, ServiceKind};
 use ebbtide_sim::world::Call;
@@ -19,8 +19,8 @@ const LAST_MOMENT: Duration = Duration::seconds(20);
 const READ_AGE: Duration = Duration::seconds(3);
 
 pub struct Targets {
-    /// By balancer and server: whether it was a healthy target after the last event.
-    healthy: Vec<Vec<bool>>,
+    /// By balancer and server: whether it was registered after the last event, and whether it was healthy.
+    before: Vec<Vec<(bool, bool)>>,
     /// When a target last turned unhealthy while it was registered.
     lost: Time,
     /// What was so when each call was sent that may take a target out, by its number.
@@ -29,10 +29,14 @@ pub struct Targets {
 
 impl Targets {
     pub fn new(world: &World) -> Self {
-        let healthy = |name: &str| (0..world.servers.len()).map(|server| world.is_healthy_in(server, name)).collect();
-        let healthy = world.scenario.balancer.iter().map(|it| healthy(&it.name)).collect();
-        Self { healthy, lost: Time::default(), orders: BTreeMap::new() }
+        let targets = |name: &str| (0..world.servers.len()).map(|server| standing(world, server, name)).collect();
+        let before = world.scenario.balancer.iter().map(|it| targets(&it.name)).collect();
+        Self { before, lost: Time::default(), orders: BTreeMap::new() }
     }
+}
+
+fn standing(world: &World, server: usize, balancer: &str) -> (bool, bool) {
+    (world.servers[server].targets.get(balancer) == Some(&None), world.is_healthy_in(server, balancer))
 }
 
 impl Referee {
@@ -76,13 +80,13 @@ impl Referee {
         let order = landed.and_then(|call| Some((call, self.balancers.orders.remove(&call.number)?)));
         for (index, balancer) in world.scenario.balancer.iter().enumerate() {
             let name = &balancer.name;
-            for (server, it) in world.servers.iter().enumerate() {
-                let is_healthy = world.is_healthy_in(server, name);
-                if !std::mem::replace(&mut self.balancers.healthy[index][server], is_healthy) || is_healthy {
-                    continue;
-                }
-                if it.targets.get(name) == Some(&None) {
+            for server in 0..world.servers.len() {
+                let now @ (is_in, is_healthy) = standing(world, server, name);
+                let (was_in, was_healthy) = std::mem::replace(&mut self.balancers.before[index][server], now);
+                if was_healthy && !is_healthy && is_in {
                     self.balancers.lost = world.now;
+                }
+                if !was_in || is_in || world.servers[server].instance.state != InstanceState::Running {
                     continue;
                 }
                 if landed.is_none() {
@@ -90,7 +94,7 @@ impl Referee {
                     ensure!(self.score, FinalInOutage, is_final, "node-{server} may come back, and leaves {name}");
                     self.history[server].unrecorded.insert(name.clone());
                 }
-                if balancer.other_targets > 0 {
+                if !was_healthy || balancer.other_targets > 0 {
                     continue;
                 }
                 let (check, sent, mut excuses) = match (&order, landed) {

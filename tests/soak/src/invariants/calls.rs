@@ -35,7 +35,8 @@ impl Referee {
                 self.note_order(world, call, pod, drain);
             }
             Effect::RemoveLabels { pod, .. } => {
-                let (name, recorded) = (&pod.name, stored.relabelled.contains_key(&pod.uid));
+                let (name, record) = (&pod.name, stored.relabelled.get(&pod.uid));
+                let recorded = record.is_some_and(|it| it.withdrawn || !matches!(call.task, Task::Withdraw(_)));
                 ensure!(
                     self.score,
                     RelabelAllowed,

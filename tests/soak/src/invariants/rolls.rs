@@ -75,15 +75,16 @@ impl Referee {
         Ok(())
     }
 
-    /// Every drain is over. A replacement that has been Ready may have pods, and so may stay.
+    /// Every drain is over.
     pub(super) fn groups_have_their_size(&self, world: &World) -> Checked {
         for (name, group) in &world.groups {
             let members = || (0..world.servers.len()).filter(|server| world.scenario.node[*server].group == *name);
             let given_up = members().filter(|server| self.history[*server].is_decremented).count();
             let ready = world.launched_nodes().filter(|(of, _)| *of == name).count();
+            let kept = members().map(|server| replacements_kept(world, server)).sum::<usize>().min(ready);
             let (size, desired) = (members().count(), group.desired as usize);
             let excuses = [(Excuse::GaveUp, has_given_up(world, None))];
-            let is_right = (size - given_up..=size + ready).contains(&desired);
+            let is_right = (size - given_up..=size + kept).contains(&desired);
             ensure!(self.score, SizeUndone, is_right, unless excuses, "{name} is left at {desired}, and was at {size}");
         }
         for (_, node) in world.launched_nodes() {
@@ -98,6 +99,22 @@ impl Referee {
         }
         Ok(())
     }
+}
+
+/// A replacement that has been Ready may have pods, and so may stay, with an Event. It may not if the last of its
+/// drain's requests to end was halted.
+fn replacements_kept(world: &World, server: usize) -> usize {
+    let (mut is_halted, mut kept) = (false, 0);
+    for line in world.lines().iter().filter(|line| line.node == world.scenario.node[server].name) {
+        match line.reason.as_str() {
+            "NoticeOver" if line.message.starts_with("request") && !line.message.ends_with("refused") => {
+                is_halted = line.message.ends_with("halted");
+            }
+            "Standby" if line.message.ends_with("stays, so the group is one larger") => kept += usize::from(!is_halted),
+            _ => {}
+        }
+    }
+    kept
 }
 
 fn has_replacement(world: &World, server: usize, node: &String) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Plan, Pod, Target, Time};
 
-use super::{Role, Step, balancers};
+use super::{Role, Step, balancers, spared};
 use crate::drain::wait::Wait;
 use crate::drain::{CachedPod, Context, Seen, Service};
 
@@ -83,6 +83,11 @@ impl FreshHealth {
         cx.shared.last_target.read_since = cx.shared.last_target.read_since.max(Some(asked));
         cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
     }
+
+    /// Has the health read again if something was decided by it at that time, and has been held up since.
+    pub fn expire(&mut self, decided: Time, now: Time) {
+        self.asked.take_if(|asked| *asked <= decided && now > decided + READ_INTERVAL);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -115,10 +120,17 @@ impl Step for Keep {
         }
         cx.shared.last_target.undecided =
             may_stay && (cx.first_wait(&[Role::Gate]).is_some() || !self.health.await_read(cx));
-        if keeps_any(cx) && !cx.state().is_finished() {
+        // Leaving can be held up for long after the first read.
+        let is_due =
+            |it: &&Target| !cx.status.targets.contains(&balancers::reference(it)) && !spared::is_spared(it, cx);
+        let is_held_up = may_stay && wish.deregister && cx.shared.excluding.is_some() && serving.iter().any(is_due);
+        if (keeps_any(cx) || is_held_up) && !cx.state().is_finished() {
             let read = cx.shared.last_target.read_since.filter(|read| *read + READ_INTERVAL > cx.now).unwrap_or(cx.now);
             cx.await_time(read + READ_INTERVAL);
-            (cx.shared.last_target.read_since, cx.shared.last_target.until) = (Some(read), Some(cx.now));
+            cx.shared.last_target.read_since = Some(read);
+            if keeps_any(cx) {
+                cx.shared.last_target.until = Some(cx.now);
+            }
         }
         None
     }

@@ -20,7 +20,12 @@ pub fn record(pod: &Pod, workload: &str, change: impl FnOnce(&mut Relabelled), c
 /// Awaits the removal of these labels from a pod that is on record.
 pub fn await_removal(task: Task, pod: &Pod, keys: Vec<String>, cx: &mut Context) -> bool {
     let done = cx.tasks.get(&task).done;
-    if !done && !is_busy(&pod.uid, cx) && cx.await_record(|stored| stored.relabelled.contains_key(&pod.uid)) {
+    // A pod that is on record for its successor alone would not count as missing for the next leader.
+    let names_it = |record: &Relabelled| record.withdrawn || !matches!(task, Task::Withdraw(_));
+    if !done
+        && !is_busy(&pod.uid, cx)
+        && cx.await_record(|stored| stored.relabelled.get(&pod.uid).is_some_and(names_it))
+    {
         cx.start(task, Effect::RemoveLabels { pod: pod.into(), keys });
     }
     done

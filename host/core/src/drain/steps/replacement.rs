@@ -19,8 +19,12 @@ impl Step for Await {
 /// Awaits a Node that fits, and claims it.
 pub fn await_node(wanted: &Replacement, cx: &mut Context) -> bool {
     if let Some(node) = cx.node().filter(|_| cx.status.replacement.is_none()) {
-        let mut candidates = cx.view.surroundings.replacements(wanted).into_iter();
-        cx.status.replacement = candidates.find(|name| *name != node.name && !cx.fleet.is_claimed(name));
+        let surroundings = cx.view.surroundings;
+        // A surge claims its instance at the launch, and has yet to name a Node that has only just become Ready.
+        let surged = cx.fleet.rolls.replacements(cx.instance_id).filter_map(|id| surroundings.node_of(id).present());
+        let taken = Vec::from_iter(surged.map(|it| it.name).chain([node.name.clone()]));
+        let mut candidates = surroundings.replacements(wanted).into_iter();
+        cx.status.replacement = candidates.find(|name| !taken.contains(name) && !cx.fleet.is_claimed(name));
         cx.out.needs.surroundings |= cx.status.replacement.is_none();
     }
     cx.status.replacement.is_some()

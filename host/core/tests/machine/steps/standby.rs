@@ -273,6 +273,40 @@ fn a_launch_that_has_not_been_claimed_when_the_next_drain_surges_leaves_that_one
 }
 
 #[test]
+fn a_drain_that_waits_for_any_new_node_does_not_take_that_of_a_surge() {
+    let mut surge = surging();
+    let mut other = request().beside(&surge, "i-1").plan(|plan| {
+        plan.replacement = Some(Replacement { timeout: secs(60), ..Replacement::default() });
+    });
+    for rig in [&mut other, &mut surge] {
+        joins(rig, 40, "new");
+        rig.on(at(40), |rig| rig.cluster.new_nodes = vec!["new".into()]);
+    }
+    run_together(&mut [&mut other, &mut surge], 100);
+    assert_eq!((surge.first("evict"), other.first("evict")), (Some(40.0), Some(60.0)));
+}
+
+#[test]
+fn when_a_ready_replacement_goes_the_remaining_pods_wait_for_the_next() {
+    let mut rig = surging().blocked("web");
+    joins(&mut rig, 40, "new");
+    rig.on(at(120), |rig| _ = rig.group().terminate("new", false));
+    joins(&mut rig, 200, "newer");
+    let tries = rig.run_to(230).times("evict");
+    assert_eq!(tries.into_iter().find(|time| *time > 120.0), Some(200.0));
+}
+
+#[test]
+fn a_halted_rolls_replacement_is_drained_also_if_another_notice_has_kept_the_round_open() {
+    let mut rig = surging().blocked("web");
+    joins(&mut rig, 40, "new");
+    rig.run_to(50).record(Notice { time: at(-1), ..Notice::of(Rebalance) });
+    rig.run_to(2000).entry(Rebalance).withdrawn = true;
+    assert_eq!(rig.status().cause, "rebalance");
+    assert!(rig.run_to(2100).group().nodes["new"].annotations.contains_key(REQUEST_ANNOTATION));
+}
+
+#[test]
 fn a_replacement_that_its_group_gives_up_on_is_followed_by_the_next() {
     let mut rig = surging();
     rig.on(at(5), |rig| rig.group().launch("sick"));
@@ -360,7 +394,8 @@ fn a_queued_drain_stays_out_of_standby_while_it_is_a_load_balancers_last_target(
     let mut rigs =
         in_line::<3>(3).map(|rig| rig.target("front").with(|rig| rig.membership.targets[0].healthy_others = 2));
     run_together(&mut rigs.each_mut(), 100);
-    assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), [1, 1, 0]);
+    // After a minute it is clear that Standby has taken neither of the others out of this load balancer.
+    assert_eq!(rigs.each_ref().map(|rig| rig.first("standby on")), [0.0, 0.0, 60.0].map(Some));
 }
 
 #[test]

@@ -215,8 +215,10 @@ fn serves(pod: &Pod, cx: &Context) -> bool {
 /// Counts the pod as missing from its workload.
 pub fn take(pod: &Pod, cx: &mut Context) {
     let key = Workload::key_of(pod).filter(|_| serves(pod, cx));
-    if let Some(ledger) = key.and_then(|key| cx.fleet.pacing.get_mut(&key)) {
-        ledger.take(cx.instance_id, &pod.uid, cx.now);
+    let Some((key, ledger)) = key.as_ref().and_then(|key| Some((key, cx.fleet.pacing.get_mut(key)?))) else { return };
+    // A pod that is about to leave its Services may now be the last one, and stay in them.
+    if ledger.take(cx.instance_id, &pod.uid, cx.now) && cx.view.surroundings.may_relabel() {
+        cx.fleet.pacing.wake_waiters(key);
     }
 }
 

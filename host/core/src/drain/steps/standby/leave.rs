@@ -9,7 +9,7 @@ use crate::drain::notices::Outlook;
 use crate::drain::tasks::LASTING_FAILURES;
 use crate::drain::{Context, Effect, Mark, Outcome, Reason, Task};
 use crate::group::{GroupMember, ScalingGroup, Surplus};
-use crate::record::{NodeRef, NoticeStatus, REQUEST_ANNOTATION, Standby};
+use crate::record::{NodeRef, REQUEST_ANNOTATION, Standby};
 
 /// How long an instance stays in Standby for a replacement's drain: its own in a group that is at its maximum size, or
 /// that of an instance which has left Standby before it.
@@ -64,8 +64,13 @@ pub fn go_on(cx: &mut Context) {
     match replacement::await_group(cx) {
         Some(Ok(Some(group))) => act_on(&group, since, cx),
         Some(Ok(None)) => forget(cx),
-        // The group stays one larger, which is better than an instance that stays in Standby.
-        Some(Err(_)) if cx.tasks.get(&Task::ExitStandby).done || is_taken(cx) => forget(cx),
+        Some(Err(cause)) if cx.tasks.get(&Task::ExitStandby).done || is_taken(cx) => {
+            if !is_shrunk {
+                cx.report(Reason::Setback, format!("the group stays one larger: {cause}"));
+            }
+            forget(cx);
+        }
+        // A group that is one larger is better than an instance that stays in Standby.
         Some(Err(_)) => cx.start(Task::ExitStandby, Effect::ExitStandby),
         None => {}
     }
@@ -89,20 +94,31 @@ fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
     // Leaving gives a shrunk group its place back, but would also put a dying instance back in its load balancers.
     let awaits_end = is_taken(cx) && cx.power() != Power::Gone;
     let is_going = !member.is_some_and(|member| member.is_in_standby() || member.is_active());
-    match surplus(standby, group, is_out, is_going) {
-        Some(surplus) if !is_out || is_full => shrink(group, surplus, cx),
+    let is_entering = member.is_some_and(|member| member.state == "EnteringStandby");
+    let is_larger = !standby.shrunk && !group.weighted && group.desired + u32::from(is_out) > standby.size;
+    match surplus(standby, group, is_going).filter(|_| is_larger) {
+        Some(surplus) if !is_out || is_full && !is_entering => shrink(group, surplus, cx),
         _ if is_out && (awaits_room || awaits_end) => _ = replacement::await_next_read(since, cx),
         _ if is_out => cx.start(Task::ExitStandby, Effect::ExitStandby),
-        _ => forget(cx),
+        _ => {
+            if is_larger {
+                cx.report(Reason::Setback, "the group stays one larger: none of its instances is a replacement".into());
+            } else if is_going && standby.shrunk && group.desired < standby.size {
+                cx.report(
+                    Reason::Setback,
+                    "the group may be one smaller: the instance ended as it left Standby".into(),
+                );
+            }
+            forget(cx);
+        }
     }
 }
 
-/// `is_out` says that the instance has yet to leave Standby. If it `is_going`, its own place is the better one to close.
-fn surplus(standby: &Standby, group: &ScalingGroup, is_out: bool, is_going: bool) -> Option<Surplus> {
-    let is_larger = !standby.shrunk && !group.weighted && group.desired + u32::from(is_out) > standby.size;
+/// What the group can do without. If the instance `is_going`, its own place is the better one to close.
+fn surplus(standby: &Standby, group: &ScalingGroup, is_going: bool) -> Option<Surplus> {
     let vacancy = group.has_vacancy().then_some(Surplus::Vacancy);
     let launched = standby.replacement.clone().map(Surplus::Instance);
-    if is_going { vacancy.or(launched) } else { launched.or(vacancy) }.filter(|_| is_larger)
+    if is_going { vacancy.or(launched) } else { launched.or(vacancy) }
 }
 
 /// A replacement that has been Ready may have pods and data. After a halt it gets a drain of its own, with all the checks
@@ -116,8 +132,9 @@ fn shrink(group: &ScalingGroup, surplus: Surplus, cx: &mut Context) {
     let Some(node) = replacement::node(cx).filter(|node| has_served(node.ready)) else {
         return cx.start(Task::Shrink, Effect::Shrink { group: group.name.clone(), surplus });
     };
-    let cause = cx.status.plan.as_ref().and_then(|plan| cx.status.notices.get(&plan.cause));
-    if !cause.is_some_and(NoticeStatus::is_halted) || node.annotations.contains_key(REQUEST_ANNOTATION) {
+    if !cx.status.in_standby().is_some_and(|standby| standby.halted)
+        || node.annotations.contains_key(REQUEST_ANNOTATION)
+    {
         cx.report(Reason::Standby, format!("its replacement {} stays, so the group is one larger", node.name));
         note_shrunk(cx);
         return cx.step_again();
@@ -141,22 +158,22 @@ fn forget(cx: &mut Context) {
     cx.step_again();
 }
 
-/// Whether the instance has ended in Standby, and not by our call. Auto Scaling checks no health there, and would list it
-/// for good.
-fn has_ended(cx: &Context) -> bool {
-    let by_us = cx.status.times.terminated.is_some() && cx.status.failure.is_none() && cx.state().is_open();
-    cx.status.in_standby().is_some() && cx.power() == Power::Gone && !by_us
+/// Whether the instance is in Standby, and no call of ours has terminated it.
+fn is_left_there(cx: &Context) -> bool {
+    let terminated = cx.status.times.terminated.is_some() && cx.status.failure.is_none() && cx.state().is_open();
+    cx.status.in_standby().is_some() && !terminated
 }
 
+/// Auto Scaling checks no health in Standby, and would list an instance that has ended there for good.
 pub fn remove_if_ended(cx: &mut Context) {
-    if has_ended(cx) && is_idle(cx) {
+    if is_left_there(cx) && cx.power() == Power::Gone && is_idle(cx) {
         cx.start(Task::LeaveGroup, Effect::Terminate(Terminate::default()));
     }
 }
 
 /// Whether nothing of the surge is left to tidy up after a drain that has finished.
 pub fn is_settled(cx: &Context) -> bool {
-    !has_ended(cx) && is_idle(cx)
+    !is_left_there(cx) && is_idle(cx)
 }
 
 fn is_idle(cx: &Context) -> bool {

@@ -4,7 +4,7 @@
 mod leave;
 mod replacement;
 
-use ebbtide_sdk::{Plan, Roll};
+use ebbtide_sdk::{Plan, Roll, Time};
 
 pub use self::leave::{is_settled, leave};
 pub use self::replacement::GroupWatch;
@@ -40,7 +40,7 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
     if cx.tasks.get(&Task::EnterStandby).done {
         replacement::look_out(cx);
     } else if cx.await_record(|stored| stored.in_standby().is_some_and(|it| it.since == since))
-        && await_still_safe(health, cx)
+        && await_still_safe(since, health, cx)
     {
         cx.start(Task::EnterStandby, Effect::EnterStandby);
         // Another try needs another read.
@@ -50,7 +50,8 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
 }
 
 /// The call can come long after the decision, when the instance has become a last target. The surge is then refused.
-fn await_still_safe(health: &mut FreshHealth, cx: &mut Context) -> bool {
+fn await_still_safe(decided: Time, health: &mut FreshHealth, cx: &mut Context) -> bool {
+    health.expire(decided, cx.now);
     if !cx.await_task(&Task::EnterStandby) || !cx.view.membership.targets.is_empty() && !health.await_read(cx) {
         return false;
     }
@@ -80,6 +81,7 @@ fn await_decision(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bo
     // A load balancer's last target waits while it is queued: earlier replacements may join it meanwhile.
     let registered = !cx.view.membership.targets.is_empty();
     if registered && (!health.await_read(cx) || cx.state() == State::Queued && !last_in(cx).is_empty()) {
+        cx.fleet.await_deregistrations(cx.instance_id);
         return false;
     }
     let Some(read) = replacement::await_group(cx) else { return false };

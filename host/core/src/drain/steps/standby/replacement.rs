@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Node, Time};
 
 use super::TRIES;
-use crate::drain::{Context, Effect, Mark, Outcome, Task};
+use crate::drain::{Context, Effect, Mark, Outcome, Seen, Task};
 use crate::group::{GroupMember, ScalingGroup};
 use crate::record::{NodeRef, REQUEST_ANNOTATION, Standby};
 
@@ -92,7 +92,7 @@ pub fn claim(group: &ScalingGroup, cx: &mut Context) {
     }
     let new = BTreeSet::from_iter(group.active().filter(|id| !standby.others.contains(*id)));
     let (taken, free): (Vec<&String>, Vec<_>) =
-        new.into_iter().partition(|id| cx.fleet.rolls.is_claimed(id, cx.instance_id));
+        new.into_iter().partition(|id| cx.fleet.rolls.replacements(cx.instance_id).any(|it| it == *id));
     if !taken.is_empty() {
         Arc::make_mut(&mut standby.others).extend(taken.into_iter().cloned());
     }
@@ -109,8 +109,16 @@ pub fn node(cx: &Context) -> Option<Node> {
     cx.view.surroundings.node_of(cx.status.in_standby()?.replacement.as_ref()?).present()
 }
 
-/// Looks for the replacement until its Node is Ready, and then names that in the status.
+/// Looks for the replacement until its Node is Ready, and then names that in the status. If that Node goes, the wait
+/// begins anew.
 pub fn look_out(cx: &mut Context) {
+    cx.out.needs.surroundings = true;
+    let claimed = cx.status.in_standby().and_then(|it| it.replacement.as_ref());
+    if claimed.is_some_and(|id| cx.view.surroundings.node_of(id) == Seen::Absent)
+        && cx.status.replacement.take().is_some()
+    {
+        cx.status.standby.iter_mut().for_each(|standby| standby.since = cx.now);
+    }
     let Some(since) = cx.status.in_standby().map(|it| it.since).filter(|_| cx.status.replacement.is_none()) else {
         return;
     };
@@ -121,7 +129,6 @@ pub fn look_out(cx: &mut Context) {
         await_next_read(since, cx);
     }
     cx.status.replacement = node(cx).filter(|node| node.ready && !node.cordoned).map(|node| node.name);
-    cx.out.needs.surroundings |= cx.status.replacement.is_none();
 }
 
 /// cluster-autoscaler removes an empty node, and a replacement is empty until its drain's turn comes.
