@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ebbtide_core::drain::{Task, Workload};
-use ebbtide_core::record::{Phase, Times};
+use ebbtide_core::record::{Phase, Status, Times};
 use ebbtide_sdk::{Duration, Time};
 use ebbtide_sim::world::{Call, Event};
 use ebbtide_sim::{Scenario, World};
@@ -202,8 +202,10 @@ impl Run {
             .map(|call| format!("{:?}", call.task));
         let status = world.driver(server).map(|driver| driver.machine.status());
         let moved = status.filter(|it| (it.phase, &it.times) != (before.phase, &before.times));
-        // Nor is it work to go from waiting for a turn to waiting for the ceiling.
-        let moved = moved.filter(|it| (it.phase, before.phase) != (Phase::Queued, Phase::Queued));
+        // Nor is it work to go from another wait to waiting for the ceiling.
+        let is_held_only = |it: &Status| before.phase == Phase::Pending && it.is("Held") && it.times == before.times;
+        let moved =
+            moved.filter(|it| !(it.phase == Phase::Queued && (before.phase == Phase::Queued || is_held_only(it))));
         // Nor to find that others have left it a balancer's last target, which matters only once it would leave.
         let may_be_last = world.scenario.balancer.iter().any(|balancer| balancer.other_targets == 0);
         let but_excluded = |times: &Times| Times { excluded: None, ..times.clone() };

@@ -13,16 +13,17 @@ pub struct Count {
     out_of_service: BTreeSet<String>,
     line: BTreeSet<Place>,
     places: BTreeMap<String, Place>,
-    /// The instances that have become first in line, or are first and may have gained or lost their room.
+    /// The instances that have become first in line, or are first and may have room now.
     pub wakeups: BTreeSet<String>,
 }
 
 impl Count {
     pub fn set(&mut self, instance: &str, out_of_service: bool) {
-        if self.out_of_service.contains(instance) != out_of_service {
-            if !self.out_of_service.remove(instance) {
+        if out_of_service {
+            if !self.out_of_service.contains(instance) {
                 self.out_of_service.insert(instance.into());
             }
+        } else if self.out_of_service.remove(instance) {
             self.wake_first();
         }
     }

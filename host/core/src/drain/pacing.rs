@@ -145,9 +145,9 @@ impl Pacing {
             }
             let Some(share) = ledger.shares.get_mut(instance) else { continue };
             let before = std::mem::replace(&mut share.demand, demand);
-            // The drain itself goes by how many pods are left, and has not known that until now.
-            let is_first_count = before.pods == 0 && share.demand.pods > 1;
-            if before.waiting != share.demand.waiting || is_first_count {
+            // The drain itself goes by how many pods are left, and has not known of these until now.
+            let has_more = share.demand.pods > before.pods.max(1);
+            if before.waiting != share.demand.waiting || has_more {
                 self.wakeups.extend(ledger.waiters());
             }
         }
@@ -262,7 +262,10 @@ impl Ledger {
         };
         share.going.insert(uid.to_owned(), false);
         self.first_taken.get_or_insert(now);
-        self.passes = self.passes.saturating_sub(1);
+        if self.passes > 0 {
+            // Something else may have kept the pod from using its pass, and the next is not to follow on its heels.
+            (self.passes, self.since) = (self.passes - 1, now);
+        }
         true
     }
 

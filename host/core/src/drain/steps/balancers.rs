@@ -168,7 +168,9 @@ impl AwaitDrained {
     fn await_targets(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let (membership, emptied) = (cx.view.membership, cx.status.times.emptied);
         let Some(excluded) = cx.status.times.excluded else { return Some(Wait::ExclusionLabel) };
-        let timed_out = cx.await_time(excluded + plan.load_balancers.timeout);
+        // Connections begin to drain only once the node no longer stays as a last target.
+        let since = excluded.max(cx.shared.last_target.until.unwrap_or_default());
+        let timed_out = cx.await_time(since + plan.load_balancers.timeout);
         let is_left = |target: &&Target| !(timed_out && target.draining || spared::is_spared(target, cx));
         let left = membership.targets.iter().filter(is_left).count();
         let clear = left == 0 && membership.scanned >= Some(excluded);

@@ -12,6 +12,8 @@ use crate::drain::{CachedPod, Context, Seen, Service};
 const READ_TIMEOUT: Duration = Duration::seconds(1);
 /// Between reads while the node stays in a load balancer.
 const READ_INTERVAL: Duration = Duration::seconds(2);
+/// A read that is older does not let a node leave.
+const READ_LIFE: Duration = Duration::seconds(3);
 /// By then, an instance in Standby shows as draining in the load balancers of its group. It stays in the others.
 const STANDBY_LAG: Duration = Duration::minutes(1);
 
@@ -84,9 +86,9 @@ impl FreshHealth {
         cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
     }
 
-    /// Has the health read again if something was decided by it at that time, and has been held up since.
-    pub fn expire(&mut self, decided: Time, now: Time) {
-        self.asked.take_if(|asked| *asked <= decided && now > decided + READ_INTERVAL);
+    /// Has the health read again if it was asked for by this time, and that is too long ago.
+    pub fn expire(&mut self, by: Time, cx: &Context) {
+        self.asked.take_if(|asked| *asked <= by && by + READ_LIFE <= cx.now);
     }
 }
 
@@ -118,19 +120,18 @@ impl Step for Keep {
             // A pod may have been waiting to know.
             cx.step_again();
         }
-        cx.shared.last_target.undecided =
-            may_stay && (cx.first_wait(&[Role::Gate]).is_some() || !self.health.await_read(cx));
         // Leaving can be held up for long after the first read.
         let is_due =
             |it: &&Target| !cx.status.targets.contains(&balancers::reference(it)) && !spared::is_spared(it, cx);
-        let is_held_up = may_stay && wish.deregister && cx.shared.excluding.is_some() && serving.iter().any(is_due);
-        if (keeps_any(cx) || is_held_up) && !cx.state().is_finished() {
+        if wish.deregister && serving.iter().any(is_due) {
+            self.health.expire(self.health.asked.max(membership.rechecked).unwrap_or_default(), cx);
+        }
+        cx.shared.last_target.undecided =
+            may_stay && (cx.first_wait(&[Role::Gate]).is_some() || !self.health.await_read(cx));
+        if keeps_any(cx) && !cx.state().is_finished() {
             let read = cx.shared.last_target.read_since.filter(|read| *read + READ_INTERVAL > cx.now).unwrap_or(cx.now);
             cx.await_time(read + READ_INTERVAL);
-            cx.shared.last_target.read_since = Some(read);
-            if keeps_any(cx) {
-                cx.shared.last_target.until = Some(cx.now);
-            }
+            (cx.shared.last_target.read_since, cx.shared.last_target.until) = (Some(read), Some(cx.now));
         }
         None
     }

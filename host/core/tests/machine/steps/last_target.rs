@@ -45,6 +45,21 @@ fn health_is_read_afresh_before_leaving_but_not_waited_for_long() {
 }
 
 #[test]
+fn health_is_read_again_if_leaving_has_been_held_up() {
+    let mut rig = Rig::new(Request).target("lone").plan(planning).slow("health-checks", 9);
+    assert_eq!((rig.run_to(9).membership.rechecked, rig.times("deregister")), (Some(at(9)), vec![9.0]));
+}
+
+#[test]
+fn a_node_that_has_stayed_for_long_still_waits_for_its_connections_to_drain() {
+    let mut rig = lone(Request).with(|rig| rig.drain_time = secs(30)).plan(|plan| {
+        planning(plan);
+        plan.load_balancers.timeout = secs(60);
+    });
+    assert_eq!((rig.run_to(300).times("deregister lone"), rig.finished()), (vec![125.0], Some(155.0)));
+}
+
+#[test]
 fn of_two_last_targets_that_leave_together_one_stays() {
     let mut first = Rig::new(Request).target("lone").plan(planning).slow("deregister", 50);
     let mut second = Rig::new(Request).beside(&first, "i-1").target("lone").plan(planning);

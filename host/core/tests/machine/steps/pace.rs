@@ -54,6 +54,15 @@ fn under_a_deadline_the_pods_are_spread_over_the_time_that_there_is() {
 }
 
 #[test]
+fn a_pod_that_is_kept_from_going_when_its_share_is_up_does_not_go_together_with_the_next() {
+    let mut rig = paced(Spot, 3).starting_in(500).relabelling().service(&["app"], &[]);
+    rig.on(at(10), |rig| rig.cluster.service_lookup = Lookup::Loading);
+    rig.on(at(70), |rig| rig.cluster.service_lookup = Lookup::Loaded(()));
+    let mut rig = rig.each_pod(|how| (how.paced, how.traffic_first) = (true, secs(1)));
+    assert_eq!(rig.run_to(200).times("evict"), [1.0, 71.0, 80.0]);
+}
+
+#[test]
 fn a_drain_without_haste_spreads_its_pods_too_and_does_not_fail_for_their_pace() {
     let mut rig = paced(Request, 5).starting_in(5_000);
     assert_eq!(rig.run_to(2_000).times("evict"), [0.0, 440.0, 880.0, 1_320.0, 1_760.0]);

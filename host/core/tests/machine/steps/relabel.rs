@@ -253,6 +253,14 @@ fn a_pod_that_skips_that_waits_while_its_budget_still_counts_one_that_has_left_i
 }
 
 #[test]
+fn a_pod_that_is_on_record_for_its_successor_leaves_its_service_only_once_that_is_on_record_too() {
+    let rig = replacing(Request, 1).service(&["app"], &[]);
+    let mut rig = rig.each_pod(|how| _ = how.replace_first().traffic_first(secs(20)));
+    rig.run_to(5).script("store", 3, None);
+    assert_eq!(rig.run_to(100).times("unlabel"), [0.0, 16.0], "a write is under way when the record is made");
+}
+
+#[test]
 fn a_dry_run_that_could_not_be_used_at_once_is_made_again() {
     let mut rig = sharing_a_budget().each_pod(|how| _ = how.traffic_first(secs(20)).one_at_a_time_in("db"));
     assert_eq!((rig.run_to(100).times("rehearse shop-1"), rig.times("unlabel")), (vec![0.0, 25.0], vec![0.0, 25.0]));

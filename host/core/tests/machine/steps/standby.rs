@@ -421,6 +421,44 @@ fn so_it_is_if_the_instance_becomes_the_last_target_before_the_call_can_be_made(
 }
 
 #[test]
+fn health_is_read_again_if_the_call_comes_long_after_the_decision() {
+    let mut rig = surging().target("front").slow("store", 10);
+    let entered = rig.run_to(40).first("standby on").unwrap();
+    assert!(entered >= 10.0 && rig.membership.rechecked == Some(at(entered)), "{:?}", rig.membership.rechecked);
+}
+
+#[test]
+fn a_drain_whose_node_has_gone_is_kept_while_its_instance_is_in_standby() {
+    let mut rig = surging().answering("terminate", refused());
+    rig.run_to(5).node = Seen::Absent;
+    assert_eq!((rig.run_to(9000).phase(), rig.spec.finalizer, rig.first("forget")), (Phase::Failed, true, None));
+    rig.spec.cancel = true;
+    assert_eq!((size(rig.run_to(9100)), rig.spec.finalizer), ((1, vec!["i-0".into()]), false));
+}
+
+#[test]
+fn a_group_at_its_maximum_is_not_shrunk_before_the_instance_can_leave_standby() {
+    let mut rig = limits(surging(), 0, 1);
+    rig.run_to(1).group().set_state("i-0", "EnteringStandby");
+    rig.script("standby off", 0, Some(NotYet));
+    rig.on(at(150), |rig| rig.group().set_state("i-0", "Standby"));
+    assert_eq!(rig.run_to(200).first("shrink"), Some(150.0));
+}
+
+#[test]
+fn a_group_that_cannot_be_given_its_size_again_is_named_with_the_cause() {
+    let unreadable = surging().with(|rig| rig.on(at(50), |rig| rig.script("read-group", 0, Some(refused()))));
+    let mut filled = surging();
+    filled.group().set_state("returns", "Terminating:Wait");
+    filled.on(at(50), |rig| rig.group().launch("returns"));
+    for (mut rig, cause) in [(unreadable, "not allowed"), (filled, "none of its instances is a replacement")] {
+        let message = format!("the group stays one larger: {cause}");
+        assert!(rig.run_to(300).said(Reason::Setback).contains(&message.as_str()), "{cause}");
+        assert_eq!(rig.group().state("i-0"), "InService");
+    }
+}
+
+#[test]
 fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_group() {
     for (second_is_blocked, surged) in [(false, [1, 1, 1]), (true, [1, 1, 0])] {
         let [first, second, third] = in_line(1);

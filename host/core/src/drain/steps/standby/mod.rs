@@ -51,7 +51,7 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
 
 /// The call can come long after the decision, when the instance has become a last target. The surge is then refused.
 fn await_still_safe(decided: Time, health: &mut FreshHealth, cx: &mut Context) -> bool {
-    health.expire(decided, cx.now);
+    health.expire(decided, cx);
     if !cx.await_task(&Task::EnterStandby) || !cx.view.membership.targets.is_empty() && !health.await_read(cx) {
         return false;
     }
