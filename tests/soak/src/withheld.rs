@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_core::drain::{Effect, Task};
 use ebbtide_core::record::{Entry, Status};
-use ebbtide_sdk::{Duration, Time};
+use ebbtide_sdk::{Duration, NoticeKind, Time};
 use ebbtide_sim::scenario::{PodSpec, Read};
 use ebbtide_sim::world::{Call, Calm, Event, Network, Passage};
 use ebbtide_sim::{Scenario, World};
 
 use crate::checks::Check;
 use crate::invariants::{is_forced, table};
+use crate::theirs::Theirs;
 
 /// What seeds never bring about.
 pub struct Cause {
@@ -22,7 +23,8 @@ pub struct Cause {
     pub scenarios: &'static [(&'static str, Check)],
 }
 
-pub const WITHHELD: &[Cause] = &[TIMEOUT, SHORTAGE, FAILOVER, DENIED_WORKLOADS, SLOW_SELECTORS, SLOW_EVICTION];
+pub const WITHHELD: &[Cause] =
+    &[TIMEOUT, SHORTAGE, FAILOVER, DENIED_WORKLOADS, SLOW_SELECTORS, SLOW_EVICTION, EARLY_RUN];
 
 /// Instead, the pod has turned unready, and so costs nothing, by the time that the eviction lands. A workload that a drain
 /// stops waiting for gains Ready pods.
@@ -59,11 +61,17 @@ const SLOW_EVICTION: Cause = Cause {
     name: "a slow eviction of a relabelled pod",
     scenarios: &[("cancel-crosses-an-eviction", Check::SuccessorByLabel)],
 };
+/// Instead, the maintenance is announced in good time.
+const EARLY_RUN: Cause = Cause {
+    name: "a pod's action that is started early for maintenance",
+    scenarios: &[("early-action-lets-a-pod-go", Check::PodWait)],
+};
 
 /// The bundled policy's longest wait for a successor.
 const WORKLOAD_TIMEOUT: Duration = Duration::minutes(10);
 /// Two of these in a row stay within the time that pods wait for a read.
 const LONGEST_READ: Duration = Duration::minutes(2);
+const GOOD_TIME: Duration = Duration::minutes(10);
 /// How much later a crash is tried again.
 const REPRIEVE: Duration = Duration::millis(50);
 
@@ -91,6 +99,13 @@ impl Withheld {
             if is_for_labels && scenario.relabel_pods && !fault.denied && fault.lasts > LONGEST_READ {
                 fault.lasts = LONGEST_READ;
                 it.used.insert(SLOW_SELECTORS.name);
+            }
+        }
+        let calls = Theirs::of(scenario).calls;
+        for notice in scenario.notice.iter_mut().filter(|it| calls && it.kind == NoticeKind::Maintenance) {
+            if notice.deadline < Some(GOOD_TIME) {
+                notice.deadline = Some(GOOD_TIME);
+                it.used.insert(EARLY_RUN.name);
             }
         }
         it

@@ -73,7 +73,7 @@ fn open(steps: &mut Steps, cx: &mut Context) {
         (key.clone(), WorkloadStatus { baseline: it.baseline, last_left: it.last_left, ..WorkloadStatus::default() })
     };
     let workloads = old.open_workloads().map(still_short).collect();
-    let (replacement, surplus) = old.leaving_standby().map(|_| (old.replacement, old.surplus)).unwrap_or_default();
+    let surplus = old.leaving_standby().and(old.surplus);
     *cx.status = Status {
         revision: old.revision,
         round: old.round + 1,
@@ -85,7 +85,6 @@ fn open(steps: &mut Steps, cx: &mut Context) {
         relabelled: old.relabelled,
         annotated: old.annotated,
         standby: old.standby.filter(|standby| standby.refused.is_none()),
-        replacement,
         surplus,
         workloads,
         timeline: old.timeline,

@@ -27,6 +27,9 @@ pub struct Standby {
     /// The instance that was launched in its place.
     #[serde(skip_serializing_if = "is_default")]
     pub replacement: Option<String>,
+    /// That one's Node has been Ready, and so may have pods and data.
+    #[serde(skip_serializing_if = "is_default")]
+    pub served: bool,
     /// The Node on which the annotation that keeps cluster-autoscaler off is ours to remove.
     #[serde(skip_serializing_if = "is_default")]
     pub protected: Option<NodeRef>,

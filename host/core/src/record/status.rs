@@ -228,7 +228,7 @@ pub struct Times {
     /// It gave its turn to another drain, if it is without one now.
     #[serde(skip_serializing_if = "is_default")]
     pub yielded: Option<Time>,
-    /// It began to leave its load balancers.
+    /// It began to leave its load balancers, or one in which it had stayed as the last target.
     #[serde(skip_serializing_if = "is_default")]
     pub excluded: Option<Time>,
     /// The last pod left.

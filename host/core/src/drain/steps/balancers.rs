@@ -71,6 +71,10 @@ impl Step for Deregister {
         let stays = |target: &Target| spared::is_spared(target, cx) || last_target::is_kept(target, cx);
         let registered = cx.view.membership.targets.iter().filter(|it| !it.draining && !stays(it));
         let registered: Vec<TargetRef> = registered.map(reference).collect();
+        // Its connections begin to drain only now, if it has stayed as a last target.
+        if registered.iter().any(|it| !cx.status.targets.contains(it)) && cx.shared.last_target.until.is_some() {
+            cx.status.times.excluded.iter_mut().for_each(|excluded| *excluded = cx.now);
+        }
         cx.status.targets.extend(registered.iter().cloned());
         if cx.status.times.excluded.is_none() || registered.is_empty() {
             return None;
@@ -168,9 +172,7 @@ impl AwaitDrained {
     fn await_targets(&mut self, plan: &Plan, cx: &mut Context) -> Option<Wait> {
         let (membership, emptied) = (cx.view.membership, cx.status.times.emptied);
         let Some(excluded) = cx.status.times.excluded else { return Some(Wait::ExclusionLabel) };
-        // Connections begin to drain only once the node no longer stays as a last target.
-        let since = excluded.max(cx.shared.last_target.until.unwrap_or_default());
-        let timed_out = cx.await_time(since + plan.load_balancers.timeout);
+        let timed_out = cx.await_time(excluded + plan.load_balancers.timeout);
         let is_left = |target: &&Target| !(timed_out && target.draining || spared::is_spared(target, cx));
         let left = membership.targets.iter().filter(is_left).count();
         let clear = left == 0 && membership.scanned >= Some(excluded);

@@ -86,9 +86,10 @@ impl FreshHealth {
         cx.view.membership.rechecked >= Some(asked) || cx.await_time(asked + READ_TIMEOUT)
     }
 
-    /// Has the health read again if it was asked for by this time, and that is too long ago.
-    pub fn expire(&mut self, by: Time, cx: &Context) {
-        self.asked.take_if(|asked| *asked <= by && by + READ_LIFE <= cx.now);
+    /// Has the health read again if the last read is too old to leave by.
+    pub fn expire(&mut self, cx: &Context) {
+        self.asked
+            .take_if(|asked| (*asked).max(cx.view.membership.rechecked.unwrap_or_default()) + READ_LIFE <= cx.now);
     }
 }
 
@@ -124,7 +125,7 @@ impl Step for Keep {
         let is_due =
             |it: &&Target| !cx.status.targets.contains(&balancers::reference(it)) && !spared::is_spared(it, cx);
         if wish.deregister && serving.iter().any(is_due) {
-            self.health.expire(self.health.asked.max(membership.rechecked).unwrap_or_default(), cx);
+            self.health.expire(cx);
         }
         cx.shared.last_target.undecided =
             may_stay && (cx.first_wait(&[Role::Gate]).is_some() || !self.health.await_read(cx));

@@ -1,7 +1,7 @@
 //! An operator's request is refused, before the node is touched, if it would destroy something that it has not agreed to,
 //! or asks for what the instance's group cannot do. Any tool can make a request, so this is not left to `ebbtide drain`.
 
-use ebbtide_sdk::{Notice, NoticeKind, Plan, Pod};
+use ebbtide_sdk::{Duration, Notice, NoticeKind, Plan, Pod};
 
 use super::{Step, departure, terminate};
 use crate::drain::wait::Wait;
@@ -11,6 +11,8 @@ use crate::request::{self, Checked, DELETE_LOCAL_DATA, FORCE, Intent, LocalVolum
 
 /// How often a read may fail before the request is refused for want of it: for about half a minute.
 const TRIES: u32 = 8;
+/// Between reads while Auto Scaling is putting the instance in service.
+const PENDING_INTERVAL: Duration = Duration::seconds(2);
 
 /// The request that the plan answers, unless the drain has failed.
 fn request<'a>(plan: &Plan, cx: &Context<'a>) -> Option<&'a Notice> {
@@ -162,6 +164,13 @@ impl Check {
             cx.start(Task::CheckGroup, Effect::ReadGroup(None));
             return Ok(false);
         };
+        // So it is for a moment after it has left Standby.
+        let member = group.as_ref().and_then(|group| group.member(cx.instance_id));
+        if intent.surge && member.is_some_and(|member| member.state == "Pending") {
+            cx.tasks.schedule(Task::CheckGroup, cx.now + PENDING_INTERVAL);
+            cx.await_task(&Task::CheckGroup);
+            return Ok(false);
+        }
         let given_up = group.as_ref().map_or(0, |group| cx.fleet.rolls.given_up(&group.name));
         let capacity = intent.check_group(cx.instance_id, group.as_deref(), given_up)?;
         cx.fleet.rolls.give_up(cx.instance_id, group.map(|group| (group.name, capacity)));

@@ -56,6 +56,7 @@ fn a_node_that_has_stayed_for_long_still_waits_for_its_connections_to_drain() {
         planning(plan);
         plan.load_balancers.timeout = secs(60);
     });
+    rig.run_to(130).crash();
     assert_eq!((rig.run_to(300).times("deregister lone"), rig.finished()), (vec![125.0], Some(155.0)));
 }
 

@@ -396,6 +396,7 @@ fn a_queued_drain_stays_out_of_standby_while_it_is_a_load_balancers_last_target(
     run_together(&mut rigs.each_mut(), 100);
     // After a minute it is clear that Standby has taken neither of the others out of this load balancer.
     assert_eq!(rigs.each_ref().map(|rig| rig.first("standby on")), [0.0, 0.0, 60.0].map(Some));
+    assert_eq!(rigs[2].membership.rechecked, Some(at(60)), "it goes by health that it has read again");
 }
 
 #[test]
@@ -456,6 +457,41 @@ fn a_group_that_cannot_be_given_its_size_again_is_named_with_the_cause() {
         assert!(rig.run_to(300).said(Reason::Setback).contains(&message.as_str()), "{cause}");
         assert_eq!(rig.group().state("i-0"), "InService");
     }
+}
+
+#[test]
+fn a_group_that_is_slow_to_read_does_not_keep_the_health_too_old_for_a_surge() {
+    assert!(surging().target("front").slow("read-group", 5).run_to(30).first("standby on").is_some());
+}
+
+#[test]
+fn a_surge_waits_for_an_instance_that_is_being_put_in_service() {
+    let mut rig = surging();
+    rig.on(at(0), |rig| rig.group().set_state("i-0", "Pending"));
+    rig.on(at(5), |rig| rig.group().set_state("i-0", "InService"));
+    assert_eq!(rig.run_to(20).times("standby on"), [6.0]);
+}
+
+#[test]
+fn instances_leave_standby_in_turn_also_if_one_cannot_read_the_group() {
+    let [first, second] = in_line(2);
+    let (mut first, mut second) = (first.slow("shrink", 20), second);
+    first.on(at(10), |rig| rig.spec.cancel = true);
+    second.on(at(11), |rig| rig.script("read-group", 0, Some(refused())));
+    second.on(at(15), |rig| rig.spec.cancel = true);
+    run_together(&mut [&mut first, &mut second], 100);
+    assert!(second.first("standby off") >= Some(30.0), "{:?}", second.times("standby off"));
+}
+
+#[test]
+fn an_instance_that_is_reclaimed_as_it_is_to_leave_standby_is_taken_out_of_a_group_that_cannot_be_read() {
+    let mut rig = surging().slow("read-group", 2);
+    (100..120).find(|time| rig.run_to(*time).stored.leaving_standby().is_some()).unwrap();
+    rig.script("read-group", 2, Some(refused()));
+    rig.crash();
+    rig.notify(Spot);
+    rig.run_to(220).power(InstanceState::Terminated);
+    assert_eq!((rig.run_to(400).first("standby off"), rig.group().state("i-0")), (None, "Terminating"));
 }
 
 #[test]

@@ -11,15 +11,15 @@ use crate::drain::{Context, Effect, Mark, Outcome, Reason, Task};
 use crate::group::{GroupMember, ScalingGroup, Surplus};
 use crate::record::{NodeRef, REQUEST_ANNOTATION, Standby};
 
-/// How long an instance stays in Standby for a replacement's drain: its own in a group that is at its maximum size, or
-/// that of an instance which has left Standby before it.
+/// How long an instance stays in Standby for a replacement's drain: that of an instance which has left Standby before it,
+/// and then its own in a group that is at its maximum size.
 const ROOM_TIMEOUT: Duration = Duration::hours(1);
 
 /// Waits for the group's turn, and puts it on record. True once the instance is out, and the group has its size.
 pub fn leave(cx: &mut Context) -> bool {
     cx.status.standby.take_if(|standby| standby.refused.is_some());
     let Some(standby) = &cx.status.standby else { return true };
-    let since = cx.status.times.restoring.unwrap_or(standby.since);
+    let since = cx.status.times.restoring.or(cx.status.times.planned).unwrap_or(standby.since);
     if standby.leaving.is_none() && standby.protected.is_none() && !is_taken(cx) && await_turn(since, cx) {
         cx.status.standby.iter_mut().for_each(|standby| standby.leaving = Some(cx.now));
         cx.fleet.rolls.publish(cx.instance_id, cx.status);
@@ -32,18 +32,26 @@ fn is_taken(cx: &Context) -> bool {
     cx.power() == Power::Gone || Outlook::of(cx) == Outlook::Terminated
 }
 
+/// Whether the instance is on its way out of the group, or has left it.
+fn is_going(group: &ScalingGroup, cx: &Context) -> bool {
+    !group.member(cx.instance_id).is_some_and(|member| member.is_in_standby() || member.is_active())
+}
+
 /// Each instance goes by the group's size, which another that leaves with it would change.
 fn await_turn(since: Time, cx: &mut Context) -> bool {
     let is_due = replacement::await_next_read(since, cx);
     let Some(read) = is_due.then(|| replacement::await_group(cx)).flatten() else { return false };
-    let Ok(Some(group)) = read else { return true };
-    if !group.member(cx.instance_id).is_some_and(|member| member.is_in_standby() || member.is_active()) {
-        forget(cx);
-        return false;
+    let mut has_surplus = false;
+    if let Ok(group) = read {
+        let Some(group) = group.filter(|group| !is_going(group, cx)) else {
+            forget(cx);
+            return false;
+        };
+        replacement::claim(&group, cx);
+        has_surplus = replacement::is_draining_surplus(&group, cx) && cx.now < since + ROOM_TIMEOUT;
     }
-    replacement::claim(&group, cx);
-    let is_free = cx.fleet.rolls.leaver(&group.name).is_none() && !replacement::is_draining_surplus(&group, cx);
-    if is_free || cx.now >= since + ROOM_TIMEOUT {
+    let name = cx.status.in_standby().and_then(|standby| standby.group.as_ref());
+    if !has_surplus && name.and_then(|name| cx.fleet.rolls.leaver(name)).is_none() {
         return true;
     }
     replacement::await_next_read(since, cx);
@@ -64,15 +72,30 @@ pub fn go_on(cx: &mut Context) {
     match replacement::await_group(cx) {
         Some(Ok(Some(group))) => act_on(&group, since, cx),
         Some(Ok(None)) => forget(cx),
-        Some(Err(cause)) if cx.tasks.get(&Task::ExitStandby).done || is_taken(cx) => {
+        Some(Err(cause)) if cx.tasks.get(&Task::ExitStandby).done => {
             if !is_shrunk {
                 cx.report(Reason::Setback, format!("the group stays one larger: {cause}"));
             }
             forget(cx);
         }
         // A group that is one larger is better than an instance that stays in Standby.
-        Some(Err(_)) => cx.start(Task::ExitStandby, Effect::ExitStandby),
+        Some(Err(_)) => exit(since, cx),
         None => {}
+    }
+}
+
+/// An instance that AWS is taking must not be put back in its load balancers. Once it has ended, leaving Standby gives a
+/// group that has been shrunk its place back.
+fn exit(since: Time, cx: &mut Context) {
+    if is_taken(cx) && cx.status.in_standby().is_some_and(|standby| !standby.shrunk) {
+        // Nothing has been changed, and the replacement is needed after all.
+        cx.status.standby.iter_mut().for_each(|standby| standby.leaving = None);
+        cx.writer.hurry();
+        cx.step_again();
+    } else if is_taken(cx) && cx.power() != Power::Gone {
+        replacement::await_next_read(since, cx);
+    } else {
+        cx.start(Task::ExitStandby, Effect::ExitStandby);
     }
 }
 
@@ -84,22 +107,19 @@ fn act_on(group: &ScalingGroup, since: Time, cx: &mut Context) {
     let (Some(standby), member) = (cx.status.in_standby(), group.member(cx.instance_id)) else { return };
     let is_out = member.is_some_and(GroupMember::is_in_standby) && !cx.tasks.get(&Task::ExitStandby).done;
     if is_out && is_taken(cx) && !standby.shrunk {
-        // Nothing has been changed, and the replacement is needed after all.
-        cx.status.standby.iter_mut().for_each(|standby| standby.leaving = None);
-        return cx.writer.hurry();
+        return exit(since, cx);
     }
     // A group at its maximum has to make room first. Any other may be at its minimum, and cannot.
     let is_full = group.desired >= group.max;
-    let awaits_room = is_full && cx.status.surplus.is_some() && cx.now < since + ROOM_TIMEOUT;
-    // Leaving gives a shrunk group its place back, but would also put a dying instance back in its load balancers.
-    let awaits_end = is_taken(cx) && cx.power() != Power::Gone;
-    let is_going = !member.is_some_and(|member| member.is_in_standby() || member.is_active());
+    let has_failed = standby.replacement.as_ref().is_some_and(|id| cx.fleet.rolls.has_failed(id));
+    let awaits_room = is_full && cx.status.surplus.is_some() && !has_failed && cx.now < since + ROOM_TIMEOUT;
+    let is_going = is_going(group, cx);
     let is_entering = member.is_some_and(|member| member.state == "EnteringStandby");
     let is_larger = !standby.shrunk && !group.weighted && group.desired + u32::from(is_out) > standby.size;
     match surplus(standby, group, is_going).filter(|_| is_larger) {
         Some(surplus) if !is_out || is_full && !is_entering => shrink(group, surplus, cx),
-        _ if is_out && (awaits_room || awaits_end) => _ = replacement::await_next_read(since, cx),
-        _ if is_out => cx.start(Task::ExitStandby, Effect::ExitStandby),
+        _ if is_out && awaits_room => _ = replacement::await_next_read(since, cx),
+        _ if is_out => exit(since, cx),
         _ => {
             if is_larger {
                 cx.report(Reason::Setback, "the group stays one larger: none of its instances is a replacement".into());
@@ -128,7 +148,7 @@ fn shrink(group: &ScalingGroup, surplus: Surplus, cx: &mut Context) {
         // A replacement that there may be is not what goes.
         cx.status.standby.iter_mut().for_each(|standby| standby.replacement = None);
     }
-    let has_served = |ready: bool| ready || cx.status.replacement.is_some();
+    let has_served = |ready: bool| ready || cx.status.in_standby().is_some_and(|standby| standby.served);
     let Some(node) = replacement::node(cx).filter(|node| has_served(node.ready)) else {
         return cx.start(Task::Shrink, Effect::Shrink { group: group.name.clone(), surplus });
     };

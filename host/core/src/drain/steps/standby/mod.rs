@@ -4,7 +4,7 @@
 mod leave;
 mod replacement;
 
-use ebbtide_sdk::{Plan, Roll, Time};
+use ebbtide_sdk::{Plan, Roll};
 
 pub use self::leave::{is_settled, leave};
 pub use self::replacement::GroupWatch;
@@ -40,7 +40,7 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
     if cx.tasks.get(&Task::EnterStandby).done {
         replacement::look_out(cx);
     } else if cx.await_record(|stored| stored.in_standby().is_some_and(|it| it.since == since))
-        && await_still_safe(since, health, cx)
+        && await_still_safe(health, cx)
     {
         cx.start(Task::EnterStandby, Effect::EnterStandby);
         // Another try needs another read.
@@ -49,10 +49,17 @@ fn await_turn(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bool {
     true
 }
 
+/// A read of the group follows that of the health, and would never be used if it made that one too old.
+fn await_health(health: &mut FreshHealth, cx: &mut Context) -> bool {
+    if !replacement::is_reading(cx) {
+        health.expire(cx);
+    }
+    cx.view.membership.targets.is_empty() || health.await_read(cx)
+}
+
 /// The call can come long after the decision, when the instance has become a last target. The surge is then refused.
-fn await_still_safe(decided: Time, health: &mut FreshHealth, cx: &mut Context) -> bool {
-    health.expire(decided, cx);
-    if !cx.await_task(&Task::EnterStandby) || !cx.view.membership.targets.is_empty() && !health.await_read(cx) {
+fn await_still_safe(health: &mut FreshHealth, cx: &mut Context) -> bool {
+    if !cx.await_task(&Task::EnterStandby) || !await_health(health, cx) {
         return false;
     }
     let is_known = |name: &String| cx.shared.last_target.standby_spares.iter().flatten().any(|it| it == name);
@@ -79,8 +86,7 @@ fn await_decision(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bo
         return false;
     }
     // A load balancer's last target waits while it is queued: earlier replacements may join it meanwhile.
-    let registered = !cx.view.membership.targets.is_empty();
-    if registered && (!health.await_read(cx) || cx.state() == State::Queued && !last_in(cx).is_empty()) {
+    if !await_health(health, cx) || cx.state() == State::Queued && !last_in(cx).is_empty() {
         cx.fleet.await_deregistrations(cx.instance_id);
         return false;
     }
@@ -97,7 +103,7 @@ fn await_decision(roll: &Roll, health: &mut FreshHealth, cx: &mut Context) -> bo
         Ok(group) => replacement::record(&group, cx),
         Err(cause) => Standby { since: cx.now, refused: Some(cause), ..Standby::default() },
     });
-    (cx.status.replacement, cx.status.surplus) = (None, None);
+    cx.status.surplus = None;
     (cx.shared.last_target.standby_spares, cx.shared.last_target.in_standby) = (Some(last_in), None);
     true
 }

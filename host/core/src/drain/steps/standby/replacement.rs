@@ -41,6 +41,11 @@ pub fn await_group(cx: &mut Context) -> Option<GroupRead> {
     read
 }
 
+/// Whether a read of the group is under way, or has come in with this step.
+pub fn is_reading(cx: &Context) -> bool {
+    cx.tasks.get(&Task::ReadGroup).under_way || cx.shared.group.read.as_ref().is_some_and(|(at, _)| *at == cx.now)
+}
+
 /// Awaits the time for the next read in a wait that began then.
 pub fn await_next_read(since: Time, cx: &mut Context) -> bool {
     let Some(last) = cx.shared.group.last_used else { return true };
@@ -97,7 +102,7 @@ pub fn claim(group: &ScalingGroup, cx: &mut Context) {
         Arc::make_mut(&mut standby.others).extend(taken.into_iter().cloned());
     }
     if !standby.replacement.as_ref().is_some_and(|id| free.contains(&id)) {
-        standby.replacement = free.first().map(|id| (*id).clone());
+        (standby.replacement, standby.served) = (free.first().map(|id| (*id).clone()), false);
         cx.writer.hurry();
     }
     cx.status.standby = Some(standby);
@@ -129,6 +134,7 @@ pub fn look_out(cx: &mut Context) {
         await_next_read(since, cx);
     }
     cx.status.replacement = node(cx).filter(|node| node.ready && !node.cordoned).map(|node| node.name);
+    cx.status.standby.iter_mut().for_each(|standby| standby.served |= cx.status.replacement.is_some());
 }
 
 /// cluster-autoscaler removes an empty node, and a replacement is empty until its drain's turn comes.
