@@ -462,7 +462,8 @@ fn a_group_that_cannot_be_given_its_size_again_is_named_with_the_cause() {
 #[test]
 fn a_group_that_is_slow_to_read_does_not_keep_the_health_too_old_for_a_surge() {
     let mut rig = surging().target("front").slow("read-group", 5).with(|rig| rig.scans_work = false);
-    assert!(rig.run_to(60).first("standby on").is_some());
+    // The check of the request, a second for the health, the decision's read, and a second for the health again.
+    assert_eq!(rig.run_to(60).times("standby on"), [12.0]);
 }
 
 #[test]
