@@ -1,52 +1,4 @@
-use crate::rig::*;
-
-/// A request to a daemon that knows its load balancers.
-fn request() -> Rig {
-    Rig::new(Request).with(|rig| rig.membership.scanned = Some(at(0)))
-}
-
-fn surging() -> Rig {
-    request().plan(move |plan| {
-        (plan.limit("roll", 1).limit, plan.terminate) = (1, Some(Terminate::default()));
-        plan.await_recovery = true;
-        let roll = Roll { group: "roll".into(), max_failures: 1, surge: 1, ..Roll::default() };
-        plan.roll =
-            Some(Roll { surge_optional: true, replacement_timeout: secs(100), room_timeout: Some(secs(30)), ..roll });
-    })
-}
-
-/// The group launches an instance ten seconds before, and its Node is then Ready.
-fn joins(rig: &mut Rig, time: u32, name: &'static str) {
-    rig.on(at(time - 10), move |rig| rig.group().launch(name));
-    rig.on(at(time), move |rig| rig.group().join(name, true));
-}
-
-/// The group's desired capacity, and the instances that count towards it.
-fn size(rig: &Rig) -> (u32, Vec<String>) {
-    let group = &rig.group().described;
-    let mut active = Vec::from_iter(group.active().cloned());
-    active.sort();
-    (group.desired, active)
-}
-
-fn limits(rig: Rig, min: u32, max: u32) -> Rig {
-    rig.with(|rig| {
-        let group = &mut rig.group().described;
-        (group.min, group.max) = (min, max);
-    })
-}
-
-#[test]
-fn pods_wait_for_the_replacement_and_the_termination_for_the_workloads() {
-    let mut rig = surging().replicas(1).starting_in(25);
-    joins(&mut rig, 40, "new");
-    rig.run_to(20).crash();
-    rig.run_to(200);
-    assert_eq!(
-        (rig.first("standby on"), rig.times("evict"), rig.times("terminate")),
-        (Some(0.0), vec![40.0], vec![65.0])
-    );
-}
+use super::*;
 
 #[test]
 fn without_a_replacement_no_pod_goes_and_the_instance_leaves_standby() {
@@ -54,14 +6,6 @@ fn without_a_replacement_no_pod_goes_and_the_instance_leaves_standby() {
     assert_eq!(rig.run_to(200).order(&["standby", "evict", "terminate"]), ["standby on", "standby off"]);
     assert_eq!((rig.times("standby off"), &rig.stored.standby), (vec![100.0], &None));
     assert!(!rig.node().cordoned);
-}
-
-#[test]
-fn a_surge_that_is_refused_fails_the_drain_before_a_pod_moves_whatever_the_plan_says() {
-    let mut rig = surging().answering("standby", refused());
-    assert_eq!(rig.run_to(200).order(&["standby", "evict", "terminate"]), ["standby on"]);
-    assert_eq!((rig.phase(), rig.node().cordoned), (Phase::Failed, false));
-    assert_eq!(rig.message(), "cannot surge: not allowed; --surge 0 goes without a replacement");
 }
 
 #[test]
@@ -233,70 +177,6 @@ fn a_surge_that_begins_while_another_is_being_undone_goes_by_the_size_that_the_g
 }
 
 #[test]
-fn a_workload_that_cannot_be_read_fails_the_drain_and_is_not_taken_for_back() {
-    for lookup in [Lookup::Loading, Lookup::Denied] {
-        let mut rig = surging().replicas(1).with(|rig| rig.cluster.workload_lookup = lookup);
-        joins(&mut rig, 40, "new");
-        assert_eq!((rig.run_to(1500).times("evict").len(), rig.first("terminate")), (1, None));
-        assert!(rig.said(Reason::DrainFailed)[0].contains("it cannot be read"));
-    }
-}
-
-#[test]
-fn the_autoscaler_is_kept_off_a_replacement_until_its_drain_has_finished() {
-    let [mut first, mut second] = in_line(2);
-    first.stop_time = secs(20);
-    joins(&mut first, 20, "new");
-    joins(&mut second, 20, "newer");
-    let kept = |rig: &Rig| rig.group().nodes.values().filter(|node| !node.annotations.is_empty()).count();
-    run_together(&mut [&mut first, &mut second], 30);
-    assert_eq!((kept(&first), second.phase()), (2, Phase::Queued));
-    run_together(&mut [&mut first, &mut second], 42);
-    assert_eq!((kept(&first), first.phase(), second.phase()), (1, Phase::Completed, Phase::Draining));
-    run_together(&mut [&mut first, &mut second], 100);
-    assert_eq!(kept(&first), 0);
-}
-
-#[test]
-fn a_launch_that_has_not_been_claimed_when_the_next_drain_surges_leaves_that_one_a_replacement() {
-    let [first, second] = in_line(2);
-    let (mut first, mut second) = (first.slow("read-group", 4), second.with(|rig| rig.membership.scanned = None));
-    first.on(at(9), |rig| rig.group().launch("z"));
-    second.on(at(10), |rig| rig.membership.scanned = Some(rig.now));
-    first.on(at(11), |rig| rig.group().launch("a"));
-    for rig in [&mut first, &mut second] {
-        rig.on(at(30), |rig| ["a", "z"].into_iter().for_each(|name| rig.group().join(name, true)));
-    }
-    run_together(&mut [&mut first, &mut second], 100);
-    assert_eq!([first.phase(), second.phase()], [Phase::Completed; 2]);
-    assert_ne!(first.stored.replacement, second.stored.replacement);
-}
-
-#[test]
-fn a_drain_that_waits_for_any_new_node_does_not_take_that_of_a_surge() {
-    let mut surge = surging();
-    let mut other = request().beside(&surge, "i-1").plan(|plan| {
-        plan.replacement = Some(Replacement { timeout: secs(60), ..Replacement::default() });
-    });
-    for rig in [&mut other, &mut surge] {
-        joins(rig, 40, "new");
-        rig.on(at(40), |rig| rig.cluster.new_nodes = vec!["new".into()]);
-    }
-    run_together(&mut [&mut other, &mut surge], 100);
-    assert_eq!((surge.first("evict"), other.first("evict")), (Some(40.0), Some(60.0)));
-}
-
-#[test]
-fn when_a_ready_replacement_goes_the_remaining_pods_wait_for_the_next() {
-    let mut rig = surging().blocked("web");
-    joins(&mut rig, 40, "new");
-    rig.on(at(120), |rig| _ = rig.group().terminate("new", false));
-    joins(&mut rig, 200, "newer");
-    let tries = rig.run_to(230).times("evict");
-    assert_eq!(tries.into_iter().find(|time| *time > 120.0), Some(200.0));
-}
-
-#[test]
 fn a_halted_rolls_replacement_is_drained_also_if_another_notice_has_kept_the_round_open() {
     let mut rig = surging().blocked("web");
     joins(&mut rig, 40, "new");
@@ -304,15 +184,6 @@ fn a_halted_rolls_replacement_is_drained_also_if_another_notice_has_kept_the_rou
     rig.run_to(2000).entry(Rebalance).withdrawn = true;
     assert_eq!(rig.status().cause, "rebalance");
     assert!(rig.run_to(2100).group().nodes["new"].annotations.contains_key(REQUEST_ANNOTATION));
-}
-
-#[test]
-fn a_replacement_that_its_group_gives_up_on_is_followed_by_the_next() {
-    let mut rig = surging();
-    rig.on(at(5), |rig| rig.group().launch("sick"));
-    rig.on(at(20), |rig| _ = rig.group().terminate("sick", false));
-    joins(&mut rig, 40, "new");
-    assert_eq!(rig.run_to(200).times("evict"), [40.0]);
 }
 
 #[test]
@@ -325,30 +196,6 @@ fn an_instance_that_ends_in_standby_is_taken_out_of_its_group() {
 }
 
 #[test]
-fn a_surge_that_was_stored_with_only_its_time_is_carried_on() {
-    let mut rig = surging();
-    rig.run_to(10).crash();
-    rig.stored.standby = Some(Standby { since: at(0), ..Standby::default() });
-    rig.group().launch("old");
-    rig.group().join("old", true);
-    joins(&mut rig, 40, "new");
-    rig.on(at(40), |rig| rig.group().nodes.get_mut("new").unwrap().created = rig.now);
-    assert_eq!((rig.run_to(200).times("evict"), rig.stored.replacement.as_deref()), (vec![40.0], Some("new")));
-}
-
-#[test]
-fn no_more_than_the_surge_are_in_standby_and_each_needs_a_node_of_its_own() {
-    let mut first = surging();
-    let mut second = surging().beside(&first, "i-1");
-    for rig in [&mut first, &mut second] {
-        joins(rig, 40, "new");
-        joins(rig, 90, "newer");
-    }
-    run_together(&mut [&mut first, &mut second], 200);
-    assert_eq!((second.times("standby on"), second.times("evict")), (vec![45.0], vec![90.0]));
-}
-
-#[test]
 fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
     let mut rig = surging().slow("standby on", 10);
     rig.run_to(3).spec.cancel = true;
@@ -356,76 +203,10 @@ fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
 }
 
 #[test]
-fn a_drain_that_is_queued_in_standby_does_not_keep_one_that_has_its_turn_from_surging() {
-    let mut holder = request().blocked("web").plan(|plan| _ = plan.limit("quorum", 1));
-    let mut queued = request().beside(&holder, "i-1").plan(|plan| {
-        plan.limit("quorum", 1);
-        plan.roll = Some(Roll { group: "roll".into(), surge: 1, ..Roll::default() });
-    });
-    run_together(&mut [&mut holder, &mut queued], 10);
-    let mut started = surging().beside(&holder, "i-2");
-    run_together(&mut [&mut holder, &mut queued, &mut started], 20);
-    assert_eq!(
-        (queued.phase(), queued.times("standby on"), started.times("standby on")),
-        (Phase::Queued, vec![0.0], vec![10.0])
-    );
-}
-
-#[test]
 fn an_instance_that_cannot_leave_standby_is_named_with_the_cause() {
     let mut rig = surging().answering("standby off", refused());
     let said = rig.run_to(200).stored.timeline.iter().map(|moment| &moment.message);
     assert_eq!(said.filter(|it| it.starts_with("i-0 stays in Standby: not allowed")).count(), 1);
-}
-
-/// Drains in one roll, of which one runs at a time.
-fn in_line<const N: usize>(surge: u32) -> [Rig; N] {
-    let leader = Rig::default();
-    std::array::from_fn(|index| {
-        request().beside(&leader, &format!("i-{index}")).plan(move |plan| {
-            (plan.limit("roll", 1).limit, plan.yield_after) = (1, Some(secs(30)));
-            plan.roll = Some(Roll { group: "roll".into(), surge, replacement_timeout: secs(500), ..Roll::default() });
-        })
-    })
-}
-
-#[test]
-fn a_queued_drain_stays_out_of_standby_while_it_is_a_load_balancers_last_target() {
-    let mut rigs =
-        in_line::<3>(3).map(|rig| rig.target("front").with(|rig| rig.membership.targets[0].healthy_others = 2));
-    run_together(&mut rigs.each_mut(), 100);
-    // After a minute it is clear that Standby has taken neither of the others out of this load balancer.
-    assert_eq!(rigs.each_ref().map(|rig| rig.first("standby on")), [0.0, 0.0, 60.0].map(Some));
-    assert_eq!(rigs[2].membership.rechecked, Some(at(60)), "it goes by health that it has read again");
-}
-
-#[test]
-fn standby_is_refused_if_it_would_empty_a_load_balancer_of_the_group() {
-    for (attached, enters) in [("lone", false), ("shared", true)] {
-        let mut rig =
-            surging().target("lone").with(|rig| rig.membership.targets[0].healthy_others = 0).target("shared");
-        rig.group().described.balancers.push(attached.into());
-        assert_eq!((rig.run_to(10).first("standby on").is_some(), rig.first("evict")), (enters, None));
-        assert_eq!(rig.message().contains("would leave lone without a healthy target"), !enters);
-    }
-}
-
-#[test]
-fn so_it_is_if_the_instance_becomes_the_last_target_before_the_call_can_be_made() {
-    for (attached, enters) in [("front", false), ("another", true)] {
-        let mut rig = surging().target("front").slow("store", 10);
-        rig.group().described.balancers.push(attached.into());
-        rig.on(at(5), |rig| rig.membership.targets[0].healthy_others = 0);
-        assert_eq!((rig.run_to(40).first("standby on").is_some(), rig.first("evict")), (enters, None));
-        assert_eq!(rig.said(Reason::DrainFailed).iter().any(|it| it.contains("would leave front without")), !enters);
-    }
-}
-
-#[test]
-fn health_is_read_again_if_the_call_comes_long_after_the_decision() {
-    let mut rig = surging().target("front").slow("store", 10);
-    let entered = rig.run_to(40).first("standby on").unwrap();
-    assert!(entered >= 10.0 && rig.membership.rechecked == Some(at(entered)), "{:?}", rig.membership.rechecked);
 }
 
 #[test]
@@ -460,21 +241,6 @@ fn a_group_that_cannot_be_given_its_size_again_is_named_with_the_cause() {
 }
 
 #[test]
-fn a_group_that_is_slow_to_read_does_not_keep_the_health_too_old_for_a_surge() {
-    let mut rig = surging().target("front").slow("read-group", 5).with(|rig| rig.scans_work = false);
-    // The check of the request, a second for the health, the decision's read, and a second for the health again.
-    assert_eq!(rig.run_to(60).times("standby on"), [12.0]);
-}
-
-#[test]
-fn a_surge_waits_for_an_instance_that_is_being_put_in_service() {
-    let mut rig = surging();
-    rig.on(at(0), |rig| rig.group().set_state("i-0", "Pending"));
-    rig.on(at(5), |rig| rig.group().set_state("i-0", "InService"));
-    assert_eq!(rig.run_to(20).times("standby on"), [6.0]);
-}
-
-#[test]
 fn instances_leave_standby_in_turn_also_if_one_cannot_read_the_group() {
     let [first, second] = in_line(2);
     let (mut first, mut second) = (first.slow("shrink", 20), second);
@@ -494,50 +260,4 @@ fn an_instance_that_is_reclaimed_as_it_is_to_leave_standby_is_taken_out_of_a_gro
     rig.notify(Spot);
     rig.run_to(220).power(InstanceState::Terminated);
     assert_eq!((rig.run_to(400).first("standby off"), rig.group().state("i-0")), (None, "Terminating"));
-}
-
-#[test]
-fn a_drain_that_yields_in_standby_lets_the_next_one_surge_but_not_the_whole_group() {
-    for (second_is_blocked, surged) in [(false, [1, 1, 1]), (true, [1, 1, 0])] {
-        let [first, second, third] = in_line(1);
-        let mut rigs = [first.blocked("web"), second.blocked(if second_is_blocked { "web" } else { "other" }), third];
-        for rig in &mut rigs {
-            [(11, "new"), (60, "newer"), (90, "newest")].into_iter().for_each(|(time, name)| joins(rig, time, name));
-        }
-        run_together(&mut rigs.each_mut(), 300);
-        assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), surged);
-        assert_eq!(rigs[1].first("evict"), Some(60.0));
-    }
-}
-
-#[test]
-fn standby_waits_for_the_first_scan_of_the_load_balancers() {
-    for (scanned, entered) in [(20, Some(20.0)), (9000, None)] {
-        let mut rig = surging().with(|rig| (rig.membership.scanned, rig.scans_work) = (None, false));
-        rig.on(at(scanned), |rig| rig.membership.scanned = Some(rig.now));
-        assert_eq!(rig.run_to(5000).first("standby on"), entered);
-    }
-}
-
-#[test]
-fn of_two_last_targets_that_start_together_one_may_enter_standby() {
-    let leader = Rig::default();
-    let mut rigs = ["i-1", "i-2"].map(|id| {
-        let roll = Roll { group: "roll".into(), surge: 2, replacement_timeout: secs(500), ..Roll::default() };
-        request().beside(&leader, id).target("front").slow("store", 2).plan(move |plan| plan.roll = Some(roll.clone()))
-    });
-    leader.group().described.balancers.push("front".into());
-    run_together(&mut rigs.each_mut(), 30);
-    assert_eq!(rigs.each_ref().map(|rig| rig.times("standby on").len()), [1, 0]);
-}
-
-#[test]
-fn the_hook_that_follows_the_termination_keeps_no_autoscaler_off_the_replacement_again() {
-    let mut rig = surging().replicas(1);
-    joins(&mut rig, 40, "new");
-    rig.run_to(100).reload(|_| {});
-    rig.put_pod(Pod::named("late"));
-    rig.notify(TerminationHook);
-    assert_eq!(rig.run_to(102).phase(), Phase::Draining);
-    assert_eq!(rig.status().in_standby().map(|standby| standby.protected.is_some()), Some(false));
 }
