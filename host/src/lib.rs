@@ -1,7 +1,8 @@
 //! The ebbtide host: it does the talking, and WASM policies make the choices.
 //!
 //! A notice comes from one of the `sources`, is admitted by a `policy`, is kept in a Drain `record`, and is carried
-//! out by the pure `machine`, whose effects the `daemon` performs against `aws`, the `cluster` and `actions`.
+//! out by the pure machine of `ebbtide_core`, whose effects the `daemon` performs against `aws`, the `cluster` and
+//! `actions`.
 
 pub mod actions;
 mod audit;
@@ -10,7 +11,6 @@ mod certificates;
 pub mod cli;
 pub mod clock;
 pub mod cluster;
-mod compat;
 pub mod config;
 pub mod daemon;
 pub mod memory;
@@ -23,5 +23,3 @@ pub mod setup;
 pub mod simulate;
 pub mod sources;
 mod yaml;
-
-pub use self::compat::{machine, text};

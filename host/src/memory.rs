@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-#[allow(deprecated)]
-pub use crate::compat::shed_start_up;
-
 /// How soon the heap shrinks again after a storm.
 const TRIM_INTERVAL: Duration = Duration::from_secs(30);
 

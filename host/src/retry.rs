@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use ebbtide_core::backoff;
 
-#[allow(deprecated)]
-pub use crate::compat::Pauses;
-
 /// An endless series of delays that double. Jitter keeps replicas from retrying in step.
 pub struct Backoff {
     shortest: Duration,

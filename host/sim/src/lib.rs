@@ -2,7 +2,6 @@
 //!
 //! This crate is a part of `ebbtide`, and changes with it. Only what `ebbtide` itself exports is stable.
 
-mod compat;
 mod expect;
 mod mishaps;
 #[cfg(feature = "sandbox")]

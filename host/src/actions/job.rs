@@ -11,8 +11,8 @@ use kube::{Api, Client};
 
 use super::config::Action;
 use super::{Call, Remember, job_spec, retry};
+use crate::clock;
 use crate::record::DrainObject;
-use crate::{clock, text};
 
 /// How long the clean-up waits for a result to be stored. After that the Job's own time to live sees to it.
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(300);
@@ -151,6 +151,6 @@ fn read_pod(pod: Pod, result: &mut RunResult) -> Option<String> {
 fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
-        other => text::causes(other),
+        other => ebbtide_text::causes(other),
     }
 }

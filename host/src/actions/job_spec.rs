@@ -1,6 +1,7 @@
 //! The Job that a run creates.
 
 use ebbtide_sdk::Duration;
+use ebbtide_text::brief;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{EnvVar, NodeSelectorRequirement, PodSpec, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -8,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::config::{Action, Flaw, flaw};
 use super::{Call, event, retry};
-use crate::text::brief;
 
 /// How long a Job that ebbtide did not delete is kept, so that its logs can be read.
 const KEEP: Duration = Duration::hours(1);

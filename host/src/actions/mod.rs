@@ -22,6 +22,7 @@ use anyhow::Context;
 use aws_config::SdkConfig;
 use ebbtide_core::record::Cost;
 use ebbtide_sdk::{Drain, Notice, Run, RunResult, Time};
+use ebbtide_text::brief;
 use sha2::{Digest, Sha256};
 
 use self::config::Kind;
@@ -29,7 +30,6 @@ use crate::clock;
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::record::Phase;
-use crate::text::brief;
 
 /// The most of a reply that is kept. It is stored in the Drain, once for each run.
 const MAX_BODY: usize = 4096;

@@ -1,11 +1,10 @@
 //! Templates, whose values are escaped for where they land.
 
+use ebbtide_text::{brief, nearest};
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value as Json;
-
-use crate::text::{brief, nearest};
 
 /// Enough to loop over every pod of the largest node many times, and over in milliseconds.
 const FUEL: u64 = 1_000_000;

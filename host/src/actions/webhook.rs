@@ -16,7 +16,7 @@ use super::config::{Action, Flaw, Kind, Text, flaw};
 use super::secret::Redactor;
 use super::template::{self, Landing};
 use super::{Call, event, pod, retry};
-use crate::{clock, text};
+use crate::clock;
 
 /// A receiver that hangs then still leaves room for the default retries within the default timeout of a run.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -155,7 +155,7 @@ impl Webhook {
         let timeout = self.action.attempt_timeout.map_or(ATTEMPT_TIMEOUT, Into::into);
         let describe = |error: reqwest::Error| match error.is_timeout() {
             true => format!("no answer within {}", ebbtide_sdk::Duration::from(timeout)),
-            false => text::causes(&error.without_url()),
+            false => ebbtide_text::causes(&error.without_url()),
         };
         let mut response = self.request(event, address, redactor)?.timeout(timeout).send().await.map_err(describe)?;
         let status = response.status();
@@ -255,7 +255,7 @@ impl Webhook {
         if let Some((_, client)) = cached.as_ref().filter(|(built_for, _)| *built_for == route) {
             return Ok(client.clone());
         }
-        let describe = |error: reqwest::Error| text::causes(&error.without_url());
+        let describe = |error: reqwest::Error| ebbtide_text::causes(&error.without_url());
         let mut builder = Client::builder()
             .user_agent(concat!("ebbtide/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none());

@@ -1,8 +1,7 @@
 //! One error type for every AWS call.
 
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
-
-use crate::text::{brief, causes};
+use ebbtide_text::{brief, causes};
 
 /// A failed AWS call. It says nothing about whether the call took effect.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -11,10 +11,10 @@ use aws_smithy_runtime_api::client::http::{
     HttpClient, HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
 };
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
+use ebbtide_text::causes;
 use url::{Host, Url};
 
 use crate::certificates;
-use crate::text::causes;
 
 /// The PEM in the file that `AWS_CA_BUNDLE` names, if it names one.
 pub fn ca_bundle() -> Result<Option<Vec<u8>>, String> {

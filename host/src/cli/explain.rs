@@ -211,7 +211,7 @@ fn runs(status: &Status) -> Rows {
             Some(result) if result.ok => format!("succeeded at attempt {}", result.attempts),
             Some(result) => format!("failed at attempt {}: {}", result.attempts, result.error),
         };
-        let reply = run.result.as_ref().map(|result| crate::text::brief(result.body.trim(), 120)).unwrap_or_default();
+        let reply = run.result.as_ref().map(|result| ebbtide_text::brief(result.body.trim(), 120)).unwrap_or_default();
         vec![name.clone(), format!("{} at {}", run.action, run.stage), state, reply]
     });
     let planned = status.plan.iter().flat_map(|plan| &plan.runs).filter(|(name, _)| !status.runs.contains_key(*name));

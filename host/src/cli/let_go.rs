@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use ebbtide_sdk::{Duration, Plan};
+use ebbtide_text::nearest;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::operator::{self, Board, Override, safe, say, subject};
 use crate::record::{DrainObject, LetGo, Phase};
-use crate::text::nearest;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use ebbtide_text::brief;
 use ebbtide_text::{read_file, read_text};
 use url::Url;
 
 use crate::migrate;
-use crate::text::brief;
 
 /// Room for a whole namespace's manifests.
 const MAX_INPUT: usize = 16 << 20;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_text::{brief, causes};
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -17,7 +18,6 @@ use tokio::time::{Instant, timeout};
 use super::list_reader::ListReader;
 use super::object::ListMeta;
 use crate::metrics::METRICS;
-use crate::text::{brief, causes};
 
 /// Long enough for a large object, short enough that a hung read leaves time for another.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);

@@ -14,8 +14,6 @@ use tracing::{info, warn};
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Scope};
 use super::object::{Object, escaped};
-#[allow(deprecated)]
-pub use crate::compat::Entitlement;
 use crate::record::Pause;
 
 /// The Lease's name.

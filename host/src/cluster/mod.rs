@@ -28,5 +28,3 @@ pub mod transport;
 pub mod view;
 mod volumes;
 pub(crate) mod workloads;
-
-pub use crate::compat::{mirror, surroundings};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use ebbtide_core::drain::{CONTROL_PLANE_LABELS, Mark, Seen};
 use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect, Time};
 use http::Method;
 use parking_lot::Mutex;
@@ -19,10 +20,7 @@ use super::cache::{Cache, Change, Scope};
 use super::object::{Condition, Object, is_ready};
 use crate::aws::is_instance_id;
 use crate::clock::{self, from_timestamp};
-#[allow(deprecated)]
-pub use crate::compat::Member;
 use crate::record::NodeRef;
-use ebbtide_core::drain::{CONTROL_PLANE_LABELS, Mark, Seen};
 
 const PATH: &str = "/api/v1/nodes";
 /// Remembers the instance of a Node that was matched by its address.

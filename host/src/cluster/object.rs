@@ -6,8 +6,6 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use super::annotations::visible_annotations;
-#[allow(deprecated)]
-pub use crate::compat::presentable;
 
 /// An object with only the named parts of its spec and status.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
+use ebbtide_text::{brief, causes};
 use http::Request;
 use http_body_util::BodyExt;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
@@ -18,7 +19,6 @@ use parking_lot::Mutex;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::config::Config;
-use crate::text::{brief, causes};
 
 /// Requests on one connection. An API server takes 100, and makes any more wait: behind watches, for ever.
 const STREAMS: usize = 80;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ebbtide_core::record::Account;
+use ebbtide_text::causes;
 use serde_json::json;
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -10,7 +11,6 @@ use tracing::{info, warn};
 use super::Daemon;
 use crate::metrics::METRICS;
 use crate::retry::Backoff;
-use crate::text::causes;
 
 /// Enough for a conflict with the last leader's write, and a short outage.
 const TRIES: u32 = 6;
@@ -22,7 +22,7 @@ pub async fn give(daemon: &Daemon, account: &Account) {
     let down = workloads.iter().filter(|cost| cost.was_down()).count();
     let seconds_down: f64 = workloads.iter().fold(0.0, |sum, cost| sum + cost.seconds_down);
     let costs = ebbtide_text::escape_json(&json!(workloads).to_string());
-    let reason = crate::text::brief(reason, 300);
+    let reason = ebbtide_text::brief(reason, 300);
     info!(node, round, cause, reason, %phase, down, seconds_down, workloads = %costs, "what the drain cost");
     METRICS.workload_down_seconds.inc_by(seconds_down);
     for cost in workloads {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use ebbtide_text::brief;
 use serde_json::{Value, json};
 
 use super::Translation;
 use super::fields::{entries, items, text};
 use super::objects::Objects;
 use super::options::Options;
-use crate::text::brief;
 
 /// The most text that `$(NAME)` and ConfigMaps may add in all. Linux allows a program about as much.
 const MAX_EXPANSION: usize = 2 << 20;

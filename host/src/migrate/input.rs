@@ -1,13 +1,13 @@
 //! Parses the input, and tells Helm values, a release of a chart and a workload apart.
 
 use anyhow::{Result, bail};
+use ebbtide_text::brief;
 use ebbtide_text::invisible_hint;
 use serde_json::{Value, json};
 use serde_saphyr::{DuplicateKeyPolicy, Error};
 
 use super::objects::Objects;
 use super::{Translation, release, values, workload};
-use crate::text::brief;
 
 /// More keys and values than 16 MiB of manifests hold, and few enough to fit in memory.
 const MAX_NODES: usize = 4_000_000;

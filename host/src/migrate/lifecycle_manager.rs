@@ -122,7 +122,7 @@ pub(super) fn translate(options: &mut Options, out: &mut Translation) -> anyhow:
     let flags = Flags::try_parse_from(args).map_err(|error| {
         let text = error.to_string();
         let cause: Vec<_> = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty()).collect();
-        anyhow::anyhow!(crate::text::brief(&cause.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" "), 400))
+        anyhow::anyhow!(ebbtide_text::brief(&cause.iter().map(|line| line.trim()).collect::<Vec<_>>().join(" "), 400))
     })?;
     flags.translate(out);
     if flags.kubeconfig().is_some() {

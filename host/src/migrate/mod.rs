@@ -18,6 +18,7 @@ mod webhook;
 mod workload;
 
 use ebbtide_sdk::Setup;
+use ebbtide_text::brief;
 use serde_json::{Value, json};
 
 use self::fields::items;
@@ -26,7 +27,6 @@ pub(crate) use self::input::{documents, translate};
 use crate::config::Config;
 use crate::config::toml_file::TomlFile;
 use crate::policy::{Chain, Files};
-use crate::text::brief;
 
 /// What a peer's options come to.
 #[derive(Clone, Debug)]

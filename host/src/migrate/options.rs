@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use ebbtide_text::brief;
 use serde_json::Value;
 
 use super::Translation;
 use super::fields::{self, is_blank};
-use crate::text::brief;
 
 /// One option, as it was written.
 #[derive(Clone, Debug)]

@@ -1,13 +1,13 @@
 //! The values inside a release of the handler's chart: Flux's HelmRelease, Argo CD's Application or k3s's HelmChart.
 
 use anyhow::{Context, Result, bail};
+use ebbtide_text::brief;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, entries, items, text};
 use super::input::documents;
 use super::objects::{Objects, title};
 use super::{Translation, is_the_handler};
-use crate::text::brief;
 
 const KINDS: &[&str] = &["HelmRelease", "Application", "ApplicationSet", "HelmChart"];
 /// Deeper than any value of the chart, even under a few wrapper charts.

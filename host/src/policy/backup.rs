@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_sandbox::files::{Files, MAX_FILES, Role};
+use ebbtide_text::causes;
 use flate2::read::{GzDecoder, GzEncoder};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -25,7 +26,6 @@ use tracing::{debug, warn};
 
 use crate::cluster::lease::NAME as LEASE;
 use crate::retry::Backoff;
-use crate::text::causes;
 
 const ANNOTATION: &str = "ebbtide.dev/last-good-policies";
 const CONFIGMAP: &str = "ebbtide-last-good-policies";

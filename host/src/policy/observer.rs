@@ -9,13 +9,13 @@ use ebbtide_core::drain::Answer;
 use ebbtide_sandbox::breaker::ask_without;
 use ebbtide_sandbox::{Chain, Question, differences};
 use ebbtide_sdk::{Found, Query};
+use ebbtide_text::brief;
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::journal::{self, Entry, Record};
 use crate::metrics::METRICS;
 use crate::record::Decision;
-use crate::text::brief;
 
 /// For how many drains it is remembered what has been said of a shadow.
 const REMEMBERED: usize = 1_024;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_text::causes;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -12,7 +13,6 @@ use tokio::sync::{Notify, watch};
 
 use super::files::{self, Cause, Files, LoadError};
 use crate::retry::Backoff;
-use crate::text::causes;
 
 /// Long enough for a `cp` of a module and its settings, or an editor's save, to be seen as one change.
 const QUIET: Duration = Duration::from_millis(100);

@@ -2,11 +2,11 @@
 
 use anyhow::bail;
 use ebbtide_sdk::NoticeKind;
+use ebbtide_text::{brief, nearest};
 
 use super::scenario::Scenario;
 use crate::audit::{self, Room, Snapshot};
 use crate::cluster::api::Api;
-use crate::text::{brief, nearest};
 
 /// Of each workload's pods on other nodes. With a node's hundred workloads, that is within a scenario's limit.
 const MOST_ELSEWHERE: u32 = 100;

@@ -8,6 +8,7 @@ use ebbtide_core::drain::{Mark, Reason};
 use ebbtide_core::record::{DRILL, REQUEST_ANNOTATION as REQUEST};
 use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE};
 use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};
+use ebbtide_text::brief;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -19,7 +20,6 @@ use crate::cluster::drains::Stored;
 use crate::cluster::events::Subject;
 use crate::cluster::nodes::CachedNode;
 use crate::record::{Entry, MAX_NOTICES, NodeRef};
-use crate::text::brief;
 
 /// The time that a drill has, as a real spot warning gives it.
 const SPOT_WARNING: ebbtide_sdk::Duration = ebbtide_sdk::Duration::minutes(2);

@@ -59,10 +59,8 @@ fn cycle<'a>(imports: &'a Imports, chain: &[&'a str]) -> Option<Vec<&'a str>> {
 #[test]
 fn no_folder_imports_itself_by_way_of_others() {
     let entries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap().map(|entry| entry.unwrap().path());
-    let mut imports: Imports =
+    let imports: Imports =
         entries.map(|path| (path.file_stem().unwrap().to_str().unwrap().into(), imported(&code(&path)))).collect();
-    // It names everything that was ever renamed, and every module re-exports its own old names from it.
-    imports.remove("compat");
 
     assert!(imports["cli"].contains("daemon"), "the imports were not read: {imports:?}");
     assert_eq!(imports.keys().find_map(|start| cycle(&imports, &[start])), None);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ebbtide::aws::balancers::{Balancers, Watch};
-use ebbtide::machine::{Interest, Membership};
 use ebbtide::record::TargetRef;
 use ebbtide::{clock, config};
+use ebbtide_core::drain::{Interest, Membership};
 use ebbtide_tests::*;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::Notify;

@@ -1,10 +1,10 @@
 //! Many drains at once, in virtual time.
 
 use ebbtide::config::toml_file::TomlFile;
-use ebbtide::machine::Task;
 use ebbtide::policy::Files;
 use ebbtide::simulate::world::{Calm, Network, Passage};
 use ebbtide::simulate::{Scenario, World};
+use ebbtide_core::drain::Task;
 use ebbtide_sdk::Duration;
 
 /// Evictions of these pods hang, and then fail.

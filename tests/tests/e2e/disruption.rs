@@ -3,7 +3,7 @@
 use ebbtide::cluster::api::{Api, Lane};
 use ebbtide::cluster::view::ClusterView;
 use ebbtide::cluster::{pods, transport};
-use ebbtide::machine::PodRef;
+use ebbtide_core::drain::PodRef;
 use ebbtide_tests::*;
 
 use crate::steps::*;

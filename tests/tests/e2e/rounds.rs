@@ -1,12 +1,12 @@
 //! How a round ends, and what further notices do to it, in virtual time.
 
 use ebbtide::config::toml_file::TomlFile;
-use ebbtide::machine::Task;
 use ebbtide::policy::Files;
 use ebbtide::record::Phase;
 use ebbtide::simulate::story::{Ending, Kind};
 use ebbtide::simulate::world::{Calm, Network, Passage};
 use ebbtide::simulate::{Scenario, Story, World};
+use ebbtide_core::drain::Task;
 
 /// This many calls of this task fail.
 struct Unwilling(Task, u32);

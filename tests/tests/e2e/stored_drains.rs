@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide::machine::Task;
 use ebbtide::policy::Files;
 use ebbtide::record::{DrainObject, Phase};
 use ebbtide::simulate::scenario::{BalancerSpec, NoticeSpec, PodSpec};
 use ebbtide::simulate::world::Event;
 use ebbtide::simulate::{Scenario, World};
+use ebbtide_core::drain::Task;
 use ebbtide_sdk::{Duration, Fate, HookState, NoticeKind};
 use ebbtide_tests::{Value, json, root};
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ebbtide_core::drain::{Interest, Membership};
 use ebbtide_core::outage::Reading;
 use ebbtide_sdk::{Duration, Target, Time};
 use tokio::sync::Notify;
@@ -12,7 +13,6 @@ use super::balancer::{Balancer, CrossZone, Member, State};
 use super::schedule::Attempts;
 use super::zones::Zones;
 use crate::config;
-use crate::machine::{Interest, Membership};
 
 pub struct Index {
     /// By [`Kind`].

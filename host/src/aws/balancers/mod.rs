@@ -16,6 +16,7 @@ mod zones;
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
+use ebbtide_core::drain::{Interest, Membership};
 use ebbtide_core::outage::Reading;
 use ebbtide_sdk::Target;
 use parking_lot::Mutex;
@@ -27,7 +28,6 @@ use self::api::{Api, Direction, Kind};
 use self::index::Index;
 use super::AwsError;
 use super::instances::Instances;
-use crate::machine::{Interest, Membership};
 use crate::record::TargetRef;
 use crate::{clock, config};
 

@@ -272,7 +272,7 @@ fn want_end_of<'a>(member: &Member, name: &'a str, balancer: &Balancer, wants: &
 mod tests {
     use super::super::api::{Direction, Listed, Page};
     use super::*;
-    use crate::machine::Interest;
+    use ebbtide_core::drain::Interest;
 
     const GROUPS: usize = 500;
 

@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use ebbtide_text::causes;
 use tokio::sync::Mutex;
 
 use crate::aws::AwsError;
-use crate::text::causes;
 
 /// How long before they expire credentials are loaded again. AWS's own sources have new ones five minutes ahead.
 const REFRESH_AHEAD: Duration = Duration::from_secs(120);

@@ -16,6 +16,7 @@ use aws_config::SdkConfig;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use backon::{ExponentialBuilder, Retryable};
+use ebbtide_text::causes;
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -27,7 +28,6 @@ pub use self::reply::List;
 use self::skew::Skew;
 use super::{AwsError, CALL_TIMEOUT, network};
 use crate::certificates;
-use crate::text::causes;
 
 /// The SDK's own pauses between attempts.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_max_delay(Duration::from_secs(20)).with_jitter();

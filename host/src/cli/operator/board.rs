@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
+use ebbtide_text::{causes, nearest};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::Node;
@@ -16,7 +17,6 @@ use super::selection::instance_id;
 use super::{safe, subject};
 use crate::record::DrainObject;
 use crate::retry::Backoff;
-use crate::text::{causes, nearest};
 
 /// How often a caller gets control while nothing changes, to count time down.
 const TICK: Duration = Duration::from_secs(1);

@@ -12,6 +12,7 @@ use std::fmt::Display;
 use anyhow::Context;
 pub use ebbtide_core::record::REQUEST_ANNOTATION as REQUEST;
 use ebbtide_sdk::{Duration, Time};
+use ebbtide_text::brief;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams, PostParams};
@@ -25,7 +26,6 @@ pub use self::past::{costs, rounds};
 pub use self::selection::{Selection, connect as connect_to_aws, instance_id, keep_outdated, zone};
 use crate::clock;
 use crate::record::{DrainObject, Entry};
-use crate::text::brief;
 
 /// What to do about a daemon that does not react.
 pub const NO_DAEMON: &str = "check that ebbtide runs in this cluster, is ready, and is not a dry run";
@@ -47,7 +47,7 @@ pub enum Format {
 pub fn plain(error: kube::Error) -> anyhow::Error {
     anyhow::anyhow!(match error {
         kube::Error::Api(status) => brief(&status.message, MAX_TEXT),
-        other => crate::text::causes(&other),
+        other => ebbtide_text::causes(&other),
     })
 }
 

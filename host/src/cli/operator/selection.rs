@@ -6,8 +6,8 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
 use super::{plain, safe};
+use crate::aws;
 use crate::config::Config;
-use crate::{aws, text};
 
 /// The labels that hold a node group's name: EKS's own, and eksctl's.
 const NODEGROUP_LABELS: &[&str] = &["eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name"];
@@ -99,7 +99,9 @@ impl Selection {
             let is = |node: &Node, word: &str| node.name_any() == word || instance_id(node) == Some(word);
             if let Some(word) = self.nodes.iter().find(|word| !nodes.iter().any(|node| is(node, word))) {
                 let names = nodes.iter().filter_map(|node| node.metadata.name.as_deref());
-                let hint = text::nearest(word, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default();
+                let hint = ebbtide_text::nearest(word, names)
+                    .map(|name| format!("; did you mean {name}?"))
+                    .unwrap_or_default();
                 bail!("there is no node {}{hint}", safe(word));
             }
             nodes.retain(|node| self.nodes.iter().any(|word| is(node, word)));

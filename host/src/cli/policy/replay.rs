@@ -9,11 +9,11 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use ebbtide_sandbox::breaker::ask_without;
 use ebbtide_sdk::{Arrival, Drain};
+use ebbtide_text::brief;
 use serde_json::Value;
 
 use crate::policy::journal::{Entry, MAX_BYTES};
 use crate::policy::{Chain, Question, differences};
-use crate::text::brief;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 use ebbtide_sdk::Setup;
+use ebbtide_text::causes;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::{Api, Client};
@@ -27,7 +28,6 @@ use crate::cluster::transport;
 use crate::config::Config;
 use crate::policy::{Chain, files};
 use crate::record::DrainObject;
-use crate::text::causes;
 
 /// The client's own limits are minutes, too long for someone at a terminal.
 const KUBERNETES_TIMEOUT: Duration = Duration::from_secs(20);

@@ -1,5 +1,6 @@
 //! Asks the API server whether the daemon may do all that its config needs.
 
+use ebbtide_text::causes;
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
@@ -13,7 +14,6 @@ use super::report::some_of;
 use super::{Report, Subject};
 use crate::actions::config::Kind;
 use crate::config::Config;
-use crate::text::causes;
 
 const FIX: &str = "upgrade the chart with this config in its values, or add the rules by hand";
 

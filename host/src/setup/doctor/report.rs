@@ -3,9 +3,9 @@
 use std::fmt;
 
 use console::style;
+use ebbtide_text::brief;
 
 use crate::aws::AwsError;
-use crate::text::brief;
 
 /// How bad a finding is.
 #[derive(Clone, Copy, Debug, PartialEq)]

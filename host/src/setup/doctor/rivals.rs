@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ebbtide_text::causes;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -9,7 +10,6 @@ use kube::{Api, Client, ResourceExt};
 use super::Report;
 use super::report::some_of;
 use crate::config::Config;
-use crate::text::causes;
 
 /// Few enough whole pods to hold in memory beside the daemon.
 const PAGE: u32 = 250;

@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use aws_config::SdkConfig;
+use ebbtide_text::{brief, nearest};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub use self::apply::Applier;
 use super::{Selection, groups};
-use crate::text::{brief, nearest};
 
 /// SQS's usual four days: a maintenance announcement is still of use after a long outage.
 const RETENTION_SECONDS: u32 = 4 * 24 * 3600;

@@ -10,6 +10,7 @@ mod tests;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use ebbtide_text::{brief, causes};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -20,7 +21,6 @@ use self::imds::Imds;
 use self::report::{Report, Topic};
 use super::message::is_instance_id;
 use crate::clock;
-use crate::text::{brief, causes};
 
 /// The Node annotation that holds the report: a JSON array of [`Entry`](crate::record::Entry).
 pub const ANNOTATION: &str = "ebbtide.dev/notices";

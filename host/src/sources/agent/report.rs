@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use ebbtide_sdk::{Duration, Fate, Notice, NoticeKind, Source, Time};
+use ebbtide_text::brief;
 use serde::Deserialize;
 
 use crate::record::Entry;
 use crate::sources::message::{self, key, parse_time};
-use crate::text::brief;
 
 /// How long a withdrawal stays in the report, for a daemon that was down to find.
 pub const KEEP_WITHDRAWN: Duration = Duration::hours(24);

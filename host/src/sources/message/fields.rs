@@ -1,11 +1,11 @@
 //! Lenient, bounded reading of JSON from outside. A field of the wrong type counts as missing.
 
 use ebbtide_sdk::Time;
+use ebbtide_text::brief;
 use serde_json::Value;
 
 use crate::aws::is_instance_id;
 use crate::clock::from_timestamp;
-use crate::text::brief;
 
 /// The most that is kept of a word or a name. Auto Scaling's names, the longest, have up to 255 characters.
 const MAX_TEXT: usize = 255;
