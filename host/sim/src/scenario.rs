@@ -57,7 +57,6 @@ table! {
         cluster: String = "simulated".into(),
         other_nodes: u32 = 10,
         max_out_of_service: Option<Ceiling> = None,
-        workloads: Option<bool> = None,
         room_at: Duration = Duration::ZERO,
         relabel_pods: bool = false,
         node: Vec<NodeSpec> = vec![NodeSpec { name: "node-1".into(), ..NodeSpec::default() }],
@@ -283,19 +282,7 @@ impl Scenario {
         Ok(scenario)
     }
 
-    /// Whether the drains see the pods' workloads. A time limit that was written for pods that are not paced still holds.
-    pub fn models_workloads(&self) -> bool {
-        let speaks_of_them = self.relabel_pods || self.room_at != Duration::ZERO || self.expect.least_ready.is_some();
-        self.workloads.unwrap_or(speaks_of_them || self.expect.within.is_none())
-    }
-
     fn check(&self) -> Result<(), Flaw> {
-        let is_checkable = self.models_workloads() || self.expect.least_ready.is_none();
-        require(
-            is_checkable,
-            "workloads",
-            "expect.least_ready needs them; `pace = false` in the settings turns pacing off",
-        )?;
         require(!self.notice.is_empty(), "notice", "a scenario needs a [[notice]], such as kind = \"spot\"")?;
         require((1..=MAX_NODES).contains(&self.node.len()), "node", &format!("takes 1 to {MAX_NODES} tables"))?;
         unique("node", self.node.iter().map(|node| ("", &node.name)))?;

@@ -4,7 +4,6 @@ mod annotations;
 pub mod api;
 pub(crate) mod budgets;
 pub mod cache;
-pub mod deployments;
 pub mod drains;
 pub mod events;
 mod follow;

@@ -1,6 +1,6 @@
 //! Performs the machine's effects through the adapters.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use ebbtide_core::fence::{Fence, Refusal};
 use ebbtide_core::group::ScalingGroup;
 use ebbtide_core::preconditions;
 use ebbtide_core::request::{LocalVolume, NOT_ALLOWED};
-use ebbtide_sdk::{Node, Pod, Terminate};
+use ebbtide_sdk::{Node, Terminate};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -24,7 +24,6 @@ use super::{Aws, Daemon, Term};
 use crate::actions::Call;
 use crate::aws::{AwsError, balancers, groups, standby};
 use crate::cluster::api::{ApiError, Lane};
-use crate::cluster::deployments::Scaler;
 use crate::cluster::drains::Stored;
 use crate::cluster::relabel::Relabeller;
 use crate::cluster::scheduling::HOSTNAME;
@@ -58,8 +57,6 @@ struct Shared {
     /// their budgets and for the API server's time, and the first pod would wait for the last.
     evictions: Semaphore,
     refused_by_elb: AtomicBool,
-    /// The Deployments that have been seen with their second replica.
-    scaled: Mutex<BTreeSet<String>>,
 }
 
 fn done<T, E: Display>(result: Result<T, E>) -> Outcome {
@@ -96,7 +93,6 @@ impl Performer {
             answers,
             evictions: Semaphore::new(1),
             refused_by_elb: false.into(),
-            scaled: Mutex::default(),
         }))
     }
 
@@ -185,17 +181,6 @@ impl Performer {
             Effect::Register(target) => {
                 async move { it.on_aws(async |aws| it.register(aws, &target).await).await }.boxed()
             }
-            Effect::Surge { .. } if !daemon.config.allow.scale_deployments => {
-                std::future::ready(Outcome::Refused("allow.scale_deployments is not set in the config".into())).boxed()
-            }
-            Effect::Surge { deployment, pod } => {
-                async move { it.surge(lane, &deployment, &pod).await.unwrap_or_else(failed) }.boxed()
-            }
-            Effect::Unsurge { deployment } => async move {
-                it.scaled.lock().remove(&deployment);
-                done(it.scaler(lane, &deployment).unsurge().await)
-            }
-            .boxed(),
             Effect::Rehearse(pod) => {
                 async move { it.unless_held(pods::rehearse_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
             }
@@ -295,27 +280,6 @@ impl Shared {
             Some(_) if !self.daemon.leads() => Outcome::Failed("this replica no longer leads".into()),
             Some(aws) => work(aws).await.unwrap_or_else(|error| Outcome::Failed(error.to_string())),
         }
-    }
-
-    fn scaler<'a>(&'a self, lane: Lane, deployment: &'a str) -> Scaler<'a> {
-        Scaler { api: &self.daemon.api, lane, deployment, instance: &self.instance }
-    }
-
-    /// Scaling up a second time would only fight an autoscaler or a GitOps tool, with a pod made and killed each time.
-    async fn surge(&self, lane: Lane, deployment: &str, pod: &Pod) -> Result<Outcome, ApiError> {
-        let scaler = self.scaler(lane, deployment);
-        let was_scaled = self.scaled.lock().contains(deployment);
-        if was_scaled && scaler.is_single().await? {
-            scaler.unsurge().await?;
-            return Ok(Outcome::Refused(format!(
-                "another controller has scaled {deployment} back; not scaling it again"
-            )));
-        }
-        let available = scaler.surge(pod).await?;
-        if !was_scaled && scaler.is_ours().await? {
-            self.scaled.lock().insert(deployment.into());
-        }
-        Ok(done_if(available))
     }
 
     /// In a storm, a call that stops a pod can queue for seconds, and a pause must not wait for that.

@@ -85,6 +85,6 @@ pub fn digest(seed: u64) -> u64 {
     let mut run = Run::new(seed);
     run.calls = Some(String::new());
     let (verdict, mut hasher) = (run.play(), DefaultHasher::new());
-    (run.calls, run.events, format!("{verdict:?} {:?}", run.world.lines())).hash(&mut hasher);
+    (run.calls, format!("{verdict:?} {:?}", run.world.lines())).hash(&mut hasher);
     hasher.finish()
 }

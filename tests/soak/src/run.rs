@@ -1,9 +1,9 @@
 //! One seed or scenario: its world, what goes wrong in it, and the referee who watches.
 
-use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ebbtide_core::drain::{Task, Workload};
+use ebbtide_core::drain::{Effect, Task, Workload};
+use ebbtide_core::record::stored::write_status;
 use ebbtide_core::record::{Phase, Status, Times};
 use ebbtide_sdk::{Duration, Time};
 use ebbtide_sim::world::{Call, Event};
@@ -227,7 +227,7 @@ impl Run {
         for call in self.world.calls().filter(|call| call.number > before) {
             self.seen = self.seen.max(call.number);
             self.trace.iter_mut().for_each(|trace| trace.call(&self.world, call));
-            self.calls.iter_mut().for_each(|calls| write!(calls, "{call:?}").expect("a String takes any text"));
+            self.calls.iter_mut().for_each(|calls| calls.push_str(&in_full(call)));
             self.referee.sent(&self.world, call)?;
         }
         if self.seen > before {
@@ -235,5 +235,13 @@ impl Run {
             self.faults.between_effects(&mut self.world, server);
         }
         self.referee.stepped(&self.world, server)
+    }
+}
+
+/// A call with all its data. A status is shown as it is stored, which does not change with the Rust types behind it.
+fn in_full(call: &Call) -> String {
+    match &call.effect {
+        Effect::Store(status) => format!("{} {} {}\n", call.sent, call.server, write_status(status)),
+        _ => format!("{call:?}\n"),
     }
 }

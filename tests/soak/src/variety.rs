@@ -72,7 +72,6 @@ const EVENTS: &[Sign<Event>] = &[
     ("a successor is started first", |it| matches!(it, Event::Reply(_, _, Task::Replace(_), Outcome::Done))),
     ("traffic is taken off first", |it| matches!(it, Event::Reply(_, _, Task::Withdraw(_), Outcome::Done))),
     ("labels are put back", |it| matches!(it, Event::Reply(_, _, Task::RestoreLabels(_), Outcome::Done))),
-    ("a Deployment is scaled", |it| matches!(it, Event::Reply(_, _, Task::Surge(_), Outcome::Done))),
     ("a notice is admitted again", |it| matches!(it, Event::Reply(_, _, Task::Admit(_), _))),
     ("an instance is in Standby", |it| matches!(it, Event::InStandby(_))),
     ("Standby is denied", |it| matches!(it, Event::Reply(_, _, Task::EnterStandby, Outcome::Refused(_)))),
@@ -173,6 +172,7 @@ impl Variety {
     /// A fault of a read counts if the drain needs that read.
     fn note_reads(&mut self, world: &World, server: usize) {
         let Some(driver) = world.driver(server).filter(|_| !world.scenario.fault.is_empty()) else { return };
+        let has_volumes = driver.machine.status().pods_left > 0 && !world.servers[server].attached.is_empty();
         for (index, read) in Read::ALL.into_iter().enumerate() {
             let is_needed = match read {
                 Read::Workloads => !driver.needs.workloads.is_empty(),
@@ -180,8 +180,8 @@ impl Variety {
                 Read::NetworkPolicies => driver.needs.network_policies,
                 Read::Namespaces | Read::Budgets => driver.needs.pods,
                 Read::LookUps => !driver.needs.lookups.is_empty(),
-                Read::Claims => world.scenario.relabel_pods && !driver.machine.status().volumes.is_empty(),
-                Read::Volumes => !driver.machine.status().volumes.is_empty(),
+                Read::Claims => world.scenario.relabel_pods && has_volumes,
+                Read::Volumes => has_volumes,
             };
             self.0.extend(world.read_fault(read).filter(|_| is_needed).map(|it| Thing::Read(index, it.denied)));
         }

@@ -87,7 +87,6 @@ fn resume(drain: DrainObject) -> (World, Vec<Task>) {
     if hook.as_ref().is_some_and(answered) {
         world.after(Duration::ZERO, Event::Down(0, now, Fate::Terminate, None));
     }
-    world.surges.extend(status.surges.iter().map(|name| (name.clone(), (0, now))));
     let server = &mut world.servers[0];
     let (node, marks) = (server.node.as_mut().unwrap(), status.marks.clone());
     if let Some(pinned) = &status.node {
@@ -156,7 +155,7 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         };
         let phase = story.nodes[0].phase.unwrap_or(stored.phase);
         assert_eq!((phase, calls, node), endings[name.as_str()], "{name}:\n{story}");
-        assert!(story.ended && world.surges.is_empty(), "{name}:\n{story}");
+        assert!(story.ended, "{name}:\n{story}");
         assert_eq!(server.drain.is_some(), node == "cordoned", "{name}:\n{story}");
         assert!(stored.times.started.is_none_or(|at| story.nodes[0].started == Some(at)), "{name} starts anew");
     }

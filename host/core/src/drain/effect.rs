@@ -24,10 +24,6 @@ pub enum Task {
     ListPods,
     Deregister(TargetRef),
     Register(TargetRef),
-    /// By `NAMESPACE/NAME`.
-    Surge(String),
-    /// By `NAMESPACE/NAME`.
-    Unsurge(String),
     /// By notice key.
     Answer(String),
     /// By the run's name.
@@ -104,16 +100,6 @@ pub enum Effect {
     /// By the time this is done, the view must show the target as draining or gone.
     Deregister(TargetRef),
     Register(TargetRef),
-    /// Scale the pod's Deployment from one to two. [`Outcome::NotYet`] until the second pod is available; done at once
-    /// if it has more replicas anyway; [`Outcome::Refused`] if the config does not allow it.
-    Surge {
-        deployment: String,
-        pod: Box<Pod>,
-    },
-    /// Scale it back, if it is still as this instance's drain left it.
-    Unsurge {
-        deployment: String,
-    },
     /// Complete a hook. [`Outcome::Refused`] if it turns out to be gone.
     Answer {
         key: String,

@@ -147,6 +147,7 @@ impl Machine {
         for (task, outcome) in std::mem::take(inbox) {
             take_in(task, outcome, steps, cx);
         }
+        name_scaled_deployments(cx);
         instance::follow_node(cx);
         notices::follow(cx);
         round::follow(steps, cx);
@@ -186,6 +187,15 @@ fn take_in(task: Task, outcome: Outcome, steps: &mut Steps, cx: &mut Context) {
         (Task::Answer(key), outcome) => hooks::finish(&key, &outcome, cx),
         (Task::Inspect, Outcome::Inspected { instance, lifecycle }) => cx.instance.finish(instance, lifecycle, cx.now),
         (task, outcome) => steps.finish(&task, &outcome, cx),
+    }
+}
+
+/// Earlier releases could scale a Deployment to two replicas. The right to scale it back has gone with that.
+fn name_scaled_deployments(cx: &mut Context) {
+    for deployment in std::mem::take(&mut cx.status.surges) {
+        let message =
+            format!("an earlier release may have scaled the Deployment {deployment} to 2; scale it back to 1");
+        cx.report(Reason::Setback, message);
     }
 }
 

@@ -18,7 +18,7 @@ pub fn follow(cx: &mut Context) {
         && cx.status.times.finished.is_some()
         && nothing_to_undo
         && standby::is_settled(cx)
-        && !cx.status.has_changed_workloads()
+        && cx.status.relabelled.is_empty()
         && !(more_to_come || cx.tasks.any_run_under_way() || hooks::any_open(cx) || doubts::any(cx));
     let since = settled.then(|| cx.status.times.settled.unwrap_or(cx.now));
     cx.status.times.settled = since;

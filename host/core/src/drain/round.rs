@@ -81,7 +81,6 @@ fn open(steps: &mut Steps, cx: &mut Context) {
         notices: old.notices,
         marks: old.marks,
         targets: old.targets,
-        surges: old.surges,
         relabelled: old.relabelled,
         annotated: old.annotated,
         standby: old.standby.filter(|standby| standby.refused.is_none()),
@@ -222,7 +221,7 @@ fn await_register_timeout(cx: &mut Context) -> bool {
     let since = status.times.restoring.unwrap_or(cx.now);
     refused
         && status.marks == Marks::default()
-        && !status.has_changed_workloads()
+        && status.relabelled.is_empty()
         && status.annotated.is_empty()
         && status.standby.is_none()
         && cx.await_time(since + REGISTER_TIMEOUT)

@@ -13,7 +13,6 @@ pub fn note(task: &Task, outcome: &Outcome, cx: &mut Context) {
         Task::HealthChecks => Subject::HealthChecks,
         Task::Deregister(_) => Subject::Deregister,
         Task::Register(_) => Subject::Register,
-        Task::Surge(_) | Task::Unsurge(_) => Subject::ScaleDeployment,
         Task::Replace(_) | Task::Withdraw(_) | Task::RestoreLabels(_) => Subject::Relabel,
         Task::Annotate(_) | Task::Unannotate(_) => Subject::Annotate,
         Task::EnterStandby | Task::ExitStandby | Task::LeaveGroup => Subject::Standby,

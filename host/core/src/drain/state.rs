@@ -83,11 +83,6 @@ impl Status {
         self.is_running() || self.times.started.is_some() && self.plan.as_ref().is_some_and(recovering)
     }
 
-    /// Whether a Deployment is scaled up, or a pod relabelled.
-    pub(crate) fn has_changed_workloads(&self) -> bool {
-        !self.surges.is_empty() || !self.relabelled.is_empty()
-    }
-
     /// Whether the node counts against the ceiling: from our first change until it is restored or gone.
     pub(crate) fn is_out_of_service(&self) -> bool {
         let (marks, times) = (&self.marks, &self.times);

@@ -42,7 +42,6 @@ impl Writer {
             mark.set(&mut stored.marks, false);
         }
         stored.targets.retain(|target| sent.targets.contains(target));
-        stored.surges.retain(|name| sent.surges.contains(name));
         stored.relabelled.retain(|uid, _| sent.relabelled.contains_key(uid));
         stored.relabelled.iter_mut().for_each(|(uid, record)| record.withdrawn &= sent.relabelled[uid].withdrawn);
         stored.standby.take_if(|_| sent.standby.is_none());

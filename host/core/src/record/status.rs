@@ -64,7 +64,7 @@ pub struct Status {
     /// The targets that are ours to register again.
     #[serde(skip_serializing_if = "is_default")]
     pub targets: BTreeSet<TargetRef>,
-    /// The Deployments, as `NAMESPACE/NAME`, that may be ours to scale back.
+    /// The Deployments, as `NAMESPACE/NAME`, that an earlier release has scaled up. They move to the timeline.
     #[serde(skip_serializing_if = "is_default")]
     pub surges: BTreeSet<String>,
     /// The pods, by UID, whose labels may be ours to put back.
@@ -93,9 +93,6 @@ pub struct Status {
     /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.
     #[serde(skip_serializing_if = "is_default")]
     pub workloads: BTreeMap<String, WorkloadStatus>,
-    /// The leaving pods' claims, as `NAMESPACE/NAME`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub volumes: BTreeSet<String>,
     /// The leaving pods' addresses, if the plan waits for them.
     #[serde(skip_serializing_if = "is_default")]
     pub addresses: BTreeSet<String>,

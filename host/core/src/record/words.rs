@@ -1,4 +1,4 @@
-//! The words that a status holds as text. They stay text there, so that a word of a later release survives a rollback.
+//! The words that a status holds as text. They stay text there, so that a word that this release does not know is kept.
 
 use super::{Condition, Entry, NoticeStatus, Status};
 
@@ -71,7 +71,6 @@ pub enum Subject<'a> {
     HealthChecks,
     Deregister,
     Register,
-    ScaleDeployment,
     Relabel,
     Annotate,
     Standby,
@@ -99,7 +98,6 @@ impl<'a> Subject<'a> {
             Self::HealthChecks => "health-checks",
             Self::Deregister => "deregister",
             Self::Register => "register",
-            Self::ScaleDeployment => "scale-deployment",
             Self::Relabel => "relabel",
             Self::Annotate => "annotate",
             Self::Standby => "standby",

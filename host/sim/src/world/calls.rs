@@ -12,8 +12,6 @@ use ebbtide_core::request::LocalVolume;
 
 /// Each way, to an API server or to AWS in the same region.
 const HOP: Duration = Duration::millis(10);
-/// How long the second pod of a Deployment that the scenario does not describe takes to be available.
-const SURGE: Duration = Duration::seconds(10);
 
 /// What lies between the daemon and the rest of the world. By default, nothing goes wrong there.
 pub trait Network {
@@ -170,16 +168,6 @@ impl World {
                 Ok(()) => self.register(server, &target.balancer),
                 Err(outcome) => return outcome,
             },
-            Effect::Surge { deployment, pod } => {
-                let owned = |owner: &str| pod.controller.as_ref().is_some_and(|controller| controller.name == owner);
-                let spec = self.scenario.pod.iter().find(|spec| spec.namespace == pod.namespace && owned(spec.owner()));
-                let available = self.now + spec.map_or(SURGE, |spec| spec.starts_in);
-                let single = spec.is_none_or(|spec| spec.replicas == 1);
-                if single && self.surges.entry(deployment).or_insert((server, available)).1 > self.now {
-                    return Outcome::NotYet;
-                }
-            }
-            Effect::Unsurge { deployment } => self.surges.retain(|name, (by, _)| *name != deployment || *by != server),
             Effect::Answer { key, result } => return self.answer_hook(server, &key, &result),
             Effect::Inspect { lifecycle } => {
                 let lifecycle = lifecycle.then(|| it.lifecycle.into());

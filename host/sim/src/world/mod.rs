@@ -85,8 +85,6 @@ pub struct World {
     pub state_changes: bool,
     /// Whether Services, NetworkPolicies, namespaces and look-ups load only once a drain says that it needs them.
     pub reads_on_demand: bool,
-    /// The Deployments that are scaled up, each with who did it and when the second pod is available.
-    pub surges: BTreeMap<String, (usize, Time)>,
     /// The Deployments, ReplicaSets and StatefulSets, by `NAMESPACE/KIND/NAME`.
     pub replicated: BTreeMap<String, Replicated>,
     /// While this is set, the Kubernetes API is out of reach: watches are broken and calls fail.
@@ -99,7 +97,9 @@ pub struct World {
     workloads: pods::Workloads,
     watched: workloads::Watches,
     agenda: BTreeMap<(Time, u64), Event>,
-    /// Numbers events, drivers and UIDs.
+    /// Numbers events. It is apart from `serial`, so that one more step of a machine renames nothing.
+    planned: u64,
+    /// Numbers calls, drivers and UIDs.
     serial: u64,
     handled: u64,
     /// How many events on the agenda are [news](Event::is_news), and when the last one or a line of the log came.
@@ -122,7 +122,6 @@ impl World {
             network: Box::new(Calm),
             state_changes: false,
             reads_on_demand: false,
-            surges: BTreeMap::new(),
             replicated: BTreeMap::new(),
             watched: workloads::Watches::default(),
             blind: false,
@@ -132,6 +131,7 @@ impl World {
             pause: None,
             workloads: pods::Workloads::default(),
             agenda: BTreeMap::new(),
+            planned: 0,
             serial: 0,
             handled: 0,
             news: (0, scenario.start),
@@ -151,8 +151,8 @@ impl World {
     /// Puts an event on the agenda.
     pub fn after(&mut self, span: Duration, event: Event) {
         self.news.0 += usize::from(event.is_news());
-        let serial = self.number();
-        self.agenda.insert((self.now + span, serial), event);
+        self.planned += 1;
+        self.agenda.insert((self.now + span, self.planned), event);
     }
 
     fn at(&mut self, time: Time, event: Event) {

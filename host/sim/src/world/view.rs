@@ -80,10 +80,9 @@ impl ClusterView for World {
     }
 
     fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
-        match self.scenario.models_workloads() {
-            false => Lookup::Loaded(None),
-            true if self.watched.watchers(key).next().is_none() => Lookup::Loading,
-            true => self.read_always(Read::Workloads, || self.replicated.get(key).map(|it| it.seen.clone())),
+        match self.watched.watchers(key).next() {
+            None => Lookup::Loading,
+            Some(_) => self.read_always(Read::Workloads, || self.replicated.get(key).map(|it| it.seen.clone())),
         }
     }
 

@@ -174,6 +174,6 @@ impl World {
             down: it.down + it.down_since.map_or(Duration::ZERO, |since| self.now - since),
             tables: tables.remove(key).unwrap_or_default(),
         };
-        self.replicated.iter().filter(|_| self.scenario.models_workloads()).map(story).collect()
+        self.replicated.iter().map(story).collect()
     }
 }

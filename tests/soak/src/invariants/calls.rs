@@ -76,10 +76,6 @@ impl Referee {
                     "node-{server} leaves {target:?} unrecorded"
                 );
             }
-            Effect::Surge { deployment, .. } => {
-                let recorded = stored.surges.contains(deployment);
-                ensure!(self.score, RecordedScaling, recorded, "{deployment} is scaled without a record");
-            }
             Effect::Answer { key, result } => {
                 self.may_answer(world, server, key, result, drain)?;
                 self.history[server].answered.insert(key.clone());

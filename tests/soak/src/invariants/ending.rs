@@ -36,9 +36,6 @@ impl Referee {
                 _ => {}
             }
         }
-        if !world.scenario.relabel_pods {
-            ensure!(self.score, ScalingUndone, world.surges.is_empty(), "{:?} stay scaled up", world.surges.keys());
-        }
         self.no_pod_is_left_over(world)
     }
 

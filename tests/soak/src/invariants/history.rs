@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_core::drain::{Outcome, State, Task};
+use ebbtide_core::drain::{Outcome, State};
 use ebbtide_sdk::{Duration, Fate, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Call, Event};
@@ -75,8 +75,6 @@ pub struct Round {
     pub started: Option<Time>,
     /// When each run was first called, by its name.
     pub runs: BTreeMap<String, Time>,
-    /// The Deployments that have had a successor available.
-    pub replaced: BTreeSet<String>,
     /// The claims of the pods that have been evicted, and that nothing keeps from going.
     pub awaited: BTreeSet<String>,
     /// It has had a plan in which no policy failed, and one of those that bypasses budgets.
@@ -140,9 +138,6 @@ impl Referee {
                 self.history.iter_mut().for_each(|history| history.resumes = until);
                 // Any other pause must not cost a spot warning its time.
                 self.disturb(None, if pause.all { until } else { Time::default() });
-            }
-            Event::Reply(server, _, Task::Surge(ref name), Outcome::Done) => {
-                self.history[server].round.replaced.insert(name.clone());
             }
             Event::Reply(server, _, _, Outcome::Planned(ref decision)) if decision.failure().is_none() => {
                 self.history[server].round.planned = true;

@@ -21,7 +21,6 @@ const REFUSAL: Duration = Duration::seconds(20);
 struct Stop<'a> {
     server: usize,
     pod: &'a PodRef,
-    table: &'a PodSpec,
     drain: Drain<'a>,
     plan: &'a Plan,
     started: Time,
@@ -53,7 +52,7 @@ impl Referee {
         let span = ends::grace(world, server, pod, drain.1) + ends::preparation(pod, plan);
         let mut out_of_turn = excuses;
         out_of_turn[0].1 = world.now >= self.last_moment(world, server, span, drain);
-        let stop = Stop { server, pod, table, drain, plan, started, excuses: out_of_turn };
+        let stop = Stop { server, pod, drain, plan, started, excuses: out_of_turn };
         self.waves_are_in_order(world, &stop)?;
         self.has_waited(world, &stop)?;
         self.goes_alone(world, &stop)?;
@@ -133,17 +132,6 @@ impl Referee {
                 && (found || self.history.iter().any(|it| it.meddled >= wanted.since));
             let excuses = stop.excuses_and(&[(Excuse::WaitedAsPlanned, waited(wanted.timeout))]);
             ensure!(self.score, Replacement, found, unless excuses, "{name} is told to stop with no new Node");
-        }
-        if how.replace_first && !world.scenario.relabel_pods {
-            let deployment = format!("{}/{}", stop.pod.namespace, stop.table.owner());
-            let replaced = self.history[stop.server].round.replaced.contains(&deployment);
-            ensure!(
-                self.score,
-                SuccessorByScaling,
-                replaced,
-                unless excuses,
-                "{name} is told to stop with no successor"
-            );
         }
         Ok(())
     }

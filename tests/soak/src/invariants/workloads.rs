@@ -136,7 +136,7 @@ impl Referee {
 
     pub(super) fn workloads_keep_their_floors(&mut self, world: &World, landed: Option<&Call>) -> Checked {
         let order = landed.and_then(|call| self.workloads.orders.remove(&call.number));
-        for (key, it) in world.replicated.iter().filter(|_| world.scenario.models_workloads()) {
+        for (key, it) in &world.replicated {
             if !self.workloads.by_workload.contains_key(key) {
                 self.workloads.by_workload.insert(key.clone(), Floor::default());
             }

@@ -21,7 +21,6 @@ mod room;
 mod settling;
 pub mod spared;
 pub mod standby;
-mod surge;
 pub mod terminate;
 mod turn;
 mod verdict;
@@ -216,15 +215,14 @@ impl Steps {
     /// Takes back every change that is on record. True once none is left.
     pub fn undo(&mut self, cx: &mut Context) -> bool {
         // A change that is still on its way would land after its own undoing.
-        if cx.tasks.any_under_way(|task| matches!(task, Task::Deregister(_) | Task::Surge(_) | Task::EnterStandby)) {
+        if cx.tasks.any_under_way(|task| matches!(task, Task::Deregister(_) | Task::EnterStandby)) {
             return false;
         }
-        surge::scale_back(|_| true, cx);
         relabel::restore(|_| true, cx);
         let (unannotated, in_service) = (annotate::take_back(cx), standby::leave(cx));
         self.each().all(|step| step.undo(cx))
             && cx.status.targets.is_empty()
-            && !cx.status.has_changed_workloads()
+            && cx.status.relabelled.is_empty()
             && unannotated
             && in_service
     }

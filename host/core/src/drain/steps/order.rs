@@ -6,8 +6,8 @@
 use super::Role::{Aside, Essential, Gate, Hold, Next, Optional};
 use super::{
     Listed, actions, annotate, balancers, confirm, cordon, informed, last_target, marks, node, node_deletion, own_pod,
-    pods, relabel, release, replacement, request, room, settling, spared, standby, step, surge, terminate, turn,
-    verdict, volumes,
+    pods, relabel, release, replacement, request, room, settling, spared, standby, step, terminate, turn, verdict,
+    volumes,
 };
 
 /// Before any other list, until the drain has finished.
@@ -63,7 +63,6 @@ pub const RELEASING: &[Listed] = &[
     step::<marks::Apply>(Aside),
     step::<spared::LookUp>(Aside),
     step::<balancers::Deregister>(Aside),
-    step::<surge::ScaleBack>(Aside),
     step::<relabel::Restore>(Aside),
     step::<actions::PreRelease>(Next),
     // Something may have registered a target again while those ran.
@@ -75,12 +74,10 @@ pub const RELEASING: &[Listed] = &[
 ];
 
 /// In place of [`RELEASING`] when an action has failed the drain, and AWS is not taking the instance.
-pub const ABORTING: &[Listed] =
-    &[step::<surge::ScaleBack>(Aside), step::<relabel::Restore>(Aside), step::<release::AnswerHooks>(Aside)];
+pub const ABORTING: &[Listed] = &[step::<relabel::Restore>(Aside), step::<release::AnswerHooks>(Aside)];
 
 pub const FINISHED: &[Listed] = &[
     step::<actions::Final>(Aside),
-    step::<surge::ScaleBack>(Aside),
     step::<relabel::Restore>(Aside),
     step::<last_target::Keep>(Aside),
     step::<marks::Apply>(Aside),

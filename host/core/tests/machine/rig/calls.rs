@@ -54,8 +54,6 @@ fn name(effect: &Effect) -> String {
         Effect::Deregister(target) => format!("deregister {}", target.balancer),
         Effect::Register(target) => format!("register {}", target.balancer),
         Effect::HealthChecks { .. } => "health-checks".into(),
-        Effect::Surge { deployment, .. } => format!("surge {deployment}"),
-        Effect::Unsurge { deployment } => format!("unsurge {deployment}"),
         Effect::Answer { key, result } => format!("answer {result} {key}"),
         Effect::Run(order) => format!("run {}", order.name),
         Effect::Inspect { .. } => "inspect".into(),
@@ -185,7 +183,7 @@ impl Rig {
             Effect::Finalizer(on) => self.spec.finalizer = on,
             // A driver would drop the machine.
             Effect::Forget => self.script("forget", 1e9, None),
-            Effect::ReadNode | Effect::Surge { .. } | Effect::Unsurge { .. } => {}
+            Effect::ReadNode => {}
             Effect::Annotate { .. } | Effect::Account(_) => {}
             Effect::Terminate(how) => return self.group().terminate(&self.id, how.decrement),
             Effect::EnterStandby => self.group().set_state(&self.id, "Standby"),

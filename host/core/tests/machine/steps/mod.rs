@@ -19,7 +19,6 @@ mod room;
 mod settling;
 mod spared;
 mod standby;
-mod surge;
 mod terminate;
 mod turn;
 mod verdict;

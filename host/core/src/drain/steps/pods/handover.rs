@@ -10,7 +10,6 @@ use super::labels::{Reader, await_budgets, await_may_run_extra};
 use super::local;
 use super::pace::{self, Candidate};
 use crate::drain::steps::relabel;
-use crate::drain::steps::surge::Surges;
 use crate::drain::wait::Hindrance;
 use crate::drain::workload::short_name;
 use crate::drain::{CachedPod, Context, Lookup, Outcome, Reason, Task, Workload, recovery};
@@ -28,7 +27,6 @@ type Gate = Result<(), Hindrance>;
 #[derive(Debug, Default)]
 pub struct Handover {
     pub reader: Reader,
-    surges: Surges,
     /// The pods, by UID, that have turned out not to allow it. They go as they would without relabelling.
     unfit: BTreeSet<String>,
     /// The pods whose evictions were refused after they had left their Services. They are not taken out again.
@@ -46,10 +44,6 @@ impl Handover {
         cx: &mut Context,
     ) -> Gate {
         let may_relabel = cx.view.surroundings.may_relabel();
-        if how.replace_first && !may_relabel && !self.surges.await_successor(pod, cx) {
-            let name = short_name(&pod.workload().unwrap_or_default());
-            return Err(Hindrance::Workload(name, "its second replica is not available yet".into()));
-        }
         if !serves(pod, cx) {
             return Ok(());
         }
@@ -165,7 +159,6 @@ impl Handover {
 
     pub fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
         match (task, outcome) {
-            (Task::Surge(deployment), Outcome::Refused(_)) => self.surges.refuse(deployment, cx),
             (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Done) => note_relabelled(task, uid, cx),
             (Task::Replace(uid) | Task::Withdraw(uid), Outcome::Refused(_) | Outcome::Failed(_))
                 if matches!(outcome, Outcome::Refused(_)) || cx.tasks.failures(task) >= MOST_FAILURES =>

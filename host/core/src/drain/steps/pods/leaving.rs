@@ -7,7 +7,6 @@ use ebbtide_sdk::{Duration, Plan, Pod, Time};
 use super::evictions::is_going;
 use super::{Leaving, departure};
 use crate::drain::limits::Limits;
-use crate::drain::steps::volumes;
 use crate::drain::wait::{Hindrance, PodWait};
 use crate::drain::{CachedPod, Context, Reason, Task, certainty, overrides, recovery, roster};
 use crate::record::Subject;
@@ -68,7 +67,6 @@ pub fn list_leaving<'p>(
             }
         }
         roster::enter(pod, cx);
-        cx.status.volumes.extend(volumes::claims(pod));
         cx.status.addresses.extend(pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
         leaving.push((pod, how));
     }

@@ -18,7 +18,7 @@ use self::evictions::{Evictions, is_evicting, is_going};
 use self::handover::Handover;
 use self::leaving::{bypass_times, list_leaving, name_pods, track_workloads};
 use self::waves::OpenWaves;
-use super::{Role, Step, actions, annotate, relabel, surge};
+use super::{Role, Step, actions, annotate, relabel};
 use crate::drain::limits::Limits;
 use crate::drain::wait::{Hindrance, PodWait, Wait};
 use crate::drain::{CachedPod, Context, Outcome, Seen, State, Task, certainty, overrides, recovery};
@@ -99,9 +99,6 @@ impl Step for Evict {
         let leaving = list_leaving(plan, pods, self.unreachable, cx);
         cx.status.bypass_at = bypass_times(plan, &leaving, cx);
         cx.status.pods_left = leaving.len() as u32;
-        let not_asked = leaving.iter().filter(|(pod, _)| !is_going(pod, cx));
-        let still_needed: BTreeSet<String> = not_asked.filter_map(|(pod, _)| surge::deployment(pod)).collect();
-        surge::scale_back(|name| !still_needed.contains(name), cx);
         track_workloads(&leaving, cx);
 
         let hold = cx.first_wait(&[Role::Gate, Role::Hold]).cloned();
