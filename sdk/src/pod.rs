@@ -120,7 +120,7 @@ record! {
         #[serde(skip_serializing_if = "is_default")]
         pub wait: Duration,
         /// If its Deployment would be left short without it, a successor must be available first. The daemon's config
-        /// has to allow `relabel_pods`, or for a single replica, `scale_deployments`.
+        /// has to allow `relabel_pods`.
         #[serde(skip_serializing_if = "is_default")]
         pub replace_first: bool,
         /// It waits while its Deployment, ReplicaSet or StatefulSet is missing as many pods as a rolling update would

@@ -41,6 +41,9 @@ app.kubernetes.io/component: {{ last . }}
 {{- $config := deepCopy .Values.config -}}
 {{- $_ := set $config "cluster" (.Values.cluster | default $config.cluster | required "set `cluster` to the cluster's name") -}}
 {{- $_ := set $config "namespace" ($config.namespace | default .Release.Namespace) -}}
+{{- if not (kindIs "invalid" ($config.allow | default dict).scale_deployments) -}}
+{{- fail "config.allow.scale_deployments has been removed; use config.allow.relabel_pods instead" -}}
+{{- end -}}
 {{- with .Values.queueUrl -}}
 {{- $urls := list -}}
 {{- range $config.queue }}{{ $urls = append $urls .url }}{{ end -}}

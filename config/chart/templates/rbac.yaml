@@ -57,9 +57,6 @@ rules:
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   {{- end }}
-  {{- if dig "allow" "scale_deployments" false $config }}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get, patch]}
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

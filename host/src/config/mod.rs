@@ -110,8 +110,6 @@ pub struct LoadBalancers {
 pub struct Allow {
     /// Call `TerminateInstanceInAutoScalingGroup`.
     pub terminate: bool,
-    /// Scale a single-replica Deployment to two and back.
-    pub scale_deployments: bool,
     /// Take labels off a leaving pod, so that its successor starts first and its traffic stops first.
     pub relabel_pods: bool,
     /// The kinds that policies may look up, each as `RESOURCE[.GROUP]`.
@@ -229,7 +227,10 @@ impl Config {
 
     /// Parses and checks a config.
     pub fn parse(file: &TomlFile) -> Result<Self, Problem> {
-        let config: Self = file.parse()?;
+        let config: Self = file.parse().map_err(|problem| match problem.key.as_str() {
+            "allow.scale_deployments" => file.problem(&problem.key, "has been removed; use allow.relabel_pods instead"),
+            _ => problem,
+        })?;
         config.check().map_err(|(key, reason)| file.problem(&key, &reason))?;
         Ok(config)
     }
@@ -326,6 +327,15 @@ mod tests {
         ] {
             assert!(parse(text).unwrap_err().to_string().contains(&format!("{key}: must")), "{text}");
         }
+    }
+
+    #[test]
+    fn the_key_for_scaling_deployments_is_refused_with_its_successor() {
+        let file = TomlFile::from_bytes("config.toml", b"cluster = 'prod'\n[allow]\nscale_deployments = true");
+        assert_eq!(
+            Config::parse(&file.unwrap()).unwrap_err().to_string(),
+            "config.toml:3: allow.scale_deployments: has been removed; use allow.relabel_pods instead"
+        );
     }
 
     #[test]

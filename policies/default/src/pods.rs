@@ -94,11 +94,7 @@ fn keep_serving(rules: &Tuning, sure_to_end: bool, drain: &Drain, pod: &Pod, how
     how.paced = replicated && pod.budgets.is_empty() && rules.pace != Some(false);
     let is_frozen = |name: &String| drain.frozen_budgets.contains(&format!("{}/{name}", pod.namespace));
     let may_relabel = drain.may_relabel && (sure_to_end || !pod.budgets.iter().any(is_frozen));
-    how.replace_first = if drain.may_relabel {
-        may_relabel && rules.replace_first != Some(false)
-    } else {
-        rules.replace_first == Some(true)
-    };
+    how.replace_first = may_relabel && rules.replace_first != Some(false);
     if may_relabel && replicated && !pod.pre_stop && how.wave != EBBTIDE {
         how.traffic_first(rules.traffic_first.unwrap_or(TRAFFIC_FIRST));
     }

@@ -155,6 +155,11 @@ fn main() -> anyhow::Result<()> {
     let mut structs = Structs::new();
     schema::<Config>(&[], &mut structs);
     schema::<Settings>(&[], &mut structs);
+    // A schema cannot word its refusal, so this key is let through to the template that names its successor.
+    structs
+        .entry("Allow")
+        .or_default()
+        .push(("scale_deployments", json!({"description": "Removed: use relabel_pods."})));
     // Laid out here, with a line for each key, so that a change reads well in a diff.
     let definition = |(name, keys): (&&str, &Vec<(&str, Value)>)| {
         let keys: Vec<_> = keys.iter().map(|(key, schema)| format!("        \"{key}\": {schema}")).collect();

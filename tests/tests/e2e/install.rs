@@ -26,12 +26,12 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     let config = json!({
         "poll": {"interval": "1s"},
         "reaper": {"interval": "1s"},
-        "allow": {"terminate": true, "scale_deployments": true},
+        "allow": {"terminate": true, "relabel_pods": true},
         "actions": {"job": {"type": "job", "image": "chore"}, "script": {"type": "ssm", "document": "Flush"}},
     });
     let run = |action| json!({"stage": "post-drain", "action": action, "blocking": true, "notices": ["spot"]});
     let settings = json!({
-        "notice": {"spot": {"terminate_early": true}, "request": {"replace_first": true}},
+        "notice": {"spot": {"terminate_early": true}},
         "run": {"job": run("job"), "script": run("script")},
     });
     let (config, token) = install(&stack, json!({"config": config, "settings": settings})).await;
@@ -69,7 +69,7 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     let requests = stack.cluster.proxy.requests("*");
     let forbidden: Vec<_> = requests.iter().filter(|it| it.status == Some(403)).map(|it| (it.verb, &it.path)).collect();
     assert_eq!(forbidden, []);
-    assert!(requests.iter().any(|it| it.verb == "patch" && it.path.contains("/deployments/single")));
+    assert!(requests.iter().any(|it| it.verb == "patch" && it.path.contains("/pods/single-")));
 
     let mut calls = stack.aws.calls("*");
     // The command line asks this with the operator's credentials.

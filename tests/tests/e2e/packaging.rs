@@ -81,11 +81,15 @@ async fn the_chart_writes_values_as_they_are_given_and_refuses_mistakes() {
     let config = rendered_file(&documents(&render(&twice).await.ok()), "ebbtide.toml");
     assert_eq!(config.matches("https://a/b").count(), 1, "{config}");
 
+    // The changelog gives this as the way to drop the key from reused values.
+    render(&json!({"cluster": "a", "config": {"allow": {"scale_deployments": null}}})).await.ok();
+
     for (values, cause) in [
         (json!({}), "set `cluster`"),
         (json!({"cluster": "a", "queueURL": "https://a/b"}), "queueURL"),
         (json!({"cluster": "a", "config": {"hook": []}}), "hook"),
         (json!({"cluster": "a", "config": {"allow": {"relable_pods": true}}}), "relable_pods"),
+        (json!({"cluster": "a", "config": {"allow": {"scale_deployments": true}}}), "use config.allow.relabel_pods"),
         (json!({"cluster": "a", "config": {"queue": [{"url": "https://a/b", "shard": true}]}}), "shard"),
         (json!({"cluster": "a", "config": {"actions": {"tell": {"type": "webhook", "ulr": ""}}}}), "ulr"),
         (json!({"cluster": "a", "config": {"actions": {"tell": {"headers": {"a": {"evn": "A"}}}}}}), "evn"),

@@ -3,22 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide::policy::Files;
-use ebbtide::record::{DrainObject, Phase};
 use ebbtide::simulate::scenario::{BalancerSpec, NoticeSpec, PodSpec};
 use ebbtide::simulate::world::Event;
 use ebbtide::simulate::{Scenario, World};
 use ebbtide_core::drain::Task;
+use ebbtide_core::record::{Phase, Spec, Status, stored};
 use ebbtide_sdk::{Duration, Fate, HookState, NoticeKind};
 use ebbtide_tests::{Value, json, root};
 
-/// Each file's name, its JSON, and what is read from that.
-fn fixtures() -> Vec<(String, Value, DrainObject)> {
+/// A file, and what is read from it.
+struct Fixture {
+    name: String,
+    raw: Value,
+    instance_id: String,
+    spec: Spec,
+    status: Status,
+}
+
+fn fixtures() -> impl Iterator<Item = Fixture> {
     let paths = std::fs::read_dir(root().join("tests/fixtures/drains")).unwrap().map(|entry| entry.unwrap().path());
-    let read = paths.filter(|path| path.extension().is_some_and(|it| it == "json")).map(|path| {
-        let stored: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        (path.file_stem().unwrap().display().to_string(), stored.clone(), serde_json::from_value(stored).unwrap())
-    });
-    read.collect()
+    paths.filter(|path| path.extension().is_some_and(|it| it == "json")).map(|path| {
+        let raw: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        let instance_id = raw["metadata"]["name"].as_str().unwrap().to_owned();
+        let (spec, _) = stored::read_spec(&instance_id, &raw["spec"]);
+        let status = stored::read_status(raw["status"].clone());
+        Fixture { name: path.file_stem().unwrap().display().to_string(), raw, instance_id, spec, status }
+    })
 }
 
 fn assert_keeps(written: &Value, stored: &Value, path: &str) {
@@ -30,12 +40,15 @@ fn assert_keeps(written: &Value, stored: &Value, path: &str) {
 
 #[test]
 fn writing_a_stored_drain_back_loses_nothing() {
-    let mut phases = BTreeSet::new();
-    for (name, stored, drain) in fixtures() {
-        assert_keeps(&json!(drain.spec), &stored["spec"], &name);
-        assert_keeps(&json!(drain.status), &stored["status"], &name);
-        phases.insert(drain.status.phase);
+    let (mut phases, mut unknown) = (BTreeSet::new(), BTreeSet::new());
+    for Fixture { name, raw, spec, status, .. } in fixtures() {
+        assert_keeps(&json!(spec), &raw["spec"], &name);
+        assert_keeps(&stored::write_status(&status), &raw["status"], &name);
+        phases.insert(status.phase);
+        unknown.extend(status.unknown.as_object().into_iter().flat_map(|fields| fields.keys().cloned()));
     }
+    // An unknown field is written back too, so only this shows that a field is no longer read.
+    assert_eq!(Vec::from_iter(unknown), ["volumes"]);
     assert_eq!(phases.len(), Phase::Cancelled as usize + 1, "{phases:?}");
 }
 
@@ -43,7 +56,7 @@ fn writing_a_stored_drain_back_loses_nothing() {
 fn every_field_has_a_value_in_some_fixture() {
     // Debug output names every field, even those that JSON leaves out, under the type that it belongs to.
     let mut populated: BTreeMap<String, bool> = BTreeMap::new();
-    for (_, _, drain) in fixtures() {
+    for drain in fixtures() {
         let text = format!("{:#?}", (drain.spec, drain.status));
         let mut open: Vec<&str> = Vec::new();
         for line in text.lines() {
@@ -62,8 +75,7 @@ fn every_field_has_a_value_in_some_fixture() {
 }
 
 /// A world as the Drain describes it, run from there to its end. Also gives the tasks that were carried out.
-fn resume(drain: DrainObject) -> (World, Vec<Task>) {
-    let (id, DrainObject { spec, status, .. }) = (drain.instance_id().to_owned(), drain);
+fn resume(Fixture { instance_id, spec, status, .. }: Fixture) -> (World, Vec<Task>) {
     let answered = |key: &String| status.notices.get(key).is_some_and(|seen| seen.hook == Some(HookState::Answered));
     let hook = spec.notices.iter().find(|(_, entry)| entry.notice.hook.is_some()).map(|(key, _)| key.clone());
     let pod = |name: &str| PodSpec { name: name.into(), ..PodSpec::default() };
@@ -95,7 +107,7 @@ fn resume(drain: DrainObject) -> (World, Vec<Task>) {
     (node.cordoned, node.labels, node.annotations, node.taints) =
         (marks.cordon, marks.labels, marks.annotations, marks.taints);
     server.targets.clear();
-    (server.instance.id, server.drain) = (id, Some((spec, status)));
+    (server.instance.id, server.drain) = (instance_id, Some((spec, status)));
 
     let mut tasks = Vec::new();
     while let Some(event) = world.advance() {
@@ -135,8 +147,8 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         ("failed", (Failed, [0, 0, 0], "cordoned")),
         ("cancelled", (Cancelled, [0, 0, 0], "in service")),
     ]);
-    for (name, _, drain) in fixtures() {
-        let (stored, targets) = (drain.status.clone(), drain.status.targets.len());
+    for drain in fixtures() {
+        let (name, stored, targets) = (drain.name.clone(), drain.status.clone(), drain.status.targets.len());
 
         let (world, tasks) = resume(drain);
 
@@ -159,4 +171,19 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         assert_eq!(server.drain.is_some(), node == "cordoned", "{name}:\n{story}");
         assert!(stored.times.started.is_none_or(|at| story.nodes[0].started == Some(at)), "{name} starts anew");
     }
+}
+
+#[test]
+fn a_stored_drain_that_has_scaled_a_deployment_names_it_once() {
+    let warning = "an earlier release may have scaled the Deployment default/web to 2; scale it back to 1";
+    let mut warned = BTreeMap::new();
+    for drain in fixtures() {
+        let name = drain.name.clone();
+
+        let story = resume(drain).0.story();
+
+        let lines = story.events.into_iter().filter(|line| line.reason == "Setback" && line.message == warning);
+        lines.for_each(|_| *warned.entry(name.clone()).or_insert(0) += 1);
+    }
+    assert_eq!(warned, BTreeMap::from([("draining".into(), 1), ("restoring".into(), 1)]));
 }

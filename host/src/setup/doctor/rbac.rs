@@ -89,9 +89,6 @@ fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
     need("storage.k8s.io", "volumeattachments", "list watch", None, None);
     need("coordination.k8s.io", "leases", "create", Some(namespace), None);
     need("coordination.k8s.io", "leases", "get list watch patch", Some(namespace), Some("ebbtide"));
-    if config.allow.scale_deployments {
-        need("apps", "deployments", "get patch", None, None);
-    }
     if config.allow.relabel_pods {
         need("", "pods", "patch", None, None);
         need("", "services", "list watch", None, None);

@@ -61,7 +61,10 @@ fn a_pods_own_annotation_outranks_the_settings_for_grace_and_replacement() {
     assert_eq!(grace("max_pod_grace = '1m'", web().with_annotation("ebbtide.dev/grace", "2m")), Some(120));
 
     let pods = [web(), web().with_annotation("ebbtide.dev/replace-first", "false"), Pod::named("bare")];
-    assert_eq!(pods.map(|pod| how("notice.all.replace_first = true", pod).replace_first), [true, false, false]);
+    let mut drain = Drain::caused_by(NoticeKind::TerminationHook);
+    drain.may_relabel = true;
+    let replaced = pods.map(|pod| how_in("notice.all.replace_first = true", drain.clone(), pod).replace_first);
+    assert_eq!(replaced, [true, false, false]);
 }
 
 #[test]

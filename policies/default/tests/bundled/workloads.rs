@@ -39,6 +39,7 @@ fn a_replicated_pod_without_a_budget_is_paced_unless_something_says_otherwise() 
 fn the_switch_has_pods_replaced_first_but_a_frozen_one_only_if_its_instance_is_sure_to_end() {
     let cases = [
         ("", Request, false, pod("Deployment"), false),
+        ("notice.all.replace_first = true", Request, false, pod("Deployment"), false),
         ("", Request, true, pod("Deployment"), true),
         ("notice.all.replace_first = false", Request, true, pod("Deployment"), false),
         ("", Request, true, pod("StatefulSet"), false),
