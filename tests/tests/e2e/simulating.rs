@@ -77,6 +77,21 @@ async fn an_expectation_that_does_not_hold_fails_the_command_and_says_what_happe
 }
 
 #[tokio::test]
+async fn an_expectation_changes_nothing_of_the_run() {
+    let story = async |expect: &str| {
+        let scenario = "notice = [{kind = 'termination-hook'}]\npod = [{name = 'web', replicas = 3}]";
+        let mut story: Value = simulate(format!("{scenario}\n{expect}"), &["--json"]).await.stdout.parse().unwrap();
+        (story["expectations"].take().as_array().unwrap().len(), story)
+    };
+    let (_, plain) = story("").await;
+    assert_eq!(plain["workloads"][0]["lowestReady"], 2, "its pods are paced: {plain:#}");
+
+    for expect in ["within = '1h'", "within = '1s'", "least_ready.web = 3", "stay = ['web']", "phase = 'Failed'"] {
+        assert_eq!(story(&format!("expect.{expect}")).await, (1, plain.clone()), "{expect}");
+    }
+}
+
+#[tokio::test]
 async fn a_kind_of_pod_may_be_written_in_lower_case() {
     let story = async |kind: &str| {
         simulate(format!("notice = [{{kind = 'spot'}}]\npod = [{{name = 'logs', kind = '{kind}'}}]"), &[]).await.ok()
