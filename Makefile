@@ -29,7 +29,7 @@ cross-check:
 		cargo test --workspace --locked --test e2e -- --include-ignored --test-threads=1 cross_checks:: parsers::messages
 
 # Builds the previous release from the history, which takes a quarter of an hour, unless PREVIOUS_BIN names its binary.
-PREVIOUS_RELEASE = bab2c3e
+PREVIOUS_RELEASE = 8718c6f
 PREVIOUS = $(EBBTIDE_CACHE)/release-$(PREVIOUS_RELEASE)
 PREVIOUS_BIN ?= $(PREVIOUS)/bin/ebbtide
 .PHONY: upgrade-check

@@ -136,10 +136,6 @@ impl Api {
         &self.0.client
     }
 
-    pub(crate) fn leads(&self) -> bool {
-        (self.0.leads)()
-    }
-
     /// Whether drains are making calls right now.
     pub fn is_busy(&self) -> bool {
         (2..8).any(|lane| self.0.lanes[lane].available_permits() < Lane::WIDTHS[lane])

@@ -92,8 +92,7 @@ impl Drains {
             let drain = json!({
                 "apiVersion": "ebbtide.dev/v1",
                 "kind": "Drain",
-                // The leader would add the finalizer next. Any other replica may be beside one of an earlier release.
-                "metadata": {"name": instance, "finalizers": Vec::from_iter(api.leads().then_some(FINALIZER))},
+                "metadata": {"name": instance, "finalizers": [FINALIZER]},
                 "spec": {"notices": {&entry.notice.key: entry}},
             });
             if let Some(created) = tolerating(&[409], api.call(lane, Method::POST, PATH, &drain).await)? {

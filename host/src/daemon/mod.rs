@@ -254,8 +254,7 @@ async fn own_pod(api: &Api, namespaces: [&str; 2], name: &str) -> Option<PodObje
     found
 }
 
-/// There may be no next leader, or one of a release that knows no finalizer, and Drains must still be deletable then.
-/// Any other adds them again.
+/// After an uninstall there is no next leader, and Drains must still be deletable. A next leader adds them again.
 async fn remove_finalizers(daemon: &Daemon) {
     let drains = daemon.drains.mirror.all();
     let removals =

@@ -121,6 +121,22 @@ async fn a_daemon_that_is_killed_at_each_stage_of_a_drain_finishes_them_all() {
 }
 
 #[tokio::test]
+async fn a_follower_creates_a_drain_with_its_finalizer() {
+    let stack = Stack::start().await;
+    let node = stack.node("a").await;
+    // The leader reads no queue, and the proxy sees none of its calls.
+    let _leader = stack.daemon().env("POD_NAME", "leader").without("queue").direct().start().await;
+    leads(&stack, "leader").await;
+    let _follower = replica(&stack, "follower").await;
+
+    stack.aws.scale_in(&node.id);
+
+    let created = eventually("a Drain is created", || async { stack.cluster.proxy.requests("create */drains").pop() });
+    let drain: Value = created.await.body.parse().unwrap();
+    assert_eq!(drain["metadata"]["finalizers"], json!(["ebbtide.dev/undo"]));
+}
+
+#[tokio::test]
 async fn a_leader_that_was_paused_past_its_lease_does_no_harm() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;

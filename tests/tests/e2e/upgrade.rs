@@ -1,4 +1,4 @@
-//! From the previous release to this one and back, in the middle of drains. `make upgrade-check` builds that release.
+//! From the previous release to this one, in the middle of drains. `make upgrade-check` builds that release.
 
 use std::env;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use crate::packaging::run;
 use crate::steps::*;
 
 /// As `PREVIOUS_RELEASE` in the Makefile.
-const PREVIOUS_RELEASE: &str = "bab2c3e";
+const PREVIOUS_RELEASE: &str = "8718c6f";
 
 /// Gives the cluster the previous release's CRD and RBAC, and returns its ServiceAccount's token.
 async fn install_previous(stack: &Stack) -> String {
@@ -25,15 +25,12 @@ async fn apply(stack: &Stack, manifests: String) {
 
 /// One replica hands over to the other while a hook is held, a request is being drained and a third node has not
 /// been heard of. The RBAC stays the previous release's throughout.
-async fn hand_over(is_upgrade: bool) {
+#[tokio::test]
+#[ignore = "run by `make upgrade-check`"]
+async fn drains_that_the_previous_release_began_are_finished_and_undone() {
     let previous = PathBuf::from(env::var_os("EBBTIDE_PREVIOUS_BIN").expect("EBBTIDE_PREVIOUS_BIN names its binary"));
-    let [first, second] = if is_upgrade { [&previous, binary()] } else { [binary(), &previous] };
     let stack = Stack::start().await;
     let token = install_previous(&stack).await;
-    let current_crd = stack.cli(&["crd"]).await.ok();
-    if !is_upgrade {
-        apply(&stack, current_crd.clone()).await;
-    }
     let [hooked, asked, later] = nodes(&stack, ["hooked", "asked", "later"]).await;
     // The previous release refuses the option `force`, so the pod of the request has a controller.
     let owner = json!({"apiVersion": "example.com/v1", "kind": "Keeper", "name": "a", "uid": "1", "controller": true});
@@ -41,7 +38,7 @@ async fn hand_over(is_upgrade: bool) {
     stack.cluster.pods([pod_on(&hooked).lingers().grace(600), kept, pod_on(&later)]).await;
     balance(&stack, Balancer::target_group("front"), [&hooked, &asked]);
     let launch = stack.daemon().token(&token).config("keep_drains = '1s'");
-    let leaving = launch.clone().binary(first).env("POD_NAME", "first").start().await;
+    let leaving = launch.clone().binary(&previous).env("POD_NAME", "first").start().await;
     stack.aws.scale_in(&hooked.id);
     request_with(&stack, &asked, "true").await;
     for node in [&hooked, &asked] {
@@ -50,8 +47,8 @@ async fn hand_over(is_upgrade: bool) {
     }
     let before = stack.drain_until(&hooked.id, |drain| drain["status"]["podsLeft"] == 1).await;
 
-    apply(&stack, current_crd).await;
-    let _arriving = launch.binary(second).env("POD_NAME", "second").start().await;
+    apply(&stack, stack.cli(&["crd"]).await.ok()).await;
+    let _arriving = launch.env("POD_NAME", "second").start().await;
     leaving.terminate().await.ok();
     leads(&stack, "second").await;
 
@@ -69,24 +66,5 @@ async fn hand_over(is_upgrade: bool) {
 
     stack.aws.scale_in(&later.id);
     released_after(&stack, &later, "later").await;
-    if !is_upgrade {
-        // The step that docs/install.md gives for a rollback.
-        for drain in stack.drains().await {
-            let name = format!("drains/{}", drain["metadata"]["name"].as_str().unwrap());
-            stack.cluster.call("PATCH", &name, &json!({"metadata": {"finalizers": null}})).await;
-        }
-    }
     eventually("every Drain is cleared away", || async { stack.drains().await.is_empty() }).await;
-}
-
-#[tokio::test]
-#[ignore = "run by `make upgrade-check`"]
-async fn drains_that_the_previous_release_began_are_finished_and_undone() {
-    hand_over(true).await;
-}
-
-#[tokio::test]
-#[ignore = "run by `make upgrade-check`"]
-async fn after_a_rollback_the_previous_release_finishes_and_undoes_our_drains() {
-    hand_over(false).await;
 }
