@@ -12,7 +12,7 @@ use kube::{Api, Client};
 use super::config::Action;
 use super::{Call, Remember, job_spec, retry};
 use crate::clock;
-use crate::record::DrainObject;
+use crate::record::{self, DrainObject, Unparsed};
 
 /// How long the clean-up waits for a result to be stored. After that the Job's own time to live sees to it.
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(300);
@@ -22,7 +22,7 @@ pub struct JobAction {
     on_node: bool,
     jobs: Api<Job>,
     pods: Api<Pod>,
-    drains: Api<DrainObject>,
+    drains: Api<Unparsed>,
 }
 
 impl JobAction {
@@ -33,7 +33,7 @@ impl JobAction {
             on_node: action.on_node.unwrap_or(false),
             jobs: Api::namespaced(client.clone(), namespace),
             pods: Api::namespaced(client.clone(), namespace),
-            drains: Api::all(client.clone()),
+            drains: record::api(client),
             base,
         })
     }
@@ -117,7 +117,8 @@ impl JobAction {
             for looks in 0.. {
                 retry::before_look(looks).await;
                 let Ok(drain) = drains.get_opt(&instance).await else { continue };
-                let result = drain.map(|mut drain| drain.status.runs.remove(&run).and_then(|run| run.result));
+                let result =
+                    drain.map(|drain| DrainObject::read(&drain).status.runs.remove(&run).and_then(|run| run.result));
                 let stored = result.is_none_or(|result| result.is_some_and(|result| result.repeat >= repeat));
                 if stored && jobs.delete_opt(&name, &DeleteParams::background()).await.is_ok() {
                     break;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use ebbtide_sdk::{OnFailure, Run};
 
-use crate::retry::Backoff;
+use crate::retry;
 
 /// How often a failed attempt may be tried again.
 pub fn allowed(run: &Run) -> u32 {
@@ -13,7 +14,8 @@ pub fn allowed(run: &Run) -> u32 {
 
 /// One pause for each retry. The first three fit well inside a spot warning; jitter keeps a fleet's retries apart.
 pub fn pauses(run: &Run) -> impl Iterator<Item = Duration> + use<> {
-    Backoff::between(Duration::from_millis(500), Duration::from_secs(30)).take(allowed(run) as usize)
+    let pauses = retry::up_to(Duration::from_secs(30)).with_min_delay(Duration::from_millis(500));
+    pauses.with_max_times(allowed(run) as usize).build()
 }
 
 /// Waits before the next look at a Job or a command: briefly at first, as most are short, and then for long enough

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use ebbtide_core::drain::{PodRef, Reason};
 use ebbtide_sdk::Time;
 use http::Method;
@@ -16,13 +17,13 @@ use tracing::debug;
 use super::api::{Api, Lane};
 use super::object::escaped;
 use crate::clock;
-use crate::retry::Backoff;
+use crate::retry;
 
 /// Holds a storm's worth. Past it, Events are dropped; the log and the Drain still have them.
 const BACKLOG: usize = 8_192;
 /// The longest that an Event waits for the calls of drains to end.
 const MAX_DELAY: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(30);
-const ATTEMPTS: usize = 4;
+const RETRIES: usize = 3;
 
 /// What an Event is about.
 #[derive(Clone)]
@@ -110,13 +111,10 @@ async fn post(api: &Api, Event { subject, reason, message, time }: &Event) {
         "count": 1,
     });
     let path = format!("/api/v1/namespaces/{}/events", escaped(namespace));
-    let mut backoff = Backoff::up_to(Duration::from_secs(2));
-    for _ in 0..ATTEMPTS {
-        let Err(error) = api.call::<IgnoredAny>(Lane::Background, Method::POST, &path, &event).await else { return };
-        debug!(%error, %reason, "cannot post an Event");
-        if (400..500).contains(&error.code) && !error.throttled {
-            return;
-        }
-        backoff.wait().await;
-    }
+    let post = || async {
+        let posted = api.call::<IgnoredAny>(Lane::Background, Method::POST, &path, &event).await;
+        posted.inspect_err(|error| debug!(%error, %reason, "cannot post an Event"))
+    };
+    let pauses = retry::up_to(Duration::from_secs(2)).with_max_times(RETRIES);
+    let _ = post.retry(pauses).when(|error| error.throttled || !(400..500).contains(&error.code)).await;
 }

@@ -10,6 +10,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use kube::core::WatchEvent;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -19,7 +20,7 @@ use tracing::{debug, info, warn};
 use super::api::{Api, ApiError, Lane, SilentWatch};
 use super::cache::{Cache, State};
 use super::object::{Listed, escaped};
-use crate::retry::Backoff;
+use crate::retry;
 
 /// Objects in one page of a list, so that no call takes long.
 const PAGE_SIZE: usize = 100;
@@ -98,7 +99,8 @@ impl<V: PartialEq> Cache<V> {
     ) {
         let mut follower =
             Follower { cache: self, api, scope: &scope, needed, version: Some("0".into()), silent: None };
-        let mut backoff = Backoff::up_to(Duration::from_secs(5));
+        let backoff = retry::up_to(Duration::from_secs(5));
+        let mut pauses = backoff.build();
         loop {
             let began = Instant::now();
             match follower.follow_until_silent(&convert).await {
@@ -114,9 +116,9 @@ impl<V: PartialEq> Cache<V> {
                     self.set_state(State::Failed(error));
                     follower.version = None;
                     if began.elapsed() > STABLE_AFTER {
-                        backoff.reset();
+                        pauses = backoff.build();
                     }
-                    backoff.wait().await;
+                    sleep(pauses.next().unwrap_or_default()).await;
                 }
             }
         }

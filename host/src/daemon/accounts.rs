@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use ebbtide_core::record::Account;
 use ebbtide_text::causes;
 use serde_json::json;
@@ -10,10 +11,10 @@ use tracing::{info, warn};
 
 use super::Daemon;
 use crate::metrics::METRICS;
-use crate::retry::Backoff;
+use crate::retry;
 
 /// Enough for a conflict with the last leader's write, and a short outage.
-const TRIES: u32 = 6;
+const RETRIES: usize = 5;
 /// Longer than an admission webhook may take.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -34,19 +35,17 @@ pub async fn give(daemon: &Daemon, account: &Account) {
         };
         METRICS.workloads.with(&[outcome]).inc();
     }
-    let mut backoff = Backoff::up_to(Duration::from_secs(10));
-    for tries_left in (0..TRIES).rev() {
-        let error = match timeout(WRITE_TIMEOUT, daemon.history.add(account)).await {
-            Ok(Ok(())) => return,
+    let add = || async {
+        match timeout(WRITE_TIMEOUT, daemon.history.add(account)).await {
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
-                return info!("RBAC does not allow a history; `ebbtide doctor` names the rights");
+                info!("RBAC does not allow a history; `ebbtide doctor` names the rights");
+                Ok(())
             }
-            Ok(Err(error)) => causes(&error),
-            Err(_) => "the API server did not answer".into(),
-        };
-        if tries_left == 0 {
-            return warn!(error, "cannot add the drain to the history");
+            Ok(added) => added.map_err(|error| causes(&error)),
+            Err(_) => Err("the API server did not answer".into()),
         }
-        backoff.wait().await;
+    };
+    if let Err(error) = add.retry(retry::up_to(Duration::from_secs(10)).with_max_times(RETRIES)).await {
+        warn!(error, "cannot add the drain to the history");
     }
 }

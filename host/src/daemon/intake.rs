@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use backon::Retryable;
 use ebbtide_core::drain::{Reason, Seen};
 use ebbtide_core::intake::{self, Home, Judgement, Ruling};
 use ebbtide_sdk::{Arrival, Instance, Notice, NoticeKind, Source};
@@ -19,7 +20,7 @@ use crate::cluster::events::Subject;
 use crate::cluster::pods;
 use crate::metrics::METRICS;
 use crate::record::Entry;
-use crate::retry::Backoff;
+use crate::retry;
 use crate::sources::{Adapters, AwsAdapters, Intake, Verdict};
 
 /// How long a known node waits for tags that are not warm yet, as when it has only just joined.
@@ -169,19 +170,15 @@ async fn record(daemon: &Arc<Daemon>, entry: &Entry) -> Verdict {
     let instance = &entry.notice.instance_id;
     let urgent = entry.notice.deadline.is_some() && entry.notice.kind != NoticeKind::Maintenance;
     let store = async {
-        let mut backoff = Backoff::up_to(Duration::from_secs(4));
         let mut last = String::new();
-        while let Err(error) = daemon.drains.record(&daemon.api, Lane::Intake { urgent }, entry).await {
-            if last != error.message {
+        let record = || daemon.drains.record(&daemon.api, Lane::Intake { urgent }, entry);
+        let recorded = record.retry(retry::up_to(Duration::from_secs(4))).when(|error| {
+            if std::mem::replace(&mut last, error.message.clone()) != error.message {
                 warn!(instance, %error, "cannot record a notice yet");
-                last = error.message;
             }
-            if error.code == 422 {
-                return Verdict::CannotTell;
-            }
-            backoff.wait().await;
-        }
-        Verdict::Taken
+            error.code != 422
+        });
+        recorded.await.map_or(Verdict::CannotTell, |()| Verdict::Taken)
     };
     let meanwhile = async {
         tokio::time::sleep(RECORD_TIMEOUT).await;

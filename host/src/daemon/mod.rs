@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use backon::Retryable;
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, watch};
@@ -46,7 +47,7 @@ use crate::cluster::view::ClusterView;
 use crate::config::Config;
 use crate::policy::Policies;
 use crate::record::Pause;
-use crate::retry::Backoff;
+use crate::retry;
 use crate::sources;
 use ebbtide_core::drain::{Reason, Settings};
 
@@ -235,14 +236,11 @@ fn variable(name: &str) -> Option<String> {
 
 async fn own_pod(api: &Api, namespaces: [&str; 2], name: &str) -> Option<PodObject> {
     let find = async {
-        let mut backoff = Backoff::up_to(Duration::from_secs(1));
         for namespace in namespaces {
-            loop {
-                match api::tolerating(&[403, 404], api.get(Lane::Background, &pods::path(namespace, name)).await) {
-                    Ok(Some(pod)) => return Some(pod),
-                    Ok(None) => break,
-                    Err(_) => backoff.wait().await,
-                }
+            let path = pods::path(namespace, name);
+            let get = || async { api::tolerating(&[403, 404], api.get(Lane::Background, &path).await) };
+            if let Ok(Some(pod)) = get.retry(retry::up_to(Duration::from_secs(1))).await {
+                return Some(pod);
             }
         }
         None
@@ -259,12 +257,11 @@ async fn remove_finalizers(daemon: &Daemon) {
     let drains = daemon.drains.mirror.all();
     let removals =
         drains.iter().filter(|drain| drain.spec.finalizer && drain.spec.deleted.is_none()).map(async |drain| {
-            let mut backoff = Backoff::up_to(Duration::from_secs(1));
-            while let Some(drain) = daemon.drains.mirror.get(&drain.instance_id)
-                && daemon.drains.set_finalizer(&daemon.api, Lane::Intake { urgent: true }, &drain, false).await.is_err()
-            {
-                backoff.wait().await;
-            }
+            let remove = || async {
+                let Some(drain) = daemon.drains.mirror.get(&drain.instance_id) else { return Ok(()) };
+                daemon.drains.set_finalizer(&daemon.api, Lane::Intake { urgent: true }, &drain, false).await
+            };
+            remove.retry(retry::up_to(Duration::from_secs(1))).await
         });
     futures::future::join_all(removals).await;
 }

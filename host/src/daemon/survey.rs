@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use ebbtide_sdk::Owner;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -13,7 +14,7 @@ use super::{Aws, Daemon};
 use crate::aws;
 use crate::cluster::nodes::CachedNode;
 use crate::metrics::METRICS;
-use crate::retry::Backoff;
+use crate::retry;
 
 /// How old a node's tags may get.
 const REFRESH_INTERVAL: Duration = Duration::from_mins(10);
@@ -37,15 +38,19 @@ pub async fn run(daemon: Arc<Daemon>) {
 
 /// Only a roll's checks need the principal.
 async fn learn_identity(aws: &Aws, with_principal: bool) {
-    let (client, mut backoff) = (aws_sdk_sts::Client::new(&aws.sdk), Backoff::up_to(REFRESH_INTERVAL));
-    while aws.account.get().is_none() || with_principal && aws.principal.get().is_none() {
-        match client.get_caller_identity().send().await.map_err(aws::AwsError::from).map(|it| it.account.zip(it.arn)) {
-            Ok(Some((account, arn))) => drop((aws.account.set(account), aws.principal.set(aws::iam::principal(&arn)))),
-            other => {
-                debug!(?other, "cannot learn the AWS account");
-                backoff.wait().await;
-            }
-        }
+    if aws.account.get().is_some() && !with_principal {
+        return;
+    }
+    let client = aws_sdk_sts::Client::new(&aws.sdk);
+    let ask = || async {
+        let identity =
+            client.get_caller_identity().send().await.map_err(|error| aws::AwsError::from(error).to_string())?;
+        identity.account.zip(identity.arn).ok_or_else(|| "the reply names none".to_owned())
+    };
+    let asked =
+        ask.retry(retry::up_to(REFRESH_INTERVAL)).notify(|error, _| debug!(error, "cannot learn the AWS account"));
+    if let Ok((account, arn)) = asked.await {
+        drop((aws.account.set(account), aws.principal.set(aws::iam::principal(&arn))));
     }
 }
 

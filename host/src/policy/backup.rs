@@ -9,6 +9,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use ebbtide_sandbox::files::{Files, MAX_FILES, Role};
 use ebbtide_text::causes;
 use flate2::read::{GzDecoder, GzEncoder};
@@ -25,7 +26,7 @@ use tokio::time::timeout;
 use tracing::{debug, warn};
 
 use crate::cluster::lease::NAME as LEASE;
-use crate::retry::Backoff;
+use crate::retry;
 
 const ANNOTATION: &str = "ebbtide.dev/last-good-policies";
 const CONFIGMAP: &str = "ebbtide-last-good-policies";
@@ -84,16 +85,12 @@ impl Backup {
 impl Store {
     async fn keep_saving(self, mut newest: watch::Receiver<Arc<Files>>) {
         while newest.changed().await.is_ok() {
-            let mut backoff = Backoff::up_to(RETRY_INTERVAL);
-            loop {
-                let files = newest.borrow_and_update().clone();
-                match timeout(WRITE_TIMEOUT, self.write(files)).await {
-                    Ok(Ok(())) => break,
-                    Ok(Err(error)) => debug!(error = causes(&error), "cannot save the last good policies"),
-                    Err(_) => debug!("cannot save the last good policies: the API server did not answer"),
-                }
-                backoff.wait().await;
-            }
+            let save = || {
+                let write = timeout(WRITE_TIMEOUT, self.write(newest.borrow_and_update().clone()));
+                async { write.await.map_err(|_| "the API server did not answer")?.map_err(|error| causes(&error)) }
+            };
+            let note = |error: &String, _| debug!(error, "cannot save the last good policies");
+            let _ = save.retry(retry::up_to(RETRY_INTERVAL)).notify(note).await;
         }
     }
 

@@ -12,7 +12,7 @@ use notify::{RecursiveMode, Watcher};
 use tokio::sync::{Notify, watch};
 
 use super::files::{self, Cause, Files, LoadError};
-use crate::retry::Backoff;
+use crate::retry;
 
 /// Long enough for a `cp` of a module and its settings, or an editor's save, to be seen as one change.
 const QUIET: Duration = Duration::from_millis(100);
@@ -97,7 +97,7 @@ fn fingerprint(dir: &std::path::Path) -> Option<Vec<String>> {
 pub async fn follow_configmap(client: kube::Client, path: String, readings: &watch::Sender<Reading>) {
     let (namespace, name) = path.split_once('/').unwrap_or_default();
     let selector = watcher::Config::default().timeout(WATCH_SECONDS).fields(&format!("metadata.name={name}"));
-    let backoff = Backoff::up_to(Duration::from_secs(10));
+    let backoff = watcher::ExponentialBackoff::from(retry::up_to(Duration::from_secs(10)));
     let mut events = watcher(kube::Api::<ConfigMap>::namespaced(client, namespace), selector).backoff(backoff).boxed();
     let mut listed = None;
     while let Some(event) = events.next().await {

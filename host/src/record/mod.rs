@@ -1,9 +1,10 @@
 //! The Drain as a Kubernetes object. Its spec and status are the core's.
 
-use std::borrow::Cow;
-
-use kube::api::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use ebbtide_core::record::stored;
+use kube::api::{ApiResource, GroupVersionKind, Object, ObjectMeta};
+use kube::{Api, Client};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub use ebbtide_core::record::{
     Author, Condition, Decision, Entry, Extension, LetGo, MAX_NOTICES, Moment, NodeRef, NoticeStatus, Pause, Phase,
@@ -13,40 +14,44 @@ pub use ebbtide_core::record::{
 /// The CustomResourceDefinition, as `ebbtide crd` prints it.
 pub const CRD: &str = include_str!("crd.yaml");
 
+/// A Drain whose spec and status are still text, so that one that is nested too deeply does not fail the list of all.
+pub type Unparsed = Object<Option<Box<RawValue>>, Box<RawValue>>;
+
+pub fn resource() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("ebbtide.dev", "v1", "Drain"))
+}
+
+pub fn api(client: &Client) -> Api<Unparsed> {
+    Api::all_with(client.clone(), &resource())
+}
+
 /// A `drains.ebbtide.dev/v1` object, named by instance id.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug)]
 pub struct DrainObject {
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,
-}
-
-impl kube::Resource for DrainObject {
-    type DynamicType = ();
-    type Scope = kube::core::ClusterResourceScope;
-
-    fn kind(_: &()) -> Cow<'_, str> {
-        "Drain".into()
-    }
-    fn group(_: &()) -> Cow<'_, str> {
-        "ebbtide.dev".into()
-    }
-    fn version(_: &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-    fn plural(_: &()) -> Cow<'_, str> {
-        "drains".into()
-    }
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
+    /// What is wrong with the first part that could not be read. All such parts are left out.
+    pub complaint: Option<String>,
 }
 
 impl DrainObject {
+    pub fn read(object: &Unparsed) -> Self {
+        let mut complaints = Vec::new();
+        let [spec, status] = [("spec", &object.spec), ("status", &object.status)].map(|(name, text)| {
+            let parsed = text.as_ref().map_or(Ok(Value::Null), |text| serde_json::from_str(text.get()));
+            parsed.inspect_err(|error| complaints.push(format!("{name}: {error}"))).unwrap_or_default()
+        });
+        let (spec, of_spec) = stored::read_spec(object.metadata.name.as_deref().unwrap_or_default(), &spec);
+        // What a daemon has already set aside is no longer part of the status.
+        let set_aside = status["unreadable"].clone();
+        let status = stored::read_status(status);
+        let unreadable = status.unreadable.iter().filter(|(path, part)| set_aside.get(path) != Some(part));
+        let of_status = unreadable.map(|(path, _)| format!("status.{path} is not understood"));
+        let complaint = complaints.into_iter().chain(of_spec).chain(of_status).next();
+        Self { metadata: object.metadata.clone(), spec, status, complaint }
+    }
+
     /// The instance's id.
     pub fn instance_id(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()

@@ -11,6 +11,7 @@ use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
     MessageSystemAttributeName,
 };
+use backon::{BackoffBuilder, Retryable};
 use ebbtide_sdk::Time;
 use futures::StreamExt;
 use tokio::sync::{Notify, Semaphore};
@@ -26,7 +27,7 @@ use crate::clock;
 use crate::config::Queue;
 use crate::metrics::METRICS;
 use crate::record::Entry;
-use crate::retry::Backoff;
+use crate::retry;
 
 /// The longest poll that SQS allows.
 const LONG_POLL: i32 = 20;
@@ -121,7 +122,8 @@ impl<I: Intake> Reader<I> {
     }
 
     async fn receive_always(self: Arc<Self>) {
-        let mut backoff = Backoff::up_to(Duration::from_secs(4));
+        let backoff = retry::up_to(Duration::from_secs(4));
+        let mut pauses = backoff.build();
         // A short poll says at once whether the queue works.
         let mut wait = 0;
         loop {
@@ -129,9 +131,9 @@ impl<I: Intake> Reader<I> {
             self.intake.report_source(&self.name(), received.as_ref().err().map(ToString::to_string));
             wait = if received.is_ok() { LONG_POLL } else { 0 };
             match received {
-                Ok(0 | 1) => backoff.reset(),
+                Ok(0 | 1) => pauses = backoff.build(),
                 Ok(_) => self.busy.notify_waiters(),
-                Err(_) => backoff.wait().await,
+                Err(_) => tokio::time::sleep(pauses.next().unwrap_or_default()).await,
             }
         }
     }
@@ -218,14 +220,12 @@ impl<I: Intake> Reader<I> {
 
     async fn place(&self, entry: Entry) -> Verdict {
         let until = Instant::now() + if self.queue.shared { SHARED_HOLD_TIMEOUT } else { HOLD_TIMEOUT };
-        let mut backoff = Backoff::up_to(Duration::from_secs(10));
-        loop {
+        let submit = || async {
             let verdict = Box::pin(self.intake.submit(entry.clone())).await;
-            if verdict != Verdict::CannotTell || Instant::now() >= until {
-                return verdict;
-            }
-            backoff.wait().await;
-        }
+            if verdict == Verdict::CannotTell { Err(()) } else { Ok(verdict) }
+        };
+        let placed = submit.retry(retry::up_to(Duration::from_secs(10))).when(|()| Instant::now() < until);
+        placed.await.unwrap_or(Verdict::CannotTell)
     }
 }
 

@@ -198,6 +198,13 @@ async fn a_drain_that_cannot_be_read_is_named_and_skipped() {
     assert_says(&status.stderr, &[&bad.id, &deep.id]);
     let listed: Vec<Value> = serde_json::from_str(&status.ok()).unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|drain| &drain["instanceId"])), [&json!(good.id)]);
+
+    let path = format!("drains/{}/status", good.id);
+    stack.cluster.patch(&path, json!({"status": {"marks": 7}})).await;
+    assert_says(&stack.cli(&["cancel", "good"]).await.failed(), &[&good.id, "status.marks"]);
+    // As a daemon leaves it.
+    stack.cluster.patch(&path, json!({"status": {"marks": null, "unreadable": {"marks": 7}}})).await;
+    assert_says(&stack.cli(&["explain", "good"]).await.ok(), &["Cancelled"]);
 }
 
 #[tokio::test]

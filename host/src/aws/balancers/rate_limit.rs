@@ -3,11 +3,12 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::retry::Backoff;
+use crate::retry;
 
 /// With jitter, the first pause is about the quarter of a second in which AWS grants one more write.
 const MIN_BACKOFF: Duration = Duration::from_millis(150);
@@ -16,7 +17,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
 /// The pause after a failure that follows `earlier` others.
 pub fn back_off(earlier: u32, longest: Duration) -> Duration {
-    Backoff::between(MIN_BACKOFF, longest).after(earlier)
+    // Sixteen doublings make hours, so there is no need to walk through more.
+    retry::up_to(longest).with_min_delay(MIN_BACKOFF).build().nth(earlier.min(16) as usize).unwrap_or(longest)
 }
 
 /// A token bucket that gains one token each `period`.

@@ -4,7 +4,6 @@ mod board;
 mod leases;
 mod overrides;
 mod past;
-mod raw_drain;
 mod selection;
 
 use std::fmt::Display;
@@ -25,7 +24,7 @@ pub use self::overrides::{Override, unfinished};
 pub use self::past::{costs, rounds};
 pub use self::selection::{Selection, connect as connect_to_aws, instance_id, keep_outdated, zone};
 use crate::clock;
-use crate::record::{DrainObject, Entry};
+use crate::record::{self, DrainObject, Entry};
 
 /// What to do about a daemon that does not react.
 pub const NO_DAEMON: &str = "check that ebbtide runs in this cluster, is ready, and is not a dry run";
@@ -71,11 +70,8 @@ pub async fn annotate(client: &Client, node: &Node, request: Option<&str>) -> an
 
 /// Merges `spec` into the spec of this very Drain, and not of a later one for the same instance. False if it is gone.
 pub async fn patch_spec(client: &Client, drain: &DrainObject, spec: Value) -> anyhow::Result<bool> {
-    let patch = Patch::Merge(json!({"metadata": {"uid": drain.uid()}, "spec": spec}));
-    match Api::<DrainObject>::all(client.clone())
-        .patch_metadata(drain.instance_id(), &PatchParams::default(), &patch)
-        .await
-    {
+    let patch = Patch::Merge(json!({"metadata": {"uid": drain.metadata.uid}, "spec": spec}));
+    match record::api(client).patch_metadata(drain.instance_id(), &PatchParams::default(), &patch).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
         result => result.map(|_| true).map_err(plain).context("cannot change its Drain"),
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{anyhow, bail, ensure};
 use ebbtide_sdk::Duration;
-use kube::{Client, ResourceExt};
+use kube::Client;
 use serde_json::{Map, Value, json};
 
 use super::{Board, NO_DAEMON, patch_spec, safe, subject};
@@ -52,7 +52,7 @@ impl Override {
         let until = clock::now() + timeout;
         loop {
             board.changed().await;
-            let current = board.drains().find(|current| current.uid() == drain.uid());
+            let current = board.drains().find(|current| current.metadata.uid == drain.metadata.uid);
             let current = current.ok_or_else(|| anyhow!("the Drain has been deleted"))?;
             if current.status.overrides.contains(&receipt) {
                 return Ok(current.clone());

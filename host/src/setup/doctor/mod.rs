@@ -27,7 +27,7 @@ use crate::aws::call;
 use crate::cluster::transport;
 use crate::config::Config;
 use crate::policy::{Chain, files};
-use crate::record::DrainObject;
+use crate::record;
 
 /// The client's own limits are minutes, too long for someone at a terminal.
 const KUBERNETES_TIMEOUT: Duration = Duration::from_secs(20);
@@ -102,7 +102,7 @@ async fn kubernetes(config: &Config, report: &mut Report) -> Option<Client> {
 
 /// By way of the resource itself: the daemon may not read definitions.
 async fn crd(client: &Client, report: &mut Report) {
-    match Api::<DrainObject>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await {
+    match record::api(client).list_metadata(&ListParams::default().limit(1)).await {
         Ok(_) => report.ok("crd", "drains.ebbtide.dev is served"),
         Err(kube::Error::Api(status)) if status.code == 404 => {
             report.fail("crd", "drains.ebbtide.dev is not installed", "ebbtide crd | kubectl apply --server-side -f -");
