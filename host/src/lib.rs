@@ -4,22 +4,40 @@
 //! out by the pure machine of `ebbtide_core`, whose effects the `daemon` performs against `aws`, the `cluster` and
 //! `actions`.
 
-pub mod actions;
+mod actions;
 mod audit;
-pub mod aws;
+mod aws;
 mod certificates;
-pub mod cli;
-pub mod clock;
-pub mod cluster;
-pub mod config;
-pub mod daemon;
-pub mod memory;
-pub mod metrics;
-pub mod migrate;
-pub mod policy;
-pub mod record;
-pub mod retry;
-pub mod setup;
-pub mod simulate;
-pub mod sources;
+mod cli;
+mod clock;
+mod cluster;
+mod config;
+mod daemon;
+mod memory;
+mod metrics;
+mod migrate;
+mod policy;
+mod record;
+mod retry;
+mod setup;
+mod simulate;
+mod sources;
 mod yaml;
+
+pub use self::cli::main;
+
+/// What the tests, the fuzz targets and the benchmarks try without the binary. Any release may change it.
+pub mod internals {
+    pub use crate::aws::balancers::{Balancers, Watch};
+    pub use crate::aws::is_instance_id;
+    pub use crate::clock::now;
+    pub use crate::cluster::api::{Api, Lane};
+    pub use crate::cluster::nodes::{CachedNode, Nodes};
+    pub use crate::cluster::pods::{convert as convert_pod, delete as delete_pod, evict as evict_pod};
+    pub use crate::cluster::transport::connect;
+    pub use crate::cluster::view::ClusterView;
+    pub use crate::config::{Config, LoadBalancers};
+    pub use crate::metrics::METRICS;
+    pub use crate::sources::agent::ANNOTATION as AGENT_ANNOTATION;
+    pub use crate::sources::message::{Message, parse as parse_message};
+}

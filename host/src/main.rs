@@ -1,5 +1,5 @@
 //! The `ebbtide` binary.
 
 fn main() -> std::process::ExitCode {
-    ebbtide::cli::main()
+    ebbtide::main()
 }

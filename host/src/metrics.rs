@@ -67,7 +67,7 @@ pub struct Metrics {
 
 const APIS: &[&str] = &["kubernetes", "sqs", "autoscaling", "ec2", "elb", "elbv2", "ssm"];
 /// The reasons of the `Held` condition.
-pub(crate) const HOLDS: &[&str] = &["Paused", "NoPlan", "Ceiling", "Policy", "LookUp"];
+pub const HOLDS: &[&str] = &["Paused", "NoPlan", "Ceiling", "Policy", "LookUp"];
 const CALLS: &[&str] = &["validate", "admit", "plan"];
 
 impl Metrics {

@@ -1,7 +1,7 @@
 //! Checks an `[actions.NAME]` table of the config, by trying its templates as a run would.
 
 use super::{job_spec, pod, ssm, webhook};
-pub use crate::config::actions::{Action, Kind, Lines, Secret, Text};
+pub use crate::config::actions::{Action, Kind, Text};
 
 /// A key of an action, and what is wrong with it.
 pub(super) type Flaw = (String, String);

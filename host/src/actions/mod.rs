@@ -10,7 +10,7 @@ mod pod;
 mod retry;
 mod secret;
 mod ssm;
-pub(crate) mod template;
+pub mod template;
 #[cfg(test)]
 mod tests;
 mod webhook;

@@ -66,14 +66,9 @@ impl Definition {
 }
 
 /// What the config says about whose a hook is.
-pub(crate) fn ownership(config: &Config) -> Ownership {
+pub fn ownership(config: &Config) -> Ownership {
     let queues = config.queues.iter().map(|queue| queue.url.path().trim_end_matches('/').replace('/', ":"));
     Ownership { names: config.hooks.clone(), queues: queues.collect() }
-}
-
-/// Whether a hook is ours by its name alone, if the name decides it.
-pub fn is_ours_by_name(config: &Config, name: &str, terminating: bool) -> Option<bool> {
-    ownership(config).by_name(name, terminating)
 }
 
 /// Whether a hook is ours, given all hooks of its group.

@@ -2,16 +2,16 @@
 
 pub mod balancers;
 pub mod batch;
-pub(crate) mod client;
+pub mod client;
 mod error;
-pub(crate) mod events;
+pub mod events;
 pub mod groups;
-pub(crate) mod iam;
+pub mod iam;
 mod instance_id;
 pub mod instances;
 mod network;
-pub(crate) mod standby;
-pub(crate) mod templates;
+pub mod standby;
+pub mod templates;
 
 use std::time::Duration;
 

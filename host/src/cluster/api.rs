@@ -132,10 +132,6 @@ impl Api {
         }))
     }
 
-    pub fn client(&self) -> &kube::Client {
-        &self.0.client
-    }
-
     /// Whether drains are making calls right now.
     pub fn is_busy(&self) -> bool {
         (2..8).any(|lane| self.0.lanes[lane].available_permits() < Lane::WIDTHS[lane])

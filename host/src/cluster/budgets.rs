@@ -12,13 +12,6 @@ use serde_json::Value;
 
 use super::object::Object;
 
-/// The spec of an object that selects pods.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Selecting {
-    pub selector: Option<LabelSelector>,
-}
-
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {

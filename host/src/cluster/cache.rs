@@ -93,10 +93,6 @@ impl<V: PartialEq> Cache<V> {
         self.items.lock().get(key).map(|slot| slot.value.clone())
     }
 
-    pub fn count(&self) -> usize {
-        self.items.lock().len()
-    }
-
     /// The values whose keys start with `prefix`.
     pub fn with_prefix(&self, prefix: &str) -> Vec<Arc<V>> {
         let items = self.items.lock();

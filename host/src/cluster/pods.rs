@@ -162,17 +162,13 @@ pub struct PodWatch {
 }
 
 impl PodWatch {
-    pub fn start(api: &Api, lane: Lane, node: &ebbtide_sdk::Node, wake: Arc<Notify>) -> Self {
-        Self::start_with(api, lane, node, wake, None)
-    }
-
-    /// Also adds each pod's namespace to the subscription, which ends with the watch.
-    pub(super) fn start_with(
+    /// Adds each pod's namespace to the subscription, which ends with the watch.
+    pub(super) fn start(
         api: &Api,
         lane: Lane,
         node: &ebbtide_sdk::Node,
         wake: Arc<Notify>,
-        subscription: Option<Subscription>,
+        subscription: Subscription,
     ) -> Self {
         let by_uid: Arc<Mutex<BTreeMap<String, CachedPod>>> = Arc::default();
         let (pods, on_change) = (by_uid.clone(), wake.clone());
@@ -185,9 +181,7 @@ impl PodWatch {
         let scope = on_node(&node.name, lane);
         let (api, followed, pods) = (api.clone(), cache.clone(), by_uid.clone());
         let keep = move |object: PodObject| {
-            if let Some(subscription) = &subscription {
-                subscription.add_namespace(&object.metadata.namespace);
-            }
+            subscription.add_namespace(&object.metadata.namespace);
             let (pod, mut pods) = (CachedPod::from(convert(object)), pods.lock());
             let uid = pod.uid.clone();
             if pods.get(&uid) != Some(&pod) {
@@ -216,7 +210,7 @@ pub async fn list(api: &Api, lane: Lane, node: &str) -> Result<Vec<Pod>, ApiErro
 }
 
 /// The same, each as `make` has it.
-pub(crate) async fn list_as<O: DeserializeOwned, T>(
+pub async fn list_as<O: DeserializeOwned, T>(
     api: &Api,
     lane: Lane,
     node: &str,
@@ -235,13 +229,13 @@ pub fn path(namespace: &str, name: &str) -> String {
 }
 
 /// The pod with this UID, if it is still there.
-pub(crate) async fn get(api: &Api, lane: Lane, pod: &PodRef) -> Result<Option<PodObject>, ApiError> {
+pub async fn get(api: &Api, lane: Lane, pod: &PodRef) -> Result<Option<PodObject>, ApiError> {
     let found = tolerating(&[404], api.get::<PodObject>(lane, &path(&pod.namespace, &pod.name)).await)?;
     Ok(found.filter(|found| found.metadata.uid == pod.uid))
 }
 
 /// For each key of either map: if the pod's annotation is as `from` has it, makes it as `to` has it.
-pub(crate) async fn annotate(api: &Api, lane: Lane, pod: &PodRef, from: &Map, to: &Map) -> Result<(), ApiError> {
+pub async fn annotate(api: &Api, lane: Lane, pod: &PodRef, from: &Map, to: &Map) -> Result<(), ApiError> {
     let Some(PodObject { metadata, .. }) = get(api, lane, pod).await? else { return Ok(()) };
     let keys = from.keys().chain(to.keys()).filter(|key| metadata.annotations.get(*key) == from.get(*key));
     let annotations: BTreeMap<_, _> = keys.map(|key| (key, to.get(key))).collect();
@@ -264,7 +258,7 @@ pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>)
 }
 
 /// Asks whether the pod's eviction would be accepted.
-pub(crate) async fn rehearse_eviction(api: &Api, lane: Lane, pod: &PodRef) -> Result<(), ApiError> {
+pub async fn rehearse_eviction(api: &Api, lane: Lane, pod: &PodRef) -> Result<(), ApiError> {
     post_eviction(api, lane, pod, None, "?dryRun=All").await
 }
 

@@ -28,7 +28,7 @@ const PING: Duration = Duration::from_secs(5);
 const OPENING: Duration = Duration::from_millis(500);
 
 /// Credentials as `kubectl` finds them: from this file, else `KUBECONFIG` or `~/.kube/config`, else the pod's own.
-pub(crate) async fn credentials(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<kube::Config> {
+pub async fn credentials(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<kube::Config> {
     let file = match (kubeconfig, context) {
         (Some(path), _) => Kubeconfig::read_from(path),
         // Falling back on the pod's credentials would reach another cluster than the one that was named.
@@ -48,13 +48,8 @@ pub(crate) async fn credentials(kubeconfig: Option<&Path>, context: Option<&str>
     Ok(kube::Config::from_custom_kubeconfig(file, &options).await?)
 }
 
-/// A client with the standard credentials, and without retries of its own: a 429 may be a budget's answer.
-pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
-    client(credentials(kubeconfig, None).await?)
-}
-
-/// The same, for the cluster that the daemon's config names.
-pub(crate) async fn connect_as_configured(config: &Config) -> anyhow::Result<kube::Client> {
+/// A client for the cluster that the config names, without retries of its own: a 429 may be a budget's answer.
+pub async fn connect(config: &Config) -> anyhow::Result<kube::Client> {
     client(credentials(config.kubeconfig.as_deref(), config.context.as_deref()).await?)
 }
 

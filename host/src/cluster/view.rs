@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::api::{Api, Lane};
-pub use super::budgets::Selecting;
 use super::budgets::{Budget, BudgetIndex};
 use super::cache::{Cache, Change, Scope};
 use super::pods::PodWatch;
@@ -78,7 +77,7 @@ impl ClusterView {
     /// budgets and claims in those pods' namespaces; and a silent watch of any of these is noticed within seconds.
     pub fn watch_pods(&self, api: &Api, lane: Lane, node: &Node, wake: Arc<Notify>, nearby: Arc<Notify>) -> PodWatch {
         let subscription = self.subscribers.subscribe(&node.name, nearby);
-        PodWatch::start_with(api, lane, node, wake, Some(subscription))
+        PodWatch::start(api, lane, node, wake, subscription)
     }
 
     /// Each cache's name, and why it is out of sync if it is.

@@ -1,6 +1,6 @@
 //! The daemon's config: what it may reach. What it does there is up to the policies.
 
-pub(crate) mod actions;
+pub mod actions;
 mod secret;
 
 use std::collections::BTreeMap;

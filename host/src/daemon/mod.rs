@@ -152,7 +152,7 @@ impl Daemon {
 
     /// Returns the daemon, its namespace and the node that it runs on.
     async fn new(config: Config) -> anyhow::Result<(Self, String, Option<String>)> {
-        let client = transport::connect_as_configured(&config).await?;
+        let client = transport::connect(&config).await?;
         let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         let (lease, role) = (LeaseValidity::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
         let leads = lease.clone();
@@ -288,7 +288,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("lease").enable_all().build()?;
     let apart: &'static tokio::runtime::Runtime = Box::leak(Box::new(apart));
     let config = daemon.config.clone();
-    let client = apart.spawn(async move { transport::connect_as_configured(&config).await }).await??;
+    let client = apart.spawn(async move { transport::connect(&config).await }).await??;
     let elector = Arc::new(Elector {
         api: Api::new(client, || false),
         namespace,

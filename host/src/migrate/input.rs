@@ -13,7 +13,7 @@ use super::{Translation, release, values, workload};
 const MAX_NODES: usize = 4_000_000;
 
 /// The documents of some YAML or JSON.
-pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
+pub fn documents(text: &str) -> Result<Vec<Value>> {
     // What `helm get values` prints for a release with none of its own.
     if text.trim() == "null" {
         return Ok(vec![json!({})]);
@@ -37,12 +37,8 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>> {
 }
 
 /// Translates YAML or JSON: the termination handler's Helm values, a release of its chart, or either peer's workload.
-pub fn read(text: &str) -> Result<Translation> {
-    translate(documents(text)?)
-}
-
 /// Of several documents of values, the later override the earlier.
-pub(crate) fn translate(documents: Vec<Value>) -> Result<Translation> {
+pub fn translate(documents: Vec<Value>) -> Result<Translation> {
     let (mut objects, mut layers) = (Vec::new(), Vec::new());
     for mut document in documents {
         match document {

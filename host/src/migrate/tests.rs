@@ -1,6 +1,10 @@
 use serde_json::{Value, json};
 
-use super::{Translation, read};
+use super::{Translation, documents, translate};
+
+fn read(text: &str) -> anyhow::Result<Translation> {
+    translate(documents(text)?)
+}
 
 const QUEUE: &str = "https://sqs.eu-west-1.amazonaws.com/123456789012/nodes";
 

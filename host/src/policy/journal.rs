@@ -13,6 +13,7 @@ pub const MAX_BYTES: u64 = 16 << 20;
 
 /// A line of the log.
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Record<I, A> {
     /// `admit` or `plan`.
     pub call: String,
@@ -20,14 +21,6 @@ pub struct Record<I, A> {
     pub answer: A,
     #[serde(default)]
     pub authors: Vec<Author>,
-}
-
-/// A record, with what else it takes to make its decision again.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Entry<I, A> {
-    #[serde(flatten)]
-    pub record: Record<I, A>,
     /// The policies that were not called, because they kept failing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<String>,
@@ -36,11 +29,7 @@ pub(crate) struct Entry<I, A> {
 /// Appends a record, after moving a log that has no room for it to `PATH.1`. The file is opened each time, so it may be
 /// removed or rotated from outside.
 pub fn append(path: &Path, record: &Record<impl Serialize, impl Serialize>, max_bytes: u64) -> io::Result<()> {
-    append_line(path, record, max_bytes)
-}
-
-pub(super) fn append_line(path: &Path, line: &impl Serialize, max_bytes: u64) -> io::Result<()> {
-    let mut line = ebbtide_text::escape_json(&serde_json::to_string(line)?).into_bytes();
+    let mut line = ebbtide_text::escape_json(&serde_json::to_string(record)?).into_bytes();
     line.push(b'\n');
     if line.len() as u64 > max_bytes {
         return Err(io::Error::other("a decision is larger than the whole log may be"));
@@ -67,7 +56,7 @@ mod tests {
     fn the_log_keeps_the_newest_decisions_in_two_bounded_files() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("log.jsonl");
-        let record = |input: u8| Record { call: "plan".into(), input, answer: (), authors: Vec::new() };
+        let record = |input: u8| Record { call: "plan".into(), input, answer: (), authors: vec![], set_aside: vec![] };
         let line = serde_json::to_vec(&record(0)).unwrap().len() as u64 + 1;
 
         (0..7).try_for_each(|input| append(&path, &record(input), 2 * line)).unwrap();

@@ -8,7 +8,7 @@ mod loader;
 mod observer;
 mod source;
 
-pub use ebbtide_sandbox::{Cause, Chain, Files, Level, Line, LoadError, Question, differences, read_plan};
+pub use ebbtide_sandbox::{Chain, Files, LoadError, Question, differences};
 
 pub use self::live::Policies;
 

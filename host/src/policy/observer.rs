@@ -13,7 +13,7 @@ use ebbtide_text::brief;
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::journal::{self, Entry, Record};
+use super::journal::{self, Record};
 use crate::metrics::METRICS;
 use crate::record::Decision;
 
@@ -63,10 +63,15 @@ impl Observer {
         }
         let (log, Decision { answer, authors }) = (self.log.clone(), decision.clone());
         let job = move |shadows: &mut Shadows| {
-            let record = Record { call: Q::CALL.into(), input: &question, answer: &answer, authors };
+            let record = Record {
+                call: Q::CALL.into(),
+                input: &question,
+                answer: &answer,
+                authors,
+                set_aside: set_aside.clone(),
+            };
             if let Some(path) = log
-                && let Err(error) =
-                    journal::append_line(&path, &Entry { record, set_aside: set_aside.clone() }, journal::MAX_BYTES)
+                && let Err(error) = journal::append(&path, &record, journal::MAX_BYTES)
             {
                 warn!(file = %path.display(), %error, "cannot write the decision log");
             }

@@ -7,8 +7,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use ebbtide_core::record::{
-    Author, Condition, Decision, Entry, Extension, LetGo, MAX_NOTICES, Moment, NodeRef, NoticeStatus, Pause, Phase,
-    RunStatus, Spec, Status, TargetRef, Times, merge,
+    Author, Decision, Entry, Extension, LetGo, MAX_NOTICES, NodeRef, NoticeStatus, Pause, Phase, Spec, Status,
+    TargetRef, merge,
 };
 
 /// The CustomResourceDefinition, as `ebbtide crd` prints it.

@@ -11,8 +11,8 @@ use crate::config::Config;
 const HEALTH_CHECKS: &str = "FindHealthChecks";
 const CROSS_ZONE: &str = "FindCrossZoneBalancing";
 const SURGE: &str = "Surge";
-pub(crate) const TERMINATE_ACTION: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
-pub(crate) const SURGE_ACTIONS: [&str; 3] =
+pub const TERMINATE_ACTION: &str = "autoscaling:TerminateInstanceInAutoScalingGroup";
+pub const SURGE_ACTIONS: [&str; 3] =
     ["autoscaling:EnterStandby", "autoscaling:ExitStandby", "autoscaling:SetDesiredCapacity"];
 
 /// Actions that are needed on some resources.
@@ -62,14 +62,14 @@ pub fn grants(config: &Config, groups: &[String]) -> Vec<Grant> {
 }
 
 /// The partition of the environment's or the profile's region. The metadata service is not asked.
-pub(crate) async fn local_partition() -> &'static str {
+pub async fn local_partition() -> &'static str {
     let regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new());
     let region = regions.or_else(ProfileFileRegionProvider::new()).region().await;
     region.map_or("aws", |region| partition(region.as_ref()))
 }
 
 /// Like [`grants`], in the partition `fallback` if the config names no region.
-pub(crate) fn grants_in(config: &Config, groups: &[String], fallback: &str) -> Vec<Grant> {
+pub fn grants_in(config: &Config, groups: &[String], fallback: &str) -> Vec<Grant> {
     if !config.uses_aws() {
         return Vec::new();
     }

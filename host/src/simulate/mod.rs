@@ -1,5 +1,5 @@
-//! Drains in virtual time: the real machine and real policies, in a [`World`] that a [`Scenario`] describes.
+//! Drains in virtual time: the real machine and real policies, in a world that a [`Scenario`] describes.
 
 pub mod live;
 
-pub use ebbtide_sim::{Scenario, Story, World, scenario, story, world};
+pub use ebbtide_sim::{Scenario, scenario};

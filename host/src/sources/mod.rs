@@ -14,7 +14,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::join_all;
 
-pub(crate) use self::intake::{Adapters, AwsAdapters, Intake, Verdict};
+pub use self::intake::{Adapters, AwsAdapters, Intake, Verdict};
 
 /// Runs the sources that look for notices, rather than being sent them, for as long as this is polled.
 pub async fn run_as_leader(intake: &Arc<impl Intake>) {

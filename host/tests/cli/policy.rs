@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use ebbtide::policy::{Chain, journal};
+use ebbtide_sandbox::Chain;
 use ebbtide_sdk::{Drain, NoticeKind, Setup};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tempfile::TempDir;
@@ -106,12 +106,12 @@ fn a_configmap_loads_as_its_directory_does_and_says_when_it_is_large() {
 
 #[test]
 fn replay_shows_what_would_change_and_gets_past_a_torn_line() {
-    let desk = Desk::with(&[("mine.wasm", &padded(0)), ("log", b"{\"call\":\"pl\n")]);
+    let desk = Desk::with(&[("mine.wasm", &padded(0))]);
     let input = Drain::caused_by(NoticeKind::Request);
     let answer = Chain::bundled(&Setup::default()).unwrap().plan(&input).answer;
     let before = answer.priority;
-    let record = journal::Record { call: "plan".into(), input, answer, authors: Vec::new() };
-    journal::append(&desk.0.path().join("log"), &record, journal::MAX_BYTES).unwrap();
+    let record = serde_json::json!({"call": "plan", "input": input, "answer": answer});
+    desk.write("log", format!("{{\"call\":\"pl\n{record}\n").as_bytes());
 
     let (report, warning) = desk.run("replay log --policies .", true);
 

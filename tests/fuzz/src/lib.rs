@@ -1,10 +1,9 @@
 //! What must hold for any input to the parsers that face the outside.
 
-use ebbtide::config::Config;
-use ebbtide::config::toml_file::TomlFile;
-use ebbtide::record::Entry;
-use ebbtide::sources::message::{self, Message};
+use ebbtide::internals::{Config, Message, is_instance_id, parse_message};
+use ebbtide_core::record::Entry;
 use ebbtide_sdk::{Drain, Plan, Pod, Setup, Time};
+use ebbtide_text::toml_file::TomlFile;
 use serde_json::json;
 
 /// Says whether the input was accepted, and panics if a rule is broken.
@@ -23,10 +22,10 @@ fn refused(reason: &str) -> bool {
 }
 
 fn queue_message(input: &[u8]) -> bool {
-    match message::parse(&String::from_utf8_lossy(input), Time::from_unix_millis(1_773_151_500_000)) {
+    match parse_message(&String::from_utf8_lossy(input), Time::from_unix_millis(1_773_151_500_000)) {
         Message::Notices(entries) => {
             for entry in entries {
-                assert!(message::is_instance_id(&entry.notice.instance_id));
+                assert!(is_instance_id(&entry.notice.instance_id));
                 assert_eq!(serde_json::from_value::<Entry>(json!(entry)).unwrap(), entry);
             }
             true
@@ -52,7 +51,7 @@ fn answer(input: &[u8]) -> bool {
     let pod = Pod { namespace: "shop".into(), name: "web".into(), ..Pod::default() };
     let drain = Drain { pods: vec![pod], ..Drain::default() };
     let setup = Setup { actions: Some(vec!["mute".into()]), ..Setup::default() };
-    let Ok(plan) = ebbtide::policy::read_plan(&drain, input, &setup) else { return false };
+    let Ok(plan) = ebbtide_sandbox::read_plan(&drain, input, &setup) else { return false };
     assert!(plan.pods.keys().all(|key| key == "shop/web") && plan.runs.values().all(|run| run.action == "mute"));
     assert_eq!(serde_json::from_value::<Plan>(json!(plan)).unwrap(), plan);
     true

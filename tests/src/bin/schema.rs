@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::{fmt, io, iter};
 
-use ebbtide::config::Config;
+use ebbtide::internals::Config;
 use ebbtide_policy_default::Settings;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};

@@ -1,7 +1,7 @@
 //! `ebbtide agent`, with the rights that the chart gives it, against a stand-in for the metadata service.
 
-use ebbtide::record::Entry;
-use ebbtide::sources::agent::ANNOTATION;
+use ebbtide::internals::AGENT_ANNOTATION;
+use ebbtide_core::record::Entry;
 use ebbtide_tests::*;
 
 /// The chart's name for the agent's ServiceAccount, in a release called `ebbtide`.
@@ -45,14 +45,14 @@ pub fn start_at(stack: &Stack, node: &Node, endpoint: &str, token: &str) -> Proc
 }
 
 fn report_patch(report: Value) -> Value {
-    json!({"metadata": {"annotations": {ANNOTATION: report}}})
+    json!({"metadata": {"annotations": {AGENT_ANNOTATION: report}}})
 }
 
 /// Waits until the Node's report holds these kinds, with `-` before a withdrawn one.
 pub async fn reported(stack: &Stack, node: &Node, kinds: &[&str]) -> Vec<Entry> {
     eventually(&format!("the agent reports {kinds:?}"), || async {
         let object = stack.cluster.node(node).await;
-        let text = object["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or("[]");
+        let text = object["metadata"]["annotations"][AGENT_ANNOTATION].as_str().unwrap_or("[]");
         let entries: Vec<Entry> = serde_json::from_str(text).unwrap();
         let word = |entry: &Entry| format!("{}{}", if entry.withdrawn { "-" } else { "" }, entry.notice.kind);
         if entries.iter().map(word).eq(kinds.iter().copied()) { Ok(entries) } else { Err(entries) }

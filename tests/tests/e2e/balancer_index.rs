@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ebbtide::aws::balancers::{Balancers, Watch};
-use ebbtide::record::TargetRef;
-use ebbtide::{clock, config};
+use ebbtide::internals::{Balancers, LoadBalancers, Watch, now};
 use ebbtide_core::drain::{Interest, Membership};
+use ebbtide_core::record::TargetRef;
 use ebbtide_tests::*;
 use futures::future::{join_all, try_join_all};
 use tokio::sync::Notify;
@@ -37,13 +36,13 @@ impl Drain {
     }
 
     async fn scan(&self) -> Membership {
-        let since = Some(clock::now() + millis(1).into());
+        let since = Some(now() + millis(1).into());
         self.watch.set(Interest { scan_since: since, ..Interest::default() });
         self.until(|view| view.scanned >= since).await
     }
 
     async fn recheck(&self) -> Membership {
-        let since = Some(clock::now() + millis(1).into());
+        let since = Some(now() + millis(1).into());
         self.watch.set(Interest { recheck_since: since, ..Interest::default() });
         self.until(|view| view.rechecked >= since).await
     }
@@ -62,12 +61,12 @@ impl Drain {
     }
 }
 
-async fn start_with(aws: &Aws, config: config::LoadBalancers) -> Balancers {
+async fn start_with(aws: &Aws, config: LoadBalancers) -> Balancers {
     Balancers::start(&aws.sdk_config().await, &config, Arc::new(|| true))
 }
 
 async fn start(aws: &Aws) -> Balancers {
-    start_with(aws, config::LoadBalancers::default()).await
+    start_with(aws, LoadBalancers::default()).await
 }
 
 fn instance(aws: &Aws) -> String {
@@ -248,7 +247,7 @@ async fn a_write_that_fails_or_may_not_be_made_leaves_the_target_registered() {
         let leads = leads.clone();
         move || leads.load(Ordering::SeqCst)
     });
-    let index = Balancers::start(&aws.sdk_config().await, &config::LoadBalancers::default(), may_act);
+    let index = Balancers::start(&aws.sdk_config().await, &LoadBalancers::default(), may_act);
     let drain = Drain::new(&index, &id);
     drain.scan().await;
     let target = drain.targets().remove(0);
@@ -272,13 +271,13 @@ async fn failing_reads_count_as_neither_scanned_nor_gone_and_are_reported() {
     let id = instance(&aws);
     aws.add_balancer(Balancer::target_group("web").target(&id));
     aws.fail("elb:*", Fault::error(403, "AccessDenied"));
-    let index = start_with(&aws, config::LoadBalancers { classic: false, ..Default::default() }).await;
+    let index = start_with(&aws, LoadBalancers { classic: false, ..Default::default() }).await;
     let drain = Drain::new(&index, &id);
     drain.scan().await;
 
     let denied = aws.fail("elbv2:DescribeTargetHealth", Fault::error(403, "AccessDenied"));
     drain.deregister().await;
-    let since = Some(clock::now() + millis(1).into());
+    let since = Some(now() + millis(1).into());
     drain.watch.set(Interest { scan_since: since, ..Interest::default() });
     let problem = eventually("a problem is reported", || async { index.problem() }).await;
 

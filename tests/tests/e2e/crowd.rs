@@ -1,11 +1,11 @@
 //! Many drains at once, in virtual time.
 
-use ebbtide::config::toml_file::TomlFile;
-use ebbtide::policy::Files;
-use ebbtide::simulate::world::{Calm, Network, Passage};
-use ebbtide::simulate::{Scenario, World};
 use ebbtide_core::drain::Task;
+use ebbtide_sandbox::Files;
 use ebbtide_sdk::Duration;
+use ebbtide_sim::world::{Calm, Network, Passage};
+use ebbtide_sim::{Scenario, World};
+use ebbtide_text::toml_file::TomlFile;
 
 /// Evictions of these pods hang, and then fail.
 struct Hanging(Vec<String>);

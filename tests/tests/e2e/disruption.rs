@@ -1,16 +1,14 @@
 //! What the adapters do to pods and say of volumes, against the real API server.
 
-use ebbtide::cluster::api::{Api, Lane};
-use ebbtide::cluster::view::ClusterView;
-use ebbtide::cluster::{pods, transport};
+use ebbtide::internals::{Api, ClusterView, Config, Lane, connect, delete_pod, evict_pod};
 use ebbtide_core::drain::PodRef;
 use ebbtide_tests::*;
 
 use crate::steps::*;
 
-async fn connect(stack: &Stack) -> Api {
+async fn api(stack: &Stack) -> Api {
     let kubeconfig = stack.cluster.kubeconfig_for(&stack.cluster.proxy.url(), stack.cluster.admin_token());
-    Api::new(transport::connect(Some(&kubeconfig)).await.unwrap(), || true)
+    Api::new(connect(&Config { kubeconfig: Some(kubeconfig), ..Config::default() }).await.unwrap(), || true)
 }
 
 async fn lingering_pod(stack: &Stack, node: &Node, name: &str) -> PodRef {
@@ -21,12 +19,12 @@ async fn lingering_pod(stack: &Stack, node: &Node, name: &str) -> PodRef {
 #[tokio::test]
 async fn a_deleted_pod_is_marked_as_disrupted_where_that_works_and_deleted_either_way() {
     let stack = Stack::start().await;
-    let (node, api, lane) = (stack.node("a").await, connect(&stack).await, Lane::Pods { urgent: true });
+    let (node, api, lane) = (stack.node("a").await, api(&stack).await, Lane::Pods { urgent: true });
     stack.cluster.proxy.fail("patch */pods/forbidden/status", Fault::status(403));
     stack.cluster.proxy.fail("patch */pods/hanging/status", Fault::hang());
 
     for (name, marked) in [("allowed", true), ("forbidden", false), ("hanging", false)] {
-        pods::delete(&api, lane, &lingering_pod(&stack, &node, name).await, None).await.unwrap();
+        delete_pod(&api, lane, &lingering_pod(&stack, &node, name).await, None).await.unwrap();
 
         let pod = stack.cluster.get(&format!("pods/{name}")).await;
         assert!(pod["metadata"]["deletionTimestamp"].is_string(), "{name}");
@@ -38,14 +36,14 @@ async fn a_deleted_pod_is_marked_as_disrupted_where_that_works_and_deleted_eithe
 #[tokio::test]
 async fn a_conflict_counts_as_success_only_if_the_name_has_passed_to_another_pod_which_is_left_alone() {
     let stack = Stack::start().await;
-    let (node, api, lane) = (stack.node("a").await, connect(&stack).await, Lane::Pods { urgent: true });
+    let (node, api, lane) = (stack.node("a").await, api(&stack).await, Lane::Pods { urgent: true });
     let current = lingering_pod(&stack, &node, "db").await;
     let earlier = PodRef { uid: "00000000-0000-0000-0000-000000000000".into(), ..current.clone() };
 
-    pods::evict(&api, lane, &earlier, None).await.unwrap();
-    pods::delete(&api, lane, &earlier, None).await.unwrap();
+    evict_pod(&api, lane, &earlier, None).await.unwrap();
+    delete_pod(&api, lane, &earlier, None).await.unwrap();
     stack.cluster.proxy.fail("create */eviction", Fault::error_saying(409, "Conflict", "the budget UID-1 has changed"));
-    assert_eq!(pods::evict(&api, lane, &current, None).await.unwrap_err().code, 409);
+    assert_eq!(evict_pod(&api, lane, &current, None).await.unwrap_err().code, 409);
 
     let pod = stack.cluster.get("pods/db").await;
     assert!(pod["metadata"]["deletionTimestamp"].is_null() && !has_condition(&pod, "DisruptionTarget"), "{pod}");
@@ -63,7 +61,7 @@ async fn an_attachment_goes_by_its_claim_or_else_by_its_volume() {
         .cluster
         .create(json!({"apiVersion": api_version, "kind": "VolumeAttachment", "metadata": metadata, "spec": spec}))
         .await;
-    let (api, view) = (connect(&stack).await, ClusterView::default());
+    let (api, view) = (api(&stack).await, ClusterView::default());
     let shows = async |wanted: &[&str]| {
         let attached = || view.attached("a").filter(|found| found.iter().eq(wanted)).ok_or(view.attached("a"));
         eventually(&format!("{wanted:?} are attached"), || async { attached() }).await;

@@ -125,7 +125,8 @@ async fn a_follower_creates_a_drain_with_its_finalizer() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;
     // The leader reads no queue, and the proxy sees none of its calls.
-    let _leader = stack.daemon().env("POD_NAME", "leader").without("queue").direct().start().await;
+    let _leader =
+        stack.daemon().env("POD_NAME", "leader").without("queue").config("aws.enabled = true").direct().start().await;
     leads(&stack, "leader").await;
     let _follower = replica(&stack, "follower").await;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use ebbtide::metrics::METRICS;
+use ebbtide::internals::METRICS;
 use ebbtide_tests::*;
 
 fn read(path: &str) -> String {

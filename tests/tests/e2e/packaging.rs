@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::fs;
 
-use ebbtide::config::Config;
-use ebbtide::config::toml_file::TomlFile;
+use ebbtide::internals::Config;
 use ebbtide_tests::*;
+use ebbtide_text::toml_file::TomlFile;
 
 /// Runs a program in the checkout's root, with no cluster and no AWS to reach.
 pub async fn run(program: impl AsRef<OsStr>, args: &[&str]) -> Output {

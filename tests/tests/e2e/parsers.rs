@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use ebbtide::sources::message::{Message, parse};
+use ebbtide::internals::{Message, parse_message};
 use ebbtide_tests::root;
 
 /// Of each seed. `make fuzz` goes much further.
@@ -49,7 +49,7 @@ fn messages_in_the_shapes_that_aws_really_sends_are_read_as_what_they_are() {
     let notices = [("msg-hook", "termination-hook"), ("msg-spot", "spot"), ("msg-health-retirement", "maintenance")];
     for (name, body) in samples("msg-") {
         let expected = notices.iter().find(|(prefix, _)| name.starts_with(prefix)).map(|(_, kind)| *kind);
-        match parse(&body, "2026-03-10T14:05:09Z".parse().unwrap()) {
+        match parse_message(&body, "2026-03-10T14:05:09Z".parse().unwrap()) {
             Message::Notices(entries) => {
                 let notice = &entries[0].notice;
                 assert_eq!((Some(notice.kind.as_str()), entries[0].withdrawn), (expected, false), "{name}");

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ebbtide::config::Config;
-use ebbtide::config::toml_file::TomlFile;
-use ebbtide::policy::{Chain, Files};
+use ebbtide::internals::Config;
+use ebbtide_sandbox::{Chain, Files};
 use ebbtide_sdk::Setup;
 use ebbtide_tests::*;
+use ebbtide_text::toml_file::TomlFile;
 use serde::de::DeserializeOwned;
 
 use crate::packaging::{ebbtide, read};
@@ -95,7 +95,7 @@ async fn the_migration_page_has_every_flag_of_serve_and_only_real_metrics() {
     for flag in flags {
         assert!(page.contains(&format!("`{flag}`")), "{flag}");
     }
-    let served = ebbtide::metrics::METRICS.encode();
+    let served = ebbtide::internals::METRICS.encode();
     let words = page.split(|c: char| !c.is_ascii_lowercase() && c != '_');
     for metric in words.filter(|word| word.starts_with("ebbtide_")) {
         assert!(served.contains(metric.trim_end_matches("_total")), "{metric}");

@@ -1,12 +1,12 @@
 //! How a round ends, and what further notices do to it, in virtual time.
 
-use ebbtide::config::toml_file::TomlFile;
-use ebbtide::policy::Files;
-use ebbtide::record::Phase;
-use ebbtide::simulate::story::{Ending, Kind};
-use ebbtide::simulate::world::{Calm, Network, Passage};
-use ebbtide::simulate::{Scenario, Story, World};
 use ebbtide_core::drain::Task;
+use ebbtide_core::record::Phase;
+use ebbtide_sandbox::Files;
+use ebbtide_sim::story::{Ending, Kind};
+use ebbtide_sim::world::{Calm, Network, Passage};
+use ebbtide_sim::{Scenario, Story, World};
+use ebbtide_text::toml_file::TomlFile;
 
 /// This many calls of this task fail.
 struct Unwilling(Task, u32);

@@ -1,8 +1,6 @@
 //! Watches that stay open and pass nothing on, and writes that take long.
 
-use ebbtide::cluster::api::{Api, Lane};
-use ebbtide::cluster::nodes::Nodes;
-use ebbtide::cluster::transport;
+use ebbtide::internals::{Api, Config, Lane, Nodes, connect};
 use ebbtide_tests::*;
 
 use crate::steps::*;
@@ -67,7 +65,7 @@ async fn a_refresh_reads_an_instances_node_whatever_the_cache_holds() {
     let [known, other] = nodes(&stack, ["known", "other"]).await;
     let proxy = &stack.cluster.proxy;
     let kubeconfig = stack.cluster.kubeconfig_for(&proxy.url(), stack.cluster.admin_token());
-    let api = Api::new(transport::connect(Some(&kubeconfig)).await.unwrap(), || true);
+    let api = Api::new(connect(&Config { kubeconfig: Some(kubeconfig), ..Config::default() }).await.unwrap(), || true);
     // It is never followed, so it is as stale as behind a silent watch.
     let cache = Nodes::new(None, |_| {});
     let refresh = async |node: &Node| {

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide::policy::Files;
-use ebbtide::simulate::scenario::{BalancerSpec, NoticeSpec, PodSpec};
-use ebbtide::simulate::world::Event;
-use ebbtide::simulate::{Scenario, World};
 use ebbtide_core::drain::Task;
 use ebbtide_core::record::{Phase, Spec, Status, stored};
+use ebbtide_sandbox::Files;
 use ebbtide_sdk::{Duration, Fate, HookState, NoticeKind};
+use ebbtide_sim::scenario::{BalancerSpec, NoticeSpec, PodSpec};
+use ebbtide_sim::world::Event;
+use ebbtide_sim::{Scenario, World};
 use ebbtide_tests::{Value, json, root};
 
 /// A file, and what is read from it.

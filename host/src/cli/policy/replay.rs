@@ -12,7 +12,7 @@ use ebbtide_sdk::{Arrival, Drain};
 use ebbtide_text::brief;
 use serde_json::Value;
 
-use crate::policy::journal::{Entry, MAX_BYTES};
+use crate::policy::journal::{MAX_BYTES, Record};
 use crate::policy::{Chain, Question, differences};
 
 #[derive(clap::Args)]
@@ -121,16 +121,16 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 }
 
 fn replay(chain: &Chain, line: &[u8]) -> anyhow::Result<Replayed> {
-    let entry: Entry<Value, Value> = serde_json::from_slice(line)?;
-    match entry.record.call.as_str() {
-        Arrival::CALL => ask_again::<Arrival>(chain, entry),
-        Drain::CALL => ask_again::<Drain>(chain, entry),
+    let record: Record<Value, Value> = serde_json::from_slice(line)?;
+    match record.call.as_str() {
+        Arrival::CALL => ask_again::<Arrival>(chain, record),
+        Drain::CALL => ask_again::<Drain>(chain, record),
         other => bail!("unknown call `{other}`"),
     }
 }
 
-fn ask_again<Q: Question>(chain: &Chain, entry: Entry<Value, Value>) -> anyhow::Result<Replayed> {
-    let Entry { record, mut set_aside } = entry;
+fn ask_again<Q: Question>(chain: &Chain, record: Record<Value, Value>) -> anyhow::Result<Replayed> {
+    let mut set_aside = record.set_aside;
     // A policy that has been changed since gets its chance.
     let is_unchanged = |name: &str, digest: &str| chain.policies().any(|policy| policy == (name, digest));
     set_aside.retain(|name| record.authors.iter().any(|it| it.name == *name && is_unchanged(name, &it.digest)));

@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, Fate, Notice, NoticeKind};
 use super::{Fields, Message, Parsed, key};
 
 /// How long before the end EC2 warns of a spot interruption or a reclaimed reservation.
-pub const SPOT_WARNING: Duration = Duration::minutes(2);
+const SPOT_WARNING: Duration = Duration::minutes(2);
 
 /// How long before this action its warning is issued. Hibernation begins at once.
 pub fn spot_warning(action: &str) -> Duration {

@@ -11,7 +11,7 @@ mod tests;
 use ebbtide_sdk::{Duration, Notice, Source, Time};
 use serde_json::Value;
 
-pub use self::ec2::{SPOT_WARNING, rebalance, spot, spot_warning};
+pub use self::ec2::{rebalance, spot, spot_warning};
 use self::fields::Fields;
 pub use self::fields::parse_time;
 pub use self::health::maintenance_fate;

@@ -3,9 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use ebbtide::cluster::nodes::CachedNode;
-use ebbtide::cluster::pods;
-use ebbtide::policy::Chain;
+use ebbtide::internals::{CachedNode, convert_pod};
+use ebbtide_sandbox::Chain;
 use ebbtide_sdk::{Drain, NoticeKind, Setup};
 
 use crate::contender::EBBTIDE;
@@ -24,7 +23,7 @@ pub fn run(results: &Results) -> anyhow::Result<()> {
     drain.node = Some(CachedNode::new(serde_json::from_value(fleet::node().object())?, None).node);
     for number in 0..PODS {
         let object = fleet::pod(&format!("app-{number}-7d9f8b6c5d-x2k4q"), number).object();
-        let mut pod = pods::convert(serde_json::from_value(object)?);
+        let mut pod = convert_pod(serde_json::from_value(object)?);
         (pod.uid, pod.ip) = (format!("00000000-0000-4000-8000-{number:012}"), Some(format!("10.1.0.{number}")));
         (pod.ready, pod.priority) = (true, if number % SPECIAL == 1 { 2_000_000_000 } else { 0 });
         drain.pods.push(if number % SPECIAL == 0 { pod.with_controller("DaemonSet", "agent") } else { pod });
