@@ -11,6 +11,6 @@ pub fn pause(earlier_failures: u32, longest: Duration) -> Duration {
 }
 
 /// `first`, doubled this many times, but no more than `longest`.
-pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
+fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     Duration::millis(first.as_millis().saturating_mul(2_u64.saturating_pow(times))).min(longest)
 }

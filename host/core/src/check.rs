@@ -7,7 +7,7 @@ use ebbtide_sdk::{Admission, Drain, Marks, Plan, Pod, Query, Setup, Stage};
 use ebbtide_text::brief;
 
 use crate::lookup;
-use crate::record::REQUEST_ANNOTATION;
+use crate::record::{OUT_OF_SERVICE_TAINT, REQUEST_ANNOTATION};
 
 /// Reasons go into Events, which hold 1 KiB.
 pub const REASON_BYTES: usize = 1 << 10;
@@ -23,9 +23,6 @@ pub const MEMORY_BYTES: usize = 4 << 10;
 const POD_ANNOTATION_BYTES: usize = 1 << 10;
 /// As for a Kubernetes object's name.
 const NAME_BYTES: usize = 253;
-
-/// It makes Kubernetes detach volumes from a machine that may still be writing to them.
-const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 type Checked = Result<(), String>;
 
@@ -131,7 +128,9 @@ fn marks(marks: &Marks) -> Checked {
     for taint in marks.taints.values() {
         known!(taint.effect);
     }
-    require!(!marks.taints.contains_key(OUT_OF_SERVICE), "only `outOfService` may set the taint {OUT_OF_SERVICE}");
+    // It makes Kubernetes detach volumes from a machine that may still be writing to them.
+    let taint = OUT_OF_SERVICE_TAINT;
+    require!(!marks.taints.contains_key(taint), "only `outOfService` may set the taint {taint}");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 
 use ebbtide_sdk::{InstanceState, Terminate};
 
-use crate::drain::Outcome;
+use crate::effect::Outcome;
 use crate::hook::{Definition, Enrolment, Ownership};
 
 /// ELB registers only running instances. `state` is `None` if EC2 does not know this one.

@@ -56,9 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     for node in waiting {
         let status = board.of_node(node).map(|drain| drain.status.clone()).unwrap_or_default();
         let why = match status.times.restoring {
-            Some(_) => {
-                status.setbacks.iter().fold(status.message, |text, (step, why)| format!("{text}; {step}: {why}"))
-            }
+            Some(_) => status
+                .journal
+                .setbacks
+                .iter()
+                .fold(status.message, |text, (step, why)| format!("{text}; {step}: {why}")),
             None => operator::NO_DAEMON.into(),
         };
         fail(node, format!("called off, but not restored within {}: {why}", args.timeout));

@@ -44,9 +44,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             let mut whole = json!(account);
             if let Some(DrainObject { spec, status, .. }) = drain {
                 whole["notices"] = json!(Vec::from_iter(spec.notices.values().map(|entry| &entry.notice)));
-                (whole["plan"], whole["timeline"]) = (json!(status.plan), json!(status.timeline));
-                (whole["setbacks"], whole["held"]) = (json!(status.setbacks), json!(status.held_by()));
-                whole["pods"] = json!(Vec::from_iter(status.pods.values()));
+                (whole["plan"], whole["timeline"]) = (json!(status.plan), json!(status.journal.timeline));
+                (whole["setbacks"], whole["held"]) = (json!(status.journal.setbacks), json!(status.held_by()));
+                whole["pods"] = json!(Vec::from_iter(status.roster.pods.values()));
             }
             ebbtide_text::pretty_json(&whole)
         }
@@ -88,7 +88,7 @@ fn explain(drain: &DrainObject, account: &Account) -> String {
         String::new()
     };
     let text = format!("{}\n{}{down}\n", safe(heading), safe(&status.message));
-    let setbacks = status.setbacks.iter().map(|(subject, why)| vec![subject.clone(), why.clone()]).collect();
+    let setbacks = status.journal.setbacks.iter().map(|(subject, why)| vec![subject.clone(), why.clone()]).collect();
     let sections = [
         (if status.phase.is_final() { "Setbacks" } else { "Blocked by" }, setbacks),
         ("Deleted past its budget, if it is still there", bypasses(status)),
@@ -106,7 +106,7 @@ fn explain(drain: &DrainObject, account: &Account) -> String {
 }
 
 fn bypasses(status: &Status) -> Rows {
-    let mut times: Vec<_> = status.bypass_at.iter().filter(|_| status.phase == Phase::Draining).collect();
+    let mut times: Vec<_> = status.roster.bypass_at.iter().filter(|_| status.phase == Phase::Draining).collect();
     times.sort_by_key(|(_, time)| **time);
     let when = |time: Time| match status.held_by() {
         Some(_) => "not while the drain is held".into(),
@@ -181,11 +181,12 @@ fn pods(plan: &Plan, status: &Status) -> Rows {
             (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first)),
         );
         how.extend(pod.hold.as_ref().map(|reason| format!("held: {reason}")));
-        let left =
-            status.pods.values().find(|left| left.stopped && left.key() == *name).map(|left| match &left.successor {
-                Some(next) if !next.node.is_empty() => format!("went to {} as {}", next.node, next.name),
-                _ => if left.gone { "gone" } else { "stopping" }.into(),
-            });
+        let left = status.roster.pods.values().find(|left| left.stopped && left.key() == *name).map(|left| match &left
+            .successor
+        {
+            Some(next) if !next.node.is_empty() => format!("went to {} as {}", next.node, next.name),
+            _ => if left.gone { "gone" } else { "stopping" }.into(),
+        });
         vec![name.clone(), how.join(", "), left.unwrap_or_default(), pod.reason.clone()]
     });
     rows.collect()
@@ -221,8 +222,8 @@ fn runs(status: &Status) -> Rows {
 }
 
 fn timeline(status: &Status) -> Rows {
-    let start = status.timeline.first().map(|moment| moment.time).unwrap_or_default();
-    let rows = status.timeline.iter().map(|moment| {
+    let start = status.journal.timeline.first().map(|moment| moment.time).unwrap_or_default();
+    let rows = status.journal.timeline.iter().map(|moment| {
         let since = format!("+{}", operator::whole(moment.time - start));
         vec![time_of_day(moment.time), since, moment.reason.clone(), moment.message.clone()]
     });

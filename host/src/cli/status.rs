@@ -58,7 +58,7 @@ impl Summary {
             cause: status.cause.clone(),
             phase: status.phase,
             drained: status.is("Drained"),
-            pods_left: status.pods_left,
+            pods_left: status.roster.pods_left,
             deadline: status.deadline,
             created: drain.metadata.creation_timestamp.as_ref().map(|time| clock::from_timestamp(time.0)),
             message: status.message.clone(),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use ebbtide_core::drain::{CONTROL_PLANE_LABELS, Mark, Seen};
+use ebbtide_core::drain::{CONTROL_PLANE_LABELS, Seen};
+use ebbtide_core::record::Mark;
 use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect, Time};
 use http::Method;
 use parking_lot::Mutex;

@@ -30,7 +30,7 @@ impl Stopwatch {
     }
 
     pub fn follow(&mut self, status: &Status) {
-        let stuck_at = is_blocked(status).then_some((status.phase, status.pods_left));
+        let stuck_at = is_blocked(status).then_some((status.phase, status.roster.pods_left));
         if std::mem::replace(&mut self.stuck_at, stuck_at) != stuck_at {
             let mut since = SINCE.lock();
             _ = if stuck_at.is_some() {
@@ -56,5 +56,5 @@ fn is_blocked(status: &Status) -> bool {
         status.runs.get(name).is_some_and(|begun| begun.outcome().is_none_or(holds))
     });
     let under_way = matches!(status.phase, Phase::Pending | Phase::Draining | Phase::Releasing | Phase::Restoring);
-    under_way && !status.is("Held") && (awaits_run || !status.setbacks.is_empty())
+    under_way && !status.is("Held") && (awaits_run || !status.journal.setbacks.is_empty())
 }

@@ -105,7 +105,7 @@ impl Driver {
     /// so in a storm the news is taken in batches.
     fn step_interval(&self, draining: usize) -> Duration {
         let status = self.machine.status();
-        let busy = status.pods_left > 1 && status.is("Cordoned");
+        let busy = status.roster.pods_left > 1 && status.is("Cordoned");
         let drains = if busy { draining } else { 0 };
         Duration::from_millis(drains.saturating_sub(1) as u64).min(LONGEST_STEP_INTERVAL)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use backon::Retryable;
 use ebbtide_core::drain::{Reason, Seen};
-use ebbtide_core::intake::{self, Home, Judgement, Ruling};
+use ebbtide_core::notice::intake::{self, Home, Judgement, Ruling};
 use ebbtide_sdk::{Arrival, Instance, Notice, NoticeKind, Source};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_core::drain::open_hooks;
-use ebbtide_core::outage;
+use ebbtide_core::notice::open_hooks;
+use ebbtide_core::notice::outage;
 use ebbtide_sdk::{Drain, Notice, Plan};
 use futures::future::join_all;
 use tracing::{debug, warn};
@@ -24,7 +24,7 @@ pub async fn run(daemon: &Arc<Daemon>) {
     let mut live = Vec::new();
     loop {
         let drains = daemon.drains.mirror.all();
-        let hooks = drains.iter().flat_map(|drain| open_hooks(&drain.spec, &drain.status));
+        let hooks = drains.iter().flat_map(|drain| open_hooks(&drain.spec, &drain.status.notices));
         // The new ones are taken before the old ones are dropped, so no heartbeat restarts.
         let current: Vec<Arc<LiveHook>> = hooks.map(|(_, entry)| LiveHook::of(daemon, entry)).collect();
         drop(std::mem::replace(&mut live, current));

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_core::drain::{Mark, Reason};
+use ebbtide_core::drain::Reason;
+use ebbtide_core::record::Mark;
 use ebbtide_core::record::{DRILL, REQUEST_ANNOTATION as REQUEST};
 use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE};
 use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};

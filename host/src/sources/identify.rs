@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_core::drain::Mark;
+use ebbtide_core::record::Mark;
 use ebbtide_sdk::{Instance, InstanceState};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};

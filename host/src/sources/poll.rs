@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebbtide_core::drain::open_hooks;
+use ebbtide_core::notice::open_hooks;
 use ebbtide_sdk::{Fate, Hook, Notice, NoticeKind, Source};
 use futures::StreamExt;
 use tracing::warn;
@@ -40,7 +40,8 @@ async fn look_into(intake: &Arc<impl Intake>, aws: AwsAdapters<'_>, waiting: &En
     let hooks = aws.groups.hooks(&waiting.group).await?;
     for definition in hooks.iter().filter(|hook| groups::is_ours(config, hook, &hooks)) {
         let known = drains.mirror.get(instance).is_some_and(|drain| {
-            let mut open = open_hooks(&drain.spec, &drain.status).filter_map(|(_, entry)| entry.notice.hook.as_ref());
+            let mut open =
+                open_hooks(&drain.spec, &drain.status.notices).filter_map(|(_, entry)| entry.notice.hook.as_ref());
             open.any(|hook| hook.name == definition.name)
         });
         let Some(notice) = notice(waiting, definition).filter(|_| !known) else { continue };

@@ -2,8 +2,9 @@
 
 use std::mem::{Discriminant, discriminant};
 
-use ebbtide_core::drain::{Effect, Mark, Task};
+use ebbtide_core::drain::{Effect, Task};
 use ebbtide_core::record::Entry;
+use ebbtide_core::record::Mark;
 use ebbtide_sdk::{Duration, Fate, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Call, Calm, Event, Network, Passage};

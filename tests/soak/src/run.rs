@@ -208,11 +208,11 @@ impl Run {
             moved.filter(|it| !(it.phase == Phase::Queued && (before.phase == Phase::Queued || is_held_only(it))));
         // Nor to find that others have left it a balancer's last target, which matters only once it would leave.
         let may_be_last = world.scenario.balancer.iter().any(|balancer| balancer.other_targets == 0);
-        let but_excluded = |times: &Times| Times { excluded: None, ..times.clone() };
+        let but_excluded = |times: &Times| Times { excluded: None, ..*times };
         let moved = moved.filter(|it| {
             !may_be_last
-                || (it.phase, &it.targets, but_excluded(&it.times))
-                    != (before.phase, &before.targets, but_excluded(&before.times))
+                || (it.phase, &it.changes.targets, but_excluded(&it.times))
+                    != (before.phase, &before.changes.targets, but_excluded(&before.times))
         });
         let overslept = call.or(moved.map(|status| format!("{} with {:?}", status.phase, status.times)));
         self.stepped(server)?;

@@ -85,7 +85,7 @@ const EVENTS: &[Sign<Event>] = &[
     ("a decrement", |it| matches!(effect(it), Some(Effect::Terminate(how)) if how.decrement)),
     ("a pod has nowhere to go", |it| matches!(it, Event::Reply(.., Outcome::Stranded(pods)) if !pods.is_empty())),
     ("an instance is terminated after a surge", |it| {
-        stored(it).is_some_and(|status| status.in_standby().is_some() && status.times.terminated.is_some())
+        stored(it).is_some_and(|status| status.changes.in_standby().is_some() && status.times.terminated.is_some())
     }),
     ("a request is refused", |it| {
         stored(it).is_some_and(|status| status.notices.values().any(|it| it.refused.is_some()))
@@ -172,7 +172,7 @@ impl Variety {
     /// A fault of a read counts if the drain needs that read.
     fn note_reads(&mut self, world: &World, server: usize) {
         let Some(driver) = world.driver(server).filter(|_| !world.scenario.fault.is_empty()) else { return };
-        let has_volumes = driver.machine.status().pods_left > 0 && !world.servers[server].attached.is_empty();
+        let has_volumes = driver.machine.status().roster.pods_left > 0 && !world.servers[server].attached.is_empty();
         for (index, read) in Read::ALL.into_iter().enumerate() {
             let is_needed = match read {
                 Read::Workloads => !driver.needs.workloads.is_empty(),

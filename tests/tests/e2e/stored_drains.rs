@@ -83,7 +83,7 @@ fn resume(Fixture { instance_id, spec, status, .. }: Fixture) -> (World, Vec<Tas
     let mut scenario = Scenario {
         notice: vec![NoticeSpec { kind: NoticeKind::TerminationHook, ..NoticeSpec::default() }],
         pod: if status.is("Drained") { Vec::new() } else { vec![pod("web"), pod("db")] },
-        balancer: status.targets.iter().map(|target| balancer(&target.balancer)).collect(),
+        balancer: status.changes.targets.iter().map(|target| balancer(&target.balancer)).collect(),
         ..Scenario::default()
     };
     scenario.notice.retain(|_| hook.as_ref().is_some_and(|key| !answered(key)));
@@ -100,7 +100,7 @@ fn resume(Fixture { instance_id, spec, status, .. }: Fixture) -> (World, Vec<Tas
         world.after(Duration::ZERO, Event::Down(0, now, Fate::Terminate, None));
     }
     let server = &mut world.servers[0];
-    let (node, marks) = (server.node.as_mut().unwrap(), status.marks.clone());
+    let (node, marks) = (server.node.as_mut().unwrap(), status.changes.marks.clone());
     if let Some(pinned) = &status.node {
         (node.uid, node.boot_id) = (pinned.uid.clone(), pinned.boot_id.clone());
     }
@@ -148,7 +148,7 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         ("cancelled", (Cancelled, [0, 0, 0], "in service")),
     ]);
     for drain in fixtures() {
-        let (name, stored, targets) = (drain.name.clone(), drain.status.clone(), drain.status.targets.len());
+        let (name, stored, targets) = (drain.name.clone(), drain.status.clone(), drain.status.changes.targets.len());
 
         let (world, tasks) = resume(drain);
 

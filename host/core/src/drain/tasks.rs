@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Duration, Time};
 
-use super::{Outcome, Task};
 use crate::backoff;
+use crate::effect::{Outcome, Task};
 
 /// A call that fails once or twice is routine. After this many it is reported, and what waits on it goes ahead.
 pub const LASTING_FAILURES: u32 = 3;
+/// How often a call may fail before a request that needs it does: for about half a minute.
+pub const TRIES: u32 = 8;
 /// Short enough that several tries fit into a spot warning.
 const LONGEST_PAUSE: Duration = Duration::seconds(10);
 /// Between polls of something that is not ready yet.
 const POLL_INTERVAL: Duration = Duration::seconds(1);
+/// The subject of the setback for targets that ELB does not take back.
+pub const REGISTER: &str = "register";
 
 #[derive(Debug, Default)]
 pub struct Tasks(BTreeMap<Task, Progress>);
@@ -36,6 +40,23 @@ impl Tasks {
 
     pub fn failures(&self, task: &Task) -> u32 {
         self.get(task).failures
+    }
+
+    pub fn is_under_way(&self, task: &Task) -> bool {
+        self.get(task).under_way
+    }
+
+    pub fn is_done(&self, task: &Task) -> bool {
+        self.get(task).done
+    }
+
+    /// Why the task has come to nothing for good: it was refused, or has failed too often.
+    pub fn final_error<'o>(&self, task: &Task, outcome: &'o Outcome) -> Option<&'o String> {
+        match outcome {
+            Outcome::Refused(cause) => Some(cause),
+            Outcome::Failed(cause) if self.failures(task) >= TRIES => Some(cause),
+            _ => None,
+        }
     }
 
     pub fn begin(&mut self, task: Task) {
@@ -80,5 +101,40 @@ impl Tasks {
     /// Forgets how these tasks went, unless they are under way.
     pub fn forget(&mut self, which: impl Fn(&Task) -> bool) {
         self.0.retain(|task, state| state.under_way || !which(task));
+    }
+}
+
+impl Task {
+    /// The subject of the setback that its lasting failure is, unless the part that asks for it has more to say.
+    pub(super) fn subject(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Mark => "mark",
+            Self::ListPods => "list-pods",
+            Self::ReadNode => "read-node",
+            Self::HealthChecks => "health-checks",
+            Self::Deregister(_) => "deregister",
+            Self::Register(_) => REGISTER,
+            Self::Replace(_) | Self::Withdraw(_) | Self::RestoreLabels(_) => "relabel",
+            Self::Annotate(_) | Self::Unannotate(_) => "annotate",
+            Self::EnterStandby | Self::ExitStandby | Self::LeaveGroup => "standby",
+            Self::CheckGroup | Self::ReadGroup => "read-group",
+            Self::Shrink | Self::Protect | Self::Unprotect | Self::DrainSurplus => "replacement",
+            Self::ListLocalVolumes => "local-volumes",
+            Self::FindRoom => "find-room",
+            Self::Answer(_) => "answer-hook",
+            Self::Inspect => "inspect",
+            Self::Terminate => "terminate",
+            Self::DeleteNode => "delete-node",
+            Self::Store | Self::Plan | Self::Admit(_) | Self::Finalizer | Self::Forget | Self::Account(_) => {
+                return None;
+            }
+            Self::Evict(_) | Self::Rehearse(_) | Self::Delete(_) | Self::Run(_) => return None,
+        })
+    }
+
+    /// Whether its refusal is no setback: it is told in other words, or is none of ours to mend.
+    pub(super) fn may_be_refused(&self) -> bool {
+        use Task::*;
+        matches!(self, Answer(_) | HealthChecks | EnterStandby | CheckGroup | ListLocalVolumes | LeaveGroup)
     }
 }

@@ -2,15 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use ebbtide_sdk::Time;
-
-use super::brakes::Hold;
+use crate::fleet::Ahead;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
-    /// The plan's start time.
-    Start(Time),
-    Held(Hold),
     /// A place in each of these groups, in which these nodes are ahead.
     Turn(Vec<String>, Ahead),
     /// The answer to this look-up.
@@ -52,25 +47,6 @@ pub enum Wait {
     PodAddresses,
     Termination,
     OtherHooks,
-}
-
-/// Who has the places that a drain waits for.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ahead {
-    /// The first few of their nodes.
-    Nodes(Vec<String>),
-    /// More than this many wait ahead of it. It is not told of each change, or a long line would be rewritten at each turn.
-    Many(usize),
-}
-
-impl Display for Ahead {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nodes(nodes) if nodes.is_empty() => Ok(()),
-            Self::Nodes(nodes) => write!(f, ", held by {}", nodes.join(", ")),
-            Self::Many(count) => write!(f, ", behind {count} or more others"),
-        }
-    }
 }
 
 /// Why the node does not count as empty.
@@ -124,8 +100,6 @@ impl Display for Hindrance {
 impl Display for Wait {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Start(time) => write!(f, "to start at {time}"),
-            Self::Held(hold) => write!(f, "while {hold}"),
             Self::Turn(groups, ahead) => write!(f, "for a turn in {}{ahead}", groups.join(", ")),
             Self::LookUp(what) => write!(f, "to read {what}"),
             Self::Plan => f.write_str("for a new plan"),

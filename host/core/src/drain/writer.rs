@@ -2,7 +2,8 @@
 
 use ebbtide_sdk::{Duration, Time};
 
-use super::{Context, Effect, Mark, Outcome, Task};
+use super::outbox::Outbox;
+use crate::effect::{Effect, Outcome, Task};
 use crate::record::Status;
 
 /// The least and the most time between writes of mere progress.
@@ -12,71 +13,46 @@ const PROGRESS_SPACING: u64 = 150;
 
 #[derive(Debug)]
 pub struct Writer {
-    stored: Status,
-    /// The status on its way to the API server.
+    /// The status as the API server last took it.
+    pub stored: Status,
+    /// The status on its way there.
     sent: Option<Status>,
     /// When the last write began, or else this machine's first step.
     last_write: Option<Time>,
-    hurried: bool,
 }
 
 impl Writer {
     pub fn new(stored: Status) -> Self {
-        Self { stored, sent: None, last_write: None, hurried: false }
+        Self { stored, sent: None, last_write: None }
     }
 
-    /// The status as the API server is sure to have it. Nothing is changed that this does not name.
-    pub fn stored(&self) -> &Status {
-        &self.stored
-    }
-
-    /// Has the next write made without delay.
-    pub fn hurry(&mut self) {
-        self.hurried = true;
-    }
-
-    /// A write may land without our hearing of it. Until we do, only what both statuses name is sure to be on record.
-    fn keep_common_part(&mut self, sent: &Status) {
-        let (stored, kept) = (&mut self.stored, Mark::all(&sent.marks));
-        for mark in Mark::all(&stored.marks).into_iter().filter(|mark| !kept.contains(mark)) {
-            mark.set(&mut stored.marks, false);
+    /// `draining` is how many drains are running.
+    pub fn write(&mut self, status: &Status, draining: usize, out: &mut Outbox) {
+        let last_write = *self.last_write.get_or_insert(out.now);
+        if *status == self.stored {
+            out.is_hurried = false;
+            return;
         }
-        stored.targets.retain(|target| sent.targets.contains(target));
-        stored.relabelled.retain(|uid, _| sent.relabelled.contains_key(uid));
-        stored.relabelled.iter_mut().for_each(|(uid, record)| record.withdrawn &= sent.relabelled[uid].withdrawn);
-        stored.standby.take_if(|_| sent.standby.is_none());
-        if let Some((stored, sent)) = stored.standby.as_mut().zip(sent.standby.as_ref()) {
-            stored.protected.take_if(|node| sent.protected.as_ref() != Some(node));
-            stored.leaving.take_if(|_| sent.leaving.is_none());
+        let interval = Duration::millis(PROGRESS_SPACING * draining as u64);
+        let due = last_write + interval.clamp(PROGRESS_INTERVAL.0, PROGRESS_INTERVAL.1);
+        if (out.is_hurried || out.await_time(due)) && out.await_task(&Task::Store) {
+            let status = Status { revision: status.revision + 1, ..status.clone() };
+            // A write may land without our hearing of it. Until we do, only what both statuses name is sure to be on record.
+            out.recorded.keep_common(&status.changes);
+            // It now differs from the machine's status, which is therefore written again if this write fails.
+            self.stored.revision = status.revision;
+            (self.sent, self.last_write, out.is_hurried) = (Some(status.clone()), Some(out.now), false);
+            out.start(Task::Store, Effect::Store(Box::new(status)));
         }
-        // It now differs from the machine's status, which is therefore written again if this write fails.
-        stored.revision = sent.revision;
     }
-}
 
-pub fn write(cx: &mut Context) {
-    let last_write = *cx.writer.last_write.get_or_insert(cx.now);
-    if *cx.status == cx.writer.stored {
-        cx.writer.hurried = false;
-        return;
-    }
-    let interval = Duration::millis(PROGRESS_SPACING * cx.fleet.draining() as u64);
-    let due = last_write + interval.clamp(PROGRESS_INTERVAL.0, PROGRESS_INTERVAL.1);
-    if (cx.writer.hurried || cx.await_time(due)) && cx.await_task(&Task::Store) {
-        let mut status = cx.status.clone();
-        status.revision += 1;
-        cx.writer.keep_common_part(&status);
-        (cx.writer.sent, cx.writer.hurried, cx.writer.last_write) = (Some(status.clone()), false, Some(cx.now));
-        cx.start(Task::Store, Effect::Store(Box::new(status)));
-    }
-}
-
-pub fn finish(outcome: &Outcome, cx: &mut Context) {
-    match (cx.writer.sent.take(), outcome) {
-        (Some(status), Outcome::Done) => {
-            cx.status.revision = status.revision;
-            cx.writer.stored = status;
+    pub fn finish(&mut self, outcome: &Outcome, revision: &mut u64, out: &mut Outbox) {
+        match (self.sent.take(), outcome) {
+            (Some(status), Outcome::Done) => {
+                (*revision, out.recorded) = (status.revision, status.changes.clone());
+                self.stored = status;
+            }
+            _ => out.hurry(),
         }
-        _ => cx.writer.hurry(),
     }
 }

@@ -5,10 +5,11 @@
 
 use ebbtide_sdk::{Duration, HookState, InstanceState, NoticeKind, Time};
 
-use super::{Definition, Enrolment, Ownership};
+use super::ownership::{Definition, Enrolment, Ownership};
 use crate::backoff;
-use crate::drain::{HookView, Outcome};
+use crate::effect::Outcome;
 use crate::record::Entry;
+use crate::view::HookView;
 
 /// The shortest heartbeat timeout there is, taken while a hook's own cannot be read.
 const SHORTEST_TIMEOUT: Duration = Duration::seconds(30);

@@ -3,23 +3,10 @@
 use ebbtide_sdk::{Duration, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Spec, Status, WorkloadStatus, is_default};
-
-/// The notice and the plan that moved a round's pods. Later notices bring other plans, and leave this as it is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DrivenBy {
-    /// When the round first started to drain.
-    pub since: Time,
-    /// The notice's key.
-    pub notice: String,
-    /// The notice's kind.
-    pub cause: String,
-    /// The plan's reason.
-    pub reason: String,
-    /// The policies that changed the plan, each as `NAME@DIGEST`.
-    pub policies: Vec<String>,
-}
+use super::plain::is_default;
+use super::spec::Spec;
+use super::status::{DrivenBy, Phase, Status};
+use super::workloads::WorkloadStatus;
 
 impl DrivenBy {
     /// The plan that is in force.

@@ -3,7 +3,8 @@
 use ebbtide_sdk::HookState;
 use serde_json::{Value, json};
 
-use super::{Entry, MAX_NOTICES, Spec, Status};
+use super::spec::{Entry, MAX_NOTICES, Spec};
+use super::status::Status;
 
 /// Whether the Drain already says all that this notice does.
 pub fn is_duplicate(spec: &Spec, status: &Status, entry: &Entry) -> bool {

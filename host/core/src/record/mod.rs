@@ -1,21 +1,32 @@
 //! The Drain object: the only state that ebbtide has. Fields may be added here, never changed or removed.
 
 mod account;
+mod changes;
+mod journal;
+mod marks;
 pub mod merge;
 mod pause;
+mod plain;
 mod pods;
+mod refs;
 mod spec;
 mod standby;
+mod state;
 mod status;
 pub mod stored;
 mod words;
 mod workloads;
 
 pub use self::account::*;
+pub use self::changes::*;
+pub use self::journal::*;
+pub use self::marks::*;
 pub use self::pause::Pause;
 pub use self::pods::*;
+pub use self::refs::*;
 pub use self::spec::*;
 pub use self::standby::Standby;
+pub use self::state::*;
 pub use self::status::*;
 pub(crate) use self::words::*;
 pub use self::workloads::*;
@@ -30,10 +41,6 @@ pub const RELABELLED_ANNOTATION: &str = "ebbtide.dev/relabelled";
 pub const RELABELLED_FROM_ANNOTATION: &str = "ebbtide.dev/relabelled-from";
 /// The label by which a Deployment's ReplicaSets tell their pods apart.
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 /// The detail that marks a notice as an operator's drill. It has the real kind and deadline, and nothing comes of it.
 pub const DRILL: &str = "drill";

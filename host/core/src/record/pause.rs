@@ -4,7 +4,7 @@ use ebbtide_sdk::Time;
 use ebbtide_text::brief;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::plain::is_default;
 
 /// Of `by` and of `reason`, which go into every held drain's status and Event.
 const TEXT_BYTES: usize = 300;

@@ -1,11 +1,33 @@
 //! What a round keeps of single pods.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Controller, Map, Pod, Successor};
+use ebbtide_sdk::{Controller, Map, Pod, Successor, Time};
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::plain::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Roster {
+    pub pods_left: u32,
+    /// Whether a pod has been stopped in this round.
+    #[serde(skip_serializing_if = "is_default")]
+    pub moved: bool,
+    /// For each pod with a budget or a refused eviction, by `NAMESPACE/NAME`: when it is deleted if it is still there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bypass_at: BTreeMap<String, Time>,
+    /// The pods that have to leave or have left, by UID.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pods: BTreeMap<String, PodStatus>,
+    /// The leaving pods' addresses, if the plan waits for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub addresses: BTreeSet<String>,
+    /// How many pods of each workload have landed since the cordon.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late_pods: BTreeMap<String, u32>,
+}
 
 /// A pod that has to leave, or has left.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,16 +60,4 @@ impl PodStatus {
         let Self { namespace, name, controller, labels, successor, .. } = self.clone();
         Pod { namespace, name, uid: uid.into(), controller, labels: Map::clone(&labels), successor, ..Pod::default() }
     }
-}
-
-/// A pod with annotations that may be ours to take back.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Annotated {
-    pub namespace: String,
-    pub name: String,
-    pub set: Map,
-    /// What those keys held before, where the pod had them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub before: Map,
 }

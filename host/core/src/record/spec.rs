@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, Notice, Time};
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::plain::is_default;
 
 /// The most notices that one Drain holds. Real instances collect fewer than ten.
 pub const MAX_NOTICES: usize = 64;

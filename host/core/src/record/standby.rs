@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ebbtide_sdk::Time;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeRef, Status, is_default};
+use super::plain::is_default;
+use super::refs::NodeRef;
 
 /// A surge: the instance is put in Standby, so that its group launches another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,23 +43,4 @@ pub struct Standby {
     /// The instance is being put back, and the replacement or its open place has been dealt with.
     #[serde(skip_serializing_if = "is_default")]
     pub shrunk: bool,
-}
-
-impl Status {
-    /// The surge, if the instance is in Standby or may be.
-    pub fn in_standby(&self) -> Option<&Standby> {
-        self.standby.as_ref().filter(|standby| standby.refused.is_none())
-    }
-
-    /// When the instance began to leave Standby, until its group has its size again.
-    pub fn leaving_standby(&self) -> Option<Time> {
-        self.standby.as_ref()?.leaving
-    }
-}
-
-impl NodeRef {
-    /// The id of the request that drains this Node as [`Status::surplus`].
-    pub fn surplus_request(&self) -> String {
-        format!("surplus-{}", self.uid)
-    }
 }

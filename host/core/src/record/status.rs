@@ -1,12 +1,19 @@
 //! What has been decided and done. Only the leader writes it, and it names every change before the change is made.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use ebbtide_sdk::{Duration, HookState, Map, Marks, Node, Plan, RunResult, Stage, Time};
+use ebbtide_sdk::{Duration, HookState, Map, Plan, RunResult, Stage, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Annotated, Author, DrivenBy, PodStatus, Relabelled, Standby, WorkloadStatus, is_default};
+use super::changes::Changes;
+use super::journal::Journal;
+use super::plain::is_default;
+use super::pods::Roster;
+use super::refs::NodeRef;
+use super::spec::Author;
+use super::workloads::WorkloadStatus;
 
 /// A Drain's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +36,6 @@ pub struct Status {
     pub message: String,
     #[serde(skip_serializing_if = "is_default")]
     pub node: Option<NodeRef>,
-    pub pods_left: u32,
     /// When the drain ends at the latest.
     #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Time>,
@@ -38,7 +44,7 @@ pub struct Status {
     /// By notice key. Unlike everything below, this lasts across rounds.
     pub notices: BTreeMap<String, NoticeStatus>,
     #[serde(skip_serializing_if = "is_default")]
-    pub plan: Option<Plan>,
+    pub plan: Option<Arc<Plan>>,
     /// The policies that made the plan.
     #[serde(skip_serializing_if = "is_default")]
     pub policies: Vec<Author>,
@@ -52,36 +58,15 @@ pub struct Status {
     /// The entries of `spec.extend` and `spec.letGo` that have been taken in.
     #[serde(skip_serializing_if = "is_default")]
     pub overrides: BTreeSet<String>,
-    /// Whether a pod has been stopped in this round.
-    #[serde(skip_serializing_if = "is_default")]
-    pub moved: bool,
-    /// For each pod with a budget or a refused eviction, by `NAMESPACE/NAME`: when it is deleted if it is still there.
-    #[serde(skip_serializing_if = "is_default")]
-    pub bypass_at: BTreeMap<String, Time>,
-    /// The marks that are ours to remove.
-    #[serde(skip_serializing_if = "is_default")]
-    pub marks: Marks,
-    /// The targets that are ours to register again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub targets: BTreeSet<TargetRef>,
+    #[serde(flatten)]
+    pub changes: Changes,
+    #[serde(flatten)]
+    pub roster: Roster,
+    #[serde(flatten)]
+    pub journal: Journal,
     /// The Deployments, as `NAMESPACE/NAME`, that an earlier release has scaled up. They move to the timeline.
     #[serde(skip_serializing_if = "is_default")]
     pub surges: BTreeSet<String>,
-    /// The pods, by UID, whose labels may be ours to put back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub relabelled: BTreeMap<String, Relabelled>,
-    /// The pods, by UID, whose annotations may be ours to take back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub annotated: BTreeMap<String, Annotated>,
-    /// Set while the instance may be ours to take out of Standby.
-    #[serde(skip_serializing_if = "is_default")]
-    pub standby: Option<Standby>,
-    /// The replacement's Node, if its own drain has been asked for, to bring the group back to its size.
-    #[serde(skip_serializing_if = "is_default")]
-    pub surplus: Option<NodeRef>,
-    /// The pods that have to leave or have left, by UID.
-    #[serde(skip_serializing_if = "is_default")]
-    pub pods: BTreeMap<String, PodStatus>,
     /// What the policies have asked to remember.
     #[serde(skip_serializing_if = "is_default")]
     pub memory: Map,
@@ -93,33 +78,37 @@ pub struct Status {
     /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.
     #[serde(skip_serializing_if = "is_default")]
     pub workloads: BTreeMap<String, WorkloadStatus>,
-    /// The leaving pods' addresses, if the plan waits for them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub addresses: BTreeSet<String>,
-    /// How many pods of each workload have landed since the cordon.
-    #[serde(skip_serializing_if = "is_default")]
-    pub late_pods: BTreeMap<String, u32>,
     /// The Node that replaces this one.
     #[serde(skip_serializing_if = "is_default")]
     pub replacement: Option<String>,
     /// By the run's name in the plan.
     #[serde(skip_serializing_if = "is_default")]
     pub runs: BTreeMap<String, RunStatus>,
-    /// What is going wrong now, by pod or step.
-    #[serde(skip_serializing_if = "is_default")]
-    pub setbacks: BTreeMap<String, String>,
     /// Why the drain fails, from the moment that is certain.
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<String>,
-    /// The main events, oldest first.
-    #[serde(skip_serializing_if = "is_default")]
-    pub timeline: Vec<Moment>,
     /// Parts of an earlier status that could not be read, by their path.
     #[serde(skip_serializing_if = "is_default")]
     pub unreadable: BTreeMap<String, Value>,
     /// The fields that this release does not know, which [`write_status`](super::stored::write_status) puts back.
     #[serde(skip)]
     pub unknown: Value,
+}
+
+/// The notice and the plan that moved a round's pods. Later notices bring other plans, and leave this as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrivenBy {
+    /// When the round first started to drain.
+    pub since: Time,
+    /// The notice's key.
+    pub notice: String,
+    /// The notice's kind.
+    pub cause: String,
+    /// The plan's reason.
+    pub reason: String,
+    /// The policies that changed the plan, each as `NAME@DIGEST`.
+    pub policies: Vec<String>,
 }
 
 /// How far a drain has come.
@@ -152,21 +141,6 @@ impl Phase {
 impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&format!("{self:?}"))
-    }
-}
-
-/// The Node that the marks are on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeRef {
-    pub name: String,
-    pub uid: String,
-    pub boot_id: String,
-}
-
-impl From<&Node> for NodeRef {
-    fn from(node: &Node) -> Self {
-        Self { name: node.name.clone(), uid: node.uid.clone(), boot_id: node.boot_id.clone() }
     }
 }
 
@@ -207,7 +181,7 @@ pub struct NoticeStatus {
 }
 
 /// When the round reached each point. All timers count from these.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Times {
     /// It had its first plan.
@@ -251,17 +225,6 @@ pub struct Times {
     pub settled: Option<Time>,
 }
 
-/// An instance's place in a load balancer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub struct TargetRef {
-    /// A target group's ARN, or a classic load balancer's name.
-    pub balancer: String,
-    /// A classic load balancer has none.
-    #[serde(skip_serializing_if = "is_default")]
-    pub port: Option<u16>,
-}
-
 /// A run that has begun.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -286,17 +249,17 @@ impl RunStatus {
     }
 }
 
-/// One line of a drain's history.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Moment {
-    pub time: Time,
-    /// The reason of the matching Event.
-    pub reason: String,
-    pub message: String,
-}
-
 impl Status {
+    /// The workloads that are still losing pods, or not back yet.
+    pub fn open_workloads(&self) -> impl Iterator<Item = (&String, &WorkloadStatus)> {
+        self.workloads.iter().filter(|(_, record)| record.closed.is_none())
+    }
+
+    /// The last workload that did not come back in time: when that was, and in words.
+    pub fn overdue_workload(&self) -> Option<&(Time, String)> {
+        self.workloads.values().filter_map(|record| record.overdue.as_ref()).max()
+    }
+
     /// Whether the condition of this type is true.
     pub fn is(&self, condition: &str) -> bool {
         self.conditions.iter().any(|found| found.r#type == condition && found.status == "True")

@@ -5,8 +5,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
-use super::{Entry, Phase, Spec, Status};
-use crate::drain::State;
+use super::changes::Changes;
+use super::journal::Journal;
+use super::pods::Roster;
+use super::spec::{Entry, Spec};
+use super::state::State;
+use super::status::{Phase, Status};
 
 /// How many unreadable parts of a status are set aside one by one. Each costs a pass over it, so any further ones take
 /// their whole top-level field with them.
@@ -49,6 +53,8 @@ pub fn read_status(raw: Value) -> Status {
             Ok(status) => break status,
             Err(error) => error,
         };
+        // serde does not say where in a flattened part the error is.
+        let error = fault::<Changes>(&raw).or(fault::<Roster>(&raw)).or(fault::<Journal>(&raw)).unwrap_or(error);
         passes += 1;
         let mut path: Vec<&Segment> = error.path().iter().collect();
         // A plan that lacks one field could be rougher than the whole, and can always be made again.
@@ -66,6 +72,10 @@ pub fn read_status(raw: Value) -> Status {
     status.unknown = difference(raw, &json!(status)).unwrap_or_default();
     status.unreadable.extend(unreadable);
     status
+}
+
+fn fault<T: DeserializeOwned>(raw: &Value) -> Option<serde_path_to_error::Error<serde_json::Error>> {
+    serde_path_to_error::deserialize::<_, T>(raw).err()
 }
 
 /// What to store for a status: its own fields, and the unknown ones whose parents are still there.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ebbtide_sdk::{Duration, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Status, is_default};
+use super::plain::is_default;
 
 /// One workload that had a pod to move in this round.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,38 +40,4 @@ pub struct WorkloadStatus {
     /// When its time to come back ran out, and why it had not.
     #[serde(skip_serializing_if = "is_default")]
     pub overdue: Option<(Time, String)>,
-}
-
-/// A pod whose labels may be ours to put back. The pod's own annotation says which.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Relabelled {
-    pub namespace: String,
-    pub name: String,
-    /// As `NAMESPACE/KIND/NAME`.
-    pub workload: String,
-    /// It is taken from its ReplicaSet, which then starts a successor.
-    #[serde(skip_serializing_if = "is_default")]
-    pub replaced: bool,
-    /// It is taken out of its Services.
-    #[serde(skip_serializing_if = "is_default")]
-    pub withdrawn: bool,
-    /// When that was done.
-    #[serde(skip_serializing_if = "is_default")]
-    pub withdrawn_at: Option<Time>,
-    /// The budgets that selected it then.
-    #[serde(skip_serializing_if = "is_default")]
-    pub budgets: Vec<String>,
-}
-
-impl Status {
-    /// The workloads that are still losing pods, or not back yet.
-    pub fn open_workloads(&self) -> impl Iterator<Item = (&String, &WorkloadStatus)> {
-        self.workloads.iter().filter(|(_, record)| record.closed.is_none())
-    }
-
-    /// The last workload that did not come back in time: when that was, and in words.
-    pub fn overdue_workload(&self) -> Option<&(Time, String)> {
-        self.workloads.values().filter_map(|record| record.overdue.as_ref()).max()
-    }
 }

@@ -13,7 +13,7 @@ fn a_pod_is_deleted_when_its_grace_and_the_margin_only_just_fit() {
     let cases = [(Notice::of(Spot), 80.0), (maintenance(Fate::Reboot, 300), 260.0), (Notice::of(Request), 560.0)];
     for (notice, deleted) in cases {
         let mut rig = bypassing(notice.clone());
-        assert_eq!(rig.run_to(10).stored.bypass_at, [("default/web".into(), at(deleted))].into(), "{notice:?}");
+        assert_eq!(rig.run_to(10).stored.roster.bypass_at, [("default/web".into(), at(deleted))].into(), "{notice:?}");
         assert_eq!(rig.run_to(1000).times("delete"), [deleted]);
         assert!(matches!(rig.effects("delete")[..], [Effect::Delete { grace: None, .. }]));
     }

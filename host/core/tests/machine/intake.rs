@@ -1,6 +1,6 @@
 //! What becomes of a notice that has just come.
 
-use ebbtide_core::intake::{self, Home, Judgement, Ruling};
+use ebbtide_core::notice::intake::{self, Home, Judgement, Ruling};
 
 use crate::rig::*;
 

@@ -1,6 +1,6 @@
 //! What is done while nothing can be recorded.
 
-use ebbtide_core::outage;
+use ebbtide_core::notice::outage;
 
 use crate::rig::*;
 

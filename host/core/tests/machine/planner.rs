@@ -76,7 +76,7 @@ fn with_a_policy_failing_the_last_good_plan_stands() {
         assert_eq!((rig.run_to(1000).started(), rig.reported(Reason::PolicyFailed)), (Some(500.0), vec![10.0]));
         rig.reload(|_| {});
         rig.failing_policy = None;
-        assert!(rig.run_to(1001).status().setbacks.is_empty());
+        assert!(rig.run_to(1001).status().journal.setbacks.is_empty());
     }
 }
 

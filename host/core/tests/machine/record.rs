@@ -42,7 +42,7 @@ fn a_part_that_cannot_be_read_is_set_aside_and_what_is_to_be_undone_is_kept() {
         raw["marks"] = json!({"cordon": true});
         let status = stored::read_status(raw);
         assert_eq!(
-            (status.unreadable.clone(), status.marks.cordon, status.plan.is_none()),
+            (status.unreadable.clone(), status.changes.marks.cordon, status.plan.is_none()),
             ([(path.into(), part)].into(), true, true)
         );
         assert_eq!(stored::read_status(stored::write_status(&status)), status);
@@ -55,7 +55,7 @@ fn after_thirty_two_bad_parts_a_whole_field_is_set_aside() {
     for (bad, kept) in [(32, 1), (33, 0)] {
         let mut setbacks: Value = (0..bad).map(|index| (index.to_string(), json!(index))).collect();
         setbacks["good"] = json!("text");
-        assert_eq!(stored::read_status(json!({"setbacks": setbacks})).setbacks.len(), kept);
+        assert_eq!(stored::read_status(json!({"setbacks": setbacks})).journal.setbacks.len(), kept);
     }
 }
 

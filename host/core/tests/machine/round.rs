@@ -14,10 +14,13 @@ fn a_cancelled_drain_takes_its_marks_off_before_it_registers_its_targets() {
     rig.run_to(20).spec.cancel = true;
     assert_eq!((rig.run_to(22).phase(), rig.message()), (Phase::Restoring, "cancelled"));
     assert_eq!(rig.run_to(30).order(&UNDOING), ["mark -cordon -exclude", "register front"]);
-    assert_eq!((rig.first("register"), rig.stored.phase, rig.stored.pods_left), (Some(23.0), Phase::Cancelled, 0));
+    assert_eq!(
+        (rig.first("register"), rig.stored.phase, rig.stored.roster.pods_left),
+        (Some(23.0), Phase::Cancelled, 0)
+    );
     assert_eq!(["Restored", "Cordoned", "Drained"].map(|name| rig.stored.is(name)), [true, false, false]);
     assert_eq!(rig.said(Reason::Restored), ["took our marks off and registered the targets again: cancelled"]);
-    assert!(rig.stored.setbacks.is_empty() && rig.stored.deadline.is_none());
+    assert!(rig.stored.journal.setbacks.is_empty() && rig.stored.deadline.is_none());
 }
 
 #[test]
@@ -46,10 +49,10 @@ fn a_drain_that_changed_nothing_reports_no_restoring() {
 fn restoring_ends_after_five_minutes_if_elb_refuses_and_the_target_stays_on_record() {
     let mut rig = Rig::new(Request).target("front").answering("register", failed());
     rig.run_to(20).spec.cancel = true;
-    assert_eq!((rig.run_to(400).reached(|times| times.restored), rig.stored.targets.len()), (Some(320.0), 1));
-    assert!(rig.stored.setbacks.contains_key("register") && rig.spec.finalizer);
+    assert_eq!((rig.run_to(400).reached(|times| times.restored), rig.stored.changes.targets.len()), (Some(320.0), 1));
+    assert!(rig.stored.journal.setbacks.contains_key("register") && rig.spec.finalizer);
     rig.script("register", 0, None);
-    assert!(rig.run_to(500).stored.targets.is_empty());
+    assert!(rig.run_to(500).stored.changes.targets.is_empty());
 }
 
 #[test]
@@ -68,7 +71,7 @@ fn a_notice_after_undoing_opens_a_new_round_with_its_own_runs() {
     rig.crash();
     rig.notify(Request);
     assert_eq!((rig.run_to(30).times("run"), rig.stored.round, rig.started()), (vec![0.0, 20.0], 2, Some(20.0)));
-    assert_eq!((rig.stored.timeline[0].time, rig.stored.unreadable.len()), (at(0), 1));
+    assert_eq!((rig.stored.journal.timeline[0].time, rig.stored.unreadable.len()), (at(0), 1));
     assert_eq!(
         (rig.stored.unknown["later"][0].as_u64(), rig.reported(Reason::DrainStarted)),
         (Some(1), vec![0.0, 20.0])
@@ -82,7 +85,7 @@ fn slow_undoing_keeps_the_next_notice_waiting_a_minute_at_most_and_passes_on_wha
         rig.run_to(20).entry(Rebalance).withdrawn = true;
         rig.run_to(25).notify(kind);
         assert_eq!((rig.run_to(100).started(), rig.stored.round), (Some(starts), 2));
-        assert!(rig.stored.marks.cordon && rig.stored.targets.len() == 1);
+        assert!(rig.stored.changes.marks.cordon && rig.stored.changes.targets.len() == 1);
     }
 }
 

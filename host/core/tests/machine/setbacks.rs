@@ -16,9 +16,9 @@ fn the_third_failure_in_a_row_is_a_setback_until_the_call_succeeds() {
         let rig = Rig::new(Request).target("front").plan(|plan| plan.terminate = Some(Terminate::default()));
         let mut rig = rig.answering(call, failed()).with(|rig| (rig.stop_time, rig.drain_time) = (secs(0), secs(0)));
         assert_eq!(rig.run_to(2).reported(Reason::Setback), [rig.times(call)[2]], "{call}");
-        assert_eq!(rig.status().setbacks[call], "no answer");
+        assert_eq!(rig.status().journal.setbacks[call], "no answer");
         rig.script(call, 0, None);
-        assert!(rig.run_to(100).stored.setbacks.is_empty(), "{call}");
+        assert!(rig.run_to(100).stored.journal.setbacks.is_empty(), "{call}");
     }
 }
 
@@ -32,12 +32,12 @@ fn a_refusal_is_a_setback_at_once() {
 fn the_status_stays_small_however_much_goes_wrong() {
     let mut rig = Rig::new(Request).answering("evict", Outcome::Refused("x".repeat(5000)));
     (0..140).for_each(|index| rig.put_pod(Pod::named(&format!("pod-{index}"))));
-    assert_eq!((rig.run_to(0).status().setbacks.len(), rig.status().timeline.len()), (128, 32));
-    assert!(rig.status().setbacks.values().all(|cause| cause.len() < 700) && rig.message().len() < 700);
+    assert_eq!((rig.run_to(0).status().journal.setbacks.len(), rig.status().journal.timeline.len()), (128, 32));
+    assert!(rig.status().journal.setbacks.values().all(|cause| cause.len() < 700) && rig.message().len() < 700);
 
     rig.spec.extend =
         (0..50).map(|index| (index.to_string(), Extension { round: 1, ..Extension::default() })).collect();
-    let timeline = &rig.run_to(0).status().timeline;
+    let timeline = &rig.run_to(0).status().journal.timeline;
     assert_eq!(
         (timeline.len(), timeline[0].reason.as_str(), timeline[63].reason.as_str()),
         (64, "NoticeReceived", "DrainExtended")

@@ -4,10 +4,10 @@ use ebbtide_sdk::{Duration, Marks, Node, RunResult};
 
 use super::{Event, World};
 use crate::story::{Bar, Ending, Kind};
-use ebbtide_core::drain::{Effect, Mark, Outcome, RunOrder, Task};
+use ebbtide_core::drain::{Effect, Outcome, RunOrder, Task};
 use ebbtide_core::fence::{Fence, Refusal};
 use ebbtide_core::preconditions;
-use ebbtide_core::record::{Entry, NodeRef, Status};
+use ebbtide_core::record::{Entry, Mark, NodeRef, Status};
 use ebbtide_core::request::LocalVolume;
 
 /// Each way, to an API server or to AWS in the same region.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::drain::{HookView, open_hooks};
+use ebbtide_core::drain::HookView;
 use ebbtide_core::hook::{Call, Definition, Enrolment, Heartbeat, Ownership, Reply};
+use ebbtide_core::notice::open_hooks;
 use ebbtide_core::record::Entry;
 use ebbtide_sdk::{Duration, Time};
 
@@ -56,7 +57,7 @@ impl World {
         let it = &self.servers[server];
         let needed = self.driver(server).map(|driver| &driver.needs.hooks);
         let open = it.drain.iter().flat_map(|(spec, status)| {
-            open_hooks(spec, status)
+            open_hooks(spec, &status.notices)
                 .chain(spec.notices.iter().filter(|(key, _)| needed.is_some_and(|it| it.contains(*key))))
         });
         let held = it.unrecorded.iter().filter(|(_, entry)| entry.notice.hook.is_some());

@@ -1,7 +1,7 @@
 //! Notices: how they are issued, admitted and merged into a Drain.
 
 use ebbtide_core::drain::{Outcome, Reason};
-use ebbtide_core::intake::{self, Home, Judgement, Ruling};
+use ebbtide_core::notice::intake::{self, Home, Judgement, Ruling};
 use ebbtide_core::preconditions;
 use ebbtide_core::record::{Entry, Spec, merge};
 use ebbtide_sdk::{Arrival, Duration, Fate, Hook, InstanceState, Notice, NoticeKind, Source, Terminate};

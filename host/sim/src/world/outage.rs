@@ -1,7 +1,7 @@
 //! What a replica still does while the Kubernetes API is out of reach.
 
 use ebbtide_core::drain::ClusterView;
-use ebbtide_core::outage::{self, Reading};
+use ebbtide_core::notice::outage::{self, Reading};
 use ebbtide_core::record::Entry;
 use ebbtide_sdk::{Drain, Duration, Notice, Plan, Target};
 

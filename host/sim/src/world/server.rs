@@ -87,8 +87,8 @@ impl Server {
         let rests = |status: &Status| {
             let in_force = |key: &String| status.notices.get(key).is_some_and(|notice| notice.over.is_none());
             let mut expiries = status.plan.iter().flat_map(|plan| &plan.expire);
-            let undoing =
-                status.times.restoring.is_some() && (status.times.restored.is_none() || !status.targets.is_empty());
+            let undoing = status.times.restoring.is_some()
+                && (status.times.restored.is_none() || !status.changes.targets.is_empty());
             status.phase.is_final()
                 && status.times.settled.is_none()
                 && !undoing

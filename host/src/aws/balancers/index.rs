@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_core::drain::{Interest, Membership};
-use ebbtide_core::outage::Reading;
+use ebbtide_core::notice::outage::Reading;
 use ebbtide_sdk::{Duration, Target, Time};
 use tokio::sync::Notify;
 

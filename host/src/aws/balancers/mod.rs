@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use aws_config::SdkConfig;
 use ebbtide_core::drain::{Interest, Membership};
-use ebbtide_core::outage::Reading;
+use ebbtide_core::notice::outage::Reading;
 use ebbtide_sdk::Target;
 use parking_lot::Mutex;
 use tokio::sync::Notify;

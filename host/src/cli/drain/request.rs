@@ -86,7 +86,7 @@ impl Request {
         let of_earlier = notice.over.is_none() && (status.is("Restored") || status.times.finished < Some(notice.seen));
         self.cordoned = status.is("Cordoned");
         self.given_back = notice.is_halted();
-        self.surplus = status.surplus.clone().filter(|_| self.given_back);
+        self.surplus = status.changes.surplus.clone().filter(|_| self.given_back);
         self.is_out = self.cordoned && (status.times.terminated.is_none() || status.failure.is_some());
         self.end = match () {
             // The next round opens within a minute, however long the last one's runs take.
@@ -99,7 +99,7 @@ impl Request {
 
     fn news(&mut self, status: &Status, since: Time) -> Vec<News> {
         let mut news = Vec::new();
-        for moment in status.timeline.iter().filter(|moment| moment.time >= since) {
+        for moment in status.journal.timeline.iter().filter(|moment| moment.time >= since) {
             if self.told.insert((moment.time, moment.message.clone())) {
                 news.push(News::Line(moment.time, format!("{}: {}", moment.reason, moment.message)));
                 news.extend((moment.reason == "Setback").then(|| News::Warning(moment.message.clone())));
@@ -134,7 +134,7 @@ fn awaited(status: &Status) -> Option<&String> {
 fn end(status: &Status, notice: &NoticeStatus, terminate: bool) -> Option<End> {
     if let Some(cause) = &notice.refused {
         let is_undoing = status.times.restoring.is_some() && !status.is("Restored");
-        let is_over = notice.over.is_some() && !is_undoing || status.moved && status.phase.is_final();
+        let is_over = notice.over.is_some() && !is_undoing || status.roster.moved && status.phase.is_final();
         return is_over.then(|| End::Failed(format!("refused: {cause}")));
     }
     // The policies may have dropped the termination, or a graver notice may have brought a plan without one.
@@ -144,7 +144,7 @@ fn end(status: &Status, notice: &NoticeStatus, terminate: bool) -> Option<End> {
     let in_roll = status.plan.as_ref().is_some_and(|plan| plan.roll.is_some());
     let overdue = status.overdue_workload().filter(|(at, _)| in_roll && *at >= notice.seen);
     let given_back = if notice.is_halted() { "; the node is back in service" } else { "" };
-    if status.is_better_in_service(notice.seen) && !status.is("Restored") && status.cause == "request" {
+    if status.should_roll_back(notice.seen) && !status.is("Restored") && status.cause == "request" {
         return None;
     }
     Some(match (status.phase, overdue) {
@@ -158,7 +158,7 @@ fn end(status: &Status, notice: &NoticeStatus, terminate: bool) -> Option<End> {
         (Phase::Completed, None) if status.is("Drained") => awaited(status).is_none().then_some(End::Drained)?,
         (Phase::Cancelled, None) if notice.is_halted() => End::Untouched,
         (phase, _) if phase.is_final() => {
-            let setbacks = status.setbacks.iter().filter(|(_, why)| !status.message.contains(*why));
+            let setbacks = status.journal.setbacks.iter().filter(|(_, why)| !status.message.contains(*why));
             let setbacks: String = setbacks.map(|(subject, why)| format!("; {subject}: {why}")).collect();
             End::Failed(format!("{phase}: {}{setbacks}{given_back}", status.message))
         }

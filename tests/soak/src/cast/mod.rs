@@ -5,7 +5,8 @@ mod plots;
 mod settings;
 mod twists;
 
-use ebbtide_core::drain::{Ceiling, EXCLUDE_LABEL};
+use ebbtide_core::drain::Ceiling;
+use ebbtide_core::record::EXCLUDE_LABEL;
 use ebbtide_sdk::{Duration, Map};
 use ebbtide_sim::Scenario;
 use ebbtide_sim::scenario::{ActionSpec, BalancerSpec, FaultSpec, GroupSpec, NodeSpec, PodSpec, ServiceKind};

@@ -1,7 +1,8 @@
 //! What holds a drain back: the pause, the ceiling, failing policies, false notices and reloads.
 
-use ebbtide_core::drain::{Ceiling, ClusterView, Effect, Mark, State, Task};
+use ebbtide_core::drain::{Ceiling, ClusterView, Effect, Task};
 use ebbtide_core::record::Status;
+use ebbtide_core::record::{Mark, State};
 use ebbtide_sdk::{NoticeKind, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::world::Call;
@@ -76,18 +77,18 @@ impl Referee {
         }
         let open = State::of(status).is_open();
         let Some(plan) = status.plan.as_ref().filter(|_| open && live(drain).next().is_some()) else {
-            self.history[server].out = status.marks.cordon || !status.targets.is_empty();
+            self.history[server].out = status.changes.marks.cordon || !status.changes.targets.is_empty();
             return Ok(());
         };
         if self.policies.is_reloaded && self.calm(world, server) > REACTION {
             ensure!(self.score, Replans, self.policies.made(status), "node-{server} has a plan from before the reload");
         }
         let history = &mut self.history[server];
-        let out = plan.marks.cordon && (status.times.started.is_some() || status.marks.cordon);
+        let out = plan.marks.cordon && (status.times.started.is_some() || status.changes.marks.cordon);
         let was_out = std::mem::replace(&mut history.out, out);
         let starts = status.times.started == Some(world.now) && history.checked.0 != status.times.started;
         let only_launches = live(drain).all(|notice| notice.kind == NoticeKind::LaunchHook);
-        if !starts || only_launches || status.moved && status.pods_left == 0 {
+        if !starts || only_launches || status.roster.moved && status.roster.pods_left == 0 {
             return Ok(());
         }
         self.is_not_paused(world, server, drain, Check::PauseHoldsStart, || "starts".into())?;
@@ -103,7 +104,12 @@ impl Referee {
             );
         }
         let requested = live(drain).any(|notice| notice.kind == NoticeKind::Request);
-        if !out || self.is_sure_to_end(world, server, drain) || requested || was_out || !status.targets.is_empty() {
+        if !out
+            || self.is_sure_to_end(world, server, drain)
+            || requested
+            || was_out
+            || !status.changes.targets.is_empty()
+        {
             Ok(())
         } else {
             self.has_room(world, server)
@@ -119,8 +125,8 @@ impl Referee {
         };
         let is_out = |other: &usize| {
             let cordoned = world.servers[*other].node.as_ref().is_some_and(|node| node.cordoned);
-            let ours =
-                drain(world, *other).is_some_and(|(_, status)| status.marks.cordon && status.times.settled.is_none());
+            let ours = drain(world, *other)
+                .is_some_and(|(_, status)| status.changes.marks.cordon && status.times.settled.is_none());
             *other != server && cordoned && ours
         };
         let out = (0..world.servers.len()).filter(is_out).count();

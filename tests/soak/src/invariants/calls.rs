@@ -1,6 +1,7 @@
 //! What a machine may ask for, checked as each call leaves.
 
-use ebbtide_core::drain::{Effect, Mark, OUT_OF_SERVICE_TAINT, PodRef, Task};
+use ebbtide_core::drain::{Effect, PodRef, Task};
+use ebbtide_core::record::{Mark, OUT_OF_SERVICE_TAINT};
 use ebbtide_core::record::{NodeRef, Status};
 use ebbtide_sdk::{DeleteNode, Duration, Fate, HookResult, InstanceState, NoticeKind};
 use ebbtide_sim::World;
@@ -35,7 +36,7 @@ impl Referee {
                 self.note_order(world, call, pod, drain);
             }
             Effect::RemoveLabels { pod, .. } => {
-                let (name, record) = (&pod.name, stored.relabelled.get(&pod.uid));
+                let (name, record) = (&pod.name, stored.changes.relabelled.get(&pod.uid));
                 let recorded = record.is_some_and(|it| it.withdrawn || !matches!(call.task, Task::Withdraw(_)));
                 ensure!(
                     self.score,
@@ -54,19 +55,19 @@ impl Referee {
                 ensure!(
                     self.score,
                     RecordedStandby,
-                    stored.standby.is_some(),
+                    stored.changes.standby.is_some(),
                     "node-{server} enters Standby unrecorded"
                 );
                 self.note_standby(world, call);
             }
             Effect::ExitStandby | Effect::Shrink { .. } => {
-                let is_recorded = stored.leaving_standby().is_some();
+                let is_recorded = stored.changes.leaving_standby().is_some();
                 ensure!(self.score, RecordedLeaving, is_recorded, "node-{server} resizes its group unrecorded");
             }
             Effect::Mark { node, add, remove } => self.may_mark(world, server, node, (add, remove), stored)?,
             Effect::Deregister(target) => {
                 self.may_leave(world, call, target, drain)?;
-                let (recorded, excuses) = (stored.targets.contains(target), [(Excuse::NeverComesBack, ending)]);
+                let (recorded, excuses) = (stored.changes.targets.contains(target), [(Excuse::NeverComesBack, ending)]);
                 self.history[server].unrecorded.extend((!recorded).then(|| target.balancer.clone()));
                 ensure!(
                     self.score,
@@ -124,9 +125,14 @@ impl Referee {
         let pinned = world.servers[server].node.as_ref().is_some_and(|it| it.uid == node.uid);
         ensure!(self.score, OwnNode, pinned, "node-{server} patches {node:?}");
         for mark in add {
-            let mut with = stored.marks.clone();
+            let mut with = stored.changes.marks.clone();
             mark.clone().set(&mut with, true);
-            ensure!(self.score, RecordedMark, with == stored.marks, "node-{server} gets {mark:?} without a record");
+            ensure!(
+                self.score,
+                RecordedMark,
+                with == stored.changes.marks,
+                "node-{server} gets {mark:?} without a record"
+            );
             if matches!(mark, Mark::Taint(key, _) if key == OUT_OF_SERVICE_TAINT) {
                 ensure!(
                     self.score,

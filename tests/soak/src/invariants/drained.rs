@@ -72,7 +72,7 @@ impl Referee {
                 &[Stage::Received, Stage::PreDrain, Stage::PostEvict, Stage::PostDrain],
             )?;
         }
-        let has_gone = |key: &String| status.pods.values().any(|pod| pod.gone && pod.key() == *key);
+        let has_gone = |key: &String| status.roster.pods.values().any(|pod| pod.gone && pod.key() == *key);
         self.runs_have_ended(world, server, drain, &[time_is_up], |run| match run.stage {
             Stage::PostEvict => run.pod.as_ref().is_some_and(has_gone),
             _ => matches!(run.stage, Stage::PreDrain | Stage::PostDrain),

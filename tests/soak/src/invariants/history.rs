@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ebbtide_core::drain::{Outcome, State};
+use ebbtide_core::drain::Outcome;
+use ebbtide_core::record::State;
 use ebbtide_sdk::{Duration, Fate, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Call, Event};

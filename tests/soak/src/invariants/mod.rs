@@ -105,7 +105,7 @@ fn is_held(status: &Status) -> bool {
 }
 
 fn is_policy_failing(status: &Status) -> bool {
-    status.setbacks.contains_key("policy")
+    status.journal.setbacks.contains_key("policy")
 }
 
 fn has_failed_by_a_run(status: &Status) -> bool {

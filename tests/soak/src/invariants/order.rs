@@ -1,6 +1,7 @@
 //! What has to come first, while there is time, before a pod is told to stop.
 
-use ebbtide_core::drain::{Effect, PodRef, State};
+use ebbtide_core::drain::{Effect, PodRef};
+use ebbtide_core::record::State;
 use ebbtide_sdk::{Duration, Plan, Stage, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, Read};
@@ -74,7 +75,7 @@ impl Referee {
         let long_refused = imposed && refused.filter_map(|bar| bar.refused).any(|at| world.now >= at + REFUSAL);
         // The pods that have gone are checked too, so that the count says how often one was ahead.
         let earlier = plan.pods.iter().filter(|(key, _)| wave(key).is_some_and(|wave| wave < own));
-        let gone = stop.drain.1.pods.values().map(|pod| pod.key());
+        let gone = stop.drain.1.roster.pods.values().map(|pod| pod.key());
         let keys = earlier.map(|(key, _)| key.clone()).chain(gone.filter(|key| !plan.pods.contains_key(key)));
         for key in keys {
             let left = must_leave(world, stop.server).find(|pod| pod.key() == key && wave(&key).is_some());

@@ -1,6 +1,6 @@
 //! No pod is left without its controller: one that is relabelled is on record, and is so only while its drain moves pods.
 
-use ebbtide_core::drain::State;
+use ebbtide_core::record::State;
 use ebbtide_sim::World;
 
 use super::{REACTION, Referee, drain, is_held};
@@ -15,7 +15,8 @@ impl Referee {
                 self.history[server].unwanted = None;
                 continue;
             };
-            let is_recorded = |uid: &String| it.status().is_some_and(|status| status.relabelled.contains_key(uid));
+            let is_recorded =
+                |uid: &String| it.status().is_some_and(|status| status.changes.relabelled.contains_key(uid));
             let lost = orphans.find(|uid| it.pods.contains_key(*uid) && !is_recorded(uid));
             ensure!(self.score, OrphanOnRecord, lost.is_none(), "no Drain knows that {lost:?} is relabelled");
 

@@ -98,7 +98,7 @@ impl Referee {
             ensure!(self.score, WaitEnds, in_time, unless excuses, "node-{server} is past its end, {}", status.message);
         }
         if history.idle.is_some_and(|since| world.now > since + REACTION) {
-            ensure!(self.score, NotIdle, !status.marks.cordon, "node-{server} stays cordoned with nothing due");
+            ensure!(self.score, NotIdle, !status.changes.marks.cordon, "node-{server} stays cordoned with nothing due");
         }
         Ok(())
     }
@@ -112,7 +112,7 @@ impl Referee {
         let is_due = plan.start_at.is_none_or(|at| at <= world.now);
         ensure!(self.score, StartsOnTime, is_due, unless excuses, "node-{server} starts before its time");
         // A node that has been emptied keeps the place that it has, whatever groups a further notice brings.
-        if drain.1.moved && drain.1.pods_left == 0 {
+        if drain.1.roster.moved && drain.1.roster.pods_left == 0 {
             return Ok(());
         }
         for (name, group) in plan.groups.iter().filter(|(_, group)| (group.limit as usize) < world.servers.len()) {
@@ -120,7 +120,7 @@ impl Referee {
                 let member = status.plan.as_ref().is_some_and(|plan| plan.groups.contains_key(name));
                 // One that began in this very moment, or under another plan, took no place that was this one's.
                 let first = status.times.started < drain.1.times.queued;
-                let stalled = status.setbacks.contains_key("register");
+                let stalled = status.journal.setbacks.contains_key("register");
                 let yielded = status.times.yielded.is_some();
                 member
                     && first

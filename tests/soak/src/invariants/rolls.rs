@@ -56,7 +56,7 @@ impl Referee {
         let brings_room = roll.surge == 0 && plan.terminate.as_ref().is_some_and(|how| !how.decrement);
         let needs_room = !matches!(table.kind.as_str(), "Pod" | "DaemonSet")
             && world.servers[server].pods.get(&pod.uid).is_some_and(|it| it.ready)
-            && !status.relabelled.contains_key(&pod.uid);
+            && !status.changes.relabelled.contains_key(&pod.uid);
         if roll.room_timeout.is_some() && !brings_room && needs_room && world.scenario.room_at != Duration::ZERO {
             let has_room = world.now >= world.scenario.start + world.scenario.room_at;
             ensure!(self.score, RoomFirst, has_room, unless excuses, "{name} is told to stop with nowhere to go");
@@ -119,7 +119,7 @@ fn replacements_kept(world: &World, server: usize) -> usize {
 
 fn has_replacement(world: &World, server: usize, node: &String) -> bool {
     drain(world, server)
-        .is_some_and(|(_, status)| status.in_standby().is_some() && status.replacement.as_ref() == Some(node))
+        .is_some_and(|(_, status)| status.changes.in_standby().is_some() && status.replacement.as_ref() == Some(node))
 }
 
 /// Whether a drain, of this server if one is named, has said that Auto Scaling would not undo its surge.

@@ -14,7 +14,7 @@ fn planned<'a>((_, status): Drain<'a>) -> impl Iterator<Item = (&'a String, &'a 
 
 impl Referee {
     pub(super) fn runs_have_begun(&self, world: &World, server: usize, drain: Drain, stages: &[Stage]) -> Checked {
-        let has_gone = |key: &String| drain.1.pods.values().any(|pod| pod.gone && pod.key() == *key);
+        let has_gone = |key: &String| drain.1.roster.pods.values().any(|pod| pod.gone && pod.key() == *key);
         let due =
             planned(drain).filter(|(_, run)| stages.contains(&run.stage) && run.pod.as_ref().is_none_or(has_gone));
         for (name, run) in due {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ebbtide_core::drain::{Effect, PodRef, State, Task};
+use ebbtide_core::drain::{Effect, PodRef, Task};
+use ebbtide_core::record::State;
 use ebbtide_core::record::Status;
 use ebbtide_sdk::{Duration, Run, Time};
 use ebbtide_sim::World;
@@ -109,10 +110,10 @@ impl Referee {
 
     /// Notes the pods that have begun to go with no call for them yet: by a run, or by the record of their traffic.
     pub(super) fn note_departures(&mut self, world: &World, server: usize, status: &Status) {
-        let has_any = !status.relabelled.is_empty() || !status.runs.is_empty();
+        let has_any = !status.changes.relabelled.is_empty() || !status.runs.is_empty();
         let before = std::mem::take(&mut self.history[server].preparing);
         for pod in world.servers[server].pods.values().filter(|_| has_any) {
-            let is_withdrawn = status.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
+            let is_withdrawn = status.changes.relabelled.get(&pod.uid).is_some_and(|record| record.withdrawn);
             let has_begun = is_withdrawn || status.runs.contains_key(&preparing(&pod.into()));
             if has_begun {
                 self.history[server]

@@ -20,7 +20,7 @@ fn changes(rig: &Rig) -> Vec<(Map, Map)> {
 #[test]
 fn a_pod_is_annotated_once_that_is_on_record_and_before_it_goes() {
     let mut rig = annotating().slow("annotate", 4);
-    assert_eq!(rig.run_to(1).stored.annotated.len(), 1);
+    assert_eq!(rig.run_to(1).stored.changes.annotated.len(), 1);
     assert_eq!((rig.run_to(100).times("evict"), changes(&rig)), (vec![4.0], vec![(note("old"), note("new"))]));
 }
 
@@ -39,5 +39,8 @@ fn any_leader_puts_the_old_value_back_on_cancellation() {
     let mut rig = annotating().blocked("web");
     rig.run_to(10).crash();
     rig.spec.cancel = true;
-    assert_eq!((rig.run_to(20).stored.annotated.len(), changes(&rig).pop()), (0, Some((note("new"), note("old")))));
+    assert_eq!(
+        (rig.run_to(20).stored.changes.annotated.len(), changes(&rig).pop()),
+        (0, Some((note("new"), note("old"))))
+    );
 }

@@ -15,7 +15,7 @@ fn all_marks_go_on_in_one_patch_once_they_are_on_record_and_come_off_in_another(
         rig.run_to(50).order(&["mark"]),
         ["mark +cordon +label +note +taint", "mark -cordon -label -note -taint"]
     );
-    assert_eq!((rig.first("mark"), &rig.stored.marks), (Some(3.0), &Marks::default()));
+    assert_eq!((rig.first("mark"), &rig.stored.changes.marks), (Some(3.0), &Marks::default()));
     assert_eq!(rig.said(Reason::Cordoned), ["cordoned"]);
 }
 

@@ -28,7 +28,7 @@ fn which_pods_leave() {
             (usize::from(leaves), Phase::Completed),
             "{pod:?}"
         );
-        assert_eq!((rig.reported(Reason::Evicted).len(), rig.stored.moved), (usize::from(leaves), leaves));
+        assert_eq!((rig.reported(Reason::Evicted).len(), rig.stored.roster.moved), (usize::from(leaves), leaves));
     }
 }
 
@@ -94,7 +94,7 @@ fn a_refused_eviction_is_tried_again_the_moment_that_its_budget_allows() {
     assert!(rig.run_to(15).out.needs.surroundings);
     rig.cluster.budgets.insert("web".into(), 1);
     assert_eq!((rig.run_to(100).finished(), rig.reported(Reason::EvictionBlocked)), (Some(20.0), vec![0.0]));
-    assert!(rig.stored.setbacks.is_empty());
+    assert!(rig.stored.journal.setbacks.is_empty());
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn pods_that_land_in_spite_of_the_cordon_are_counted_by_workload_and_planned_for
 fn a_drain_has_eight_hundred_evictions_under_way_at_most() {
     let mut rig = Rig::new(Request).slow("evict", 100);
     (0..810).for_each(|index| rig.put_pod(Pod::named(&format!("pod-{index}"))));
-    assert_eq!((rig.run_to(1).times("evict").len(), rig.status().pods_left), (800, 811));
+    assert_eq!((rig.run_to(1).times("evict").len(), rig.status().roster.pods_left), (800, 811));
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn a_pod_that_would_be_missed_goes_after_its_successor_as_many_at_a_time_as_max_
     ];
     for (mut rig, relabelled, evicted) in cases {
         assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (relabelled, evicted));
-        assert_eq!((rig.times("relabel"), rig.stored.relabelled.len()), (vec![], 0));
+        assert_eq!((rig.times("relabel"), rig.stored.changes.relabelled.len()), (vec![], 0));
     }
 }
 
@@ -133,7 +133,7 @@ fn the_labels_go_back_whenever_the_pod_is_no_longer_to_leave_also_under_a_new_le
         let mut rig = replacing(Request, 1);
         change(rig.run_to(4));
         assert_eq!((rig.run_to(100).times("relabel"), rig.times("evict")), (vec![4.0], vec![]));
-        assert!(rig.stored.relabelled.is_empty());
+        assert!(rig.stored.changes.relabelled.is_empty());
     }
 }
 

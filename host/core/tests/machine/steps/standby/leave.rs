@@ -4,7 +4,7 @@ use super::*;
 fn without_a_replacement_no_pod_goes_and_the_instance_leaves_standby() {
     let mut rig = surging();
     assert_eq!(rig.run_to(200).order(&["standby", "evict", "terminate"]), ["standby on", "standby off"]);
-    assert_eq!((rig.times("standby off"), &rig.stored.standby), (vec![100.0], &None));
+    assert_eq!((rig.times("standby off"), &rig.stored.changes.standby), (vec![100.0], &None));
     assert!(!rig.node().cordoned);
 }
 
@@ -26,7 +26,11 @@ fn a_halt_leaves_the_group_at_its_size_also_at_its_limits_and_across_a_crash_at_
             }
             crash.into_iter().for_each(|time| rig.run_to(time).crash());
             rig.run_to(300);
-            assert_eq!((size(&rig), &rig.stored.standby), ((1, vec!["i-0".into()]), &None), "{calls:?} {crash:?}");
+            assert_eq!(
+                (size(&rig), &rig.stored.changes.standby),
+                ((1, vec!["i-0".into()]), &None),
+                "{calls:?} {crash:?}"
+            );
             if crash.is_none() {
                 assert_eq!(rig.order(&["standby", "shrink", "evict"]), calls);
             }
@@ -45,7 +49,7 @@ fn a_replacement_that_has_been_ready_gets_a_drain_of_its_own_after_a_halt_and_st
         let request = "id=surplus-new,batch=surplus-new,terminate,decrement,max-failures=1";
         assert_eq!(annotations, Map::from_iter(halts.then(|| (REQUEST_ANNOTATION.into(), request.into()))));
         assert_eq!((rig.first("shrink"), rig.group().state("i-0")), (None, "InService"));
-        assert_eq!(rig.stored.surplus.as_ref().map(|node| node.name.as_str()), halts.then_some("new"));
+        assert_eq!(rig.stored.changes.surplus.as_ref().map(|node| node.name.as_str()), halts.then_some("new"));
     }
 }
 
@@ -124,7 +128,7 @@ fn the_group_is_shrunk_also_if_aws_takes_the_instance_as_it_leaves_standby() {
         }
         rig.run_to(300);
         let active = Vec::from_iter(has_replacement.then(|| "new".into()));
-        assert_eq!((size(&rig), &rig.stored.standby), ((1, active), &None), "{has_replacement} {crashes}");
+        assert_eq!((size(&rig), &rig.stored.changes.standby), ((1, active), &None), "{has_replacement} {crashes}");
     }
 }
 
@@ -134,14 +138,14 @@ fn an_instance_under_a_spot_warning_stays_in_standby_and_its_group_keeps_its_siz
     for (max, has_shrunk) in [(9, false), (1, true)] {
         let mut rig = limits(surging(), 0, max).slow("read-group", 2);
         let is_due = |rig: &Rig| {
-            rig.stored.standby.as_ref().is_some_and(|it| it.leaving.is_some())
+            rig.stored.changes.standby.as_ref().is_some_and(|it| it.leaving.is_some())
                 && rig.first("shrink").is_some() == has_shrunk
         };
         let warned = (100..120).find(|time| is_due(rig.run_to(*time))).unwrap();
         rig.notify(Spot);
         assert_eq!(rig.run_to(warned + 119).first("standby off"), None);
         rig.power(InstanceState::Terminated);
-        assert_eq!((size(rig.run_to(400)).0, &rig.stored.standby), (1, &None), "{max}");
+        assert_eq!((size(rig.run_to(400)).0, &rig.stored.changes.standby), (1, &None), "{max}");
         assert_ne!(rig.group().state("i-0"), "Standby");
     }
 }
@@ -191,7 +195,7 @@ fn an_instance_that_ends_in_standby_is_taken_out_of_its_group() {
     let mut rig = surging();
     rig.run_to(10).power(InstanceState::Terminated);
     rig.run_to(100);
-    assert_eq!((rig.group().state("i-0"), &rig.stored.standby), ("Terminating", &None));
+    assert_eq!((rig.group().state("i-0"), &rig.stored.changes.standby), ("Terminating", &None));
     assert_eq!((size(&rig).0, rig.first("standby off")), (1, None));
 }
 
@@ -205,7 +209,7 @@ fn a_cancellation_waits_for_the_entry_that_is_under_way_and_then_undoes_it() {
 #[test]
 fn an_instance_that_cannot_leave_standby_is_named_with_the_cause() {
     let mut rig = surging().answering("standby off", refused());
-    let said = rig.run_to(200).stored.timeline.iter().map(|moment| &moment.message);
+    let said = rig.run_to(200).stored.journal.timeline.iter().map(|moment| &moment.message);
     assert_eq!(said.filter(|it| it.starts_with("i-0 stays in Standby: not allowed")).count(), 1);
 }
 
@@ -254,7 +258,7 @@ fn instances_leave_standby_in_turn_also_if_one_cannot_read_the_group() {
 #[test]
 fn an_instance_that_is_reclaimed_as_it_is_to_leave_standby_is_taken_out_of_a_group_that_cannot_be_read() {
     let mut rig = surging().slow("read-group", 2);
-    (100..120).find(|time| rig.run_to(*time).stored.leaving_standby().is_some()).unwrap();
+    (100..120).find(|time| rig.run_to(*time).stored.changes.leaving_standby().is_some()).unwrap();
     rig.script("read-group", 2, Some(refused()));
     rig.crash();
     rig.notify(Spot);

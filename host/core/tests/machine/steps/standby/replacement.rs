@@ -67,7 +67,7 @@ fn a_replacement_that_its_group_gives_up_on_is_followed_by_the_next() {
 fn a_surge_that_was_stored_with_only_its_time_is_carried_on() {
     let mut rig = surging();
     rig.run_to(10).crash();
-    rig.stored.standby = Some(Standby { since: at(0), ..Standby::default() });
+    rig.stored.changes.standby = Some(Standby { since: at(0), ..Standby::default() });
     rig.group().launch("old");
     rig.group().join("old", true);
     joins(&mut rig, 40, "new");
@@ -83,5 +83,5 @@ fn the_hook_that_follows_the_termination_keeps_no_autoscaler_off_the_replacement
     rig.put_pod(Pod::named("late"));
     rig.notify(TerminationHook);
     assert_eq!(rig.run_to(102).phase(), Phase::Draining);
-    assert_eq!(rig.status().in_standby().map(|standby| standby.protected.is_some()), Some(false));
+    assert_eq!(rig.status().changes.in_standby().map(|standby| standby.protected.is_some()), Some(false));
 }

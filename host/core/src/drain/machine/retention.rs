@@ -1,0 +1,74 @@
+//! What follows a drain: its account, and the Drain's own end. That has a finalizer until there is nothing left to do or
+//! undo, and is deleted some time after.
+
+use super::step::Step;
+use crate::drain::node;
+use crate::drain::notices::doubts;
+use crate::effect::{Effect, Task};
+use crate::notice::Power;
+use crate::record::{Account, State};
+use crate::view::Seen;
+
+impl Step<'_> {
+    /// Says what the round has cost, unless that has been said or there is nothing to say.
+    pub fn give_account(&mut self) {
+        let (status, facts) = (&*self.status, &self.facts);
+        if !status.accounted && (status.driven_by.is_some() || status.roll().is_some()) {
+            let account = Account::of(facts.instance_id, facts.view.spec, status, facts.now);
+            self.out.start(Task::Account(status.round), Effect::Account(Box::new(account)));
+        }
+    }
+
+    pub fn follow_retention(&mut self) {
+        let has_ended = self.status.phase.is_final() && self.status.times.finished.is_some();
+        let follows_workloads = !self.out.needs().workloads.is_empty();
+        if has_ended && !follows_workloads {
+            self.give_account();
+        }
+        let is_settled = self.await_settled() && has_ended;
+        let since = is_settled.then(|| self.status.times.settled.unwrap_or(self.facts.now));
+        self.status.times.settled = since;
+        self.facts.times.settled = since;
+        // The journal has to be stored too.
+        std::mem::swap(&mut self.status.journal, &mut self.out.journal);
+        let is_stored = is_settled && self.status == self.stored;
+        std::mem::swap(&mut self.status.journal, &mut self.out.journal);
+        let (view, out) = (self.facts.view, &mut *self.out);
+        match since {
+            // The API server adds no finalizer to an object that is being deleted.
+            None if !view.spec.finalizer && view.spec.deleted.is_none() => {
+                out.start(Task::Finalizer, Effect::Finalizer(true))
+            }
+            None => {}
+            Some(_) if view.spec.finalizer => {
+                if out.await_write(is_stored) {
+                    out.start(Task::Finalizer, Effect::Finalizer(false));
+                }
+            }
+            Some(since) => {
+                let is_accounted = !follows_workloads && !out.tasks.is_under_way(&Task::Account(self.status.round));
+                if out.await_time(since + view.settings.keep_drains) && is_stored && is_accounted {
+                    out.start(Task::Forget, Effect::Forget);
+                }
+            }
+        }
+    }
+
+    /// True once a drain that has ended would have nothing left to do or undo.
+    fn await_settled(&mut self) -> bool {
+        let is_surge_settled = self.surge().is_settled();
+        let (facts, changes) = (&self.facts, &self.status.changes);
+        let gone = facts.power == Power::Gone;
+        let nothing_to_undo = facts.state == State::Restored && changes.targets.is_empty()
+            || gone && !facts.plan.as_ref().is_some_and(|plan| node::is_deletion_due(plan, facts))
+            || facts.view.node == Seen::Absent && (changes.targets.is_empty() || !facts.view.settings.aws);
+        // A notice for later still needs its Drain.
+        let latest = facts.notices.iter().filter_map(|it| it.notice.deadline).max();
+        let latest = latest.filter(|_| !gone && !facts.horizon.outlook.is_final());
+        latest.is_none_or(|deadline| self.out.await_time(deadline))
+            && nothing_to_undo
+            && is_surge_settled
+            && changes.relabelled.is_empty()
+            && !(self.out.tasks.any_run_under_way() || facts.has_open_hook || doubts::any(&self.status.notices))
+    }
+}

@@ -1,0 +1,108 @@
+//! All that a drain alters and can undo. Each change is stored before it is made, and struck out only once it is undone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Map, Marks, Time};
+use serde::{Deserialize, Serialize};
+
+use super::marks::Mark;
+use super::plain::is_default;
+use super::refs::{NodeRef, TargetRef};
+use super::standby::Standby;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Changes {
+    /// The marks that are ours to remove.
+    #[serde(skip_serializing_if = "is_default")]
+    pub marks: Marks,
+    /// The targets that are ours to register again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub targets: BTreeSet<TargetRef>,
+    /// The pods, by UID, whose labels may be ours to put back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relabelled: BTreeMap<String, Relabelled>,
+    /// The pods, by UID, whose annotations may be ours to take back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotated: BTreeMap<String, Annotated>,
+    /// Set while the instance may be ours to take out of Standby.
+    #[serde(skip_serializing_if = "is_default")]
+    pub standby: Option<Standby>,
+    /// The replacement's Node, if its own drain has been asked for, to bring the group back to its size.
+    #[serde(skip_serializing_if = "is_default")]
+    pub surplus: Option<NodeRef>,
+}
+
+impl Changes {
+    /// The surge, if the instance is in Standby or may be.
+    pub fn in_standby(&self) -> Option<&Standby> {
+        self.standby.as_ref().filter(|standby| standby.refused.is_none())
+    }
+
+    /// When the instance began to leave Standby, until its group has its size again.
+    pub fn leaving_standby(&self) -> Option<Time> {
+        self.standby.as_ref()?.leaving
+    }
+
+    /// Whether all is undone but the targets, which ELB refuses for as long as the instance is stopped.
+    pub(crate) fn has_only_targets(&self) -> bool {
+        let Self { marks, targets: _, relabelled, annotated, standby, surplus: _ } = self;
+        *marks == Marks::default() && relabelled.is_empty() && annotated.is_empty() && standby.is_none()
+    }
+
+    /// What the next round has to go on with.
+    pub(crate) fn leftovers(self) -> Self {
+        let surplus = self.leaving_standby().and(self.surplus);
+        Self { standby: self.standby.filter(|standby| standby.refused.is_none()), surplus, ..self }
+    }
+
+    /// Strikes out what `other` does not name too.
+    pub(crate) fn keep_common(&mut self, other: &Self) {
+        let Self { marks, targets, relabelled, annotated, standby, surplus: _ } = self;
+        let kept = Mark::all(&other.marks);
+        Mark::all(marks).into_iter().filter(|mark| !kept.contains(mark)).for_each(|mark| mark.set(marks, false));
+        targets.retain(|target| other.targets.contains(target));
+        relabelled.retain(|uid, _| other.relabelled.contains_key(uid));
+        relabelled.iter_mut().for_each(|(uid, record)| record.withdrawn &= other.relabelled[uid].withdrawn);
+        annotated.retain(|uid, _| other.annotated.contains_key(uid));
+        standby.take_if(|_| other.standby.is_none());
+        if let Some((own, other)) = standby.as_mut().zip(other.standby.as_ref()) {
+            own.protected.take_if(|node| other.protected.as_ref() != Some(node));
+            own.leaving.take_if(|_| other.leaving.is_none());
+        }
+    }
+}
+
+/// A pod whose labels may be ours to put back. The pod's own annotation says which.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Relabelled {
+    pub namespace: String,
+    pub name: String,
+    /// As `NAMESPACE/KIND/NAME`.
+    pub workload: String,
+    /// It is taken from its ReplicaSet, which then starts a successor.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaced: bool,
+    /// It is taken out of its Services.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawn: bool,
+    /// When that was done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawn_at: Option<Time>,
+    /// The budgets that selected it then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub budgets: Vec<String>,
+}
+
+/// A pod with annotations that may be ours to take back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Annotated {
+    pub namespace: String,
+    pub name: String,
+    pub set: Map,
+    /// What those keys held before, where the pod had them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before: Map,
+}

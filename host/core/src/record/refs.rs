@@ -1,0 +1,45 @@
+//! How a status names things outside it.
+
+use ebbtide_sdk::{Node, Target};
+use serde::{Deserialize, Serialize};
+
+use super::plain::is_default;
+
+/// The Node that the marks are on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeRef {
+    pub name: String,
+    pub uid: String,
+    pub boot_id: String,
+}
+
+impl From<&Node> for NodeRef {
+    fn from(node: &Node) -> Self {
+        Self { name: node.name.clone(), uid: node.uid.clone(), boot_id: node.boot_id.clone() }
+    }
+}
+
+impl NodeRef {
+    /// The id of the request that drains this Node as [`Status::surplus`].
+    pub fn surplus_request(&self) -> String {
+        format!("surplus-{}", self.uid)
+    }
+}
+
+/// An instance's place in a load balancer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetRef {
+    /// A target group's ARN, or a classic load balancer's name.
+    pub balancer: String,
+    /// A classic load balancer has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub port: Option<u16>,
+}
+
+impl From<&Target> for TargetRef {
+    fn from(target: &Target) -> Self {
+        Self { balancer: target.balancer.clone(), port: target.port }
+    }
+}

@@ -1,0 +1,82 @@
+//! What the machine tells people: each report becomes an Event, a log line and a count.
+
+use crate::effect::PodRef;
+
+/// Something worth telling people.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub reason: Reason,
+    pub message: String,
+    /// The pod that it is about, if not the Node.
+    pub pod: Option<PodRef>,
+}
+
+/// The reason of an Event. The names are part of the interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NoticeReceived,
+    NoticeIgnored,
+    NoticeOver,
+    DrainScheduled,
+    DrainStarted,
+    Cordoned,
+    Deregistering,
+    Evicted,
+    EvictionBlocked,
+    BudgetBypassed,
+    PodStuck,
+    Drained,
+    DeadlineMissed,
+    HookAnswered,
+    HookLost,
+    ActionSucceeded,
+    ActionFailed,
+    TerminationRequested,
+    DrainCompleted,
+    DrainFailed,
+    DrainCancelled,
+    Restored,
+    NodeDeleted,
+    Setback,
+    PolicyFailed,
+    PoliciesRejected,
+    DrainHeld,
+    DrainResumed,
+    DrainExtended,
+    LetGo,
+    AnnotationIgnored,
+    TurnYielded,
+    Relabelled,
+    ActionRepeated,
+    Standby,
+    RollHalted,
+}
+
+impl Reason {
+    /// Whether its Event is of type `Warning`.
+    pub fn is_warning(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            EvictionBlocked
+                | BudgetBypassed
+                | PodStuck
+                | DeadlineMissed
+                | HookLost
+                | ActionFailed
+                | DrainFailed
+                | Setback
+                | PolicyFailed
+                | PoliciesRejected
+                | DrainHeld
+                | AnnotationIgnored
+                | RollHalted
+        )
+    }
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}

@@ -1,0 +1,127 @@
+//! Workloads, budgets and Services, as a drain sees them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::{Duration, Map, Pod, Time};
+
+/// The answer about something that is watched.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lookup<T> {
+    Loaded(T),
+    /// Its watch has just begun, or is out of sync.
+    Loading,
+    /// RBAC does not allow it.
+    Denied,
+}
+
+impl<T> Lookup<T> {
+    /// The same answer about something made from the thing.
+    pub fn map<U>(self, make: impl FnOnce(T) -> U) -> Lookup<U> {
+        match self {
+            Self::Loaded(found) => Lookup::Loaded(make(found)),
+            Self::Loading => Lookup::Loading,
+            Self::Denied => Lookup::Denied,
+        }
+    }
+
+    /// The thing, if it has been read.
+    pub fn loaded(self) -> Option<T> {
+        match self {
+            Self::Loaded(found) => Some(found),
+            Self::Loading | Self::Denied => None,
+        }
+    }
+}
+
+/// A Deployment, a StatefulSet, or a ReplicaSet that belongs to no Deployment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub wanted: u32,
+    /// How many pods its rolling update takes at a time. It may be 0.
+    pub max_unavailable: u32,
+    /// How many extra pods it may run. Only a Deployment's rolling update allows any.
+    pub max_surge: u32,
+    /// `minReadySeconds`.
+    pub min_ready: Duration,
+    /// The keys of the labels that it selects its pods by.
+    pub selector_keys: BTreeSet<String>,
+    /// The labels of its pod template.
+    pub labels: Map,
+    /// Its pods on all nodes, by UID, without those that are terminating or finished.
+    pub members: BTreeMap<String, Member>,
+}
+
+/// One pod of a workload.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    pub name: String,
+    /// Empty until it is scheduled.
+    pub node: String,
+    pub created: Time,
+    pub ready_since: Option<Time>,
+    /// Why it is not Ready, to follow "its successor", as in "is Pending: no node has room".
+    pub trouble: String,
+    /// The scheduler has found no node for it.
+    pub unschedulable: bool,
+}
+
+/// A PodDisruptionBudget that selects a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Budget {
+    pub name: String,
+    /// How many disruptions it allows now.
+    pub allowed: i32,
+    /// It says `maxUnavailable: 0`.
+    pub frozen: bool,
+}
+
+/// A Service that selects a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
+    pub selector: Map,
+    /// Its node ports, if it has `externalTrafficPolicy: Local`.
+    pub local_ports: Vec<u16>,
+}
+
+impl Workload {
+    /// The pod's workload, as `NAMESPACE/KIND/NAME`, if it is of a kind that replaces its pods elsewhere.
+    pub fn key_of(pod: &Pod) -> Option<String> {
+        let is_replicated = ["Deployment", "ReplicaSet", "StatefulSet"].into_iter().any(|kind| pod.controlled_by(kind));
+        is_replicated.then(|| pod.workload())?
+    }
+
+    /// From when on the pod counts as available.
+    fn available_from(&self, member: &Member) -> Option<Time> {
+        // Without a span, the kubelet's clock is left out of it.
+        member
+            .ready_since
+            .map(|since| if self.min_ready == Duration::ZERO { Time::default() } else { since + self.min_ready })
+    }
+
+    pub(crate) fn is_available(&self, member: &Member, now: Time) -> bool {
+        self.available_from(member).is_some_and(|from| from <= now)
+    }
+
+    /// How many pods that were created since then are not available.
+    pub(crate) fn starting_since(&self, since: Time, now: Time) -> usize {
+        self.members.values().filter(|it| !self.is_available(it, now) && it.created >= since).count()
+    }
+
+    /// When the next pod that is Ready becomes available.
+    pub(crate) fn next_available(&self, now: Time) -> Option<Time> {
+        self.members.values().filter_map(|member| self.available_from(member)).filter(|from| *from > now).min()
+    }
+
+    /// What is wrong with its newest pod that is not available.
+    pub(crate) fn trouble(&self, now: Time) -> Option<&str> {
+        let missing = self.members.values().filter(|member| !self.is_available(member, now));
+        let newest = missing.max_by_key(|member| member.created)?;
+        Some(if newest.ready_since.is_some() { "has not been Ready for minReadySeconds yet" } else { &newest.trouble })
+    }
+}
+
+/// `NAMESPACE/NAME` of a workload's key.
+pub fn short_name(key: &str) -> String {
+    let mut parts = key.splitn(3, '/');
+    format!("{}/{}", parts.next().unwrap_or_default(), parts.nth(1).unwrap_or_default())
+}
