@@ -5,7 +5,29 @@ use std::collections::BTreeMap;
 use crate::shapes::is_default;
 use crate::{Followed, Found, Instance, Map, Node, Notice, NoticeKind, OtherDrain, Pod, RunResult, Time};
 
+words! {
+    /// What AWS does with the instance, whatever becomes of the drain.
+    pub enum Certainty {
+        /// Nothing, or nothing yet: an operator has asked, or AWS has only given advice.
+        Stays = "stays",
+        /// It takes the instance out of service for a while, as for a reboot.
+        Interrupted = "interrupted",
+        /// It stops or terminates the instance.
+        Ends = "ends",
+    }
+}
+
 record! {
+    /// How sure and how near the instance's end is. The host goes by the same answer.
+    #[derive(Default)]
+    pub struct Horizon {
+        /// By all notices in force together.
+        pub certainty: Certainty,
+        /// When AWS stops waiting: its earliest deadline, or the longest that a hook can be kept alive.
+        #[serde(skip_serializing_if = "is_default")]
+        pub deadline: Option<Time>,
+    }
+
     /// What [`Policy::plan`](crate::Policy::plan) sees.
     #[derive(Default)]
     pub struct Drain {
@@ -17,6 +39,9 @@ record! {
         pub instance_id: String,
         /// The notices in force, oldest first.
         pub notices: Vec<Notice>,
+        /// What they mean for the instance.
+        #[serde(skip_serializing_if = "is_default")]
+        pub horizon: Horizon,
         /// The instance's Node, if it has one.
         pub node: Option<Node>,
         /// The instance, if known.

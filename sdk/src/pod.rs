@@ -48,6 +48,9 @@ record! {
         /// Whether it has succeeded or failed.
         #[serde(skip_serializing_if = "is_default")]
         pub finished: bool,
+        /// Whether its `restartPolicy` is `Never` or `OnFailure`, as that of a Job's pod is.
+        #[serde(skip_serializing_if = "is_default")]
+        pub runs_to_completion: bool,
         /// Whether it mirrors a static pod. Those cannot be evicted.
         #[serde(skip_serializing_if = "is_default")]
         pub mirror: bool,
@@ -72,8 +75,8 @@ record! {
         /// What its containers request together.
         #[serde(skip_serializing_if = "is_default")]
         pub requests: Requests,
-        /// For a pod of [`Drain::left`](crate::Drain::left) that belonged to a Deployment, ReplicaSet or StatefulSet: the
-        /// pod in its place, once there is one.
+        /// For a pod of [`Drain::left`](crate::Drain::left) that [was replicated](Pod::is_replicated): the pod in its
+        /// place, once there is one.
         #[serde(skip_serializing_if = "is_default")]
         pub successor: Option<Successor>,
     }
@@ -123,11 +126,11 @@ record! {
         /// has to allow `relabel_pods`.
         #[serde(skip_serializing_if = "is_default")]
         pub replace_first: bool,
-        /// It waits while its Deployment, ReplicaSet or StatefulSet is missing as many pods as a rolling update would
-        /// take, counted over all nodes.
+        /// It waits while its workload lacks as many pods as it may, counted over all nodes, and while it is the last
+        /// Ready pod of several or is needed for a quorum.
         #[serde(skip_serializing_if = "is_default")]
         pub paced: bool,
-        /// Replaces that number.
+        /// Replaces how many pods its workload may lack.
         #[serde(skip_serializing_if = "is_default")]
         pub max_unavailable: Option<u32>,
         /// It leaves its Services this long before its eviction. The daemon's config has to allow `relabel_pods`.
@@ -181,6 +184,12 @@ impl Pod {
     /// Whether its controller is of this kind.
     pub fn controlled_by(&self, kind: &str) -> bool {
         self.controller.as_ref().is_some_and(|controller| controller.kind == kind)
+    }
+
+    /// Whether it is a long-running pod that its controller, of whatever kind, would start again on another node.
+    pub fn is_replicated(&self) -> bool {
+        let is_bound = self.mirror || self.controlled_by("DaemonSet");
+        self.controller.is_some() && !is_bound && !self.runs_to_completion && !self.controlled_by("Job")
     }
 
     /// For a pod that has left: whether its successor is Ready.

@@ -96,12 +96,18 @@ impl Drain {
     /// For tests: an empty Node in `us-east-1a`, with one notice of this kind.
     pub fn caused_by(kind: NoticeKind) -> Self {
         let Arrival { now, cluster, notice, node, instance, .. } = Arrival::of(kind);
-        let (instance_id, notices) = (INSTANCE.into(), vec![notice]);
-        Self { now, cluster, instance_id, notices, node, instance, fleet_size: 3, ..Self::default() }
+        Self { now, cluster, instance_id: INSTANCE.into(), node, instance, fleet_size: 3, ..Self::default() }
+            .with_notice(notice)
     }
 
-    /// For tests: adds a notice.
+    /// For tests: adds a notice, and brings the horizon as near as that usually does.
     pub fn with_notice(mut self, notice: Notice) -> Self {
+        self.horizon.deadline = self.horizon.deadline.into_iter().chain(notice.deadline).min();
+        if matches!(notice.fate, Fate::Stop | Fate::Terminate) {
+            self.horizon.certainty = Certainty::Ends;
+        } else if notice.deadline.is_some() && self.horizon.certainty == Certainty::Stays {
+            self.horizon.certainty = Certainty::Interrupted;
+        }
         self.notices.push(notice);
         self
     }

@@ -130,6 +130,7 @@ pub fn convert(object: PodObject) -> Pod {
     let (sidecars, init): (Vec<_>, Vec<_>) = spec.init_containers.iter().partition(|it| it.restart_policy.is_some());
     let together = spec.containers.iter().chain(sidecars).map(|container| &container.resources);
     Pod {
+        runs_to_completion: false,
         claims: claims.collect(),
         controller,
         priority: spec.priority,

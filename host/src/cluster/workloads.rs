@@ -100,6 +100,7 @@ impl Spec {
         let max_unavailable = hundredths(rolling.and_then(|it| it.max_unavailable.as_ref()), self.replicas) / 100;
         let by_expression = selector.match_expressions.iter().flatten().map(|expression| &expression.key);
         Workload {
+            origin: Default::default(),
             wanted: self.replicas,
             max_unavailable: if kind == "StatefulSet" { 1 } else { max_unavailable },
             max_surge,

@@ -84,6 +84,7 @@ impl Daemon {
             cluster: self.config.cluster.clone(),
             instance_id: id.clone(),
             notices: vec![notice.clone()],
+            horizon: outage::horizon(notice, clock::now()),
             node: self.nodes.of(id).present().map(|member| member.node.clone()),
             instance: self.aws.as_ref().and_then(|aws| aws.instances.warm(id)).map(|instance| (*instance).clone()),
             targets: self.membership(id).targets,

@@ -32,15 +32,15 @@ struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    fn new(settings: &Settings, notice: &'a Notice, now: Time) -> Self {
+    fn new(settings: &Settings, notice: &'a Notice, Drain { now, horizon, .. }: &Drain) -> Self {
         // EventBridge input transformers dress spot warnings up as hooks, for handlers that know nothing else.
         let disguised = notice.kind == NoticeKind::TerminationHook
             && notice.hook.as_ref().is_some_and(|hook| hook.state == HookState::Unrecognised);
         let kind = if disguised { NoticeKind::Spot } else { notice.kind.clone() };
-        let deadline = notice.deadline.or(disguised.then(|| notice.time + SPOT_WARNING));
+        let deadline = notice.deadline.or(horizon.deadline.filter(|_| disguised));
         let rules = kinds::for_kind(settings, &kind);
         let ahead = deadline.zip(rules.ahead).map(|(deadline, ahead)| deadline - ahead);
-        let later = ahead.or(notice.detail("hold").map(|_| notice.time + HOLD)).filter(|start| *start > now);
+        let later = ahead.or(notice.detail("hold").map(|_| notice.time + HOLD)).filter(|start| start > now);
         Self { notice, kind, deadline, rules, later }
     }
 
@@ -66,15 +66,6 @@ impl<'a> Reading<'a> {
         (self.later, self.rules.action == Some(Action::Cordon), gravity, answered, self.deadline, asked)
     }
 
-    /// Whether the instance stops or ends whatever we do.
-    fn is_sure_to_end(&self) -> bool {
-        match self.kind {
-            NoticeKind::Spot | NoticeKind::CapacityReclaim | NoticeKind::TerminationHook => true,
-            NoticeKind::Maintenance => matches!(self.notice.fate, Fate::Stop | Fate::Terminate),
-            _ => false,
-        }
-    }
-
     fn expiry(&self) -> Option<Time> {
         if self.kind != NoticeKind::Maintenance {
             return Some(self.deadline.unwrap_or(self.notice.time) + self.rules.expire_after?);
@@ -89,7 +80,7 @@ impl<'a> Reading<'a> {
 }
 
 pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
-    let readings: Vec<Reading> = drain.notices.iter().map(|notice| Reading::new(settings, notice, drain.now)).collect();
+    let readings: Vec<Reading> = drain.notices.iter().map(|notice| Reading::new(settings, notice, drain)).collect();
     let Some(lead) = readings.iter().min_by_key(|reading| reading.rank()) else { return };
     plan.cause.clone_from(&lead.notice.key);
     plan.start_at = lead.later;
@@ -121,7 +112,7 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
     });
     replacement(lead, drain, plan);
     autoscaler(lead, plan);
-    pods::plan((&settings.rule, &lead.kind), &lead.rules, lead.is_sure_to_end(), drain, plan);
+    pods::plan((&settings.rule, &lead.kind), &lead.rules, drain, plan);
     rules::pod_runs(settings, &lead.kind, drain, plan);
     if drain.has(NoticeKind::Stopping) || drain.has(NoticeKind::Terminated) {
         (plan.timeout, plan.haste, plan.bypass_budgets, plan.start_at) = (Duration::ZERO, SPOT_WARNING, false, None);

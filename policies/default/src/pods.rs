@@ -1,6 +1,8 @@
 //! The order in which pods leave, and the rules and annotations that change it.
 
-use ebbtide_sdk::{CRITICAL, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, NoticeKind, Plan, Pod, PodPlan};
+use ebbtide_sdk::{
+    CRITICAL, Certainty, DAEMONS, Drain, Duration, EBBTIDE, FIRST, LAST, NoticeKind, Plan, Pod, PodPlan,
+};
 
 use crate::settings::{Rule, Tuning};
 
@@ -15,13 +17,7 @@ const MAX_GROUP_BYTES: usize = 32;
 /// An Application Load Balancer has been reported to send to a pod for 17 s after it left its Service.
 const TRAFFIC_FIRST: Duration = Duration::seconds(20);
 
-pub fn plan(
-    (pod_rules, kind): (&[Rule], &NoticeKind),
-    rules: &Tuning,
-    sure_to_end: bool,
-    drain: &Drain,
-    plan: &mut Plan,
-) {
+pub fn plan((pod_rules, kind): (&[Rule], &NoticeKind), rules: &Tuning, drain: &Drain, plan: &mut Plan) {
     let by_namespace = pod_rules.iter().any(|rule| !rule.namespace_labels.is_empty());
     // A pod that asks not to be disturbed still has to go, and needs the other half of the time to do so.
     let patience =
@@ -33,7 +29,7 @@ pub fn plan(
         let grace = rules.pod_grace.unwrap_or(pod.grace);
         how.grace = Some(rules.max_pod_grace.map_or(grace, |most| grace.min(most))).filter(|grace| *grace != pod.grace);
         if !how.stay {
-            keep_serving(rules, sure_to_end, drain, pod, how);
+            keep_serving(rules, drain, pod, how);
         }
         let unsafe_to_evict = pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false");
         if rules.respect_do_not_disrupt != Some(false) && pod.annotation("karpenter.sh/do-not-disrupt") == Some("true")
@@ -88,12 +84,13 @@ fn by_kind(pod: &Pod, how: &mut PodPlan) {
 }
 
 /// What keeps the pod's workload up while it moves.
-fn keep_serving(rules: &Tuning, sure_to_end: bool, drain: &Drain, pod: &Pod, how: &mut PodPlan) {
-    let replicated = ["Deployment", "ReplicaSet", "StatefulSet"].into_iter().any(|kind| pod.controlled_by(kind));
+fn keep_serving(rules: &Tuning, drain: &Drain, pod: &Pod, how: &mut PodPlan) {
+    let replicated = pod.is_replicated();
     // With a budget, the workload's owner has said how fast its pods may go.
     how.paced = replicated && pod.budgets.is_empty() && rules.pace != Some(false);
     let is_frozen = |name: &String| drain.frozen_budgets.contains(&format!("{}/{name}", pod.namespace));
-    let may_relabel = drain.may_relabel && (sure_to_end || !pod.budgets.iter().any(is_frozen));
+    let may_relabel =
+        drain.may_relabel && (drain.horizon.certainty == Certainty::Ends || !pod.budgets.iter().any(is_frozen));
     how.replace_first = may_relabel && rules.replace_first != Some(false);
     if may_relabel && replicated && !pod.pre_stop && how.wave != EBBTIDE {
         how.traffic_first(rules.traffic_first.unwrap_or(TRAFFIC_FIRST));

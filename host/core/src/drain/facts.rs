@@ -42,14 +42,15 @@ impl<'a> Facts<'a> {
     pub fn of(instance_id: &'a str, view: &'a View<'a>, status: &Status, power: Power) -> Self {
         let (notices, started) =
             (in_force(view.spec, &status.notices, view.now), status.times.started.unwrap_or(view.now));
+        let has_open_hook = open_hooks(view.spec, &status.notices).next().is_some();
         Self {
             now: view.now,
             instance_id,
             view,
             cluster: view.surroundings,
-            has_open_hook: open_hooks(view.spec, &status.notices).next().is_some(),
+            has_open_hook,
             power,
-            horizon: Horizon::of(&notices, power, status, view),
+            horizon: Horizon::of(&notices, power, status, has_open_hook, view.hooks, view.now),
             notices,
             plan: status.plan.clone(),
             is_provisional: status.provisional,

@@ -1,12 +1,14 @@
 //! How sure and how near the instance's end is. Nothing else judges that, and only that can take a drain past a pause,
 //! the ceiling, a gate or a budget. [`Time::MAX`] stands for never.
 
-use ebbtide_sdk::{Duration, Fate, HookState, NoticeKind, Time};
+use std::collections::BTreeMap;
 
-use super::in_force::{InForce, is_open, open_hooks};
+use ebbtide_sdk::{Certainty, Duration, Fate, HookState, NoticeKind, Time};
+
+use super::in_force::{InForce, is_open};
 use super::kinds::{DEADLINE_SLACK, is_drill, is_for_good};
 use crate::record::Status;
-use crate::view::View;
+use crate::view::HookView;
 
 /// A spot warning's span. Before a limit that AWS sets, haste may begin at least this early, whatever the plan says.
 const SPOT_WARNING: Duration = Duration::minutes(2);
@@ -65,9 +67,16 @@ pub struct Horizon {
 }
 
 impl Horizon {
-    pub fn of(notices: &[InForce], power: Power, status: &Status, view: &View) -> Self {
+    pub fn of(
+        notices: &[InForce],
+        power: Power,
+        status: &Status,
+        has_open_hook: bool,
+        hooks: &BTreeMap<String, HookView>,
+        now: Time,
+    ) -> Self {
         use NoticeKind::{CapacityReclaim, Maintenance, Spot, Stopping, Terminated, TerminationHook};
-        let (now, plan, times) = (view.now, status.plan.as_deref(), &status.times);
+        let (plan, times) = (status.plan.as_deref(), &status.times);
         let (haste, margin) = plan.map(|plan| (plan.haste, plan.margin)).unwrap_or_default();
         let near = |end: Time| if end == Time::MAX { end } else { end - haste.clamp(SPOT_WARNING, FARTHEST) };
         let is_cause = |it: &InForce| plan.is_some_and(|plan| plan.cause == *it.key);
@@ -87,9 +96,8 @@ impl Horizon {
             Maintenance => false,
             _ => sure_at(it).is_some(),
         };
-        let has_open_hook = open_hooks(view.spec, &status.notices).next().is_some();
         let hook_end = |it: &InForce| match it.hook {
-            Some(HookState::Waiting) => Some(view.hooks.get(it.key)?.expires? - HOOK_MARGIN),
+            Some(HookState::Waiting) => Some(hooks.get(it.key)?.expires? - HOOK_MARGIN),
             // A launch that has gone ahead ends the wait for it, but takes no time from a drain for something else.
             Some(HookState::Gone) if it.notice.kind == NoticeKind::LaunchHook && !is_cause(it) => None,
             Some(HookState::Gone) if !has_open_hook => it.hook_closed,
@@ -135,6 +143,16 @@ impl Horizon {
     /// Whether the instance is sure to end, or will be once a stop or a retirement that AWS has scheduled draws near.
     pub fn is_bound_to_end(&self) -> bool {
         self.sure_at != Time::MAX
+    }
+
+    /// As policies see it.
+    pub fn shown(&self) -> ebbtide_sdk::Horizon {
+        let certainty = match (self.is_forced, self.is_bound_to_end()) {
+            (false, _) => Certainty::Stays,
+            (true, false) => Certainty::Interrupted,
+            (true, true) => Certainty::Ends,
+        };
+        ebbtide_sdk::Horizon { certainty, deadline: Some(self.hard).filter(|end| *end != Time::MAX) }
     }
 
     /// When the drain is over at the latest.

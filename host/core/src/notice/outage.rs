@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use ebbtide_sdk::{Duration, Notice, Plan, Stage, Target, Time};
 
-use super::horizon::LATEST_DEREGISTRATION;
+use super::horizon::{Horizon, LATEST_DEREGISTRATION, Power};
+use super::in_force::InForce;
 use super::kinds::{is_doubtful, is_for_good};
 use crate::record::{Entry, Pause, Spec, Status};
 
@@ -23,6 +24,12 @@ const TURN_OF_GREATEST: Range<u64> = 12..16;
 /// Whether a notice that cannot be recorded is worth a plan, for [`may_deregister`]. One in doubt is not.
 pub fn needs_plan(entry: &Entry, now: Time) -> bool {
     !entry.ignored && !entry.withdrawn && !is_doubtful(&entry.notice, now)
+}
+
+/// What that plan is told of the instance's end.
+pub fn horizon(notice: &Notice, now: Time) -> ebbtide_sdk::Horizon {
+    let alone = InForce { key: &notice.key, notice, seen: now, hook: None, hook_closed: None, is_refused: false };
+    Horizon::of(&[alone], Power::On, &Status::default(), false, &Default::default(), now).shown()
 }
 
 /// The cause and plan of a drain that was under way when its Drain was last seen.

@@ -47,6 +47,18 @@ pub struct PodStatus {
     pub gone: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub successor: Option<Successor>,
+    /// Why it has not been told to stop yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_for: Option<Waiting>,
+}
+
+/// The gate that holds a pod back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    /// One word, such as `Wave` or `Workload`.
+    pub reason: String,
+    pub message: String,
 }
 
 impl PodStatus {

@@ -12,7 +12,7 @@ use ebbtide_sdk::{Duration, HookState, Instance, Map, Node, Object, Pod, Query, 
 pub use self::brakes::{Brakes, Ceiling};
 pub use self::cached_pod::CachedPod;
 pub(crate) use self::workload::short_name;
-pub use self::workload::{Budget, Lookup, Member, Service, Workload};
+pub use self::workload::{Budget, Lookup, Member, Origin, Service, Workload};
 use crate::record::Spec;
 
 /// Everything outside the machine, at one moment.
@@ -97,7 +97,8 @@ pub trait ClusterView {
     fn has_hidden_annotation(&self, node: &str, key: &str, value: &str) -> Option<bool>;
     /// The pause and the ceiling. Step every machine when they change.
     fn brakes(&self) -> Brakes;
-    /// The workload of this `NAMESPACE/KIND/NAME`, if it exists. It loads once [`Needs::workloads`] names it.
+    /// The workload of this `NAMESPACE/KIND/NAME`, if it exists. It loads once [`Needs::workloads`] names it, and is the
+    /// same `Arc` for as long as it has not changed.
     fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>>;
     /// The Services that select this pod. They load once [`Needs::services`] names its namespace.
     fn services(&self, pod: &Pod) -> Lookup<Vec<Service>>;

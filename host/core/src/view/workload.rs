@@ -33,11 +33,25 @@ impl<T> Lookup<T> {
     }
 }
 
-/// A Deployment, a StatefulSet, or a ReplicaSet that belongs to no Deployment.
+/// Where the facts about a workload come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Origin {
+    /// Its Deployment, ReplicaSet or StatefulSet.
+    #[default]
+    Controller,
+    /// Its pods alone, since its controller is of another kind. Of the fields, only `wanted` and `members` are known.
+    Pods,
+    /// The same, since RBAC does not allow reading its controller.
+    Denied,
+}
+
+/// The long-running pods of one controller.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
+    pub origin: Origin,
+    /// Without its controller, how many pods it has that have not finished, terminating ones too.
     pub wanted: u32,
-    /// How many pods its rolling update takes at a time. It may be 0.
+    /// How many pods a Deployment's rolling update takes at a time. It may be 0.
     pub max_unavailable: u32,
     /// How many extra pods it may run. Only a Deployment's rolling update allows any.
     pub max_surge: u32,
@@ -84,10 +98,9 @@ pub struct Service {
 }
 
 impl Workload {
-    /// The pod's workload, as `NAMESPACE/KIND/NAME`, if it is of a kind that replaces its pods elsewhere.
+    /// The pod's workload, as `NAMESPACE/KIND/NAME`, if it has one.
     pub fn key_of(pod: &Pod) -> Option<String> {
-        let is_replicated = ["Deployment", "ReplicaSet", "StatefulSet"].into_iter().any(|kind| pod.controlled_by(kind));
-        is_replicated.then(|| pod.workload())?
+        pod.is_replicated().then(|| pod.workload())?
     }
 
     /// From when on the pod counts as available.

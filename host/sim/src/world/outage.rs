@@ -28,6 +28,7 @@ impl World {
             let drain = Drain {
                 now: self.now,
                 notices: vec![notice.clone()],
+                horizon: outage::horizon(notice, self.now),
                 node: it.node.clone(),
                 instance: Some(it.instance.clone()),
                 targets: self.targets(server),

@@ -30,6 +30,7 @@ impl Step<'_> {
             cluster: facts.view.settings.cluster.clone(),
             instance_id: facts.instance_id.into(),
             notices: planning::notices(facts),
+            horizon: facts.horizon.shown(),
             node: facts.node().cloned(),
             instance: self.memory.instance.latest(facts).cloned(),
             pods: described.pods,
