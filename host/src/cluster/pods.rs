@@ -34,6 +34,7 @@ pub type PodObject = Object<Spec, Status>;
 pub struct Spec {
     pub node_name: String,
     priority: i32,
+    restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
     host_network: bool,
     volumes: Vec<Volume>,
@@ -121,6 +122,18 @@ pub(super) fn controller(metadata: &Meta) -> Option<Controller> {
     })
 }
 
+pub(super) fn runs_to_completion(restart_policy: &str) -> bool {
+    matches!(restart_policy, "Never" | "OnFailure")
+}
+
+pub(super) fn is_finished(phase: &str) -> bool {
+    matches!(phase, "Succeeded" | "Failed")
+}
+
+pub(super) fn is_mirror(metadata: &Meta) -> bool {
+    metadata.annotations.contains_key("kubernetes.io/config.mirror")
+}
+
 /// The pod as policies see it, but for its budgets.
 pub fn convert(object: PodObject) -> Pod {
     let Object { mut metadata, spec, status } = object;
@@ -130,14 +143,14 @@ pub fn convert(object: PodObject) -> Pod {
     let (sidecars, init): (Vec<_>, Vec<_>) = spec.init_containers.iter().partition(|it| it.restart_policy.is_some());
     let together = spec.containers.iter().chain(sidecars).map(|container| &container.resources);
     Pod {
-        runs_to_completion: false,
+        runs_to_completion: runs_to_completion(&spec.restart_policy),
         claims: claims.collect(),
         controller,
         priority: spec.priority,
         grace: Duration::seconds(spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(0)),
         ready: is_ready(&status.conditions),
-        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-        mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+        finished: is_finished(&status.phase),
+        mirror: is_mirror(&metadata),
         stops_by: metadata.deletion_timestamp.map(from_timestamp),
         ip: status.pod_ip.filter(|_| !spec.host_network),
         budgets: Vec::new(),

@@ -54,14 +54,14 @@ fn a_hook_without_a_node_waits_a_minute_for_it_unless_it_leaves_the_warm_pool() 
 }
 
 #[test]
-fn a_hook_that_auto_scaling_does_not_know_is_drained_as_spot() {
+fn a_hook_that_auto_scaling_does_not_know_is_drained_as_spot_by_the_horizons_deadline() {
     let mut drain = drain_with(TerminationHook, |it| it.hook.as_mut().unwrap().state = HookState::Unrecognised);
-    drain.now = NOW + Duration::seconds(30);
+    (drain.now, drain.horizon.deadline) = (NOW + Duration::seconds(30), Some(NOW + Duration::seconds(100)));
 
     let plan = plan("notice.spot.margin = '3s'", &drain);
 
     assert!(drains_now(&plan) && plan.bypass_budgets, "{plan:?}");
-    assert_eq!((plan.timeout, plan.margin, plan.priority), (Duration::seconds(90), Duration::seconds(3), 100));
+    assert_eq!((plan.timeout, plan.margin, plan.priority), (Duration::seconds(70), Duration::seconds(3), 100));
 }
 
 #[test]

@@ -18,13 +18,22 @@ fn budgeted(name: &str) -> Pod {
     pod
 }
 
+fn running_to_completion(kind: &str) -> Pod {
+    let mut pod = pod(kind);
+    pod.runs_to_completion = true;
+    pod
+}
+
 #[test]
 fn a_replicated_pod_without_a_budget_is_paced_unless_something_says_otherwise() {
     let cases = [
         ("", pod("Deployment"), true),
         ("", pod("ReplicaSet"), true),
         ("", pod("StatefulSet"), true),
+        ("", pod("StrimziPodSet"), true),
         ("", pod("Job"), false),
+        ("", running_to_completion("Workflow"), false),
+        ("", Pod::named("shop/web"), false),
         ("", budgeted("web"), false),
         ("notice.all.pace = false", pod("Deployment"), false),
         ("", pod("Deployment").with_annotation("ebbtide.dev/pace", "false"), false),
@@ -50,6 +59,22 @@ fn the_switch_has_pods_replaced_first_but_a_frozen_one_only_if_its_instance_is_s
     ];
     for (text, kind, may_relabel, pod, replaced) in cases {
         assert_eq!(how(text, kind, may_relabel, pod.clone()).replace_first, replaced, "{text} {pod:?}");
+    }
+}
+
+#[test]
+fn the_horizon_says_whether_an_instance_is_sure_to_end_whatever_its_notice_says() {
+    for (kind, certainty, replaced) in [
+        (Request, Certainty::Ends, true),
+        (Maintenance, Certainty::Interrupted, false),
+        // As for a drill.
+        (Spot, Certainty::Stays, false),
+    ] {
+        let mut drain = Drain::caused_by(kind.clone()).with_pod(budgeted("frozen"));
+        (drain.may_relabel, drain.frozen_budgets) = (true, vec!["shop/frozen".into()]);
+        drain.horizon.certainty = certainty;
+
+        assert_eq!(plan("", &drain).pods["shop/web"].replace_first, replaced, "{kind}");
     }
 }
 
