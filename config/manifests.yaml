@@ -184,7 +184,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
-  # Optional: paces the pods of each workload, and tells which pods take traffic on their own node.
+  # Optional: tells how many pods each workload may lack, and which pods take traffic on their own node.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   # Optional: tells which instances hold local data, and which nodes can reach a pod's volume.

@@ -45,8 +45,9 @@ pub struct Meta {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Owner {
+    pub api_version: String,
     pub kind: String,
     pub name: String,
     pub controller: bool,

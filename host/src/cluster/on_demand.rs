@@ -56,6 +56,12 @@ impl<T> Default for Held<T> {
     }
 }
 
+impl<T> Held<T> {
+    pub fn get(&self, key: &str) -> Option<&T> {
+        self.0.get(key).map(|running| &*running.watched)
+    }
+}
+
 impl<T: Watched> OnDemand<T> {
     pub fn read<U>(&self, key: &str, read: impl FnOnce(&T) -> Lookup<U>) -> Lookup<U> {
         let running = self.0.lock().get(key).and_then(Weak::upgrade);

@@ -28,7 +28,8 @@ pub fn show_as_before(metadata: &mut Meta) {
     }
     metadata.annotations.remove(RELABELLED_ANNOTATION);
     if let Some(name) = metadata.annotations.remove(RELABELLED_FROM_ANNOTATION).filter(|_| !has_controller(metadata)) {
-        metadata.owner_references.push(Owner { kind: "ReplicaSet".into(), name, controller: true });
+        let (api_version, kind) = ("apps/v1".into(), "ReplicaSet".into());
+        metadata.owner_references.push(Owner { api_version, kind, name, controller: true });
     }
 }
 

@@ -212,7 +212,7 @@ impl ClusterView for Daemon {
     }
 
     fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
-        self.watches.workloads.read(key, |workload| workload.get())
+        self.watches.workloads.get(key)
     }
 
     fn services(&self, pod: &Pod) -> Lookup<Vec<Service>> {

@@ -11,12 +11,12 @@ use crate::cluster::lookups::{self, WatchedQuery};
 use crate::cluster::namespaces::Namespaces;
 use crate::cluster::on_demand::{Held, OnDemand};
 use crate::cluster::selectors::{NetworkPolicies, Services};
-use crate::cluster::workloads::WatchedWorkload;
+use crate::cluster::workloads::{HeldWorkloads, Workloads};
 
 /// All drains' watches.
 #[derive(Default)]
 pub struct Watches {
-    pub workloads: OnDemand<WatchedWorkload>,
+    pub workloads: Workloads,
     /// By namespace.
     pub services: OnDemand<Services>,
     /// There is one, whose key is empty.
@@ -30,7 +30,7 @@ pub struct Watches {
 /// One drain's share of them.
 #[derive(Default)]
 pub struct HeldWatches {
-    workloads: Held<WatchedWorkload>,
+    workloads: HeldWorkloads,
     services: Held<Services>,
     network_policies: Held<NetworkPolicies>,
     namespaces: Held<Namespaces>,

@@ -48,7 +48,7 @@ fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &
         ["deployments", "replicasets", "statefulsets"]
             .map(|kind| rule("apps", kind, "list watch", None, None))
             .concat(),
-        "pods are not paced, so all replicas of a workload without a budget can stop at once",
+        "workloads are paced by their pods alone, without their `replicas`, `maxUnavailable` and `minReadySeconds`",
     ));
     optional.push((
         rule("", "services", "list watch", None, None),

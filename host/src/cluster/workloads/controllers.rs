@@ -1,0 +1,97 @@
+//! What a Deployment, ReplicaSet or StatefulSet says about its workload.
+
+use ebbtide_core::drain::{Origin, Workload};
+use ebbtide_sdk::Duration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
+
+use crate::cluster::object::Object;
+
+/// The kinds of controller that are read. A workload of any other is known by its pods alone.
+pub const BUILT_IN: [&str; 3] = ["Deployment", "StatefulSet", "ReplicaSet"];
+/// Kubernetes' default for a rolling update's `maxUnavailable` and `maxSurge`, in percent.
+const USUAL_SHARE: u32 = 25;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    replicas: u32,
+    min_ready_seconds: u32,
+    selector: LabelSelector,
+    template: Object,
+    /// Only a Deployment has one.
+    strategy: Strategy,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Strategy {
+    rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RollingUpdate {
+    max_unavailable: Option<IntOrString>,
+    max_surge: Option<IntOrString>,
+}
+
+/// A count, or a share of `replicas` in hundredths of a pod.
+fn hundredths(value: Option<&IntOrString>, replicas: u32) -> u32 {
+    match value {
+        Some(IntOrString::Int(count)) => count.unsigned_abs().saturating_mul(100),
+        Some(IntOrString::String(share)) => replicas.saturating_mul(share.trim_end_matches('%').parse().unwrap_or(0)),
+        None => replicas.saturating_mul(USUAL_SHARE),
+    }
+}
+
+impl Spec {
+    /// The workload of this kind, without its pods.
+    pub fn describe(&self, kind: &str) -> Workload {
+        let (rolling, selector) = (self.strategy.rolling_update.as_ref(), &self.selector);
+        let max_surge = rolling.map_or(0, |it| hundredths(it.max_surge.as_ref(), self.replicas).div_ceil(100));
+        let max_unavailable = hundredths(rolling.and_then(|it| it.max_unavailable.as_ref()), self.replicas) / 100;
+        let by_expression = selector.match_expressions.iter().flatten().map(|expression| &expression.key);
+        Workload {
+            origin: Origin::Controller,
+            wanted: self.replicas,
+            max_unavailable: if kind == "StatefulSet" { 1 } else { max_unavailable },
+            max_surge,
+            min_ready: Duration::seconds(self.min_ready_seconds.into()),
+            selector_keys: selector
+                .match_labels
+                .iter()
+                .flat_map(|it| it.keys())
+                .chain(by_expression)
+                .cloned()
+                .collect(),
+            labels: self.template.metadata.labels.clone(),
+            members: Default::default(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_strategy_is_resolved_as_its_controller_rounds_it() {
+        let rolling = |unavailable: Value, surge: Value| json!({"rollingUpdate": {"maxUnavailable": unavailable, "maxSurge": surge}});
+        for (kind, replicas, strategy, expected) in [
+            ("Deployment", 3, rolling("25%".into(), "25%".into()), (0, 1)),
+            ("Deployment", 10, rolling("25%".into(), "25%".into()), (2, 3)),
+            ("Deployment", 10, rolling(4.into(), 0.into()), (4, 0)),
+            ("Deployment", 8, json!({"type": "Recreate"}), (2, 0)),
+            ("ReplicaSet", 8, json!({}), (2, 0)),
+            ("StatefulSet", 8, json!({}), (1, 0)),
+        ] {
+            let spec: Spec = serde_json::from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap();
+            let workload = spec.describe(kind);
+            assert_eq!((workload.max_unavailable, workload.max_surge), expected, "{kind} {replicas} {strategy}");
+        }
+    }
+}
