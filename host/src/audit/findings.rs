@@ -85,6 +85,17 @@ pub fn asked(bar: &Bar) -> Option<Time> {
     bar.refused.or(bar.start)
 }
 
+/// How many of its `ready` pods the workload of this one may lack at a time.
+fn may_lack(Tenant { pod, budget, .. }: &Tenant, strategy: Option<(u32, u32)>, ready: u32) -> u32 {
+    let count = match (budget, strategy) {
+        (Some((allowed, _)), _) => *allowed,
+        _ if pod.controlled_by("StatefulSet") || !pod.controlled_by("Deployment") && !pod.claims.is_empty() => 1,
+        (None, Some((max_unavailable, _))) => max_unavailable,
+        (None, None) => ready / 4,
+    };
+    count.max(1)
+}
+
 /// One workload in one run.
 pub struct Seen<'a> {
     pub notice: &'a NoticeKind,
@@ -122,9 +133,8 @@ impl Finding {
     /// `None` if none of its pods had to move.
     pub fn of(seen: &Seen) -> Option<Self> {
         let (first, here) = (seen.pods.first()?.0, seen.pods.len() as u32);
-        let (ready, is_job) = (here + seen.elsewhere, first.pod.controlled_by("Job"));
-        let at_a_time =
-            first.budget.map(|(allowed, _)| allowed).or(seen.strategy.map(|(count, _)| count)).unwrap_or(1).max(1);
+        let ready = here + seen.elsewhere;
+        let at_a_time = may_lack(first, seen.strategy, ready);
         let lost = first.budget.map_or(here, |_| here.min(at_a_time));
         let (lowest_ready, down) = seen.modelled.unwrap_or((ready - lost, Duration::ZERO));
         let mut it = Self {
@@ -142,8 +152,8 @@ impl Finding {
             it.judge_pod(seen, tenant, bar, *stranded);
         }
         let verdict = if lowest_ready == 0 { Verdict::Down } else { Verdict::Degraded };
-        // A Job serves nobody, and its controller runs it again.
-        let dips = lowest_ready < ready && !is_job && first.pod.controller.is_some();
+        // A pod that runs to completion serves nobody, and its controller runs it again.
+        let dips = lowest_ready < ready && first.pod.is_replicated();
         if dips && ready == 1 {
             it.add(verdict, Cause::SingleReplica, "it has one Ready replica".into());
         } else if dips && (seen.elsewhere == 0 || lowest_ready < ready.saturating_sub(at_a_time)) {

@@ -119,7 +119,7 @@ struct Details {
 impl Details {
     async fn read(api: &Api) -> anyhow::Result<Self> {
         let (mut it, mut results) = (Self::default(), Vec::new());
-        for kind in ["Deployment", "StatefulSet", "ReplicaSet"] {
+        for kind in workloads::BUILT_IN {
             let take = |Object { metadata, spec, .. }: Object<workloads::Spec>| {
                 let Workload { max_unavailable, max_surge, .. } = spec.describe(kind);
                 it.strategies

@@ -129,6 +129,8 @@ fn describe(snapshot: &Snapshot, tenant: &Tenant, no_room: bool) -> PodSpec {
     let (pod, strategy) = (tenant.pod.clone(), snapshot.workloads[&tenant.workload].strategy);
     let (kind, owner) = match pod.controller {
         _ if pod.mirror => ("Static".into(), None),
+        // The model knows one kind of pod that runs to completion, and takes any other controller's for a workload.
+        Some(controller) if pod.runs_to_completion => ("Job".into(), Some(controller.name)),
         Some(controller) => (controller.kind, Some(controller.name)),
         None => ("Pod".into(), None),
     };
