@@ -1,8 +1,9 @@
 //! `ebbtide explain`: one drain's story, with who decided what and what blocks it now.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use ebbtide_core::record::{Account, Cost, RunStatus};
+use ebbtide_core::record::{Account, Cost, PodStatus, RunStatus, Waiting};
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 use serde_json::json;
 
@@ -97,7 +98,7 @@ fn explain(drain: &DrainObject, account: &Account) -> String {
         ("Notices", notices(drain)),
         ("Planned by", status.policies.iter().map(author).collect()),
         ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
-        ("Pods", status.plan.as_ref().map(|plan| pods(plan, status)).unwrap_or_default()),
+        ("Pods", pods(status)),
         ("Remembered", status.memory.iter().map(|(key, value)| vec![key.clone(), value.clone()]).collect()),
         ("Actions", runs(status)),
         ("Timeline (UTC)", timeline(status)),
@@ -167,10 +168,27 @@ fn plan(plan: &Plan, deadline: Option<Time>) -> Rows {
     facts.into_iter().filter_map(|(name, fact)| Some(vec![name.into(), fact?])).collect()
 }
 
-fn pods(plan: &Plan, status: &Status) -> Rows {
-    let mut pods: Vec<(&String, &PodPlan)> = plan.pods.iter().collect();
+/// Why each pod waits, or what has become of it, by `NAMESPACE/NAME`.
+fn progress(status: &Status) -> BTreeMap<String, String> {
+    let pods = || status.roster.pods.values();
+    let left = |pod: &PodStatus| match &pod.successor {
+        Some(next) if !next.node.is_empty() => format!("went to {} as {}", next.node, next.name),
+        _ => if pod.gone { "gone" } else { "stopping" }.into(),
+    };
+    let waits = if status.phase.is_final() { "waited" } else { "waits" };
+    let waiting = pods().filter_map(|pod| {
+        let Waiting { reason, message } = pod.waits_for.as_ref()?;
+        Some((pod.key(), format!("{waits} ({reason}): {message}")))
+    });
+    // A pod that waits replaces an earlier one of its name.
+    pods().filter(|pod| pod.stopped).map(|pod| (pod.key(), left(pod))).chain(waiting).collect()
+}
+
+fn pods(status: &Status) -> Rows {
+    let mut progress = progress(status);
+    let mut pods: Vec<(&String, &PodPlan)> = status.plan.iter().flat_map(|plan| &plan.pods).collect();
     pods.sort_by_key(|(_, pod)| (pod.stay, pod.wave));
-    let rows = pods.into_iter().map(|(name, pod)| {
+    let planned = pods.into_iter().map(|(name, pod)| {
         let mut how = vec![if pod.stay { "stays".into() } else { format!("wave {}", pod.wave) }];
         how.extend(pod.grace.map(|grace| format!("grace {grace}")));
         how.extend(pod.serial.as_ref().map(|group| format!("one at a time in {group}")));
@@ -181,15 +199,11 @@ fn pods(plan: &Plan, status: &Status) -> Rows {
             (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first)),
         );
         how.extend(pod.hold.as_ref().map(|reason| format!("held: {reason}")));
-        let left = status.roster.pods.values().find(|left| left.stopped && left.key() == *name).map(|left| match &left
-            .successor
-        {
-            Some(next) if !next.node.is_empty() => format!("went to {} as {}", next.node, next.name),
-            _ => if left.gone { "gone" } else { "stopping" }.into(),
-        });
-        vec![name.clone(), how.join(", "), left.unwrap_or_default(), pod.reason.clone()]
+        vec![name.clone(), how.join(", "), progress.remove(name).unwrap_or_default(), pod.reason.clone()]
     });
-    rows.collect()
+    let mut rows: Rows = planned.collect();
+    rows.extend(progress.into_iter().map(|(name, progress)| vec![name, String::new(), progress]));
+    rows
 }
 
 fn workloads(costs: &[Cost]) -> Rows {

@@ -1,6 +1,6 @@
 //! `ebbtide status`: lists the drains.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::operator::{self, Board, Format, Leases, Namespace, Screen, columns, describe_pause};
 use crate::clock;
-use crate::record::{DrainObject, Phase};
+use crate::record::{DrainObject, Phase, Status};
 
 /// How often `--watch` looks for a pause.
 const PAUSE_INTERVAL: Duration = Duration::from_secs(2);
@@ -47,6 +47,8 @@ struct Summary {
     message: String,
     /// The reason of its `Held` condition.
     held: Option<String>,
+    /// How many pods wait, by reason.
+    waiting: BTreeMap<String, u32>,
 }
 
 impl Summary {
@@ -63,8 +65,18 @@ impl Summary {
             created: drain.metadata.creation_timestamp.as_ref().map(|time| clock::from_timestamp(time.0)),
             message: status.message.clone(),
             held: status.held_by().map(String::from),
+            waiting: waiting(status),
         }
     }
+}
+
+fn waiting(status: &Status) -> BTreeMap<String, u32> {
+    let mut counts = BTreeMap::new();
+    let pods = status.roster.pods.values().filter(|_| !status.phase.is_final());
+    for waits in pods.filter_map(|pod| pod.waits_for.as_ref()) {
+        *counts.entry(waits.reason.clone()).or_default() += 1;
+    }
+    counts
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -139,13 +151,16 @@ fn table(board: &Board) -> String {
     if board.drains().next().is_none() {
         return "No drains.\n".into();
     }
-    let heading = ["NODE", "INSTANCE", "CAUSE", "PHASE", "PODS LEFT", "TIME LEFT", "AGE", "MESSAGE"].map(String::from);
+    let heading =
+        ["NODE", "INSTANCE", "CAUSE", "PHASE", "PODS LEFT", "WAITING", "TIME LEFT", "AGE", "MESSAGE"].map(String::from);
     let rows = sorted(board).map(|drain| {
-        let Summary { instance_id, node, cause, phase, pods_left, created, message, .. } = Summary::of(drain);
+        let Summary { instance_id, node, cause, phase, pods_left, created, message, waiting, .. } = Summary::of(drain);
+        let counts = Vec::from_iter(waiting.iter().map(|(reason, count)| format!("{count} {reason}")));
+        let waiting = (!counts.is_empty()).then(|| counts.join(", "));
         let left = operator::time_left(drain).map(|left| left.to_string());
         let age = created.map(|created| operator::whole(clock::now() - created).to_string());
-        let [node, left, age] = [node, left, age].map(|cell| cell.unwrap_or_else(|| "-".into()));
-        vec![node, instance_id, cause, phase.to_string(), pods_left.to_string(), left, age, message]
+        let [node, waiting, left, age] = [node, waiting, left, age].map(|cell| cell.unwrap_or_else(|| "-".into()));
+        vec![node, instance_id, cause, phase.to_string(), pods_left.to_string(), waiting, left, age, message]
     });
     columns([heading.to_vec()].into_iter().chain(rows))
 }
