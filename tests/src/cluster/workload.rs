@@ -54,6 +54,12 @@ impl Pod {
         self.with(json!({"metadata": {"labels": {key: value}}}))
     }
 
+    /// Names a controller that does not run, such as an operator's object. The test has to make any successor.
+    pub fn controlled_by(self, api_version: &str, kind: &str, name: &str) -> Self {
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true});
+        self.with(json!({"metadata": {"ownerReferences": [owner]}}))
+    }
+
     /// Adds an annotation.
     pub fn annotation(self, key: &str, value: &str) -> Self {
         self.with(json!({"metadata": {"annotations": {key: value}}}))
@@ -245,6 +251,12 @@ impl Cluster {
     /// Makes a running pod (`pods/web`) exit with `code` now.
     pub async fn finish_pod(&self, pod: &str, code: i32) {
         self.patch(&format!("{pod}/status"), status_patch(&self.get(pod).await, false, Some(code))).await;
+    }
+
+    /// Waits until a pod (`pods/web`) runs, and then has its readiness probe pass or fail.
+    pub async fn set_pod_ready(&self, pod: &str, ready: bool) {
+        let running = self.until(pod, |it| it["status"]["phase"] == "Running").await;
+        self.patch(&format!("{pod}/status"), status_patch(&running, ready, None)).await;
     }
 
     /// Removes a pod (`pods/web`) now, as its kubelet does when it has stopped.

@@ -40,13 +40,6 @@ async fn set_cordon(stack: &Stack, node: &Node, cordoned: bool) {
     stack.cluster.patch(&format!("nodes/{}", node.name), json!({"spec": {"unschedulable": cordoned}})).await;
 }
 
-/// Never beside another pod of this app.
-fn apart(app: &str) -> Pod {
-    let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOSTNAME});
-    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
-    Pod::new(app).with(json!({"spec": {"affinity": affinity}}))
-}
-
 fn with_container(pod: Pod, fields: Value) -> Pod {
     let mut container = json!({"name": "main", "image": "app"});
     merge(&mut container, fields);
@@ -246,6 +239,20 @@ async fn a_replica_that_is_not_ready_keeps_nothing_up() {
     let report = audit(&stack, &[]).await;
 
     assert_eq!(verdicts(&report), ["ailing down single-replica"]);
+}
+
+#[tokio::test]
+async fn an_operators_long_running_pods_are_a_workload() {
+    let stack = Stack::start().await;
+    let [node, _] = nodes(&stack, ["a", "b"]).await;
+    let broker = |name| Pod::new(name).on(&node).controlled_by("core.strimzi.io/v1beta2", "StrimziPodSet", "kafka");
+    let step = Pod::new("step").on(&node).controlled_by("argoproj.io/v1alpha1", "Workflow", "report");
+    let step = step.with(json!({"spec": {"restartPolicy": "Never"}}));
+    stack.cluster.pods([broker("kafka-0"), broker("kafka-1"), step]).await;
+
+    let report = audit(&stack, &[]).await;
+
+    assert_eq!(verdicts(&report), ["kafka degraded replicas-together", "report safe"]);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod action_webhooks;
 mod afterwards;
 mod agent;
 mod audit;
+mod availability;
 mod balancer_index;
 mod brakes;
 mod connections;

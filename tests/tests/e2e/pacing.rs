@@ -10,12 +10,7 @@ async fn a_pair_keeps_a_pod_and_a_stateful_set_its_quorum_under_three_hooks_with
     let first = stack.node("a").await;
     stack.cluster.deployment(Pod::new("pair").starts_after(secs(1)), 2).await;
     let [second, third] = nodes(&stack, ["b", "c"]).await;
-    let apart = json!({"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "kubernetes.io/hostname"});
-    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
-    stack
-        .cluster
-        .stateful_set(Pod::new("db").starts_after(secs(1)).with(json!({"spec": {"affinity": affinity}})), 3)
-        .await;
+    stack.cluster.stateful_set(apart("db").starts_after(secs(1)), 3).await;
     let launch = stack.daemon().env("POD_NAME", "only");
     let daemon = launch.clone().start().await;
     let leaving = [&first, &second, &third];
@@ -38,18 +33,67 @@ async fn a_pair_keeps_a_pod_and_a_stateful_set_its_quorum_under_three_hooks_with
 }
 
 #[tokio::test]
-async fn without_the_right_to_read_workloads_pods_go_as_before_and_an_event_says_so() {
+async fn an_operators_pods_go_one_at_a_time_under_three_hooks_and_are_on_record() {
+    let stack = Stack::start().await;
+    let (cluster, leaving, spare) = (&stack.cluster, stack.nodes("old", 3).await, stack.node("spare").await);
+    // Kruise's kind only has the name of a built-in one.
+    let sets = [("core.strimzi.io/v1beta2", "StrimziPodSet", "kafka"), ("apps.kruise.io/v1beta1", "StatefulSet", "db")];
+    let member = |(group, kind, set), number| Pod::new(&format!("{set}-{number}")).controlled_by(group, kind, set);
+    let members = Vec::from_iter(sets.iter().flat_map(|set| (0..3).map(|number| (*set, number))));
+    cluster.pods(members.iter().map(|&(set, number)| member(set, number).on(&leaving[number]))).await;
+    let _daemon = stack.daemon().start().await;
+
+    leaving.iter().for_each(|node| stack.aws.scale_in(&node.id));
+
+    let operate = members.iter().map(async |&(set, number)| {
+        cluster.seen(&format!("{}-{number}", set.2), Change::Gone).await;
+        cluster.pod(member(set, number).on(&spare).starts_after(secs(1))).await;
+    });
+    futures::future::join_all(operate).await;
+    assert_eq!((cluster.fewest_ready("kafka", 3), cluster.fewest_ready("db", 3)), (2, 2));
+    eventually("the history has each broker's move", || async {
+        let history = stack.cli(&["history", "--workload", "default/kafka", "--output", "json"]).await.ok();
+        let rounds: Vec<Value> = serde_json::from_str(&history).unwrap();
+        let moves = rounds.iter().map(|round| &round["workloads"][0]).map(|it| json!([it["kind"], it["movedTo"]]));
+        moves.eq(vec![json!(["StrimziPodSet", ["spare"]]); 3]).then_some(()).ok_or(history)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_of_hundreds_of_pairs_on_one_node_keeps_a_pod_and_all_share_one_watch() {
+    const PAIRS: usize = 350;
+    let stack = Stack::start().await;
+    let (cluster, node) = (&stack.cluster, stack.node("a").await);
+    let pod = |number: usize| {
+        let pair = format!("pair{}", number / 2);
+        Pod::new(&format!("{pair}-{number}")).on(&node).controlled_by("example.com/v1", "Pair", &pair)
+    };
+    cluster.pods((0..2 * PAIRS).map(pod)).await;
+    let _daemon = stack.daemon().start().await;
+
+    stack.aws.scale_in(&node.id);
+
+    eventually("a pod of each pair has gone", || async { cluster.all(Change::Gone).len() >= PAIRS }).await;
+    let none_is_down = || async { (0..PAIRS).all(|pair| cluster.fewest_ready(&format!("pair{pair}"), 2) == 1) };
+    throughout(A_WHILE, "each pair keeps a pod", none_is_down).await;
+    assert_eq!(cluster.proxy.requests("list */namespaces/default/pods").len(), 1);
+}
+
+#[tokio::test]
+async fn without_the_right_to_read_a_workload_it_is_paced_by_its_pods_and_an_event_says_so() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;
-    stack.cluster.deployment(Pod::new("pair"), 2).await;
+    stack.cluster.deployment(Pod::new("pair").starts_after(secs(1)), 2).await;
+    stack.node("spare").await;
     let _denied = stack.cluster.proxy.fail("* */deployments", Fault::status(403));
     let _daemon = stack.daemon().start().await;
 
     stack.aws.scale_in(&node.id);
 
     stack.aws.released(&node.id).await;
-    stack.event("a", "their pods are not paced").await;
-    assert_eq!(stack.cluster.fewest_ready("pair", 2), 0);
+    assert_eq!(stack.cluster.fewest_ready("pair", 2), 1);
+    stack.event("a", "pods alone").await;
 }
 
 #[tokio::test]

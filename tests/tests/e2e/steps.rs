@@ -19,6 +19,13 @@ pub fn pod_on(node: &Node) -> Pod {
     Pod::new(&node.name).on(node)
 }
 
+/// A pod that never runs beside another of its app.
+pub fn apart(app: &str) -> Pod {
+    let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": "kubernetes.io/hostname"});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    Pod::new(app).with(json!({"spec": {"affinity": affinity}}))
+}
+
 /// Adds a balancer with these nodes and a healthy instance that stays, so that none of them is its last.
 pub fn balance<'a>(stack: &Stack, balancer: Balancer, nodes: impl IntoIterator<Item = &'a Node>) {
     let stays = stack.aws.add_instance(Instance::new());
