@@ -35,7 +35,7 @@ fn words_after(path: &str, start: &str, end: char) -> BTreeSet<String> {
 #[test]
 fn the_manual_lists_every_phase_and_event_and_no_others() {
     assert_eq!(names("Phases"), words_after("host/core/src/record/status.rs", "pub enum Phase {", '}'));
-    let reasons = "host/core/src/drain/report.rs";
+    let reasons = "host/core/src/report.rs";
     assert_eq!(names("Events"), words_after(reasons, "pub enum Reason {", '}'));
     let warnings = rows("Events").into_iter().filter(|row| row[1] == "Warning").map(|mut row| row.remove(0));
     assert_eq!(warnings.collect::<BTreeSet<_>>(), words_after(reasons, "use Reason::*;", ')'));

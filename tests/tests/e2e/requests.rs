@@ -44,13 +44,13 @@ async fn a_pod_with_no_controller_is_deleted_only_with_force() {
 async fn an_instance_with_a_local_volume_is_terminated_only_with_delete_local_data() {
     let stack = Stack::start().await;
     let workers = nodes(&stack, ["w0", "w1", "w2"]).await;
-    let owner = json!({"apiVersion": "core.strimzi.io/v1beta2", "kind": "StrimziPodSet", "name": "kafka", "uid": "1", "controller": true});
     for node in &workers {
         let name = format!("data-{}", node.name);
         stack.cluster.volume_at(&name, HOSTNAME, &node.name).await;
         // The third broker is down, and its data is on the node all the same.
         if node.name != "w2" {
-            stack.cluster.pod(pod_on(node).volume(&name).with(json!({"metadata": {"ownerReferences": [owner]}}))).await;
+            // The StatefulSet does not exist, so that the roll waits for no successor.
+            stack.cluster.pod(pod_on(node).volume(&name).controlled_by("apps/v1", "StatefulSet", "kafka")).await;
         }
     }
     let _daemon = stack.daemon().config("allow.terminate = true").start().await;

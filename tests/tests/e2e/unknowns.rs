@@ -27,12 +27,8 @@ fn trapping_on_its_answer() -> Vec<u8> {
 async fn a_policy_that_fails_on_the_answer_to_its_look_up_holds_a_request_and_a_hook() {
     let stack = Stack::start().await;
     let [asked, hooked] = nodes(&stack, ["asked", "hooked"]).await;
-    let owner =
-        json!({"apiVersion": "example.com/v1", "kind": "Broker", "name": "kafka", "uid": "1", "controller": true});
-    stack
-        .cluster
-        .pods([&asked, &hooked].map(|node| pod_on(node).with(json!({"metadata": {"ownerReferences": [owner]}}))))
-        .await;
+    let broker = |node: &Node| pod_on(node).controlled_by("example.com/v1", "Broker", &node.name);
+    stack.cluster.pods([&asked, &hooked].map(broker)).await;
     stack.write_policy("guard.wasm", trapping_on_its_answer());
     let daemon = stack.daemon().config("allow.read = ['configmaps']").start().await;
 
