@@ -37,7 +37,7 @@ pub enum Task {
     HealthChecks,
     Finalizer,
     /// By pod UID.
-    Rehearse(String),
+    DryRunEviction(String),
     /// By pod UID. Takes off the label that its ReplicaSet holds it by.
     Replace(String),
     /// By pod UID. Takes off labels that its Services select it by.
@@ -129,7 +129,7 @@ pub enum Effect {
     /// show it.
     Finalizer(bool),
     /// Ask for a pod's eviction as a dry run. Ends as [`Effect::Evict`] does.
-    Rehearse(PodRef),
+    DryRunEviction(PodRef),
     /// Take these labels off a pod, and note them on it. The view goes on showing the pod with them, and with its
     /// controller. [`Outcome::Refused`] if that is not allowed.
     RemoveLabels {
@@ -205,7 +205,7 @@ pub enum Outcome {
 }
 
 /// One pod and no later namesake.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodRef {
     pub namespace: String,
     pub name: String,

@@ -39,7 +39,7 @@ pub struct NodeStory {
     pub bars: Vec<Bar>,
 }
 
-/// What a Deployment, ReplicaSet or StatefulSet went through.
+/// What a workload went through.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadStory {

@@ -181,7 +181,7 @@ impl Performer {
             Effect::Register(target) => {
                 async move { it.on_aws(async |aws| it.register(aws, &target).await).await }.boxed()
             }
-            Effect::Rehearse(pod) => {
+            Effect::DryRunEviction(pod) => {
                 async move { it.unless_held(pods::rehearse_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
             }
             Effect::RemoveLabels { pod, keys } => async move {

@@ -146,8 +146,6 @@ named! {
         /// Only the pod's grace and the margin are left before AWS acts, or before a drain with haste times out. It ends
         /// with that notice.
         LastMoment = "last-moment",
-        /// AWS takes the node, and the pod has waited for its even share of the time left. It is for that pod.
-        ShareOfTime = "share-of-time",
         /// An operator has let this pod or run go, for this round.
         LetGo = "let-go",
         /// It is the daemon's own pod, which goes once its drain is over.

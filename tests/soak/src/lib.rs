@@ -14,7 +14,6 @@ mod tally;
 mod theirs;
 mod trace;
 mod variety;
-mod withheld;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -26,7 +25,6 @@ use self::run::Run;
 pub use self::score::Violation;
 pub use self::tally::Tally;
 use self::trace::Trace;
-pub use self::withheld::WITHHELD;
 
 /// Runs seeds on all cores, and stops early once `most_violations` have failed.
 pub fn run(seeds: Range<u64>, most_violations: usize) -> Tally {

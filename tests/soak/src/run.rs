@@ -14,10 +14,9 @@ use crate::dice::Dice;
 use crate::faults::{Cue, Faults};
 use crate::invariants::Referee;
 use crate::policy::{self, Native};
-use crate::score::{Checked, Violation, ensure};
+use crate::score::{Checked, ensure};
 use crate::trace::Trace;
 use crate::variety::Variety;
-use crate::withheld::Withheld;
 
 /// Long enough for a machine to look at its instance again after the last fault.
 const LULL: Duration = Duration::seconds(90);
@@ -28,8 +27,6 @@ pub struct Run {
     seed: u64,
     pub world: World,
     faults: Faults,
-    /// `None` in a scenario, which may show a fault that is known.
-    pub withheld: Option<Withheld>,
     pub referee: Referee,
     pub variety: Variety,
     pub trace: Option<Trace>,
@@ -45,12 +42,10 @@ pub struct Run {
 impl Run {
     pub fn new(seed: u64) -> Self {
         let mut dice = Dice::new(seed);
-        let mut scenario = cast::scenario(&mut dice);
-        let withheld = Some(Withheld::from_scenario(&mut scenario));
+        let scenario = cast::scenario(&mut dice);
         let mut world = World::new(&scenario, Native::new(seed, &scenario));
         let faults = Faults::new(dice, &mut world);
-        Withheld::wrap_network(&mut world);
-        Self { withheld, ..Self::of(seed, world, faults) }
+        Self::of(seed, world, faults)
     }
 
     /// Nothing goes wrong but what the scenario says.
@@ -66,7 +61,6 @@ impl Run {
             referee: Referee::new(&world, policy::loaded(&world.scenario)),
             world,
             faults,
-            withheld: None,
             variety: Variety::default(),
             trace: None,
             calls: None,
@@ -96,7 +90,6 @@ impl Run {
 
     pub fn until_rest(&mut self) -> Checked {
         while let Some(event) = self.world.advance() {
-            let Some(event) = self.admit(event)? else { continue };
             self.events += 1;
             self.moves_on()?;
             self.variety.note(&self.world, &event);
@@ -125,14 +118,14 @@ impl Run {
                     if let Some(race) = self.faults.ahead_of(&self.world, call) {
                         self.referee.before(&self.world, &race)?;
                         self.world.handle(race);
-                        self.changed(None)?;
+                        self.referee.after(&self.world, None)?;
                     }
                     self.world.handle(event);
                     self.faults.between_effects(&mut self.world, server);
                 }
                 _ => self.world.handle(event),
             }
-            self.changed(landed.as_deref())?;
+            self.referee.after(&self.world, landed.as_deref())?;
         }
         self.referee.ended(&self.world)
     }
@@ -146,26 +139,6 @@ impl Run {
             self.instant = (self.world.now, self.events);
         }
         Ok(())
-    }
-
-    /// Something has happened, perhaps by this call.
-    fn changed(&mut self, landed: Option<&Call>) -> Checked {
-        self.referee.after(&self.world, landed)?;
-        if self.withheld.as_mut().is_some_and(|it| it.after(&mut self.world, landed)) {
-            self.referee.after(&self.world, None)?;
-        }
-        Ok(())
-    }
-
-    /// The event, unless it is put off because it would bring about a fault that is known.
-    fn admit(&mut self, event: Event) -> Result<Option<Event>, Violation> {
-        if self.withheld.as_mut().is_some_and(|it| it.ahead_of(&mut self.world, &event)) {
-            self.changed(None)?;
-        }
-        Ok(match &mut self.withheld {
-            Some(withheld) => withheld.admit(&mut self.world, event),
-            None => Some(event),
-        })
     }
 
     fn reload(&mut self, may_trap: bool) {

@@ -7,7 +7,6 @@ use crate::checks::{Check, Excuse};
 use crate::run::Run;
 use crate::score::{Score, Violation};
 use crate::variety;
-use crate::withheld::WITHHELD;
 
 /// A name, a count and a remark.
 type Row = (String, u64, String);
@@ -28,8 +27,7 @@ impl Tally {
         (self.seeds, self.events) = (self.seeds + 1, self.events + run.events);
         self.violations.extend(violation.map(|violation| (seed, violation)));
         self.score.add(&run.referee.score);
-        let withheld = run.withheld.iter().flat_map(|it| it.used.iter().map(|name| name.to_string()));
-        for name in run.variety.found(&run.world).into_iter().chain(withheld) {
+        for name in run.variety.found(&run.world) {
             *self.things.entry(name).or_default() += 1;
         }
     }
@@ -42,7 +40,7 @@ impl Tally {
     }
 
     /// Each heading, with its rows.
-    fn sections(&self) -> [(&'static str, Vec<Row>); 4] {
+    fn sections(&self) -> [(&'static str, Vec<Row>); 3] {
         let check = |it: &Check| (it.name().into(), self.score.reached(*it), String::new());
         let excuse = |it: &Excuse| {
             let (applied, needed) = self.score.excused(*it);
@@ -53,7 +51,6 @@ impl Tally {
             ("Times that each check was reached", Check::ALL.iter().map(check).collect()),
             ("Times that each excuse applied", Excuse::ALL.iter().map(excuse).collect()),
             ("Seeds that had each thing", variety::names().map(thing).collect()),
-            ("Seeds that a known fault was kept out of", WITHHELD.iter().map(|it| thing(it.name.into())).collect()),
         ]
     }
 

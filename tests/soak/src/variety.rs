@@ -40,6 +40,7 @@ type Sign<T> = (&'static str, fn(&T) -> bool);
 const EVICTED: &[Sign<PodSpec>] = &[
     ("of a Deployment", |it| it.kind == "Deployment"),
     ("of a StatefulSet", |it| it.kind == "StatefulSet"),
+    ("of an operator", |it| it.has_operator()),
     ("of a DaemonSet", |it| it.kind == "DaemonSet"),
     ("of a Job", |it| it.kind == "Job"),
     ("with no controller", |it| it.kind == "Pod"),

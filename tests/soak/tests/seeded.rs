@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ebbtide_sim::Scenario;
 use ebbtide_soak::checks::{Check, Excuse};
-use ebbtide_soak::{self as soak, WITHHELD, growth};
+use ebbtide_soak::{self as soak, growth};
 use ebbtide_text::toml_file::TomlFile;
 
 /// The scenarios of a folder, by their names.
@@ -38,21 +38,6 @@ fn every_guarantee_holds_in_the_saved_regressions() {
     let failed = saved.iter().filter_map(|(name, it)| Some(format!("{name}:\n{}", soak::replay(it).err()?.timeline)));
     let failed = Vec::from_iter(failed);
     assert!(failed.is_empty(), "{}", failed.join("\n\n"));
-}
-
-#[test]
-fn every_known_fault_still_fails_its_check() {
-    let listed = WITHHELD.iter().flat_map(|cause| cause.scenarios);
-    let listed: BTreeMap<String, String> =
-        listed.map(|(name, check)| (name.to_string(), check.name().into())).collect();
-
-    let verdict = |scenario| soak::replay(&scenario).map_or_else(|failure| failure.name, |()| "passes".into());
-    let found: BTreeMap<_, _> = scenarios("known-faults").into_iter().map(|(name, it)| (name, verdict(it))).collect();
-
-    assert_eq!(
-        found, listed,
-        "if you have mended one, move its scenario to tests/soak/regressions, and its cause out of src/withheld.rs"
-    );
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub struct Facts<'a> {
     pub power: Power,
     pub horizon: Horizon,
     pub plan: Option<Arc<Plan>>,
+    /// The kind of the notice that the plan answers.
+    pub cause: NoticeKind,
     /// See [`Status::provisional`].
     pub is_provisional: bool,
     pub round: u32,
@@ -53,6 +55,7 @@ impl<'a> Facts<'a> {
             horizon: Horizon::of(&notices, power, status, has_open_hook, view.hooks, view.now),
             notices,
             plan: status.plan.clone(),
+            cause: status.cause.as_str().into(),
             is_provisional: status.provisional,
             round: status.round,
             state: State::of(status),

@@ -19,6 +19,7 @@ mod runs;
 mod tasks;
 mod traffic;
 mod wait;
+mod workloads;
 mod writer;
 
 pub use self::machine::Machine;

@@ -98,6 +98,10 @@ impl Tasks {
         self.any_under_way(|task| matches!(task, Task::Run(_)))
     }
 
+    pub fn remove(&mut self, task: &Task) {
+        self.0.remove(task);
+    }
+
     /// Forgets how these tasks went, unless they are under way.
     pub fn forget(&mut self, which: impl Fn(&Task) -> bool) {
         self.0.retain(|task, state| state.under_way || !which(task));
@@ -128,7 +132,7 @@ impl Task {
             Self::Store | Self::Plan | Self::Admit(_) | Self::Finalizer | Self::Forget | Self::Account(_) => {
                 return None;
             }
-            Self::Evict(_) | Self::Rehearse(_) | Self::Delete(_) | Self::Run(_) => return None,
+            Self::Evict(_) | Self::DryRunEviction(_) | Self::Delete(_) | Self::Run(_) => return None,
         })
     }
 

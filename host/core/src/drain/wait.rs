@@ -62,41 +62,6 @@ pub enum PodWait {
     Leaving { count: usize, named: Vec<(String, Option<String>)> },
 }
 
-/// What holds back a pod whose wave has come.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Hindrance {
-    /// The workload, as `NAMESPACE/NAME`, is short for this reason.
-    Workload(String, String),
-    /// Something has to be read first.
-    Loading(&'static str),
-    /// Load balancers may still send to it through its node.
-    LocalTraffic,
-    /// It is leaving its Services.
-    Traffic,
-    /// Another pod of this budget is leaving.
-    Budget(String),
-    /// A policy holds it, for this reason.
-    Held(String),
-    /// A blocking run, by name.
-    Action(String),
-    Annotations,
-}
-
-impl Display for Hindrance {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Workload(name, cause) => write!(f, "{name}: {cause}"),
-            Self::Loading(what) => write!(f, "its {what} have not been read yet"),
-            Self::LocalTraffic => f.write_str("load balancers may still send to it through this node"),
-            Self::Traffic => f.write_str("it is leaving its Services first"),
-            Self::Budget(name) => write!(f, "another pod of the budget {name} is leaving"),
-            Self::Held(reason) => write!(f, "held: {reason}"),
-            Self::Action(name) => write!(f, "run {name} is under way"),
-            Self::Annotations => f.write_str("it is being annotated"),
-        }
-    }
-}
-
 impl Display for Wait {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,6 +1,7 @@
 //! What the drains of one leader know of each other. All of it can be rebuilt from their statuses.
 
 mod barriers;
+mod ledger;
 mod others;
 mod pacing;
 mod rolls;
@@ -9,8 +10,9 @@ mod slots;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::barriers::Barriers;
+pub(crate) use self::ledger::{Demand, Ledger};
 pub(crate) use self::others::Others;
-pub(crate) use self::pacing::{Demand, Ledger, Pacing};
+pub(crate) use self::pacing::Pacing;
 pub(crate) use self::rolls::Rolls;
 pub(crate) use self::slots::{Ahead, Slots};
 use crate::record::Status;

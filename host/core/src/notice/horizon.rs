@@ -16,6 +16,8 @@ const SPOT_WARNING: Duration = Duration::minutes(2);
 const FARTHEST: Duration = Duration::minutes(10);
 /// A hook is answered this long before heartbeats stop helping.
 const HOOK_MARGIN: Duration = Duration::seconds(30);
+/// A grace that is cut short anyway yields to availability down to this, Kubernetes' default.
+const LEAST_GRACE: Duration = Duration::seconds(30);
 /// A node that waits for its pods before leaving its load balancers still leaves them this long before its end.
 pub const LATEST_DEREGISTRATION: Duration = Duration::seconds(20);
 
@@ -61,9 +63,24 @@ pub struct Horizon {
     /// When the plan's timeout runs out.
     pub soft: Time,
     /// The plan wants pods deleted past their budgets, and that is granted.
-    pub may_bypass: bool,
+    may_bypass: bool,
+    /// A hook waits, and its answer at the timeout ends the instance.
+    ends_at_timeout: bool,
+    /// Since when the drain has had to work towards `hard`.
+    known_since: Time,
     haste: Duration,
     margin: Duration,
+}
+
+/// When the end overrides what holds one pod back.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LastMoments {
+    /// It goes out of turn.
+    pub order: Time,
+    /// It goes although it will be missed.
+    pub availability: Time,
+    /// It is deleted if its eviction is refused.
+    pub budget: Time,
 }
 
 impl Horizon {
@@ -105,8 +122,10 @@ impl Horizon {
             Some(HookState::Unrecognised) if it.notice.kind == TerminationHook => Some(it.notice.time + SPOT_WARNING),
             _ => None,
         };
-        let ends = notices.iter().flat_map(|it| [it.notice.deadline.filter(|_| !has_lapsed(it)), hook_end(it)]);
-        let deadline = ends.flatten().min().unwrap_or(Time::MAX);
+        let ends = |it: &InForce| {
+            [it.notice.deadline.filter(|_| !has_lapsed(it)), hook_end(it)].map(|end| Some((end?, it.seen)))
+        };
+        let (deadline, seen) = notices.iter().flat_map(ends).flatten().min().unwrap_or((Time::MAX, Time::default()));
         let is_on = power == Power::On;
         let sure_at =
             if is_on { notices.iter().filter_map(sure_at).min().unwrap_or(Time::MAX) } else { Time::default() };
@@ -135,6 +154,8 @@ impl Horizon {
             may_bypass: is_on
                 && plan.is_some_and(|plan| plan.bypass_budgets)
                 && (sure_at <= now || !notices.iter().any(|it| is_cause(it) && has_lapsed(it))),
+            ends_at_timeout: notices.iter().any(|it| it.notice.kind == TerminationHook && is_open(&it.hook)),
+            known_since: seen.max(times.started.unwrap_or(now)),
             haste,
             margin,
         }
@@ -172,6 +193,15 @@ impl Horizon {
     pub fn latest_start(&self, span: Duration) -> Time {
         let by_timeout = self.haste == Duration::ZERO && self.soft != Time::MAX;
         self.force_at(span).min(if by_timeout { self.soft - (span + self.margin) } else { Time::MAX })
+    }
+
+    /// For a pod with this grace.
+    pub fn last_moments(&self, grace: Duration) -> LastMoments {
+        let begin = |span| if self.ends_at_timeout { self.latest_start(span) } else { self.force_at(span) };
+        let fits = begin(grace).max(self.known_since) + grace + self.margin <= self.end();
+        let kept = if fits { grace } else { grace.min(LEAST_GRACE) };
+        let budget = if self.may_bypass { self.force_at(kept) } else { Time::MAX };
+        LastMoments { order: self.force_at(grace), availability: begin(kept), budget }
     }
 
     /// The earliest that anything is forced.

@@ -6,7 +6,7 @@ pub mod intake;
 mod kinds;
 pub mod outage;
 
-pub(crate) use self::horizon::{Horizon, Outlook, Power};
+pub(crate) use self::horizon::{Horizon, LastMoments, Outlook, Power};
 pub use self::in_force::open_hooks;
 pub(crate) use self::in_force::{InForce, Statuses, ignores, in_force, is_open};
 pub(crate) use self::kinds::*;

@@ -106,3 +106,10 @@ pub struct Annotated {
     #[serde(skip_serializing_if = "is_default")]
     pub before: Map,
 }
+
+impl Relabelled {
+    /// Whether its labels are being put back. It can be relabelled again once that is over.
+    pub fn is_restoring(&self) -> bool {
+        !self.replaced && !self.withdrawn
+    }
+}

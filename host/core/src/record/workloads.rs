@@ -41,3 +41,9 @@ pub struct WorkloadStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub overdue: Option<(Time, String)>,
 }
+impl WorkloadStatus {
+    /// Whether pods that it lacks count as this drain's doing. They still do once the wait for them has run out.
+    pub fn is_owed(&self) -> bool {
+        self.closed.is_none() || self.overdue.is_some() && self.short
+    }
+}

@@ -25,6 +25,11 @@ impl From<Pod> for CachedPod {
 }
 
 impl CachedPod {
+    /// Whether it is a copy of the other, and so cannot differ. It takes no look at either.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.bare, &other.bare)
+    }
+
     /// Changes when its labels or annotations do.
     pub(crate) fn fingerprint(&self) -> u64 {
         self.fingerprint

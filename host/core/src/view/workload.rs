@@ -103,6 +103,20 @@ impl Workload {
         pod.is_replicated().then(|| pod.workload())?
     }
 
+    /// Whether its pods have state of their own, and so go one at a time. `pod` is one of them.
+    pub(crate) fn is_stateful(pod: &Pod) -> bool {
+        pod.controlled_by("StatefulSet") || !pod.controlled_by("Deployment") && !pod.claims.is_empty()
+    }
+
+    /// How many of `size` pods it may lack over all nodes, unless a budget or the plan says otherwise. It may be 0.
+    pub(crate) fn may_lack(&self, pod: &Pod, size: u32) -> u32 {
+        match self.origin {
+            _ if Self::is_stateful(pod) => 1,
+            Origin::Controller if pod.controlled_by("Deployment") => self.max_unavailable,
+            _ => size / 4,
+        }
+    }
+
     /// From when on the pod counts as available.
     fn available_from(&self, member: &Member) -> Option<Time> {
         // Without a span, the kubelet's clock is left out of it.
@@ -125,11 +139,14 @@ impl Workload {
         self.members.values().filter_map(|member| self.available_from(member)).filter(|from| *from > now).min()
     }
 
-    /// What is wrong with its newest pod that is not available.
-    pub(crate) fn trouble(&self, now: Time) -> Option<&str> {
+    /// Why it is short of pods: what is wrong with the newest that is not available.
+    pub(crate) fn shortage(&self, now: Time) -> String {
         let missing = self.members.values().filter(|member| !self.is_available(member, now));
-        let newest = missing.max_by_key(|member| member.created)?;
-        Some(if newest.ready_since.is_some() { "has not been Ready for minReadySeconds yet" } else { &newest.trouble })
+        match missing.max_by_key(|member| member.created) {
+            Some(newest) if newest.ready_since.is_none() => format!("its successor {}", newest.trouble),
+            Some(_) => "its successor has not been Ready for minReadySeconds yet".into(),
+            None => "it has no successor yet".into(),
+        }
     }
 }
 

@@ -54,13 +54,3 @@ fn a_gate_that_says_no_is_not_said_to_have_succeeded() {
     rig.run_to(100);
     assert_eq!((rig.reported(Reason::ActionRepeated), rig.reported(Reason::ActionSucceeded)), (vec![0.0], vec![20.0]));
 }
-
-#[test]
-fn in_a_storm_no_workload_is_watched_only_for_its_account() {
-    for (count, watched) in [(250, 250), (251, 0)] {
-        let pod = |number: u32| Pod::named(&number.to_string()).with_controller("Deployment", &number.to_string());
-        let mut rig = (0..count).map(pod).fold(Rig::new(Spot), Rig::pod);
-        rig.cluster.workload_lookup = Lookup::Loading;
-        assert_eq!(rig.run_to(2).out.needs.workloads.len(), watched);
-    }
-}

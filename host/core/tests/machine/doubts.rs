@@ -31,7 +31,7 @@ fn a_notice_is_doubted_if_it_says_that_the_instance_is_down_or_is_so_old_that_it
 fn a_claim_that_ec2_contradicts_for_thirty_seconds_is_dropped_with_nothing_done() {
     for ready in [true, false] {
         let mut rig = Rig::new(Stopping).with(|rig| rig.node().ready = ready);
-        assert_eq!(rig.run_to(29).message(), "waiting for AWS to bear the notice out");
+        assert_eq!(rig.run_to(29).message(), "waiting for AWS to confirm the notice");
         assert_eq!((rig.run_to(30).phase(), rig.over(Stopping)), (Phase::Cancelled, CONTRADICTED));
         assert_eq!((Some(rig.message()), rig.order(&["plan", "mark", "evict"])), (CONTRADICTED, vec![]));
     }

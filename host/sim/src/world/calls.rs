@@ -159,7 +159,7 @@ impl World {
             Effect::Mark { node, add, remove } => self.patch(&node, add, remove),
             Effect::Evict { pod, grace } => return self.stop_pod(server, &pod.uid, grace, false),
             Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
-            Effect::Rehearse(pod) => return self.refusal(server, &pod.uid).unwrap_or(Outcome::Done),
+            Effect::DryRunEviction(pod) => return self.refusal(server, &pod.uid).unwrap_or(Outcome::Done),
             Effect::RemoveLabels { pod, keys } => self.remove_labels(server, &pod.uid, keys),
             Effect::RestoreLabels(pod) => return self.restore_labels(server, &pod.uid),
             Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),

@@ -105,11 +105,6 @@ impl World {
         self.create_pod(table, Some(server), None);
     }
 
-    /// The workload of the scenario's table of this index is scaled up by one pod, which is Ready on another node.
-    pub fn scale_up(&mut self, table: usize) {
-        self.create_pod(table, None, None);
-    }
-
     /// The pod fails its readiness probe from now on.
     pub fn fail_probe(&mut self, server: usize, uid: &str) {
         self.servers[server].pods.entry(uid.into()).and_modify(|pod| pod.ready = false);
@@ -132,7 +127,7 @@ impl World {
             }
         }
         let name = match (follows, server) {
-            (Some(earlier), _) if spec.kind == "StatefulSet" => earlier.name.clone(),
+            (Some(earlier), _) if spec.has_namesakes() => earlier.name.clone(),
             (_, None) => format!("{}-elsewhere-{}", spec.name, self.serial),
             (_, Some(_)) => {
                 let made = self.workloads.made.entry(table).and_modify(|made| *made += 1).or_default();
@@ -166,6 +161,7 @@ impl World {
             ip: Some(format!("10.0.{}.{}", self.serial / 256 % 256, self.serial % 256)),
             ready: follows.is_none(),
             mirror: spec.kind == "Static",
+            runs_to_completion: spec.kind == "Job",
             priority: spec.priority,
             grace: spec.grace,
             pre_stop: spec.pre_stop,
@@ -258,6 +254,7 @@ impl World {
             self.after(spec.stops_in.min(grace), Event::PodGone(server, uid.into()));
         }
         let has_successor = self.is_orphan(uid);
+        self.count_stopping(self.table_of(uid), 1);
         self.change_workload(self.table_of(uid), |workload| drop(workload.members.remove(uid)));
         if !pod.finished && !waits_for_the_old_pod(&spec) && !has_successor {
             self.succeed(server, &pod);
@@ -278,6 +275,7 @@ impl World {
         let Some(pod) = self.servers[server].pods.remove(uid) else { return };
         let spec = self.scenario.pod[self.workloads.tables[uid]].clone();
         self.end_bar(server, Kind::Pod, uid);
+        self.count_stopping(self.table_of(uid), -i32::from(pod.stops_by.is_some()));
         if let Some((claim, span)) = claim(&pod).zip(spec.detaches_in) {
             let bar = Bar::new(Kind::Volume, &claim, Some(self.now), Ending::Detached);
             self.servers[server].bars.insert((Kind::Volume, claim.clone()), bar);
@@ -386,5 +384,5 @@ impl World {
 }
 
 fn waits_for_the_old_pod(spec: &PodSpec) -> bool {
-    matches!(spec.kind.as_str(), "StatefulSet" | "DaemonSet")
+    spec.has_namesakes() || spec.kind == "DaemonSet"
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ebbtide_core::drain::{Answer, Brakes, Budget, ClusterView, Lookup, Needs, Seen, Service, Workload};
+use ebbtide_core::drain::{Answer, Brakes, Budget, ClusterView, Lookup, Needs, Origin, Seen, Service, Workload};
 use ebbtide_sdk::{Map, Node, Pod, Query, Replacement};
 
 use super::workloads::SELECTOR_LABEL;
@@ -80,10 +80,12 @@ impl ClusterView for World {
     }
 
     fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>> {
-        match self.watched.watchers(key).next() {
-            None => Lookup::Loading,
-            Some(_) => self.read_always(Read::Workloads, || self.replicated.get(key).map(|it| it.seen.clone())),
+        let (found, fault) = (self.replicated.get(key), self.read_fault(Read::Workloads));
+        if self.blind || fault.is_some_and(|it| !it.denied) || self.watched.watchers(key).next().is_none() {
+            return Lookup::Loading;
         }
+        let by_pods = |it: &Arc<Workload>| it.origin == Origin::Pods || fault.is_some();
+        Lookup::Loaded(found.map(|it| it.by_pods.clone().filter(by_pods).unwrap_or_else(|| it.seen.clone())))
     }
 
     fn services(&self, pod: &Pod) -> Lookup<Vec<Service>> {

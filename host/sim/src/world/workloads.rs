@@ -1,13 +1,13 @@
-//! Deployments, ReplicaSets and StatefulSets: how many pods each has, and what relabelling one does.
+//! Workloads: how many pods each has, and what relabelling one does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_core::drain::{Member, Needs, Outcome, Service, Workload};
+use ebbtide_core::drain::{Member, Needs, Origin, Outcome, Service, Workload};
 use ebbtide_sdk::{Duration, Pod, Time};
 
 use super::World;
-use crate::scenario::{PodSpec, ServiceKind};
+use crate::scenario::{PodSpec, Read, ServiceKind};
 use crate::story::{Kind, WorkloadStory};
 
 /// The label by which a workload, and its Service, select its pods.
@@ -18,8 +18,12 @@ const USUAL_SHARE: u32 = 4;
 /// One workload.
 #[derive(Default)]
 pub struct Replicated {
-    /// As a watch would show it.
+    /// As a watch of its controller and its pods would show it.
     pub seen: Arc<Workload>,
+    /// As its pods alone would, if the daemon may have to go by those.
+    pub(super) by_pods: Option<Arc<Workload>>,
+    /// How many of its pods are terminating.
+    stopping: u32,
     /// The labels that have been taken off its pods, by UID. Its controller has let go of those pods.
     pub relabelled: BTreeMap<String, BTreeSet<String>>,
     /// The fewest Ready pods that it has had, once it has lost one.
@@ -64,8 +68,23 @@ impl Watches {
 impl PodSpec {
     /// `NAMESPACE/KIND/NAME` of its workload, if that is of a kind that replaces its pods elsewhere.
     pub fn workload(&self) -> Option<String> {
-        let is_replicated = matches!(self.kind.as_str(), "Deployment" | "ReplicaSet" | "StatefulSet");
+        let is_replicated = !matches!(self.kind.as_str(), "DaemonSet" | "Job" | "Static" | "Pod");
         is_replicated.then(|| format!("{}/{}/{}", self.namespace, self.kind, self.owner()))
+    }
+
+    /// Whether its controller is of a kind that the daemon cannot read.
+    pub fn has_operator(&self) -> bool {
+        self.workload().is_some() && !matches!(self.kind.as_str(), "Deployment" | "ReplicaSet" | "StatefulSet")
+    }
+
+    /// Whether its pods go one at a time, and need a majority.
+    pub fn is_stateful(&self) -> bool {
+        self.kind == "StatefulSet" || self.kind != "Deployment" && self.detaches_in.is_some()
+    }
+
+    /// Whether a successor has its predecessor's name, and so comes only once that has gone.
+    pub(super) fn has_namesakes(&self) -> bool {
+        self.kind == "StatefulSet" || self.has_operator() && self.is_stateful()
     }
 
     pub(super) fn services(&self) -> Vec<Service> {
@@ -87,14 +106,30 @@ impl World {
         let before = it.serving();
         let workload = Arc::make_mut(&mut it.seen);
         change(workload);
-        let usual = if spec.kind == "StatefulSet" { 1 } else { workload.wanted / USUAL_SHARE };
-        workload.max_unavailable = spec.max_unavailable.unwrap_or(usual);
+        let usual = if spec.is_stateful() { 1 } else { workload.wanted / USUAL_SHARE };
+        workload.max_unavailable = spec.max_unavailable.filter(|_| spec.kind == "Deployment").unwrap_or(usual);
         let surge = spec.max_surge.unwrap_or(workload.wanted.div_ceil(USUAL_SHARE));
         workload.max_surge = if spec.kind == "Deployment" { surge } else { 0 };
         workload.selector_keys = [SELECTOR_LABEL.into()].into();
         workload.labels = [(SELECTOR_LABEL.into(), spec.owner().into())].into();
         it.relabelled.retain(|uid, _| workload.members.contains_key(uid));
+        let may_be_denied = self.scenario.fault.iter().any(|it| it.denied && it.read == Some(Read::Workloads));
+        let origin = if spec.has_operator() { Some(Origin::Pods) } else { may_be_denied.then_some(Origin::Denied) };
+        let (members, wanted) = (&workload.members, workload.members.len() as u32 + it.stopping);
+        it.by_pods =
+            origin.map(|origin| Workload { origin, wanted, members: members.clone(), ..Workload::default() }.into());
         self.workload_changed(&key, before);
+    }
+
+    /// One more pod of the table of this index is terminating, or one fewer.
+    pub(super) fn count_stopping(&mut self, table: usize, change: i32) {
+        let Some(it) = self.scenario.pod[table].workload().and_then(|key| self.replicated.get_mut(&key)) else {
+            return;
+        };
+        it.stopping = it.stopping.saturating_add_signed(change);
+        if it.by_pods.is_some() {
+            self.change_workload(table, |_| {});
+        }
     }
 
     fn workload_changed(&mut self, key: &str, before: u32) {

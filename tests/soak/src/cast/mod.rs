@@ -100,6 +100,9 @@ fn somewhere(dice: &mut Dice, nodes: &[NodeSpec]) -> Option<String> {
     dice.maybe(50, |dice| nodes[dice.below(nodes.len())].name.clone())
 }
 
+/// Stands for any kind of controller that the daemon cannot read.
+const OPERATOR: &str = "PodSet";
+
 fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
     let annotations = [
         ("ebbtide.dev/wave", "first"),
@@ -113,7 +116,8 @@ fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
         ("ebbtide.dev/replace-first", "true"),
         ("karpenter.sh/do-not-disrupt", "true"),
     ];
-    let kinds = ["Deployment", "Deployment", "Deployment", "StatefulSet", "DaemonSet", "Job", "Static", "Pod"];
+    let kinds =
+        ["Deployment", "Deployment", "Deployment", "StatefulSet", OPERATOR, "DaemonSet", "Job", "Static", "Pod"];
     let kind = dice.pick(&kinds);
     let budget = dice.maybe(35, |dice| dice.pick(&[0, 1, 1, 2]));
     PodSpec {
@@ -130,10 +134,11 @@ fn pod(dice: &mut Dice, index: usize, nodes: &[NodeSpec]) -> PodSpec {
         budget,
         shared_volume: dice.percent(30),
         network_policy: dice.percent(10),
-        detaches_in: dice.maybe(20, |dice| dice.span(&[10, 200])),
+        detaches_in: dice.maybe(if kind == OPERATOR { 60 } else { 20 }, |dice| dice.span(&[10, 200])),
         stuck: dice.percent(5),
         tolerates: dice.percent(5),
-        elsewhere: if matches!(kind, "Deployment" | "StatefulSet") { dice.pick(&[0, 0, 0, 2]) } else { 0 },
+        elsewhere: if matches!(kind, "Deployment" | "StatefulSet" | OPERATOR) { dice.pick(&[0, 0, 0, 2]) } else { 0 },
+        no_room: dice.percent(4),
         max_surge: dice.maybe(15, |dice| dice.pick(&[0, 3])),
         frozen: budget.is_some() && dice.percent(10),
         pre_stop: dice.percent(60),

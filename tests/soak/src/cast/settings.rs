@@ -21,6 +21,8 @@ pub fn settings(dice: &mut Dice) -> toml::Table {
         "replace_first = true",
         "await_replacement = '40s'|await_replacement = '150s'",
         "wait_for_pod_addresses = true",
+        "workload_timeout = '1m'",
+        "queue_timeout = '1m'",
     ];
     table(dice, "[notice.all]", 12, &all);
     table(dice, "[notice.spot]\nexpire_after = '4m'", 20, &["terminate_early = true"]);

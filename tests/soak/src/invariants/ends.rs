@@ -9,6 +9,8 @@ use super::{Drain, MARGIN, Referee, live, table};
 
 /// A hook is answered this long before heartbeats stop helping.
 const HOOK_MARGIN: Duration = Duration::seconds(30);
+/// What is left to a grace that is cut short anyway.
+pub const LEAST_GRACE: Duration = Duration::seconds(30);
 const SPOT_WARNING: Duration = Duration::minutes(2);
 
 /// Whether AWS takes the instance out of service, whatever the drain does.
@@ -85,6 +87,20 @@ impl Referee {
 
     pub(super) fn is_last_moment(&self, world: &World, server: usize, pod: &PodRef, drain: Drain) -> bool {
         world.now >= self.last_moment(world, server, grace(world, server, pod, drain.1), drain)
+    }
+
+    /// Whether the pod has to go although its workload cannot spare it. A grace that is cut short anyway is no reason.
+    pub(super) fn may_be_missed(&self, world: &World, server: usize, pod: &PodRef, drain: Drain) -> bool {
+        // The answer to a hook at the timeout ends the instance, with or without haste.
+        let is_hooked = live(drain).any(|notice| notice.kind == NoticeKind::TerminationHook);
+        let by_hook = |span| if is_hooked { self.timeout(server, drain) - (span + MARGIN) } else { Time::MAX };
+        let grace = grace(world, server, pod, drain.1);
+        let span = if grace + MARGIN > haste(drain.1).max(SPOT_WARNING) && haste(drain.1) != Duration::ZERO {
+            LEAST_GRACE
+        } else {
+            grace
+        };
+        world.now >= self.last_moment(world, server, span, drain).min(by_hook(span))
     }
 
     pub(super) fn is_sure_to_end(&self, world: &World, server: usize, drain: Drain) -> bool {

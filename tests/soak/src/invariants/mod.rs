@@ -25,7 +25,6 @@ use ebbtide_sim::story::Kind;
 use ebbtide_sim::world::{Call, Event};
 
 pub use self::brakes::Loaded;
-pub use self::ends::is_forced;
 use self::history::History;
 use crate::cast::OWN_POD;
 use crate::score::{Checked, Score};

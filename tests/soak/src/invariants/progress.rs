@@ -5,6 +5,7 @@ use ebbtide_sdk::{Duration, NoticeKind, Plan, Stage, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
+use super::ends::LEAST_GRACE;
 use super::{
     Drain, MARGIN, REACTION, RECOVERY, Referee, drain, ends, is_held, is_let_go, is_policy_failing, live, must_leave,
 };
@@ -190,7 +191,11 @@ impl Referee {
                 continue;
             };
             let landed = history.landed.get(uid).copied().unwrap_or_default();
-            let due = (world.now - table.grace - MARGIN).max(history.disturbed).max(landed) + REACTION;
+            // A grace that did not fit when the drain began yields to the pod's workload and budget.
+            let began = drain.1.times.started.max(drain.1.notices.values().map(|it| it.seen).max()).unwrap_or_default();
+            let grace = drain.1.plan.as_ref().and_then(|plan| plan.pods.get(&bar.name)?.grace).unwrap_or(table.grace);
+            let span = if began + grace + MARGIN <= world.now { grace } else { grace.min(LEAST_GRACE) };
+            let due = (world.now - span - MARGIN).max(history.disturbed).max(landed) + REACTION;
             if due >= world.now {
                 continue;
             }

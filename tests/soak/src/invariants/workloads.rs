@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::drain::{Effect, PodRef, Task};
-use ebbtide_core::record::State;
 use ebbtide_core::record::Status;
-use ebbtide_sdk::{Duration, Run, Time};
+use ebbtide_sdk::Time;
 use ebbtide_sim::World;
 use ebbtide_sim::scenario::{PodSpec, Read};
 use ebbtide_sim::world::{Call, Replicated};
 
-use super::{Drain, History, MARGIN, Referee, drain, ends, is_let_go, table};
+use super::{Drain, History, Referee, is_let_go, table};
 use crate::cast::OWN_POD;
 use crate::checks::{Check, Excuse};
 use crate::faults::LAG;
@@ -34,8 +33,6 @@ struct Floor {
     unseen: i64,
     /// How many pods have been let go, or taken at their last moment. Such a call overtakes those that are under way.
     hastened: i64,
-    /// When each pod that only the pace holds back began to go, by UID: with a call, or with a run ahead of that.
-    began: BTreeMap<String, Time>,
 }
 
 /// What was so when a call was sent. By the time it lands, its leader may be dead.
@@ -44,7 +41,6 @@ struct Order {
     replace_first: bool,
     is_unseen: bool,
     is_read_denied: bool,
-    has_had_its_share: bool,
     hastened: i64,
     excuses: [(Excuse, bool); 3],
 }
@@ -54,12 +50,6 @@ impl Floors {
         let floors =
             world.replicated.iter().map(|(key, it)| (key.clone(), Floor { serving: it.serving(), ..Floor::default() }));
         Self { by_workload: floors.collect(), orders: BTreeMap::new(), hastened_at_first_try: BTreeMap::new() }
-    }
-
-    fn begin(&mut self, table: &PodSpec, uid: &str, now: Time) {
-        if let Some(key) = table.workload().filter(|_| table.budget.is_none()) {
-            self.by_workload.entry(key).or_default().began.entry(uid.into()).or_insert(now);
-        }
     }
 }
 
@@ -73,34 +63,23 @@ impl Referee {
         let ready_since = member.and_then(|member| member.ready_since);
         // Any other pod has been Ready for as long as it has been there.
         let is_successor = member.is_some_and(|member| member.created != Time::default());
-        let is_prepared = self.history[server].round.runs.contains_key(&preparing(pod));
-        let span = ends::grace(world, server, pod, status)
-            + if is_prepared { Run::default().timeout } else { ends::preparation(pod, plan) };
         // A call that is tried again goes by what was known at the first try.
         let clocks = [world.now, self.history[server].asked.get(&pod.uid).copied().unwrap_or(world.now)]
             .map(|at| at - world.scenario.start);
         let denials =
             || world.scenario.fault.iter().filter(|it| it.denied && clocks.iter().any(|clock| it.covers(*clock)));
         let is_denied = |read| denials().any(|fault| fault.read == Some(read));
-        if ready_since.is_some() && !matches!(call.task, Task::Replace(_)) {
-            self.workloads.begin(table, &pod.uid, world.now);
-        }
-        let spread = ends::is_forced(drain).then(|| self.spread(world, span));
         let so_far = self.workloads.by_workload.get(key).map_or(0, |floor| floor.hastened);
         let hastened =
             *self.workloads.hastened_at_first_try.entry((call.task.clone(), status.times.started)).or_insert(so_far);
-        let floor = self.workloads.by_workload.get(key);
         let order = Order {
             table: table.clone(),
             replace_first: plan.pods.get(&pod.key()).is_some_and(|how| how.replace_first),
             is_unseen: ready_since.is_none_or(|since| is_successor && world.now <= since + LAG),
             is_read_denied: [Read::Workloads, Read::Services, Read::NetworkPolicies].into_iter().any(is_denied),
-            has_had_its_share: spread
-                .zip(floor)
-                .is_some_and(|(spread, floor)| has_had_its_share(&pod.uid, floor, it, spread, world.now)),
             hastened,
             excuses: [
-                (Excuse::LastMoment, self.is_last_moment(world, server, pod, drain)),
+                (Excuse::LastMoment, self.may_be_missed(world, server, pod, drain)),
                 (Excuse::LetGo, is_let_go(&pod.key(), drain)),
                 (Excuse::OwnPod, table.name == OWN_POD && status.times.drained.is_some()),
             ],
@@ -120,19 +99,7 @@ impl Referee {
                     .preparing
                     .insert(pod.uid.clone(), before.get(&pod.uid).copied().unwrap_or(world.now));
             }
-            if let Some(table) = table(world, server, &pod.uid).filter(|_| has_begun && pod.ready) {
-                self.workloads.begin(table, &pod.uid, world.now);
-            }
         }
-    }
-
-    /// From the first start of the drains that are running, to the first moment at which one needs `span` for a pod.
-    fn spread(&self, world: &World, span: Duration) -> (Time, Time) {
-        let running = (0..world.servers.len()).filter_map(|server| {
-            let drain = drain(world, server).filter(|(_, status)| State::of(status) == State::Draining)?;
-            Some((drain.1.times.started?, self.end(world, server, drain) - (span + MARGIN)))
-        });
-        running.fold((world.now, Time::MAX), |(from, to), (start, end)| (from.min(start), to.min(end)))
     }
 
     pub(super) fn workloads_keep_their_floors(&mut self, world: &World, landed: Option<&Call>) -> Checked {
@@ -178,7 +145,6 @@ impl Referee {
             let check = if withdraws { Check::BudgetOfTraffic } else { Check::Budget };
             self.score.hold(check, taken <= i64::from(budget), &excuses, lacks)?;
         }
-        excuses.push((Excuse::ShareOfTime, order.has_had_its_share));
         let is_paced = table.budget.is_none();
         if is_paced && wanted > 1 {
             let check = if withdraws { Check::PaceOfTraffic } else { Check::Pace };
@@ -186,9 +152,9 @@ impl Referee {
         }
         // It was short already, and not by our doing.
         if is_paced && serving + 1 < wanted && floor.taken <= 1 {
-            match table.kind.as_str() {
-                "StatefulSet" => ensure!(self.score, Quorum, serving > wanted / 2, unless excuses, "{}", lacks()),
-                _ => ensure!(self.score, LastReady, serving > 0, unless excuses, "{}", lacks()),
+            match table.is_stateful() {
+                true => ensure!(self.score, Quorum, serving > wanted / 2, unless excuses, "{}", lacks()),
+                false => ensure!(self.score, LastReady, serving > 0, unless excuses, "{}", lacks()),
             }
         }
         let may_run_extra = it.seen.max_surge > 0 && (table.detaches_in.is_none() || table.shared_volume);
@@ -211,12 +177,4 @@ fn on_their_way(it: &Replicated, histories: &[History]) -> usize {
     let is_going =
         |uid: &String| histories.iter().any(|it| it.asked.contains_key(uid) || it.preparing.contains_key(uid));
     it.seen.members.keys().filter(|uid| it.relabelled.contains_key(*uid) || is_going(uid)).count()
-}
-
-/// Whether an even share of the time until `to` has passed since the batch before began to go, or else since `from`.
-fn has_had_its_share(uid: &str, floor: &Floor, it: &Replicated, (from, to): (Time, Time), now: Time) -> bool {
-    let mut began = Vec::from_iter(floor.began.values().copied().filter(|at| Some(at) <= floor.began.get(uid)));
-    began.sort();
-    let since = began.into_iter().rev().nth(it.seen.max_unavailable.max(1) as usize).unwrap_or(from);
-    now >= since + Duration::millis((to - since).as_millis() / u64::from(it.seen.wanted.max(1)))
 }

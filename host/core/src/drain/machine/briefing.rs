@@ -64,7 +64,7 @@ impl Step<'_> {
             &self.facts,
             self.out,
         ) {
-            self.memory.round.pods.count_late_pods(&mut self.status.roster.late_pods, &self.facts);
+            self.memory.round.pods.census.count_late_pods(&mut self.status.roster.late_pods, &self.facts);
             let shown = Shown::current(&self.status.roster, &self.facts);
             let (drain, lacks_budgets) = self.describe(&shown);
             self.memory.round.planner.ask(

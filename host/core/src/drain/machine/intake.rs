@@ -52,10 +52,8 @@ impl Step<'_> {
             (_, outcome) => {
                 memory.round.fresh_read.finish(&task, &outcome, facts);
                 self.surge().finish(&task, &outcome);
-                // These come by the hundred, and change no fact but this one.
-                self.finish_pod_call(&task, &outcome);
-                self.facts.has_moved = self.status.roster.moved;
-                return;
+                // These come by the hundred, and call for no new facts.
+                return self.finish_pod_call(&task, &outcome);
             }
         }
         self.refresh();

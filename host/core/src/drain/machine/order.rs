@@ -300,7 +300,7 @@ impl Step<'_> {
         needs.lookups = planning::queries(facts).to_vec();
         needs.balancers = round.traffic.interest(&changes.targets, &status.roster.addresses, facts);
         if facts.state == State::Draining && status.roster.pods_left > 0 {
-            round.pods.declare_needs(needs);
+            (needs.services, needs.network_policies) = (round.pods.namespaces.clone(), round.pods.network_policies);
         }
         out.output.urgent = facts.horizon.is_urgent;
         fleet.barriers.set_hooked(facts.instance_id, facts.is_running && facts.has_open_hook);

@@ -1,81 +1,119 @@
 //! The calls of `order` that concern the pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Plan, Pod};
 
 use super::step::Step;
+use crate::drain::capacity::Checks;
 use crate::drain::facts::{claims, pod_plan};
-use crate::drain::pods::{self, Context};
+use crate::drain::outbox::Outbox;
+use crate::drain::pods::{Departures, Mover, annotate, relabel, roster};
 use crate::drain::wait::Wait;
+use crate::drain::workloads::{Workloads, precedes_termination, termination_brings_room};
 use crate::effect::{Effect, Outcome, Task};
+use crate::notice::Power;
+use crate::record::{Roster, State};
+use crate::view::Seen;
 
 /// How often the eviction of our own pod may be refused: for about five minutes. Nothing waits for it by then.
 const OWN_POD_TRIES: u32 = 35;
 
 impl<'a> Step<'a> {
-    fn cx(&mut self) -> (&mut pods::Evict, Context<'_>) {
-        let round = &mut self.memory.round;
-        let cx = Context {
-            now: self.facts.now,
-            instance_id: self.facts.instance_id,
-            view: self.facts.view,
-            facts: &self.facts,
-            status: self.status,
-            fleet: self.fleet,
-            out: self.out,
-            planner: &round.planner,
-            shared: &mut round.pods.shared,
+    fn workloads(&mut self) -> (Workloads<'_>, &mut Outbox) {
+        let (memory, records) = (&mut self.memory.round.workloads, &mut self.status.workloads);
+        (Workloads { memory, records, pacing: &mut self.fleet.pacing, facts: &self.facts }, self.out)
+    }
+
+    fn mover(&mut self) -> (Mover<'_>, &mut Departures, &mut Roster, &Checks) {
+        let (round, status, facts) = (&mut self.memory.round, &mut *self.status, &self.facts);
+        let (memory, records) = (&mut round.workloads, &mut status.workloads);
+        let mover = Mover {
+            memory: &mut round.pods,
+            relabelled: &mut status.changes.relabelled,
+            workloads: Workloads { memory, records, pacing: &mut self.fleet.pacing, facts },
+            recorded: &self.stored.workloads,
+            runs: (&mut round.runs, &mut status.runs),
             traffic: &mut round.traffic,
-            runs: &mut round.runs,
-            doomed: &round.checks.doomed_claims,
-            is_held: self.hold.is_some(),
+            planner: &round.planner,
+            facts,
+            out: self.out,
         };
-        (&mut round.pods.evict, cx)
+        (mover, &mut round.departures, &mut status.roster, &round.checks)
     }
 
     pub fn follow_pods(&mut self) {
-        pods::recovery::observe(&mut self.cx().1);
-        pods::roster::follow(&mut self.cx().1);
+        let (mut mover, _, roster, _) = self.mover();
+        let changed = mover.workloads.follow(mover.relabelled, mover.out);
+        roster::follow(&mut roster.pods, &changed, mover.workloads.pacing, mover.facts);
     }
 
     pub fn finish_pod_call(&mut self, task: &Task, outcome: &Outcome) {
-        let (evict, mut cx) = self.cx();
-        pods::relabel::finish(task, outcome, &mut cx);
-        pods::annotate::finish(task, outcome, &mut cx);
-        evict.finish(task, outcome, &mut cx);
+        let (mut mover, departures, ..) = self.mover();
+        if departures.finish(task, outcome, &mut mover) {
+            (self.status.roster.moved, self.facts.has_moved) = (true, true);
+            if self.facts.power == Power::On {
+                self.note_driver();
+            }
+        }
+        match (task, outcome) {
+            (Task::ListPods, Outcome::Listed(uids)) => {
+                self.memory.round.pods.census.listed(uids, &self.facts, self.out)
+            }
+            (Task::Unannotate(uid), Outcome::Done | Outcome::Refused(_)) => {
+                _ = self.status.changes.annotated.remove(uid)
+            }
+            _ => {}
+        }
     }
 
+    /// While the drain waits for `hold`, only a deadline lets a pod go.
     pub fn move_pods(&mut self, plan: &Plan, hold: Option<Wait>) -> Option<Wait> {
-        let (evict, mut cx) = self.cx();
-        pods::annotate::poll(plan, &mut cx);
-        let wait = evict.poll(plan, hold, &mut cx);
+        annotate::apply(plan, &mut self.status.changes.annotated, &self.memory.round.planner, &self.facts, self.out);
+        let Some(plan) = self.facts.plan.clone().filter(|plan| plan.evict && self.facts.view.node != Seen::Absent)
+        else {
+            self.status.roster.pods_left = 0;
+            self.restore_pods();
+            return None;
+        };
+        let drains = self.fleet.draining();
+        let (mut mover, departures, roster, checks) = self.mover();
+        let wait = departures.await_empty(&plan, hold, (&checks.doomed_claims, drains), roster, &mut mover);
+        // Not to know the pods is no reason to put their labels back.
+        let is_kept =
+            |(uid, it): &(&String, &_)| mover.facts.pods().is_none() || departures.keeps_relabelled(uid, it, &mover);
+        let kept = BTreeSet::from_iter(mover.relabelled.iter().filter(is_kept).map(|(uid, _)| uid.clone()));
+        relabel::restore(mover.relabelled, |uid| kept.contains(uid), mover.facts, mover.out);
+        let failure = departures.failure.take();
         self.send_runs();
-        self.restore_pods();
+        self.fail(failure);
         wait
     }
 
+    /// Puts back the labels of every pod, since none is on its way out.
     pub fn restore_pods(&mut self) {
-        pods::relabel::poll(&mut self.cx().1);
-    }
-
-    pub fn undo_pod_changes(&mut self) {
-        pods::relabel::restore(|_| true, &mut self.cx().1);
-        pods::annotate::take_back(&mut self.cx().1);
+        self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
+        relabel::restore(&mut self.status.changes.relabelled, |_| false, &self.facts, self.out);
     }
 
     pub fn await_recovery(&mut self) {
-        pods::recovery::conclude(&mut self.cx().1);
-        self.refresh();
+        if self.facts.state != State::Draining || self.facts.pods().is_none() {
+            self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
+        }
+        let is_held = self.hold.is_some();
+        let (mut workloads, out) = self.workloads();
+        let failure = workloads.await_recovery(is_held, out);
+        self.fail(failure);
+        self.fleet.pacing.publish(self.facts.instance_id, &self.status.workloads, &self.status.changes.relabelled);
     }
 
     pub fn first_short_workload(&mut self) -> Option<(String, String)> {
-        pods::recovery::first_short(&self.cx().1)
+        self.workloads().0.first_short()
     }
 
     /// If terminating the instance brings no new room, it waits for the workloads.
     pub fn await_workloads(&mut self, plan: &Plan) -> Option<Wait> {
-        let (name, cause) = pods::recovery::precedes_termination(plan).then(|| self.first_short_workload())??;
+        let (name, cause) = precedes_termination(plan).then(|| self.first_short_workload())??;
         Some(Wait::Workload(name, cause))
     }
 
@@ -88,7 +126,7 @@ impl<'a> Step<'a> {
             let is_pinned = claims(pod).any(|claim| round.checks.doomed_claims.contains(&claim));
             let is_replaced = pod.controller.is_some() && !pod.controlled_by("DaemonSet") && !is_pinned;
             let leaves = pod.stops_by.is_none() && pod_plan(plan, pod).is_some();
-            pod.ready && leaves && is_replaced && !has_successor && !pods::recovery::termination_brings_room(plan)
+            pod.ready && leaves && is_replaced && !has_successor && !termination_brings_room(plan)
         };
         let pods = BTreeMap::from_iter(
             self.facts.pods()?.values().map(|pod| &**pod).filter(needs_room).map(|pod| (&pod.uid, pod)),

@@ -33,6 +33,7 @@ impl Step<'_> {
         std::mem::swap(&mut self.status.journal, &mut self.out.journal);
         let is_stored = is_settled && self.status == self.stored;
         std::mem::swap(&mut self.status.journal, &mut self.out.journal);
+        let is_owed = self.status.open_workloads().any(|(_, it)| it.last_left.is_some());
         let (view, out) = (self.facts.view, &mut *self.out);
         match since {
             // The API server adds no finalizer to an object that is being deleted.
@@ -40,11 +41,9 @@ impl Step<'_> {
                 out.start(Task::Finalizer, Effect::Finalizer(true))
             }
             None => {}
-            Some(_) if view.spec.finalizer => {
-                if out.await_write(is_stored) {
-                    out.start(Task::Finalizer, Effect::Finalizer(false));
-                }
-            }
+            // Without the Drain, the next one would take a workload that is not back yet for whole.
+            Some(_) if view.spec.finalizer && (is_owed || !out.await_write(is_stored)) => {}
+            Some(_) if view.spec.finalizer => out.start(Task::Finalizer, Effect::Finalizer(false)),
             Some(since) => {
                 let is_accounted = !follows_workloads && !out.tasks.is_under_way(&Task::Account(self.status.round));
                 if out.await_time(since + view.settings.keep_drains) && is_stored && is_accounted {

@@ -5,6 +5,7 @@ use ebbtide_sdk::{Duration, HookState, Marks, Node, NoticeKind, Plan, Time};
 use super::step::{RoundMemory, Step};
 use crate::drain::capacity::terminate;
 use crate::drain::notices::{doubts, hooks};
+use crate::drain::pods::annotate;
 use crate::drain::tasks::REGISTER;
 use crate::effect::Task;
 use crate::record::{ConditionType, Over, Phase, State, Status, Times, WorkloadStatus, takes_out_of_service};
@@ -34,7 +35,7 @@ impl Step<'_> {
             }
             if doubts::any(&self.status.notices) {
                 if self.status.plan.is_none() {
-                    self.set_phase(Phase::Pending, "waiting for AWS to bear the notice out");
+                    self.set_phase(Phase::Pending, "waiting for AWS to confirm the notice");
                 }
                 return;
             }
@@ -67,6 +68,7 @@ impl Step<'_> {
     /// Whatever is still to be undone stays on record.
     fn open(&mut self) {
         self.give_account();
+        self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
         let old = std::mem::take(self.status);
         // A workload that the last round has left short is still short by our doing.
         let still_short = |(key, it): (&String, &WorkloadStatus)| {
@@ -75,7 +77,7 @@ impl Step<'_> {
                 WorkloadStatus { baseline: it.baseline, last_left: it.last_left, ..WorkloadStatus::default() },
             )
         };
-        let workloads = old.open_workloads().map(still_short).collect();
+        let workloads = old.workloads.iter().filter(|(_, it)| it.is_owed()).map(still_short).collect();
         *self.status = Status {
             revision: old.revision,
             round: old.round + 1,
@@ -163,7 +165,9 @@ impl Step<'_> {
         let round = &mut self.memory.round;
         (round.cordon, round.room, round.fresh_read, round.overdue) = Default::default();
         round.checks.restart(self.out);
-        round.pods.restart(self.out);
+        round.departures.suspend(&mut self.fleet.pacing, &self.facts);
+        (round.departures, round.pods) = Default::default();
+        self.out.tasks.forget(|task| matches!(task, Task::Evict(_) | Task::Delete(_) | Task::ListPods));
         terminate::renew(None, &mut self.status.times.terminated, self.out);
         self.set_condition(ConditionType::Drained, false, "Draining");
         self.set_phase(if started.is_some() { Phase::Draining } else { Phase::Pending }, "looking at the node again");
@@ -199,6 +203,7 @@ impl Step<'_> {
         let changed = status.condition(ConditionType::Cordoned).is_some() || status.times.excluded.is_some();
         status.times.restored = Some(self.facts.now);
         status.roster.bypass_at.clear();
+        status.roster.pods.values_mut().for_each(|pod| pod.waits_for = None);
         status.times.finished.get_or_insert(self.facts.now);
         (status.deadline, status.roster.pods_left) = (None, 0);
         self.out.journal.setbacks.retain(|subject, _| subject == REGISTER && !status.changes.targets.is_empty());
@@ -241,7 +246,8 @@ impl Step<'_> {
         if self.out.tasks.any_under_way(|task| matches!(task, Task::Deregister(_) | Task::EnterStandby)) {
             return false;
         }
-        self.undo_pod_changes();
+        self.restore_pods();
+        annotate::take_back(&self.status.changes.annotated, self.out);
         self.surge().leave();
         // Targets come after the marks: controllers take out again a node that still has the label.
         if !self.await_marks(&Marks::default()) {

@@ -11,10 +11,10 @@ use crate::drain::notices::instance::InstanceWatch;
 use crate::drain::notices::readmission::Readmissions;
 use crate::drain::outbox::{MAX_MESSAGE, Outbox};
 use crate::drain::planning::Planner;
-use crate::drain::pods::Pods;
-use crate::drain::runs;
+use crate::drain::pods::{self, Departures};
 use crate::drain::tasks::REGISTER;
 use crate::drain::traffic::Traffic;
+use crate::drain::{runs, workloads};
 use crate::fleet::Fleet;
 use crate::record::{Condition, ConditionType, DrivenBy, Journal, Phase, Status};
 use crate::view::View;
@@ -38,7 +38,9 @@ pub struct RoundMemory {
     pub surge: SurgeMemory,
     pub cordon: OwnCordon,
     pub room: Room,
-    pub pods: Pods,
+    pub departures: Departures,
+    pub pods: pods::Memory,
+    pub workloads: workloads::Memory,
     pub traffic: Traffic,
     pub fresh_read: FreshRead,
     /// When the drain last got its turn back.

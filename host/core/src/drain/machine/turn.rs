@@ -11,6 +11,7 @@ use crate::report::Reason;
 
 /// How often a blocked drain looks for one that waits.
 const YIELD_INTERVAL: Duration = Duration::seconds(5);
+const TURN: &str = "turn";
 
 impl Step<'_> {
     /// Finds out whether the drain is held wherever it stands, and stops its clock while it is, or has given up its turn.
@@ -91,15 +92,27 @@ impl Step<'_> {
         self.refresh();
     }
 
+    /// A wait that outlasts `queue_timeout` is a setback, and fails a drain that AWS does not force.
     fn await_turn(&mut self, plan: &Plan, since: Time) -> Option<Wait> {
         self.publish();
         let (slots, instance) = (&mut self.fleet.slots, self.facts.instance_id);
-        let has_turn = slots.await_turn(instance) || self.out.await_time(since + plan.queue_timeout);
-        (!has_turn).then(|| Wait::Turn(plan.groups.keys().cloned().collect(), slots.ahead(instance)))
+        if slots.await_turn(instance) || self.out.await_time(self.facts.horizon.haste_at()) {
+            return None;
+        }
+        let wait = Wait::Turn(plan.groups.keys().cloned().collect(), slots.ahead(instance));
+        if self.out.await_time(since + plan.queue_timeout) {
+            let message = format!("it has waited {} {wait}", plan.queue_timeout);
+            if self.out.set_back(TURN, &message) {
+                self.out.report(Reason::Setback, message.clone());
+            }
+            self.fail((!self.facts.horizon.is_forced).then_some(message));
+        }
+        Some(wait)
     }
 
     fn start(&mut self, plan: &Plan) {
         let status = &mut *self.status;
+        self.out.clear_setback(TURN);
         status.times.queued.get_or_insert(self.facts.now);
         status.times.started = Some(self.facts.now);
         if plan.evict && !status.roster.moved && (status.driven_by.is_none() || status.roster.pods_left > 0) {
@@ -118,7 +131,7 @@ impl Step<'_> {
         let (now, was_without) = (self.facts.now, self.status.times.yielded.is_some());
         if !was_without {
             let (round, slots) = (&self.memory.round, &self.fleet.slots);
-            let since = round.pods.blocked_since().filter(|_| !plan.groups.is_empty())?.max(round.regained_turn);
+            let since = round.departures.blocked_since.filter(|_| !plan.groups.is_empty())?.max(round.regained_turn);
             if !self.out.await_time(since + plan.yield_after?)
                 || !self.out.await_write(self.stored.times.yielded.is_none())
             {
@@ -130,9 +143,9 @@ impl Step<'_> {
             }
         }
         let yielded = *self.status.times.yielded.get_or_insert(now);
-        let forced = self.out.await_time(self.facts.horizon.haste_at());
-        let wait = self.await_turn(plan, yielded).filter(|_| !forced);
+        let wait = self.await_turn(plan, yielded);
         if wait.is_none() {
+            self.out.clear_setback(TURN);
             (self.status.times.yielded, self.memory.round.regained_turn) = (None, now);
             self.publish();
         } else if !was_without {

@@ -31,8 +31,8 @@ pub struct Basis {
     setbacks: BTreeSet<String>,
     /// The fingerprint of each pod, by UID.
     pub pods: BTreeMap<String, u64>,
-    /// The UIDs of the pods that a budget selects.
-    pub budgeted: BTreeSet<String>,
+    /// For each of them that fitted into the batch, whether a budget selects it.
+    pub shown_pods: BTreeMap<String, bool>,
     /// The budgets had not been read, so the plan takes every pod to have none.
     pub lacks_budgets: bool,
     /// The plan is one that every policy has made with the answers to its look-ups, or stands in for such a one.
@@ -93,7 +93,7 @@ impl Basis {
             policies: facts.view.policies,
             setbacks: out.journal.setbacks.keys().cloned().collect(),
             pods: facts.view.pods.into_iter().flatten().map(|(uid, pod)| (uid.clone(), pod.fingerprint())).collect(),
-            budgeted: drain.pods().filter(|pod| !pod.budgets.is_empty()).map(|pod| pod.uid.clone()).collect(),
+            shown_pods: drain.pods().map(|pod| (pod.uid.clone(), !pod.budgets.is_empty())).collect(),
             lacks_budgets,
             good: false,
             shown,
@@ -122,9 +122,10 @@ impl Basis {
         let is_news = |pod: &CachedPod| {
             self.pods.get(&pod.uid).is_none_or(|it| pod.stops_by.is_none() && *it != pod.fingerprint())
         };
+        let has_room = |count: usize| self.shown_pods.len() < self.pods.len() && count < self.pods.len();
         facts.is_running
             && (out.journal.setbacks.keys().any(|subject| !self.setbacks.contains(subject))
-                || facts.view.pods.is_some_and(|pods| pods.values().any(is_news)))
+                || facts.view.pods.is_some_and(|pods| pods.values().any(is_news) || has_room(pods.len())))
     }
 
     /// Whether something that the policies go by has changed on this node or in a look-up.

@@ -55,7 +55,7 @@ impl Planner {
 
     /// Whether they have seen it with the labels and annotations that it has now.
     pub fn is_up_to_date(&self, pod: &CachedPod) -> bool {
-        self.planned.as_ref().is_some_and(|basis| basis.has(pod))
+        self.planned.as_ref().is_some_and(|basis| basis.has(pod) && basis.shown_pods.contains_key(&pod.uid))
     }
 
     /// Whether the current plan was made by other policies than these.
@@ -65,7 +65,7 @@ impl Planner {
 
     /// Whether a budget selected the pod when the plan was made.
     pub fn has_budget(&self, pod: &Pod) -> bool {
-        self.planned.as_ref().is_some_and(|basis| basis.budgeted.contains(&pod.uid))
+        self.planned.as_ref().is_some_and(|basis| basis.shown_pods.get(&pod.uid) == Some(&true))
     }
 
     pub fn is_for_these_notices(&self, facts: &Facts) -> bool {

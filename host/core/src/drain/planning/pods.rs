@@ -7,8 +7,9 @@ use ebbtide_sdk::{Map, Pod};
 use crate::drain::facts::Facts;
 use crate::view::CachedPod;
 
-/// The most pods that a plan is made for, several times what a kubelet runs. Further ones leave in the normal wave.
-const MAX_PODS: usize = 1_000;
+/// The most pods that a plan is made for and a Drain has on record, which is more than a kubelet runs. Further ones wait
+/// until some have gone.
+pub const BATCH: usize = 1_000;
 /// The labels and annotations of all pods together. One pod may have megabytes of them, which must not cost its
 /// neighbours their plan: a policy's memory is limited.
 const METADATA_BYTES: usize = 4 << 20;
@@ -28,7 +29,7 @@ pub struct Described {
 pub fn describe(facts: &Facts) -> Described {
     let mut it = Described { pods: facts.each_pod().map(CachedPod::whole).collect(), ..Described::default() };
     it.pods.sort_by(|a, b| (a.finished, &a.namespace, &a.name).cmp(&(b.finished, &b.namespace, &b.name)));
-    it.pods.truncate(MAX_PODS);
+    it.pods.truncate(BATCH);
     for pod in &mut it.pods {
         let selecting = facts.cluster.budgets(pod).loaded();
         it.lacks_budgets |= selecting.is_none();

@@ -1,9 +1,12 @@
 //! Knowing that the pod watch has caught up with the cordon. Until it has, a pod that was bound just before the cordon
 //! may still turn up, and a node that looks empty need not be.
 
-#[allow(unused_imports)]
-use super::prelude::*;
 use std::collections::{BTreeMap, BTreeSet};
+
+use crate::drain::facts::Facts;
+use crate::drain::outbox::Outbox;
+use crate::effect::{Effect, Outcome, Task};
+use crate::view::CachedPod;
 
 /// Bounds the Drain's size.
 const MAX_WORKLOADS: usize = 256;
@@ -36,22 +39,23 @@ impl Census {
     }
 
     /// With no witness, the pods are listed, if `may_list` says that a list would settle it.
-    pub fn await_complete(&self, may_list: bool, cx: &mut Context) -> bool {
-        if let Some(node) = cx.facts.node().filter(|_| may_list && self.seen.is_none()) {
-            cx.out.start(Task::ListPods, Effect::ListPods { node: node.name.clone() });
+    pub fn await_complete(&self, may_list: bool, facts: &Facts, out: &mut Outbox) -> bool {
+        if let Some(node) = facts.node().filter(|_| may_list && self.seen.is_none()) {
+            out.start(Task::ListPods, Effect::ListPods { node: node.name.clone() });
         }
         self.seen.is_some()
     }
 
-    pub fn listed(&mut self, uids: &[String], cx: &mut Context) {
-        if let Some(pods) = cx.facts.pods().filter(|pods| uids.iter().all(|uid| pods.contains_key(uid))) {
+    pub fn listed(&mut self, uids: &[String], facts: &Facts, out: &mut Outbox) {
+        if let Some(pods) = facts.pods().filter(|pods| uids.iter().all(|uid| pods.contains_key(uid))) {
             self.seen.get_or_insert_with(|| pods.keys().cloned().collect());
         }
-        cx.out.tasks.end(&Task::ListPods, &Outcome::NotYet, cx.now);
+        out.tasks.end(&Task::ListPods, &Outcome::NotYet, out.now);
     }
 
     /// Counts the pods that have landed in spite of the cordon. One that only got in ahead of it is like any other.
-    pub fn count_late_pods(&mut self, closed: bool, late_pods: &mut BTreeMap<String, u32>, facts: &Facts) {
+    pub fn count_late_pods(&mut self, late_pods: &mut BTreeMap<String, u32>, facts: &Facts) {
+        let closed = facts.is_closed();
         let (Some(pods), Some(seen)) = (facts.pods(), &self.seen) else { return };
         let late = pods.values().filter(|pod| closed && !seen.contains(&pod.uid));
         for workload in late.filter_map(|pod| pod.workload()) {

@@ -1,27 +1,18 @@
-//! Asking one pod to go, and what comes of that.
+//! Asking a pod to go, and what comes of that.
 
-#[allow(unused_imports)]
-use super::prelude::*;
 use std::collections::BTreeMap;
 
-use ebbtide_sdk::{Duration, Pod, PodPlan, Time};
+use ebbtide_sdk::{Duration, Pod, Time};
 
-use super::census::Census;
-use super::handover;
+use crate::drain::facts::Facts;
+use crate::drain::outbox::Outbox;
+use crate::drain::tasks::LASTING_FAILURES;
+use crate::effect::{Effect, Outcome, PodRef, Task};
+use crate::report::Reason;
+use crate::view::CachedPod;
 
 /// How long an accepted eviction has to show as a `deletionTimestamp`. An admission webhook can make it a dry run.
 const EFFECT_TIMEOUT: Duration = Duration::seconds(5);
-
-/// Whether the pod's eviction has been sent, and not answered yet.
-pub fn is_evicting(pod: &Pod, cx: &Context) -> bool {
-    cx.out.tasks.get(&Task::Evict(pod.uid.clone())).under_way
-}
-
-/// Whether it is terminating, or has just been told to.
-pub fn is_going(pod: &Pod, cx: &Context) -> bool {
-    let accepted = |task: Task| cx.out.tasks.get(&task).done;
-    pod.stops_by.is_some() || accepted(Task::Evict(pod.uid.clone())) || accepted(Task::Delete(pod.uid.clone()))
-}
 
 #[derive(Debug, Default)]
 pub struct Evictions {
@@ -29,7 +20,7 @@ pub struct Evictions {
     asked: BTreeMap<String, Asked>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Asked {
     pod: PodRef,
     /// Since when it has been refused.
@@ -53,152 +44,113 @@ impl Evictions {
         self.asked.get(&pod.uid).is_some_and(|asked| asked.refused.is_some() && asked.out_of_budget)
     }
 
-    /// Notes that the pod is being asked, and has a refused `task` tried again the moment that its budget allows.
-    fn prepare(&mut self, pod: &CachedPod, task: &Task, cx: &mut Context) {
-        let new = || Asked {
-            pod: (&**pod).into(),
-            refused: None,
-            out_of_budget: false,
-            accepted: None,
-            dry_run_accepted: None,
-            ineffective: false,
-        };
-        let asked = self.asked.entry(pod.uid.clone()).or_insert_with(new);
-        if cx.out.tasks.failures(task) > 0 {
-            cx.out.output.needs.surroundings = true;
-            let budgets = cx.view.surroundings.budgets(&pod.whole()).loaded();
+    /// True if `task` may be sent now. One that was refused is tried again the moment that the pod's budget allows.
+    pub fn await_try(&mut self, pod: &CachedPod, task: &Task, facts: &Facts, out: &mut Outbox) -> bool {
+        let asked =
+            self.asked.entry(pod.uid.clone()).or_insert_with(|| Asked { pod: (&**pod).into(), ..Asked::default() });
+        if out.tasks.failures(task) > 0 {
+            out.needs().surroundings = true;
+            let budgets = facts.cluster.budgets(&pod.whole()).loaded();
             let out_of_budget = budgets.map_or(asked.out_of_budget, |all| all.iter().any(|it| it.allowed <= 0));
             match (std::mem::replace(&mut asked.out_of_budget, out_of_budget), out_of_budget) {
-                (true, false) => cx.out.tasks.schedule(task.clone(), cx.now),
+                (true, false) => out.tasks.schedule(task.clone(), facts.now),
                 // A successor may open it.
-                (false, true) => cx.out.step_again(),
+                (false, true) => out.step_again(),
                 _ => {}
             }
         }
+        out.await_task(task)
     }
 
     /// Asks for the eviction as a dry run. True once that has been accepted.
-    pub fn await_rehearsal(&mut self, pod: &CachedPod, cx: &mut Context) -> bool {
-        let task = Task::Rehearse(pod.uid.clone());
-        if cx.out.tasks.get(&task).done {
-            cx.out.tasks.forget(|other| *other == task);
-            // An answer that could not be used at once says nothing of the budget now.
-            if self.asked.get(&pod.uid).is_some_and(|asked| asked.dry_run_accepted == Some(cx.now)) {
+    pub fn await_dry_run(&mut self, pod: &CachedPod, facts: &Facts, out: &mut Outbox) -> bool {
+        let task = Task::DryRunEviction(pod.uid.clone());
+        // An answer that could not be used at once says nothing of the budget now.
+        let accepted = self.asked.get_mut(&pod.uid).and_then(|asked| asked.dry_run_accepted.take()) == Some(facts.now);
+        if !accepted && self.await_try(pod, &task, facts, out) {
+            out.start(task, Effect::DryRunEviction((&**pod).into()));
+        }
+        accepted
+    }
+
+    /// True if a pod that was asked to go has been told to stop.
+    pub fn finish(&mut self, task: &Task, outcome: &Outcome, facts: &Facts, out: &mut Outbox) -> bool {
+        let (Task::Evict(uid) | Task::Delete(uid) | Task::DryRunEviction(uid)) = task else { return false };
+        let Some(asked) = self.asked.get_mut(uid) else { return false };
+        match outcome {
+            Outcome::Done if matches!(task, Task::DryRunEviction(_)) => {
+                (asked.refused, asked.dry_run_accepted) = (None, Some(facts.now));
+                out.clear_setback(&asked.pod.key());
+            }
+            Outcome::Done => {
+                asked.accept(matches!(task, Task::Evict(_)), facts, out);
                 return true;
             }
+            Outcome::Refused(cause) => asked.refuse(cause, out),
+            Outcome::Failed(cause) if out.tasks.failures(task) >= LASTING_FAILURES => asked.report(cause, out),
+            _ => {}
         }
-        self.prepare(pod, &task, cx);
-        cx.out.start(task, Effect::Rehearse((&**pod).into()));
         false
     }
 
-    /// Sends the pod's eviction, unless one is under way or backing off.
-    pub fn evict(&mut self, pod: &CachedPod, how: &PodPlan, census: &mut Census, cx: &mut Context) {
-        let task = Task::Evict(pod.uid.clone());
-        self.prepare(pod, &task, cx);
-        if cx.out.await_task(&task) {
-            if cx.facts.is_closed() {
-                census.add_witness(&pod.uid);
-            }
-            handover::take(pod, cx);
-            cx.out.start(task, Effect::Evict { pod: (&**pod).into(), grace: how.grace });
-        }
-    }
-
-    /// Evicts, and with `bypass` deletes if that has been refused. True once all that has been tried.
-    pub fn hasten(
-        &mut self,
-        pod: &CachedPod,
-        how: &PodPlan,
-        bypass: bool,
-        census: &mut Census,
-        cx: &mut Context,
-    ) -> bool {
-        let (evict, delete) = (Task::Evict(pod.uid.clone()), Task::Delete(pod.uid.clone()));
-        if !(bypass && cx.out.tasks.get(&evict).refused) {
-            self.evict(pod, how, census, cx);
-            return cx.out.tasks.failures(&evict) > 0;
-        }
-        handover::take(pod, cx);
-        cx.out.start(delete.clone(), Effect::Delete { pod: PodRef::from(&**pod), grace: how.grace });
-        cx.out.tasks.failures(&delete) > 0
-    }
-
-    pub fn finish(&mut self, task: &Task, outcome: &Outcome, cx: &mut Context) {
-        let (Task::Evict(uid) | Task::Delete(uid) | Task::Rehearse(uid)) = task else { return };
-        let Some(asked) = self.asked.get_mut(uid) else { return };
-        match outcome {
-            Outcome::Done if matches!(task, Task::Rehearse(_)) => {
-                (asked.refused, asked.dry_run_accepted) = (None, Some(cx.now));
-                cx.out.clear_setback(&asked.pod.key());
-            }
-            Outcome::Done => asked.accept(task, cx),
-            Outcome::Refused(cause) => asked.refuse(cause, cx),
-            Outcome::Failed(cause) if cx.out.tasks.failures(task) >= LASTING_FAILURES => asked.report(cause, cx),
-            _ => {}
-        }
-    }
-
-    /// Forgets the pods that have gone, and takes an eviction that has come to nothing for a refusal.
-    pub fn follow(&mut self, pods: &BTreeMap<String, CachedPod>, cx: &mut Context) {
+    /// Forgets the pods that have gone, and notes in `moved` that one has stopped. Takes an eviction that has come to
+    /// nothing for a refusal, and gives the UIDs of those pods.
+    pub fn follow(&mut self, pods: &BTreeMap<String, CachedPod>, moved: &mut bool, out: &mut Outbox) -> Vec<String> {
+        let mut still_running = Vec::new();
         self.asked.retain(|uid, asked| {
-            let tasks = [Task::Evict(uid.clone()), Task::Delete(uid.clone())];
-            let pod = pods.get(uid);
+            let (pod, tasks) =
+                (pods.get(uid), || [Task::Evict, Task::Delete, Task::DryRunEviction].map(|it| it(uid.clone())));
             // A call whose reply was lost may have stopped it too.
-            cx.status.roster.moved |= pod.is_none_or(|pod| pod.stops_by.is_some());
-            if pod.is_none() && !tasks.iter().any(|task| cx.out.tasks.get(task).under_way) {
-                cx.out.clear_setback(&asked.pod.key());
+            *moved |= pod.is_none_or(|pod| pod.stops_by.is_some());
+            if pod.is_none() && !tasks().iter().any(|task| out.tasks.is_under_way(task)) {
+                tasks().iter().for_each(|task| out.tasks.remove(task));
+                out.clear_setback(&asked.pod.key());
                 return false;
             }
             let runs_on = pod.is_some_and(|pod| pod.stops_by.is_none() && !pod.finished);
-            if asked.accepted.take_if(|at| runs_on && cx.out.await_time(*at + EFFECT_TIMEOUT)).is_some() {
+            if asked.accepted.take_if(|at| runs_on && out.await_time(*at + EFFECT_TIMEOUT)).is_some() {
                 let cause = "the API server accepted the eviction, but the pod is not terminating";
-                for task in tasks.iter().filter(|task| cx.out.tasks.get(task).done).cloned().collect::<Vec<_>>() {
-                    cx.out.tasks.end(&task, &Outcome::Refused(cause.into()), cx.now);
+                for task in Vec::from_iter(tasks().into_iter().take(2).filter(|task| out.tasks.is_done(task))) {
+                    out.end(&task, &Outcome::Refused(cause.into()));
                 }
                 asked.ineffective = true;
-                if let Some(key) = pod.and_then(|pod| pod.workload()) {
-                    cx.fleet.pacing.release(cx.instance_id, &key, uid);
-                }
-                asked.refuse(cause, cx);
+                asked.refuse(cause, out);
+                still_running.push(uid.clone());
             }
             true
         });
-        cx.out.tasks.forget(|task| matches!(task, Task::Evict(uid) | Task::Delete(uid) | Task::Rehearse(uid) if !pods.contains_key(uid)));
+        still_running
     }
 }
 
 impl Asked {
-    fn accept(&mut self, task: &Task, cx: &mut Context) {
-        (self.accepted, cx.status.roster.moved) = (Some(cx.now), true);
-        if cx.facts.power == Power::On {
-            let driver = DrivenBy::current(cx.status, cx.facts.first_started);
-            (cx.status.driven_by, cx.status.accounted) = (Some(driver), false);
-        }
-        let (key, evicted) = (self.pod.key(), matches!(task, Task::Evict(_)));
+    fn accept(&mut self, evicted: bool, facts: &Facts, out: &mut Outbox) {
+        self.accepted = Some(facts.now);
         if self.ineffective && evicted {
             return;
         }
         self.refused = None;
-        let refusal = cx.out.clear_setback(&key).unwrap_or_else(|| "eviction failed".into());
-        let pod = cx.facts.pods().and_then(|pods| pods.get(&self.pod.uid));
-        let why = if pod.is_some_and(|pod| cx.facts.is_pod_let_go(pod)) { "it is let go" } else { "time is short" };
+        let key = self.pod.key();
+        let refusal = out.clear_setback(&key).unwrap_or_else(|| "eviction failed".into());
+        let is_let_go =
+            facts.pods().and_then(|pods| pods.get(&self.pod.uid)).is_some_and(|pod| facts.is_pod_let_go(pod));
+        let why = if is_let_go { "it is let go" } else { "time is short" };
         let (reason, message) = match evicted {
-            true => (Reason::Evicted, format!("evicted {key} for a {} notice", cx.status.cause)),
+            true => (Reason::Evicted, format!("evicted {key} for a {} notice", facts.cause)),
             false => (Reason::BudgetBypassed, format!("deleted {key}, as {why}: {refusal}")),
         };
-        cx.out.report_on(Some(self.pod.clone()), reason, message);
+        out.report_on(Some(self.pod.clone()), reason, message);
     }
 
-    fn refuse(&mut self, cause: &str, cx: &mut Context) {
-        self.refused.get_or_insert(cx.now);
-        self.report(cause, cx);
+    fn refuse(&mut self, cause: &str, out: &mut Outbox) {
+        self.refused.get_or_insert(out.now);
+        self.report(cause, out);
     }
 
-    fn report(&self, cause: &str, cx: &mut Context) {
+    fn report(&self, cause: &str, out: &mut Outbox) {
         let key = self.pod.key();
-        if cx.out.set_back(&key, cause) {
-            cx.out.report_on(Some(self.pod.clone()), Reason::EvictionBlocked, format!("cannot evict {key}: {cause}"));
+        if out.set_back(&key, cause) {
+            out.report_on(Some(self.pod.clone()), Reason::EvictionBlocked, format!("cannot evict {key}: {cause}"));
         }
     }
 }

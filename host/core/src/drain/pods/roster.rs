@@ -1,76 +1,89 @@
 //! The pods that a round has to move: which have left, and who has taken their place.
 
-#[allow(unused_imports)]
-use super::prelude::*;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Pod, Successor};
 
-/// These bound the Drain's size. A kubelet runs fewer pods.
-const MAX_PODS: usize = 256;
-const LABEL_BYTES: usize = 1 << 10;
+use crate::drain::facts::Facts;
+use crate::drain::planning::pods::BATCH;
+use crate::fleet::{Ledger, Pacing};
+use crate::record::PodStatus;
+use crate::view::{CachedPod, Member, Seen};
+
+/// These bound the Drain's size: the labels of one pod, and of all.
+const LABEL_BYTES: (usize, usize) = (1 << 10, 256 << 10);
+
+/// By UID.
+type Records = BTreeMap<String, PodStatus>;
 
 /// Puts a pod that has to leave on record. If its labels are too many, the shortest are kept.
-pub fn enter(pod: &CachedPod, cx: &mut Context) {
-    if cx.status.roster.pods.len() >= MAX_PODS || cx.status.roster.pods.contains_key(&pod.uid) {
+pub fn enter(pod: &CachedPod, records: &mut Records, facts: &Facts) {
+    if records.contains_key(&pod.uid)
+        || records.len() >= BATCH && records.extract_if(.., |_, it| it.gone).next().is_none()
+    {
         return;
     }
+    let share = LABEL_BYTES.0.min(LABEL_BYTES.1 / facts.pods().map_or(1, BTreeMap::len).max(records.len()));
     let Pod { namespace, name, uid, controller, labels, stops_by, .. } = pod.whole();
     let (mut labels, mut used) = (Vec::from_iter(labels), 0);
     labels.sort_by_key(|(key, value)| key.len() + value.len());
     let labels = labels.into_iter().take_while(|(key, value)| {
         used += key.len() + value.len();
-        used <= LABEL_BYTES
+        used <= share
     });
     let (labels, stopped) = (Arc::new(labels.collect()), stops_by.is_some());
-    cx.status
-        .roster
-        .pods
-        .insert(uid, PodStatus { namespace, name, controller, labels, stopped, ..PodStatus::default() });
+    records.insert(uid, PodStatus { namespace, name, controller, labels, stopped, ..PodStatus::default() });
 }
 
-pub fn follow(cx: &mut Context) {
-    if let Some(pods) = cx.facts.pods() {
-        for (uid, record) in cx.status.roster.pods.iter_mut().filter(|(_, record)| !record.gone) {
-            let pod = pods.get(uid);
+/// `changed` are the workloads that have changed since the last call.
+pub fn follow(records: &mut Records, changed: &BTreeSet<String>, pacing: &Pacing, facts: &Facts) {
+    let mut awaited = Vec::new();
+    for (uid, record) in records.iter_mut() {
+        let was_stopped = record.stopped;
+        if !record.gone && (facts.pods().is_some() || facts.view.node == Seen::Absent) {
+            let pod = facts.pods().and_then(|pods| pods.get(uid));
             (record.stopped, record.gone) = (pod.is_none_or(|pod| pod.stops_by.is_some()), pod.is_none());
+            record.waits_for.take_if(|_| record.stopped);
         }
-    } else if cx.view.node == Seen::Absent {
-        cx.status.roster.pods.values_mut().for_each(|record| (record.stopped, record.gone) = (true, true));
+        let is_due = record.stopped
+            && !(was_stopped && changed.is_empty())
+            && !record.successor.as_ref().is_some_and(|it| it.ready);
+        let key = record
+            .controller
+            .as_ref()
+            .filter(|_| is_due)
+            .map(|it| format!("{}/{}/{}", record.namespace, it.kind, it.name));
+        let ledger = key.filter(|key| !was_stopped || changed.contains(key)).and_then(|key| pacing.ledgers.get(&key));
+        awaited.extend(ledger.filter(|it| it.workload().is_some()).map(|ledger| (uid.clone(), ledger)));
     }
-    let awaited = |record: &PodStatus| record.stopped && !record.successor.as_ref().is_some_and(|it| it.ready);
-    let uids = Vec::from_iter(cx.status.roster.pods.iter().filter(|(_, it)| awaited(it)).map(|(uid, _)| uid.clone()));
-    for uid in uids {
-        let PodStatus { namespace, controller, .. } = &cx.status.roster.pods[&uid];
-        let key =
-            Workload::key_of(&Pod { namespace: namespace.clone(), controller: controller.clone(), ..Pod::default() });
-        if let Some(workload) = key.and_then(|key| recovery::loaded(&key, cx)) {
-            let successor = find_successor(&uid, &workload, cx).map(|it| Successor {
-                name: it.name.clone(),
-                node: it.node.clone(),
-                ready: it.ready_since.is_some(),
-            });
-            cx.status.roster.pods.entry(uid).and_modify(|record| record.successor = successor);
-        }
+    for (uid, ledger) in awaited {
+        let successor = find_successor(&uid, ledger, records, facts).map(|it| Successor {
+            name: it.name.clone(),
+            node: it.node.clone(),
+            ready: it.ready_since.is_some(),
+        });
+        records.entry(uid).and_modify(|record| record.successor = successor);
     }
 }
 
-/// A StatefulSet's pod has a namesake. Other successors are alike, so each pod gets a new one that no other has, and of
-/// those the one that is furthest from Ready.
-fn find_successor<'w>(uid: &str, workload: &'w Workload, cx: &Context) -> Option<&'w Member> {
-    let record = &cx.status.roster.pods[uid];
+/// A namesake is the pod's successor, and a StatefulSet's has no other. Other successors are alike, so each pod gets a new
+/// one that no other has, and of those the one that is furthest from Ready.
+fn find_successor<'l>(uid: &str, ledger: &'l Ledger, records: &Records, facts: &Facts) -> Option<&'l Member> {
+    let (record, workload) = (&records[uid], ledger.workload()?);
     let others = || workload.members.iter().filter(|(other, _)| *other != uid).map(|(_, member)| member);
-    if record.controller.as_ref().is_some_and(|controller| controller.kind == "StatefulSet") {
-        return others().find(|member| member.name == record.name);
+    let named = |name: &String| others().find(|member| member.name == *name);
+    let known = named(&record.name).or_else(|| named(&record.successor.as_ref()?.name));
+    if known.is_some() || record.controller.as_ref().is_some_and(|controller| controller.kind == "StatefulSet") {
+        return known;
     }
-    let known = record.successor.as_ref().and_then(|known| others().find(|member| member.name == known.name));
-    known.or_else(|| {
-        let siblings = cx.status.roster.pods.values().filter(|other| other.namespace == record.namespace);
-        let taken: BTreeSet<&String> =
-            siblings.flat_map(|other| other.successor.iter().map(|it| &it.name).chain([&other.name])).collect();
-        // Creation times are whole seconds.
-        let new = others().filter(|member| member.created + Duration::seconds(1) > cx.facts.first_started);
-        new.filter(|member| !taken.contains(&member.name)).max_by_key(|it| (it.ready_since.is_none(), it.created))
-    })
+    let siblings = records.values().filter(|other| other.namespace == record.namespace);
+    let taken =
+        BTreeSet::from_iter(siblings.flat_map(|other| other.successor.iter().map(|it| &it.name).chain([&other.name])));
+    // While the workload lacks a pod, a new one that is Ready may have come for another node's.
+    let is_complete = others().count() as u32 >= ledger.wanted;
+    // Creation times are whole seconds.
+    let new =
+        others().filter(|it| it.created + Duration::seconds(1) > facts.first_started && !taken.contains(&it.name));
+    new.filter(|it| is_complete || it.ready_since.is_none()).max_by_key(|it| (it.ready_since.is_none(), it.created))
 }

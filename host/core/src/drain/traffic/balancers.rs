@@ -1,6 +1,6 @@
 //! Leaving the load balancers, and knowing when that is over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Marks, Plan, Target, Time};
 
@@ -31,6 +31,8 @@ type Targets = BTreeSet<TargetRef>;
 pub struct Traffic {
     pub last: LastTargets,
     pub spared: Spared,
+    /// When each target was first seen draining.
+    pub draining: BTreeMap<TargetRef, Time>,
     /// When the time came to leave the load balancers.
     excluding: Option<Time>,
     /// When nothing but a last look at them was left to wait for.
@@ -43,6 +45,12 @@ impl Traffic {
     /// The targets that are registered, and not spared.
     fn registered<'f>(&self, facts: &'f Facts) -> impl Iterator<Item = &'f Target> {
         facts.view.membership.targets.iter().filter(|it| !it.draining && !self.spared.has(it, facts))
+    }
+
+    pub fn note_draining(&mut self, facts: &Facts) {
+        let draining = facts.view.membership.targets.iter().filter(|it| it.draining).map(TargetRef::from);
+        let since = |target: TargetRef| (target.clone(), self.draining.get(&target).copied().unwrap_or(facts.now));
+        self.draining = draining.map(since).collect();
     }
 
     /// Decides where the node stays as the last target. `is_gated` says that leaving waits for something else.

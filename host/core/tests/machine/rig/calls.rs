@@ -46,7 +46,7 @@ fn name(effect: &Effect) -> String {
         Effect::Mark { add, remove, .. } => format!("mark{}{}", marks("+", add), marks("-", remove)),
         Effect::Evict { pod, .. } => format!("evict {}", pod.name),
         Effect::Delete { pod, .. } => format!("delete {}", pod.name),
-        Effect::Rehearse(pod) => format!("rehearse {}", pod.name),
+        Effect::DryRunEviction(pod) => format!("rehearse {}", pod.name),
         Effect::RemoveLabels { pod, keys } => format!("unlabel {} {}", keys.join(","), pod.name),
         Effect::RestoreLabels(pod) => format!("relabel {}", pod.name),
         Effect::ListPods { .. } => "list-pods".into(),
@@ -160,11 +160,13 @@ impl Rig {
                     _ => {}
                 }
             }
-            Effect::Evict { pod, .. } | Effect::Rehearse(pod) if self.cluster.budgets.get(&pod.name) == Some(&0) => {
+            Effect::Evict { pod, .. } | Effect::DryRunEviction(pod)
+                if self.cluster.budgets.get(&pod.name) == Some(&0) =>
+            {
                 return Outcome::Refused("its budget allows nothing".into());
             }
             Effect::Evict { pod, grace } | Effect::Delete { pod, grace } => self.stop(pod.uid, grace),
-            Effect::Rehearse(_) => {}
+            Effect::DryRunEviction(_) => {}
             Effect::RemoveLabels { pod, .. } => self.succeed(&pod.uid),
             Effect::RestoreLabels(pod) => self.adopt(&pod.uid),
             Effect::ListPods { .. } => {

@@ -211,6 +211,12 @@ impl Rig {
         self.status().notices[kind.as_str()].over.as_deref()
     }
 
+    /// Why the pod of this name waits: the reason, and the message.
+    pub fn waits_for(&self, pod: &str) -> Option<(&str, &str)> {
+        let waiting = self.status().roster.pods.values().find(|it| it.name == pod)?.waits_for.as_ref()?;
+        Some((&waiting.reason, &waiting.message))
+    }
+
     /// The reason of a condition.
     pub fn condition(&self, name: &str) -> Option<&str> {
         self.status().conditions.iter().find(|it| it.r#type == name).map(|it| it.reason.as_str())

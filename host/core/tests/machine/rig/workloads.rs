@@ -9,7 +9,7 @@ pub const SHOP: &str = "shop";
 
 #[derive(Default)]
 pub struct Shared {
-    pub workload: Option<Workload>,
+    pub workload: Option<Arc<Workload>>,
     /// The pods whose successors have been started by relabelling.
     orphans: BTreeSet<String>,
     /// Rises with each change.
@@ -20,13 +20,17 @@ impl Cluster {
     pub fn change(&self, change: impl FnOnce(&mut Workload)) {
         let mut shared = self.shared.borrow_mut();
         shared.version += 1;
-        change(shared.workload.get_or_insert_default());
+        let workload = Arc::make_mut(shared.workload.get_or_insert_default());
+        change(workload);
+        if workload.origin != Origin::Controller {
+            workload.wanted = workload.members.len() as u32;
+        }
     }
 
     pub(super) fn seen_workload(&self) -> Lookup<Option<Arc<Workload>>> {
         let is_late = self.watches_workload && self.late_reads.replace(self.late_reads.get().saturating_sub(1)) > 0;
         let lookup = if self.watches_workload && !is_late { self.workload_lookup.clone() } else { Lookup::Loading };
-        lookup.map(|()| self.shared.borrow().workload.clone().map(Arc::new))
+        lookup.map(|()| self.shared.borrow().workload.clone())
     }
 }
 
@@ -60,6 +64,32 @@ impl Rig {
                 workload.members.insert(format!("other-{}", workload.wanted), member("other", ready));
             }
         })
+    }
+
+    /// A pod of it starts elsewhere, in place of one that it lacks.
+    pub fn add_member(&mut self, uid: &str, ready: bool) {
+        let new = Member { name: uid.into(), created: self.now, ..member("new", ready) };
+        self.cluster.change(|it| drop(it.members.insert(uid.into(), new)));
+    }
+
+    /// Its pods on this node have a controller of this kind, and these claims.
+    pub fn controlled_by(mut self, kind: &str, claims: &[&str]) -> Self {
+        for pod in Vec::from_iter(self.pods.values().map(CachedPod::whole)) {
+            self.put_pod(Pod {
+                claims: claims.iter().map(|it| (*it).into()).collect(),
+                ..pod.with_controller(kind, SHOP)
+            });
+        }
+        let is_built_in = ["Deployment", "ReplicaSet", "StatefulSet"].contains(&kind);
+        self.workload(|it| it.origin = if is_built_in { Origin::Controller } else { Origin::Pods })
+    }
+
+    /// Gives each of its pods on this node this grace.
+    pub fn grace(mut self, seconds: u32) -> Self {
+        Vec::from_iter(self.pods.values().map(CachedPod::whole))
+            .into_iter()
+            .for_each(|pod| self.put_pod(Pod { grace: secs(seconds), ..pod }));
+        self
     }
 
     pub fn workload(self, change: impl FnOnce(&mut Workload)) -> Self {

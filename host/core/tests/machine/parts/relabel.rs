@@ -25,7 +25,6 @@ fn a_pod_that_would_be_missed_goes_after_its_successor_as_many_at_a_time_as_max_
         (replacing(Request, 1).elsewhere(3, true).workload(|it| it.max_unavailable = 1), vec![], vec![0.0]),
         // Whatever its strategy allows, it keeps one pod.
         (replacing(Request, 1).workload(|it| it.max_unavailable = 1), vec![0.0], vec![10.0]),
-        (replacing(Request, 1).starting_in(5_000), vec![0.0], vec![600.0]),
         (replacing(Spot, 1).starting_in(5_000), vec![0.0], vec![80.0]),
         (with_claim(replacing(Request, 1), "shop-0-scratch"), vec![0.0], vec![10.0]),
         (
@@ -45,22 +44,9 @@ fn a_slow_read_of_the_services_does_not_cost_a_pod_its_successor() {
     let slow = |kind| replacing(kind, 1).with(|rig| rig.cluster.service_lookup = Lookup::Loading);
     let read_late = slow(Request).with(|rig| rig.on(at(45), |rig| rig.cluster.service_lookup = Lookup::Loaded(())));
     for (mut rig, relabelled, evicted) in
-        [(read_late, vec![45.0], 55.0), (slow(Request), vec![], 300.0), (slow(Spot), vec![], 80.0)]
+        [(read_late, vec![45.0], vec![55.0]), (slow(Request), vec![], vec![]), (slow(Spot), vec![], vec![80.0])]
     {
-        assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (relabelled, vec![evicted]));
-    }
-}
-
-#[test]
-fn each_read_has_its_own_time_and_giving_up_on_one_is_reported() {
-    for (policies_load, relabelled) in [(400, vec![400.0]), (900, vec![])] {
-        let mut rig = replacing(Request, 1);
-        (rig.cluster.service_lookup, rig.cluster.network_policy_lookup) = (Lookup::Loading, Lookup::Loading);
-        rig.on(at(290), |rig| rig.cluster.service_lookup = Lookup::Loaded(()));
-        rig.on(at(policies_load), |rig| rig.cluster.network_policy_lookup = Lookup::Loaded(()));
-        assert_eq!(rig.run_to(1000).times(REPLACE), relabelled);
-        let said = rig.said(Reason::Setback);
-        assert_eq!(said.iter().filter(|it| it.contains("NetworkPolicies")).count(), 1 - relabelled.len(), "{said:?}");
+        assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (relabelled, evicted));
     }
 }
 
@@ -68,9 +54,9 @@ fn each_read_has_its_own_time_and_giving_up_on_one_is_reported() {
 fn a_pod_waits_for_its_claims_to_be_read() {
     let mut rig = with_claim(replacing(Request, 1), "data").with(|rig| rig.cluster.claim_lookup = Lookup::Loading);
     rig.cluster.shared_claims.push("default/data");
-    assert!(rig.run_to(600).out.needs.surroundings);
+    assert!(rig.run_to(500).out.needs.surroundings);
     rig.cluster.claim_lookup = Lookup::Loaded(());
-    assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (vec![600.0], vec![610.0]));
+    assert_eq!((rig.run_to(700).times(REPLACE), rig.times("evict")), (vec![500.0], vec![510.0]));
 }
 
 #[test]
@@ -203,13 +189,6 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
 }
 
 #[test]
-fn a_pod_whose_wait_for_a_successor_has_run_out_still_leaves_its_service_first() {
-    let rig = withdrawing(Request, 2).service(&["app"], &[]).starting_in(5_000).slow("rehearse", 1);
-    let mut rig = rig.each_pod(|how| how.traffic_first(secs(20)).paced = true);
-    assert_eq!((rig.run_to(1_000).times("unlabel"), rig.times("evict")), (vec![1.0, 622.0], vec![21.0, 642.0]));
-}
-
-#[test]
 fn a_pod_that_its_budget_refuses_stays_in_its_service() {
     let mut rig = withdrawing(Request, 1).service(&["app"], &[]).blocked("shop-0");
     rig.on(at(43), |rig| rig.cluster.budgets = [("shop-0".into(), 1)].into());
@@ -271,4 +250,14 @@ fn a_pod_whose_eviction_is_under_way_and_may_be_refused_still_counts_against_max
     let mut rig = replacing(Request, 3).elsewhere(3, true).each_pod(|how| _ = how.replace_first()).slow("evict", 1);
     rig.cluster.budgets = rig.pods.values().map(|pod| (pod.name.clone(), 0)).collect();
     assert_eq!(rig.run_to(100).times(REPLACE).len(), 1);
+}
+
+#[test]
+fn a_cancel_leaves_the_successor_of_a_pod_whose_eviction_is_under_way() {
+    for outcome in [None, Some(refused())] {
+        let mut rig = replacing(Request, 1).with(|rig| rig.script("evict", 5, outcome));
+        rig.on(at(12), |rig| rig.spec.cancel = true);
+        assert!(rig.run_to(14).times("relabel").is_empty());
+        assert_eq!((rig.run_to(100).phase(), rig.stored.changes.relabelled.len()), (Phase::Cancelled, 0));
+    }
 }

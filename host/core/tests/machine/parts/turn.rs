@@ -42,11 +42,11 @@ fn a_drain_that_one_group_holds_up_does_not_hold_up_those_behind_it() {
 }
 
 #[test]
-fn a_place_can_be_kept_while_out_of_service_but_not_past_the_queues_timeout_or_against_a_deadline() {
+fn a_place_can_be_kept_while_out_of_service_but_not_against_a_deadline() {
     let keeps: PlanChange = |plan| plan.limit("a", 1).while_out_of_service = true;
     let impatient = |plan: &mut Plan| (alone(plan), plan.queue_timeout = secs(77)).1;
     let drains: [(_, PlanChange); 4] = [(Request, keeps), (Request, alone), (Request, impatient), (Spot, alone)];
-    assert_eq!(starts(&drains), [Some(0.0), None, Some(77.0), Some(0.0)]);
+    assert_eq!(starts(&drains), [Some(0.0), None, None, Some(0.0)]);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_queued_drain_that_is_paused_loses_its_place_and_its_queue_timeout() {
         Rig::new(Request).beside(&first, "i-1").plan(|plan| (alone(plan), plan.queue_timeout = secs(50)).1);
     second.on(at(10), |rig| rig.cluster.brakes.pause = Some(Pause { until: Some(at(100)), ..pause() }));
     run_together(&mut [&mut first, &mut second], 200);
-    assert_eq!(second.started(), Some(150.0));
+    assert_eq!((second.started(), second.finished(), second.phase()), (None, Some(150.0), Phase::Failed));
 }
 
 #[test]
@@ -79,4 +79,17 @@ fn the_status_gives_the_deadline_before_and_during_the_drain() {
     assert_eq!(rig.run_to(50).stored.deadline, Some(at(9000)));
     assert_eq!(rig.run_to(150).stored.deadline, Some(at(1900)));
     assert_eq!(Rig::new(Request).plan(|plan| plan.start_at = Some(at(100))).run_to(50).stored.deadline, None);
+}
+
+#[test]
+fn a_wait_for_a_turn_that_is_too_long_fails_a_request_and_is_a_setback_under_a_hook() {
+    for (kind, phase, started) in [(Request, Phase::Failed, None), (TerminationHook, Phase::Completed, Some(305.0))] {
+        let mut first = Rig::new(Request).slow("evict", 300).plan(alone);
+        let mut second =
+            Rig::new(kind).beside(&first, "i-1").plan(|plan| (alone(plan), plan.queue_timeout = secs(50)).1);
+        run_together(&mut [&mut first, &mut second], 400);
+        assert_eq!((second.phase(), second.started(), second.reported(Reason::Setback)), (phase, started, vec![50.0]));
+        assert_eq!(second.said(Reason::Setback), ["it has waited 50s for a turn in a, held by node"]);
+        assert_eq!(second.status().journal.setbacks.is_empty(), started.is_some());
+    }
 }

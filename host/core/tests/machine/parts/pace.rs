@@ -15,7 +15,10 @@ fn pods_go_as_many_at_a_time_as_their_strategy_allows_and_at_least_one() {
     let cases = [
         (paced(Request, 3), vec![0.0, 10.0, 20.0]),
         (paced(Request, 3).workload(|it| it.max_unavailable = 2), vec![0.0, 0.0, 10.0]),
-        (paced(Request, 3).each_pod(|how| _ = how.pace(3)), vec![0.0; 3]),
+        (paced(Request, 3).elsewhere(1, true).each_pod(|how| _ = how.pace(3)), vec![0.0; 3]),
+        // Whatever it may lack, it keeps a Ready pod.
+        (paced(Request, 3).each_pod(|how| _ = how.pace(3)), vec![0.0, 0.0, 10.0]),
+        (paced(Request, 3).with(|rig| rig.cluster.shared.borrow_mut().workload = None), vec![0.0; 3]),
         (paced(Request, 3).each_pod(|_| {}), vec![0.0; 3]),
         (paced(Request, 2).workload(|it| it.min_ready = secs(7)).with(|rig| rig.now = at(7)), vec![7.0, 24.0]),
         // It was short already, which holds nothing up.
@@ -36,45 +39,12 @@ fn a_pod_that_is_not_ready_takes_no_slot() {
 }
 
 #[test]
-fn the_wait_names_the_workload_and_its_cause_and_ends() {
-    let mut rig = paced(Request, 2).starting_in(5_000);
-    assert_eq!(
-        rig.run_to(50).message(),
-        "waiting for pod default/shop-1 (default/shop: its successor is not Ready yet)"
-    );
-    assert_eq!(rig.run_to(1_500).times("evict"), [0.0, 600.0]);
-    assert_eq!(rig.reported(Reason::Setback), [600.0, 1_200.0]);
-}
-
-#[test]
-fn under_a_deadline_the_pods_are_spread_over_the_time_that_there_is() {
-    assert_eq!(paced(Spot, 5).starting_in(500).run_to(200).times("evict"), [0.0, 20.0, 40.0, 60.0, 80.0]);
-    let mut two_at_a_time = paced(Spot, 6).starting_in(500).workload(|it| it.max_unavailable = 2);
-    assert_eq!(two_at_a_time.run_to(200).times("evict"), [0.0, 0.0, 40.0, 40.0, 80.0, 80.0]);
-}
-
-#[test]
-fn a_pod_that_is_kept_from_going_when_its_share_is_up_does_not_go_together_with_the_next() {
-    let mut rig = paced(Spot, 3).starting_in(500).relabelling().service(&["app"], &[]);
-    rig.on(at(10), |rig| rig.cluster.service_lookup = Lookup::Loading);
-    rig.on(at(70), |rig| rig.cluster.service_lookup = Lookup::Loaded(()));
-    let mut rig = rig.each_pod(|how| (how.paced, how.traffic_first) = (true, secs(1)));
-    assert_eq!(rig.run_to(200).times("evict"), [1.0, 71.0, 80.0]);
-}
-
-#[test]
-fn a_drain_without_haste_spreads_its_pods_too_and_does_not_fail_for_their_pace() {
-    let mut rig = paced(Request, 5).starting_in(5_000);
-    assert_eq!(rig.run_to(2_000).times("evict"), [0.0, 440.0, 880.0, 1_320.0, 1_760.0]);
-    assert_eq!(rig.phase(), Phase::Completed);
-}
-
-#[test]
 fn a_pod_that_was_told_to_stop_before_the_drain_is_missing_too() {
-    let mut rig = paced(Request, 2).workload(|it| drop(it.members.pop_first()));
+    let mut rig = paced(Request, 2).elsewhere(2, true).workload(|it| it.members.retain(|_, it| it.name != "shop-0"));
+    rig.on(at(70), |rig| rig.add_member("new", true));
     let first = rig.pods.values().next().unwrap().whole();
     rig.put_pod(Pod { ready: false, stops_by: Some(at(30)), ..first });
-    assert_eq!(rig.run_to(1_000).times("evict"), [600.0]);
+    assert_eq!(rig.run_to(1_000).times("evict"), [70.0]);
 }
 
 #[test]
@@ -90,25 +60,6 @@ fn a_blocked_drain_keeps_its_turn_until_the_pods_that_it_has_moved_are_back() {
         run_together(&mut [&mut first, &mut next], 200);
         assert_eq!(next.started(), Some(90.0), "{refused}");
     }
-}
-
-#[test]
-fn without_the_workload_pods_go_as_before_and_a_missing_right_is_named() {
-    let mut denied = paced(Request, 3).with(|rig| rig.cluster.workload_lookup = Lookup::Denied);
-    assert_eq!(denied.run_to(100).times("evict"), [0.0; 3]);
-    assert!(matches!(denied.said(Reason::Setback)[..], [said] if said.contains("not paced")));
-
-    let mut absent = paced(Request, 3).with(|rig| rig.cluster.shared.borrow_mut().workload = None);
-    assert_eq!(absent.run_to(100).times("evict"), [0.0; 3]);
-}
-
-#[test]
-fn a_workload_that_cannot_be_read_loses_one_pod_and_no_more_also_under_a_new_leader() {
-    let mut rig = paced(Request, 3).with(|rig| rig.cluster.workload_lookup = Lookup::Loading);
-    rig.run_to(1).crash();
-    assert_eq!(rig.run_to(5).times("evict"), [0.0]);
-    rig.cluster.workload_lookup = Lookup::Loaded(());
-    assert_eq!(rig.run_to(100).times("evict"), [0.0, 10.0, 20.0]);
 }
 
 #[test]
@@ -229,6 +180,7 @@ fn a_new_leader_counts_a_starting_successor_as_missing_even_if_the_recorded_base
 fn the_pace_holds_at_whichever_moment_of_a_step_the_workload_comes_in() {
     for reads in 0..100 {
         let mut rig = paced(Request, 2).with(|rig| rig.cluster.late_reads.set(reads));
-        assert_eq!(rig.run_to(9).times("evict"), [0.0], "after {reads} reads");
+        (1..200).for_each(|tenth| rig.on(at(f64::from(tenth) / 100.0), |_| {}));
+        assert_eq!(rig.run_to(9).times("evict").len(), 1, "after {reads} reads");
     }
 }

@@ -103,10 +103,20 @@ fn a_pod_that_takes_traffic_on_the_node_goes_once_the_deregistration_has_taken_e
     let cases = [
         (with_ports(&[80]), 15.0),
         (with_ports(&[80]).with(|rig| rig.drain_time = secs(4)), 4.0),
-        (with_ports(&[80]).answering("deregister", failed()), 60.0),
+        (
+            with_ports(&[80])
+                .answering("deregister", failed())
+                .with(|rig| rig.on(at(70), |rig| rig.script("deregister", 0, None))),
+            87.6,
+        ),
         (with_ports(&[80]).plan(told(false)), 0.0),
         (with_ports(&[]).plan(told(true)), 15.0),
-        (with_ports(&[]).with(|rig| rig.cluster.service_lookup = Lookup::Loading), 10.0),
+        (
+            with_ports(&[])
+                .with(|rig| rig.cluster.service_lookup = Lookup::Loading)
+                .with(|rig| rig.on(at(90), |rig| rig.cluster.service_lookup = Lookup::Loaded(()))),
+            90.0,
+        ),
         (with_ports(&[443]), 0.0),
         (with_ports(&[]), 0.0),
     ];

@@ -1,0 +1,132 @@
+//! One pod that has to leave, and how far it has come.
+
+use ebbtide_sdk::{Duration, Plan, PodPlan, Stage, Time};
+
+use super::blocker::{Blocked, Blocker};
+use crate::drain::facts::Facts;
+use crate::drain::tasks::Tasks;
+use crate::effect::Task;
+use crate::notice::LastMoments;
+use crate::record::Relabelled;
+use crate::view::{CachedPod, Workload};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum PodState {
+    #[default]
+    Waiting,
+    /// Its labels are being put back. It waits again after that.
+    Restoring,
+    /// It is taken from its ReplicaSet, and serves until its successor does.
+    Replacing,
+    /// It is taken out of its Services. From here on its turn has come, and the order no longer holds it.
+    Unrouting,
+    /// The runs ahead of its eviction have begun.
+    Preparing,
+    Evicting,
+    /// It has been told to stop.
+    Terminating,
+    /// It will not be seen to stop, on a finalizer or a dead node, and is no longer waited for.
+    Stuck,
+}
+
+#[derive(Debug)]
+pub struct Departure {
+    pub pod: CachedPod,
+    pub workload: Option<String>,
+    pub how: PodPlan,
+    /// The names of the runs ahead of its eviction, and how long the blocking ones may take.
+    pub runs: (Vec<String>, Duration),
+    pub last: LastMoments,
+    pub state: PodState,
+    /// The gates' last answer, if they hold it.
+    pub blocked: Option<Blocked>,
+    /// Since when it has waited for something that can be overdue, by the drain's clock.
+    pub waiting_since: Option<Time>,
+    /// Something about the pod itself has changed since then.
+    pub has_changed: bool,
+    /// Its runs have just been found to hold it no longer.
+    pub is_prepared: bool,
+    /// Its labels have turned out not to come off. It goes as it would without relabelling.
+    pub keeps_labels: bool,
+    /// Its eviction was refused after it had left its Services. It is not taken out again.
+    pub keeps_traffic: bool,
+}
+
+impl Departure {
+    pub fn new(pod: &CachedPod) -> Self {
+        Self {
+            pod: pod.clone(),
+            workload: Workload::key_of(pod),
+            how: PodPlan::default(),
+            runs: Default::default(),
+            last: LastMoments::default(),
+            state: PodState::Waiting,
+            blocked: None,
+            waiting_since: None,
+            has_changed: true,
+            is_prepared: false,
+            keeps_labels: false,
+            keeps_traffic: false,
+        }
+    }
+
+    /// Takes in the pod and its plan as they are now.
+    pub fn update(&mut self, pod: &CachedPod, how: &PodPlan, plan: &Plan, facts: &Facts) {
+        let key = Some(pod.key());
+        let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict && run.pod == key);
+        let longest = runs.clone().filter(|(_, run)| run.blocking).map(|(_, run)| run.timeout).max();
+        self.runs = (runs.map(|(name, _)| name.clone()).collect(), longest.unwrap_or_default());
+        (self.pod, self.how, self.has_changed) = (pod.clone(), how.clone(), true);
+        self.last =
+            if facts.is_pod_let_go(pod) { LastMoments::default() } else { facts.horizon.last_moments(self.grace()) };
+    }
+
+    pub fn grace(&self) -> Duration {
+        self.how.grace.unwrap_or(self.pod.grace)
+    }
+
+    /// When it has to begin, to be gone by the end of its drain.
+    pub fn latest_start(&self, facts: &Facts) -> Time {
+        facts.horizon.latest_start(self.grace() + self.runs.1)
+    }
+
+    /// When its runs begin whatever holds the pod, since they need their time as well. That does not bring its turn.
+    pub fn force_runs_at(&self, facts: &Facts) -> Time {
+        if self.runs.0.is_empty() { Time::MAX } else { facts.horizon.force_at(self.grace() + self.runs.1) }
+    }
+
+    /// Its state follows from what is on record and under way, so that a new leader finds the same one. `prepared` is when
+    /// its first run began.
+    pub fn find_state(&mut self, labels: Option<&Relabelled>, prepared: Option<Time>, tasks: &Tasks, facts: &Facts) {
+        let calls = [Task::Evict, Task::Delete].map(|task| tasks.get(&task(self.pod.uid.clone())));
+        let was_in_turn = |began| self.state >= PodState::Preparing || began < self.force_runs_at(facts);
+        self.state = match labels {
+            _ if self.pod.stops_by.is_some() || calls.iter().any(|call| call.done) => PodState::Terminating,
+            _ if calls.iter().any(|call| call.under_way) => PodState::Evicting,
+            Some(it) if it.is_restoring() => PodState::Restoring,
+            _ if prepared.is_some_and(was_in_turn) => PodState::Preparing,
+            Some(it) if it.withdrawn => PodState::Unrouting,
+            Some(_) => PodState::Replacing,
+            None => PodState::Waiting,
+        };
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.state >= PodState::Unrouting
+    }
+
+    pub fn blocker(&self) -> Option<&Blocker> {
+        self.blocked.as_ref().map(|it| &it.why)
+    }
+
+    /// Whether the gates may answer differently now. Most pods wait in line or for their workload, and are left alone until
+    /// that changes.
+    pub fn is_stale(&self, now: Time, has_line_moved: bool) -> bool {
+        self.has_changed
+            || self.blocked.as_ref().map_or(self.state < PodState::Evicting, |Blocked { why, until }| match why {
+                _ if *until <= now => true,
+                Blocker::Held(_) | Blocker::Workload(..) => false,
+                why => !why.is_in_line() || has_line_moved,
+            })
+    }
+}

@@ -1,0 +1,424 @@
+//! All pods that have to leave one node. A step judges only those for which something has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide_sdk::{Duration, Plan, Time};
+
+use super::blocker::{Blocked, Blocker};
+use super::departure::{Departure, PodState};
+use super::line::Line;
+use super::mover::Mover;
+use super::{gates, relabel, roster};
+use crate::drain::facts::{Facts, claims, pod_plan};
+use crate::drain::wait::{PodWait, Wait};
+use crate::effect::{Outcome, Task};
+use crate::fleet::{Demand, Pacing};
+use crate::notice::Horizon;
+use crate::record::{Relabelled, Roster, Waiting};
+use crate::report::Reason;
+use crate::view::{CachedPod, Workload};
+
+/// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
+const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
+/// How often a relabelling may fail before its pod goes without. Giving up costs an outage, and takes back a successor
+/// that is on its way, so this outlasts a stall of the API server or a lapse of the Lease.
+const MOST_FAILURES: u32 = 20;
+/// Bounds the Drain's size.
+const MAX_BYPASS_TIMES: usize = 128;
+/// How many pods a message names.
+const NAMED: usize = 3;
+
+#[derive(Debug, Default)]
+pub struct Departures {
+    /// By UID.
+    all: BTreeMap<String, Departure>,
+    /// Their UIDs by workload.
+    by_workload: BTreeMap<String, BTreeSet<String>>,
+    /// What they were last updated from: the plan, the horizon, and how many have been let go.
+    basis: Option<(Arc<Plan>, Horizon, usize)>,
+    /// Since when no kubelet has answered for the node.
+    unreachable: Option<Time>,
+    /// Since when nothing has been moving but refusals.
+    pub blocked_since: Option<Time>,
+    /// A pod has just waited too long, and this fails the drain.
+    pub failure: Option<String>,
+}
+
+impl Departures {
+    fn leaving(&self) -> impl Iterator<Item = &Departure> + Clone {
+        self.all.values().filter(|it| it.state != PodState::Stuck)
+    }
+
+    /// Moves whichever pods may go. While the drain waits for `hold`, only a deadline lets one. `doomed` are the claims of
+    /// the local volumes that are to be destroyed, and `drains` is how many are running.
+    pub fn await_empty(
+        &mut self,
+        plan: &Arc<Plan>,
+        hold: Option<Wait>,
+        (doomed, drains): (&BTreeSet<String>, usize),
+        roster: &mut Roster,
+        mover: &mut Mover,
+    ) -> Option<Wait> {
+        let Some(pods) = mover.facts.pods() else { return Some(Wait::Pods { what: PodWait::List, untried: true }) };
+        let mut touched = self.follow(plan, pods, roster, mover);
+        let refusals = self.leaving().map(|it| (it, mover.memory.evictions.refused_since(&it.pod)));
+        let line = Line::of(refusals, hold.is_some(), drains, mover.out);
+        // While there is room, it does not matter how much.
+        let has_moved = Line { room: line.room, ..mover.memory.line.clone() } != line || mover.memory.line.room == 0;
+        // A pod that waits for its workload has to give up its place in that line, and one that is ahead again may go.
+        self.all
+            .values_mut()
+            .filter(|_| line.is_held != mover.memory.line.is_held)
+            .for_each(|it| it.has_changed = true);
+        mover.memory.line = line;
+
+        let stale = Vec::from_iter(self.all.values().filter(|it| it.is_stale(mover.facts.now, has_moved)).map(|it| {
+            // Otherwise pods whose evictions keep failing slowly could take all the room for good.
+            let failures = if mover.memory.line.room < self.all.len() {
+                mover.out.tasks.failures(&Task::Evict(it.pod.uid.clone()))
+            } else {
+                0
+            };
+            // A successor that has come up is for the pod that it was started for.
+            (!mover.relabelled.contains_key(&it.pod.uid), failures, it.how.wave, it.pod.key(), it.pod.uid.clone())
+        }));
+        let stale = Vec::from_iter(BTreeSet::from_iter(stale).into_iter().map(|(.., uid)| uid));
+        for it in stale.iter().map(|uid| &self.all[uid]).filter(|it| it.state < PodState::Terminating) {
+            let Some(key) = &it.workload else { continue };
+            let is_pinned = !doomed.is_empty() && claims(&it.pod).any(|claim| doomed.contains(&claim));
+            mover.workloads.track(key, is_pinned, |key| !self.by_workload.contains_key(key), mover.out);
+            touched.insert(key.clone());
+        }
+        // A gate may go by how many pods are left.
+        self.publish_demands(&touched, mover);
+        for uid in &stale {
+            self.judge(uid, plan, roster, mover);
+        }
+        self.publish_demands(&touched, mover);
+        self.leaving().filter_map(|it| it.blocked.as_ref()).for_each(|blocked| _ = mover.out.await_time(blocked.until));
+
+        roster.pods_left = self.leaving().count() as u32;
+        self.note_blockage(plan, mover);
+        if roster.pods_left == 0 {
+            return Some(Wait::Pods { what: await_proof(pods, hold.is_some(), mover)?, untried: true });
+        }
+        let untried = self.leaving().any(|it| is_untried(it, mover));
+        Some(Wait::Pods {
+            what: hold.map_or_else(|| self.name_pods(mover), |hold| PodWait::Held(Box::new(hold))),
+            untried,
+        })
+    }
+
+    /// Takes in the pods, the plan and the workloads as they are now. Names the workloads that have lost a pod here.
+    fn follow(
+        &mut self,
+        plan: &Arc<Plan>,
+        pods: &BTreeMap<String, CachedPod>,
+        roster: &mut Roster,
+        mover: &mut Mover,
+    ) -> BTreeSet<String> {
+        let (facts, mut touched) = (mover.facts, BTreeSet::new());
+        mover.traffic.note_draining(facts);
+        mover.memory.census.update(pods, facts.is_closed());
+        for uid in mover.memory.evictions.follow(pods, &mut roster.moved, mover.out) {
+            let Some(it) = self.all.get_mut(&uid) else { continue };
+            it.has_changed = true;
+            it.workload.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, &uid));
+        }
+        self.unreachable = facts.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(facts.now));
+        let let_go = facts.view.spec.let_go.len();
+        let old = self.basis.replace((plan.clone(), facts.horizon, let_go));
+        let is_same = old.is_some_and(|old| Arc::ptr_eq(&old.0, plan) && (old.1, old.2) == (facts.horizon, let_go));
+        let mut left = Vec::from_iter(self.all.keys().filter(|uid| !pods.contains_key(*uid)).cloned());
+        for (uid, pod) in pods.iter().filter(|(uid, _)| facts.view.settings.own_pod.as_ref() != Some(uid)) {
+            if is_same && self.all.get(uid).is_some_and(|it| it.pod.is_same(pod)) {
+                continue;
+            }
+            let Some(how) = pod_plan(plan, pod) else {
+                left.extend(self.all.contains_key(uid).then(|| uid.clone()));
+                continue;
+            };
+            let it = self.all.entry(uid.clone()).or_insert_with(|| Departure::new(pod));
+            it.update(pod, how, plan, facts);
+            it.workload.iter().for_each(|key| _ = self.by_workload.entry(key.clone()).or_default().insert(uid.clone()));
+        }
+        for it in left.iter().filter_map(|uid| self.all.remove(uid)) {
+            roster.bypass_at.remove(&it.pod.key());
+            roster.pods.entry(it.pod.uid.clone()).and_modify(|record| record.waits_for = None);
+            if it.waiting_since.is_some() {
+                mover.out.clear_setback(&it.pod.key());
+            }
+            let Some(key) = it.workload else { continue };
+            if self.by_workload.get_mut(&key).is_some_and(|uids| uids.remove(&it.pod.uid) && uids.is_empty()) {
+                self.by_workload.remove(&key);
+            }
+            touched.insert(key);
+        }
+        let changed = std::mem::take(&mut mover.workloads.memory.changed);
+        let uids = changed.iter().filter_map(|key| self.by_workload.get(key)).flatten().chain(mover.relabelled.keys());
+        uids.for_each(|uid| self.all.get_mut(uid).into_iter().for_each(|it| it.has_changed = true));
+        let mut unrecorded = Vec::new();
+        for it in self.all.values_mut() {
+            if await_stuck(it, self.unreachable, plan, mover) || !it.has_changed {
+                continue;
+            }
+            mover.find_state(it);
+            roster::enter(&it.pod, &mut roster.pods, facts);
+            roster.addresses.extend(it.pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
+            let Some(key) = it.workload.clone().filter(|_| it.state == PodState::Terminating) else { continue };
+            unrecorded.extend((!mover.workloads.records.contains_key(&key)).then(|| (key.clone(), it.pod.uid.clone())));
+            touched.insert(key);
+        }
+        // Another tool has evicted these. They are missing like any other.
+        for (key, uid) in unrecorded {
+            mover.workloads.pacing.join(facts.instance_id, &key);
+            mover.workloads.pacing.ledgers.get_mut(&key).map(|ledger| ledger.take(facts.instance_id, &uid, facts.now));
+            mover.workloads.track(&key, false, |_| false, mover.out);
+        }
+        touched
+    }
+
+    /// Asks the gates about one pod, acts on their answer, and puts that on record.
+    fn judge(&mut self, uid: &str, plan: &Plan, roster: &mut Roster, mover: &mut Mover) {
+        let (facts, Some(it)) = (mover.facts, self.all.get_mut(uid)) else { return };
+        (it.has_changed, it.is_prepared, it.blocked) = (false, false, None);
+        if it.state < PodState::Evicting {
+            let runs_at = if facts.is_pod_let_go(&it.pod) { Time::MAX } else { it.force_runs_at(facts) };
+            if mover.out.await_time(runs_at) && mover.planner.has_seen(&it.pod) {
+                mover.await_runs(it, plan);
+            }
+            let mut verdict = gates::judge(it, &mover.scene(plan));
+            while mover.advance(it, &mut verdict, plan) {
+                verdict = gates::judge(it, &mover.scene(plan));
+            }
+            mover.find_state(it);
+            mover.memory.line.count(it);
+            let overdue = await_overdue(it, verdict.as_ref().err(), plan, &mut self.failure, mover);
+            // Runs that have begun early are looked after at every step.
+            let own = [overdue, runs_at, it.last.order].into_iter().filter(|at| *at > facts.now).min();
+            it.has_changed = runs_at <= facts.now;
+            it.blocked = verdict.err().map(|Blocked { why, until }| why.until(until.min(own.unwrap_or(Time::MAX))));
+        }
+        let key = it.pod.key();
+        let is_refused = mover.out.tasks.get(&Task::Evict(uid.into())).refused;
+        let may_be_bypassed = it.pod.stops_by.is_none() && (is_refused || mover.planner.has_budget(&it.pod));
+        let bypass = facts.horizon.last_moments(it.grace()).budget;
+        roster.bypass_at.remove(&key);
+        if may_be_bypassed && bypass != Time::MAX && roster.bypass_at.len() < MAX_BYPASS_TIMES {
+            roster.bypass_at.insert(key.clone(), bypass);
+        }
+        let refusal = mover.memory.evictions.refused_since(&it.pod).and(mover.out.setback(&key));
+        let reason = it.blocker().map(|why| (why.reason(), why.to_string()));
+        let reason = refusal.map(|cause| ("Refused".into(), cause.into())).or(reason);
+        let waits_for = reason.map(|(reason, message)| Waiting { reason, message: ebbtide_text::brief(&message, 200) });
+        roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = waits_for);
+    }
+
+    /// Tells the other drains what this one still wants of these workloads.
+    fn publish_demands(&self, keys: &BTreeSet<String>, mover: &mut Mover) {
+        for key in keys {
+            let pods = self.by_workload.get(key).into_iter().flatten().map(|uid| &self.all[uid]);
+            let pods = pods.filter(|it| it.state < PodState::Terminating);
+            let waiting = pods.clone().filter(|it| matches!(it.blocker(), Some(Blocker::Workload(..))));
+            let demand =
+                Demand { pods: pods.count() as u32, earliest: waiting.map(|it| it.latest_start(mover.facts)).min() };
+            mover.workloads.pacing.set_demand(mover.facts.instance_id, key, demand);
+        }
+    }
+
+    /// No pod moves for now, so no other drain should wait for one.
+    pub fn suspend(&mut self, pacing: &mut Pacing, facts: &Facts) {
+        if self.basis.take().is_some() {
+            self.by_workload.keys().for_each(|key| pacing.set_demand(facts.instance_id, key, Demand::default()));
+        }
+    }
+
+    /// Whether the pod is still to leave the way that it is relabelled for.
+    pub fn keeps_relabelled(&self, uid: &str, record: &Relabelled, mover: &Mover) -> bool {
+        let (facts, Some(it)) = (mover.facts, self.all.get(uid)) else { return false };
+        let withdraws = it.how.traffic_first != Duration::ZERO && !it.keeps_traffic;
+        // A new leader's first plan is made without the pods if they are slow to list.
+        let is_wanted =
+            if record.withdrawn { withdraws } else { it.how.replace_first } || !mover.planner.has_seen(&it.pod);
+        let is_held = it.how.hold.is_some() && facts.now < it.last.order || facts.times.yielded.is_some();
+        is_wanted && !is_held && !it.keeps_labels && facts.cluster.may_relabel()
+    }
+
+    fn note_blockage(&mut self, plan: &Plan, mover: &mut Mover) {
+        let refused = |it: &Departure| mover.memory.evictions.refused_since(&it.pod);
+        let moves = |it: &Departure| {
+            refused(it).is_none()
+                && (it.state >= PodState::Evicting || it.blocker().is_some_and(|why| !why.is_in_line()))
+        };
+        let refusal =
+            self.leaving().filter_map(refused).max().filter(|_| !plan.groups.is_empty() && !self.leaving().any(moves));
+        // The turn is kept until what this drain has moved is back. A budget that is closed for that opens by itself.
+        let refusal = refusal.filter(|_| mover.workloads.await_successors(plan.workload_timeout, mover.out));
+        self.blocked_since = refusal.map(|refusal| self.blocked_since.unwrap_or(mover.facts.now).max(refusal));
+        if let Some((since, after)) = self.blocked_since.zip(plan.yield_after) {
+            mover.out.await_time(since + after);
+        }
+    }
+
+    /// Those that wait for more than their turn come first.
+    fn name_pods(&self, mover: &Mover) -> PodWait {
+        let is_hindered = |it: &Departure| {
+            it.blocker().is_some_and(|why| !why.is_in_line())
+                || !mover.out.journal.setbacks.is_empty() && mover.out.setback(&it.pod.key()).is_some()
+        };
+        let mut pods = Vec::from_iter(
+            self.leaving().map(|it| (!is_hindered(it), it.how.wave, &it.pod.namespace, &it.pod.name, &it.pod.uid)),
+        );
+        let count = pods.len();
+        pods.select_nth_unstable(NAMED.min(count) - 1);
+        pods.truncate(NAMED);
+        pods.sort();
+        let named = pods.into_iter().map(|(.., uid)| {
+            let (it, key) = (&self.all[uid], self.all[uid].pod.key());
+            let ours = || it.blocker().filter(|why| !why.is_in_line()).map(Blocker::to_string);
+            (key.clone(), mover.out.setback(&key).map(String::from).or_else(ours))
+        });
+        PodWait::Leaving { count, named: named.collect() }
+    }
+
+    /// Hears how a call about a pod went. True if a pod has been told to stop.
+    pub fn finish(&mut self, task: &Task, outcome: &Outcome, mover: &mut Mover) -> bool {
+        let (facts, has_stopped) = (mover.facts, mover.memory.evictions.finish(task, outcome, mover.facts, mover.out));
+        let (Task::Evict(uid)
+        | Task::Delete(uid)
+        | Task::Replace(uid)
+        | Task::Withdraw(uid)
+        | Task::RestoreLabels(uid)) = task
+        else {
+            return false;
+        };
+        let (pod, mut departure) = (facts.pods().and_then(|pods| pods.get(uid)), self.all.get_mut(uid));
+        departure.iter_mut().for_each(|it| it.has_changed = true);
+        let (key, record) = (pod.and_then(|pod| Workload::key_of(pod)), mover.relabelled.get_mut(uid));
+        let mut release = || key.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, uid));
+        match (task, outcome) {
+            (Task::RestoreLabels(_), Outcome::Done) => {
+                release();
+                relabel::strike_out(uid, mover.relabelled, mover.out);
+            }
+            (Task::Replace(_) | Task::Withdraw(_), Outcome::Done) => {
+                let Some((record, pod)) = record.zip(pod) else { return false };
+                let message = if matches!(task, Task::Withdraw(_)) {
+                    record.withdrawn_at = record.withdrawn.then_some(facts.now);
+                    format!("took {} out of its Services, ahead of its eviction", pod.key())
+                } else {
+                    format!("took {} from its ReplicaSet, so that its successor starts first", pod.key())
+                };
+                mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
+            }
+            (Task::Replace(_) | Task::Withdraw(_), _) => {
+                let has_given_up =
+                    matches!(outcome, Outcome::Refused(_)) || mover.out.tasks.failures(task) >= MOST_FAILURES;
+                departure.into_iter().for_each(|it| it.keeps_labels |= has_given_up);
+            }
+            (Task::RestoreLabels(_), _) => {}
+            (_, Outcome::Done) => key.iter().for_each(|key| {
+                mover.workloads.confirm(key, uid);
+                // Before a pod leaves its Services, it waits for every eviction of its workload to be over.
+                if facts.cluster.may_relabel() {
+                    mover.workloads.pacing.wake_waiters(key);
+                }
+            }),
+            (_, Outcome::Refused(_)) if record.is_some_and(|it| it.withdrawn) => {
+                departure.into_iter().for_each(|it| it.keeps_traffic = true);
+            }
+            (_, Outcome::Refused(_) | Outcome::NotYet) => release(),
+            _ => {}
+        }
+        has_stopped
+    }
+}
+
+/// True once a terminating pod is no longer waited for.
+fn await_stuck(it: &mut Departure, unreachable: Option<Time>, plan: &Plan, mover: &mut Mover) -> bool {
+    let Some(stops_by) = it.pod.stops_by else { return false };
+    let slack = if mover.facts.is_pod_let_go(&it.pod) { Duration::ZERO } else { plan.stop_slack };
+    let cause = if mover.out.await_time(stops_by + slack) {
+        // One that has stopped is held only by a finalizer.
+        (!it.pod.finished).then_some("still terminating after its grace period")
+    } else if unreachable.is_some_and(|since| mover.out.await_time(since + slack)) {
+        Some("terminating on a node whose kubelet does not answer")
+    } else {
+        it.has_changed |= it.state == PodState::Stuck;
+        return false;
+    };
+    it.state = PodState::Stuck;
+    if let Some((key, cause)) =
+        cause.map(|cause| (it.pod.key(), cause)).filter(|(key, cause)| mover.out.set_back(key, cause))
+    {
+        mover.out.report_on(
+            Some((&*it.pod).into()),
+            Reason::PodStuck,
+            format!("{key} is {cause}; no longer waiting for it"),
+        );
+    }
+    true
+}
+
+/// A wait that outlasts the plan's `workload_timeout` is a setback, and fails a drain that AWS does not force. It never lets
+/// the pod go. Says when that is.
+fn await_overdue(
+    it: &mut Departure,
+    blocked: Option<&Blocked>,
+    plan: &Plan,
+    failure: &mut Option<String>,
+    mover: &mut Mover,
+) -> Time {
+    let (facts, timeout, why) = (mover.facts, plan.workload_timeout, blocked.map(|it| &it.why));
+    let Some(why) = why.filter(|why| why.can_be_overdue() && timeout != Duration::ZERO) else {
+        // A new plan holds every pod for a moment, which must not start the time again.
+        if it.waiting_since.take_if(|_| !matches!(why, Some(Blocker::Node | Blocker::Plan))).is_some()
+            && mover.memory.evictions.refused_since(&it.pod).is_none()
+        {
+            mover.out.clear_setback(&it.pod.key());
+        }
+        return Time::MAX;
+    };
+    // A long line is no setback while it moves.
+    let moved =
+        it.workload.as_ref().and_then(|key| mover.workloads.pacing.ledgers.get(key)).map(|ledger| ledger.last_left);
+    let due =
+        (*it.waiting_since.get_or_insert(facts.clock()) + facts.extended).max(moved.unwrap_or_default()) + timeout;
+    if due <= facts.now {
+        let message = format!("{} has waited for {timeout}: {why}", it.pod.key());
+        if mover.out.set_back(&it.pod.key(), &why.to_string()) {
+            mover.out.report_on(Some((&*it.pod).into()), Reason::Setback, message.clone());
+        }
+        *failure = failure.take().or((!facts.horizon.is_forced).then_some(message));
+    }
+    due
+}
+
+/// Whether the pod is out of time, and has yet to have its one try.
+fn is_untried(it: &Departure, mover: &Mover) -> bool {
+    let (now, tasks) = (mover.facts.now, &mover.out.tasks);
+    it.state < PodState::Terminating && it.last.order <= now && {
+        let evict = tasks.get(&Task::Evict(it.pod.uid.clone()));
+        if evict.refused && it.last.budget <= now {
+            tasks.failures(&Task::Delete(it.pod.uid.clone())) == 0
+        } else {
+            evict.failures == 0
+        }
+    }
+}
+
+/// The watch shows no pod to move. Says why that does not count yet, if it does not.
+fn await_proof(pods: &BTreeMap<String, CachedPod>, is_held: bool, mover: &mut Mover) -> Option<PodWait> {
+    let facts = mover.facts;
+    // A DaemonSet's pod counts as staying until a plan says otherwise.
+    if !pods.values().all(|pod| mover.planner.has_seen(pod)) {
+        return Some(PodWait::Plan);
+    }
+    // Pods can still land on an empty node whose cordon is failing, so it is given a while to succeed.
+    let gives_up = (facts.started + FAILING_CORDON_TIMEOUT).min(facts.horizon.force_at(Duration::ZERO));
+    if !facts.is_closed() && !mover.out.await_time(gives_up) {
+        return Some(PodWait::Held(Box::new(Wait::Cordon)));
+    }
+    (!mover.memory.census.await_complete(facts.is_closed() || !is_held, facts, mover.out)).then_some(PodWait::List)
+}

@@ -1,0 +1,158 @@
+//! The one part that acts on a pod, and hears how that went.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_sdk::Plan;
+
+use super::blocker::{Blocker, Read, Verdict};
+use super::census::Census;
+use super::departure::{Departure, PodState};
+use super::evictions::Evictions;
+use super::line::Line;
+use super::scene::Scene;
+use super::{gates, relabel};
+use crate::drain::facts::Facts;
+use crate::drain::outbox::Outbox;
+use crate::drain::planning::Planner;
+use crate::drain::runs::{self, Runs};
+use crate::drain::traffic::Traffic;
+use crate::drain::workloads::{Workloads, report_denial};
+use crate::effect::{Effect, PodRef, Task};
+use crate::record::{Relabelled, RunStatus, TEMPLATE_HASH_LABEL, WorkloadStatus};
+
+#[derive(Debug, Default)]
+pub struct Memory {
+    pub line: Line,
+    pub census: Census,
+    pub evictions: Evictions,
+    /// The namespaces whose Services a gate has asked for, and whether one has asked for NetworkPolicies.
+    pub namespaces: BTreeSet<String>,
+    pub network_policies: bool,
+    denied: BTreeSet<Read>,
+}
+
+pub struct Mover<'s> {
+    pub memory: &'s mut Memory,
+    pub relabelled: &'s mut BTreeMap<String, Relabelled>,
+    pub workloads: Workloads<'s>,
+    /// The workloads that the stored status names.
+    pub recorded: &'s BTreeMap<String, WorkloadStatus>,
+    pub runs: (&'s mut runs::Memory, &'s mut BTreeMap<String, RunStatus>),
+    pub traffic: &'s mut Traffic,
+    pub planner: &'s Planner,
+    pub facts: &'s Facts<'s>,
+    pub out: &'s mut Outbox,
+}
+
+impl Mover<'_> {
+    pub fn scene<'s>(&'s self, plan: &'s Plan) -> Scene<'s> {
+        let Self { facts, planner, recorded, .. } = *self;
+        let Memory { line, evictions, denied, .. } = &*self.memory;
+        let (traffic, pacing, tasks, relabelled) =
+            (&*self.traffic, &*self.workloads.pacing, &self.out.tasks, &*self.relabelled);
+        Scene { facts, plan, line, planner, traffic, pacing, tasks, evictions, relabelled, recorded, denied }
+    }
+
+    pub fn find_state(&self, it: &mut Departure) {
+        let prepared = it.runs.0.iter().filter_map(|name| self.runs.1.get(name)).map(|run| run.started).min();
+        it.find_state(self.relabelled.get(&it.pod.uid), prepared, &self.out.tasks, self.facts);
+    }
+
+    /// Does what the verdict calls for. True if that has already cleared the way, so that the gates are to be asked again.
+    pub fn advance(&mut self, it: &mut Departure, verdict: &mut Verdict, plan: &Plan) -> bool {
+        let (pod, uid) = (it.pod.clone(), it.pod.uid.clone());
+        match verdict.as_mut().map_err(|blocked| &mut blocked.why) {
+            Ok(()) => self.evict(it, plan),
+            Err(Blocker::Record) => self.out.hurry(),
+            Err(Blocker::Loading(read @ (Read::Services | Read::NetworkPolicies))) => {
+                self.memory.namespaces.insert(pod.namespace.clone());
+                self.memory.network_policies |= *read == Read::NetworkPolicies;
+            }
+            Err(Blocker::Loading(Read::Budgets | Read::Claims)) => self.out.needs().surroundings = true,
+            Err(Blocker::Denied(read)) => {
+                report_denial(read.name(), self.out);
+                return self.memory.denied.insert(*read);
+            }
+            Err(Blocker::Successor) => {
+                self.record(it, |record| record.replaced = true);
+                relabel::remove(Task::Replace(uid), &pod, vec![TEMPLATE_HASH_LABEL.into()], self.out);
+            }
+            Err(Blocker::LastTarget) => _ = self.traffic.last.awaited.get_or_insert(self.facts.now),
+            Err(Blocker::InServices { keys, budgets }) => {
+                // Without its labels, the pod may be out of its budget's sight.
+                if !self.scene(plan).is_withdrawn(it) {
+                    if !self.memory.evictions.await_dry_run(&pod, self.facts, self.out) {
+                        return false;
+                    }
+                    self.take(it, plan);
+                    self.record(it, |record| (record.withdrawn, record.budgets) = (true, budgets.clone()));
+                }
+                relabel::remove(Task::Withdraw(uid), &pod, keys.clone(), self.out);
+            }
+            Err(Blocker::Action(name)) => {
+                let holder = self.await_runs(it, plan);
+                // A run that has just failed the drain must not be followed by the eviction that it guards.
+                let has_failed = self.runs.0.failure.is_some() && !self.facts.horizon.is_forced;
+                it.is_prepared = holder.is_none() && !has_failed;
+                if let Some(holder) = holder {
+                    // Its place in its workload's pace is taken now, or its siblings would prepare to go as well.
+                    self.take(it, plan);
+                    (*name, it.state) = (holder, PodState::Preparing);
+                }
+                return it.is_prepared;
+            }
+            Err(_) => {}
+        }
+        false
+    }
+
+    pub fn await_runs(&mut self, it: &Departure, plan: &Plan) -> Option<String> {
+        let mut runs = Runs { memory: self.runs.0, begun: self.runs.1, facts: self.facts, out: self.out };
+        runs.await_all(it.runs.0.iter().filter_map(|name| plan.runs.get_key_value(name)))
+    }
+
+    /// Evicts the pod, or deletes it if that has been refused and its budget counts no longer.
+    fn evict(&mut self, it: &Departure, plan: &Plan) {
+        let (pod, grace, evict) = (PodRef::from(&*it.pod), it.how.grace, Task::Evict(it.pod.uid.clone()));
+        let (task, effect) = match self.out.tasks.get(&evict).refused && self.out.await_time(it.last.budget) {
+            true => (Task::Delete(pod.uid.clone()), Effect::Delete { pod, grace }),
+            false => (evict, Effect::Evict { pod, grace }),
+        };
+        if self.memory.evictions.await_try(&it.pod, &task, self.facts, self.out) {
+            if self.facts.is_closed() {
+                self.memory.census.add_witness(&it.pod.uid);
+            }
+            let ports = gates::ports_left_without_endpoints(it, &self.scene(plan)).into_iter();
+            self.traffic
+                .last
+                .ports_without_endpoints
+                .extend(ports.map(|(port, service)| (port, (it.pod.clone(), service))));
+            self.take(it, plan);
+            self.out.start(task, effect);
+        }
+    }
+
+    /// Counts the pod as missing from its workload, if it serves.
+    fn take(&mut self, it: &Departure, plan: &Plan) {
+        let Some(key) = it.workload.as_ref().filter(|_| self.scene(plan).serves(it)) else { return };
+        let (pacing, now) = (&mut *self.workloads.pacing, self.facts.now);
+        let is_news =
+            pacing.ledgers.get_mut(key).is_some_and(|ledger| ledger.take(self.facts.instance_id, &it.pod.uid, now));
+        // A pod that is about to leave its Services may now be the last one, and stay in them.
+        if is_news && self.facts.cluster.may_relabel() {
+            pacing.wake_waiters(key);
+        }
+    }
+
+    fn record(&mut self, it: &Departure, change: impl FnOnce(&mut Relabelled)) {
+        let (namespace, name, workload) =
+            (it.pod.namespace.clone(), it.pod.name.clone(), it.workload.clone().unwrap_or_default());
+        change(self.relabelled.entry(it.pod.uid.clone()).or_insert(Relabelled {
+            namespace,
+            name,
+            workload,
+            ..Relabelled::default()
+        }));
+        self.workloads.pacing.publish_labels(self.facts.instance_id, self.relabelled);
+    }
+}

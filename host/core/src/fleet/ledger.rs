@@ -1,0 +1,170 @@
+//! One workload's pods, counted over all drains.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ebbtide_sdk::{Duration, Time};
+
+use crate::view::{Origin, Workload};
+
+/// How far the API server's clock may be behind ours.
+const CLOCK_SKEW: Duration = Duration::minutes(1);
+
+/// It lasts from when the first drain takes an interest until none is owed a pod.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// The workload as it was last read, or `Some(None)` if it does not exist.
+    pub seen: Option<Option<Arc<Workload>>>,
+    /// How many pods it should have.
+    pub wanted: u32,
+    /// How many are available when it is whole: as many as at first, or as there have been since.
+    pub baseline: Option<u32>,
+    /// When it was last seen to be whole.
+    pub whole_at: Option<Time>,
+    /// When a drain last stopped one of its pods.
+    pub last_left: Time,
+    /// When the next pod that is Ready becomes available.
+    pub next_available: Option<Time>,
+    /// Rises with each change that a drain may be waiting for.
+    pub version: u64,
+    /// The version that was last counted, and how many pods were available then, going or not.
+    counted: (u64, u32),
+    first_taken: Option<Time>,
+    /// Until the workload has been seen: since when an earlier leader may have been taking its pods.
+    pub(super) inherited: Option<Time>,
+    /// By instance.
+    pub(super) shares: BTreeMap<String, Share>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Share {
+    /// The pods that no longer count, though the workload's watch may still show them. True once that is certain.
+    pub going: BTreeMap<String, bool>,
+    /// The pods that have been relabelled to have a successor started, and still serve. One that has left its Services
+    /// is like a terminating one, which a rolling update does not count either.
+    pub replaced: BTreeSet<String>,
+    /// The budgets of the pods that have been taken out of their Services.
+    pub budgets: BTreeSet<String>,
+    pub demand: Demand,
+}
+
+/// What one drain still wants of a workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Demand {
+    /// How many of its pods are yet to be evicted.
+    pub pods: u32,
+    /// Of those that only the pace holds back, when the first has to go at the latest.
+    pub earliest: Option<Time>,
+}
+
+impl Ledger {
+    pub fn workload(&self) -> Option<&Arc<Workload>> {
+        self.seen.as_ref()?.as_ref()
+    }
+
+    fn going(&self) -> impl Iterator<Item = &String> {
+        self.shares.values().flat_map(|share| share.going.keys())
+    }
+
+    pub fn is_going(&self, uid: &str) -> bool {
+        self.shares.values().any(|share| share.going.contains_key(uid))
+    }
+
+    /// Whether a pod is on its way out that the workload's watch still shows.
+    pub fn is_losing_a_pod(&self) -> bool {
+        self.going().next().is_some()
+    }
+
+    /// How many pods are available and not going, besides the one of this UID.
+    pub fn available(&self, besides: &str, now: Time) -> u32 {
+        let is_available = |uid: &&str| {
+            self.workload().is_some_and(|it| it.members.get(*uid).is_some_and(|member| it.is_available(member, now)))
+        };
+        let out = self.going().map(String::as_str).filter(|uid| *uid != besides).chain([besides]);
+        self.counted.1.saturating_sub(out.filter(is_available).count() as u32)
+    }
+
+    /// How many extra pods have been called for, whose predecessors still serve.
+    pub fn extra(&self) -> u32 {
+        let serving = |share: &Share| share.replaced.iter().filter(|uid| share.going.get(*uid) != Some(&true)).count();
+        self.shares.values().map(serving).sum::<usize>() as u32
+    }
+
+    /// How many of its pods are yet to be evicted, from all nodes.
+    pub fn pods_left(&self) -> u32 {
+        self.shares.values().map(|share| share.demand.pods).sum()
+    }
+
+    /// How many pods it lacks by our doing, when it is first seen. That may be long after a pod was taken, and a pod that
+    /// was unavailable before then is none of its successors.
+    fn missing(&self, workload: &Workload, now: Time) -> u32 {
+        let since = self.first_taken.unwrap_or(now) - CLOCK_SKEW;
+        let absent = (workload.wanted as usize).saturating_sub(workload.members.len());
+        let shown = self.going().filter(|uid| workload.members.contains_key(*uid)).count();
+        self.going().count().min(shown + absent + workload.starting_since(since, now)) as u32
+    }
+
+    /// Takes in the workload as it is now. That costs next to nothing unless something has changed.
+    pub fn observe(&mut self, seen: Option<Option<Arc<Workload>>>, now: Time) {
+        let address = |it: &Option<Option<Arc<Workload>>>| it.as_ref().map(|it| it.as_ref().map(Arc::as_ptr));
+        self.version +=
+            u64::from(address(&seen) != address(&self.seen) || self.next_available.is_some_and(|at| at <= now));
+        self.seen = seen;
+        if let Some(workload) = self.workload().filter(|_| self.counted.0 != self.version).cloned() {
+            self.count(&workload, now);
+        } else if self.workload().is_none() {
+            return self.next_available = None;
+        }
+        if !self.is_short(now) {
+            self.whole_at = Some(now);
+        }
+    }
+
+    fn count(&mut self, workload: &Workload, now: Time) {
+        self.counted =
+            (self.version, workload.members.values().filter(|it| workload.is_available(it, now)).count() as u32);
+        self.next_available = workload.next_available(now);
+        // Without its controller's word, a pod that we took is wanted back even while it has no successor.
+        let is_owed = workload.origin != Origin::Controller && (self.whole_at.is_none() || self.is_losing_a_pod());
+        self.wanted = workload.wanted.max(self.baseline.filter(|it| is_owed && *it != u32::MAX).unwrap_or(0));
+        let available = self.available("", now);
+        let baseline = self.baseline.unwrap_or_else(|| available + self.missing(workload, now));
+        // The recorded baseline is too low if the workload grew just before that leader died.
+        let starting = self.inherited.take().map_or(0, |since| workload.starting_since(since, now));
+        self.baseline = Some(baseline.max(available + starting as u32).min(self.wanted));
+        for share in self.shares.values_mut() {
+            share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
+        }
+    }
+
+    pub fn is_short(&self, now: Time) -> bool {
+        Some(self.available("", now)) < self.baseline
+    }
+
+    /// Counts the pod as missing from now on. False if that changes nothing.
+    pub fn take(&mut self, instance: &str, uid: &str, now: Time) -> bool {
+        let Some(share) = self.shares.get_mut(instance).filter(|it| !it.going.contains_key(uid)) else { return false };
+        share.going.insert(uid.to_owned(), false);
+        self.first_taken.get_or_insert(now);
+        self.version += 1;
+        true
+    }
+
+    /// The pod that was [taken](Self::take) is on its way out.
+    pub fn confirm(&mut self, instance: &str, uid: &str, now: Time) {
+        if let Some(certain @ false) = self.shares.get_mut(instance).and_then(|share| share.going.get_mut(uid)) {
+            (*certain, self.last_left, self.whole_at, self.version) = (true, now, None, self.version + 1);
+        }
+    }
+
+    /// The drain's pods that have been taken, with no word yet of how that went.
+    pub fn uncertain(&self, instance: &str) -> Vec<String> {
+        let going = self.shares.get(instance).into_iter().flat_map(|share| &share.going);
+        going.filter(|(_, certain)| !**certain).map(|(uid, _)| uid.clone()).collect()
+    }
+
+    /// Whether another drain waits with a pod that has less time.
+    pub fn has_earlier(&self, instance: &str, latest: Time) -> bool {
+        self.shares.iter().any(|(other, it)| other != instance && it.demand.earliest.is_some_and(|at| at < latest))
+    }
+}
