@@ -88,6 +88,7 @@ named! {
         DrainedAfterMeddling = "drained-means-empty/after-meddling",
         DrainedOfTargets = "drained-means-empty/targets",
         Volumes = "volumes-first",
+        GivesUpWaiting = "drained-first/waited-too-long",
         GivesUpInTime = "drained-first/time-is-up",
         GivesUpExtended = "drained-first/extended",
         TerminatedDrained = "drained-first/terminate",

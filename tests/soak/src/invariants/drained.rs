@@ -20,7 +20,14 @@ impl Referee {
             let halts =
                 |why: &String| why.starts_with("refused: ") || plan.roll.is_some() && !why.starts_with("time ran out");
             let has_halted = status.failure.as_ref().is_some_and(halts);
-            if (plan.evict || plan.await_ready && !ready) && !has_halted {
+            if let Some(why) = status.failure.as_ref().filter(|why| why.contains(" has waited ")) {
+                let (since, timeout) = match why.contains("for a turn") {
+                    true => (status.times.planned, plan.queue_timeout),
+                    false => (status.times.started, plan.workload_timeout),
+                };
+                let is_due = since.is_some_and(|since| world.now >= since + timeout);
+                ensure!(self.score, GivesUpWaiting, is_due, "node-{server} fails early: {why}");
+            } else if (plan.evict || plan.await_ready && !ready) && !has_halted {
                 let check = if self.extension(server, drain) == Duration::ZERO {
                     Check::GivesUpInTime
                 } else {

@@ -278,7 +278,12 @@ impl Step<'_> {
         if facts.has_open_hook
             && (facts.notices.is_empty() || idle && self.memory.round.planner.is_for_these_notices(facts))
         {
+            let before = self.out.output.effects.len();
             hooks::answer(None, &self.status.notices, facts, self.out);
+            // No notice can be called off once an answer is under way, so the drain may no longer wait to know.
+            if self.out.output.effects.len() > before {
+                self.out.step_again();
+            }
         }
     }
 

@@ -95,16 +95,15 @@ impl Departure {
         if self.runs.0.is_empty() { Time::MAX } else { facts.horizon.force_at(self.grace() + self.runs.1) }
     }
 
-    /// Its state follows from what is on record and under way, so that a new leader finds the same one. `prepared` is when
-    /// its first run began.
-    pub fn find_state(&mut self, labels: Option<&Relabelled>, prepared: Option<Time>, tasks: &Tasks, facts: &Facts) {
+    /// Its state follows from what is on record and under way. Only a new leader has a pod whose runs have begun wait for
+    /// its turn again, since a deadline may have begun them.
+    pub fn find_state(&mut self, labels: Option<&Relabelled>, tasks: &Tasks) {
         let calls = [Task::Evict, Task::Delete].map(|task| tasks.get(&task(self.pod.uid.clone())));
-        let was_in_turn = |began| self.state >= PodState::Preparing || began < self.force_runs_at(facts);
         self.state = match labels {
             _ if self.pod.stops_by.is_some() || calls.iter().any(|call| call.done) => PodState::Terminating,
             _ if calls.iter().any(|call| call.under_way) => PodState::Evicting,
             Some(it) if it.is_restoring() => PodState::Restoring,
-            _ if prepared.is_some_and(was_in_turn) => PodState::Preparing,
+            _ if self.state >= PodState::Preparing && !self.runs.0.is_empty() => PodState::Preparing,
             Some(it) if it.withdrawn => PodState::Unrouting,
             Some(_) => PodState::Replacing,
             None => PodState::Waiting,

@@ -35,8 +35,8 @@ pub struct Departures {
     all: BTreeMap<String, Departure>,
     /// Their UIDs by workload.
     by_workload: BTreeMap<String, BTreeSet<String>>,
-    /// What they were last updated from: the plan, the horizon, and how many have been let go.
-    basis: Option<(Arc<Plan>, Horizon, usize)>,
+    /// What they were last updated from: the plan, the horizon, how many have been let go, and the cordon.
+    basis: Option<(Arc<Plan>, (Horizon, usize, bool))>,
     /// Since when no kubelet has answered for the node.
     unreachable: Option<Time>,
     /// Since when nothing has been moving but refusals.
@@ -127,9 +127,9 @@ impl Departures {
             it.workload.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, &uid));
         }
         self.unreachable = facts.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(facts.now));
-        let let_go = facts.view.spec.let_go.len();
-        let old = self.basis.replace((plan.clone(), facts.horizon, let_go));
-        let is_same = old.is_some_and(|old| Arc::ptr_eq(&old.0, plan) && (old.1, old.2) == (facts.horizon, let_go));
+        let rest = (facts.horizon, facts.view.spec.let_go.len(), facts.is_closed());
+        let old = self.basis.replace((plan.clone(), rest));
+        let is_same = old.is_some_and(|old| Arc::ptr_eq(&old.0, plan) && old.1 == rest);
         let mut left = Vec::from_iter(self.all.keys().filter(|uid| !pods.contains_key(*uid)).cloned());
         for (uid, pod) in pods.iter().filter(|(uid, _)| facts.view.settings.own_pod.as_ref() != Some(uid)) {
             if is_same && self.all.get(uid).is_some_and(|it| it.pod.is_same(pod)) {

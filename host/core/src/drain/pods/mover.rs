@@ -54,8 +54,7 @@ impl Mover<'_> {
     }
 
     pub fn find_state(&self, it: &mut Departure) {
-        let prepared = it.runs.0.iter().filter_map(|name| self.runs.1.get(name)).map(|run| run.started).min();
-        it.find_state(self.relabelled.get(&it.pod.uid), prepared, &self.out.tasks, self.facts);
+        it.find_state(self.relabelled.get(&it.pod.uid), &self.out.tasks);
     }
 
     /// Does what the verdict calls for. True if that has already cleared the way, so that the gates are to be asked again.
