@@ -10,15 +10,14 @@ use crate::group::{ScalingGroup, Surplus};
 use crate::record::{Account, Cost, Decision, Mark, NodeRef, Phase, Status, TargetRef};
 use crate::request::LocalVolume;
 
-/// Names an effect while it is under way. No two with one name run together.
+/// Names an effect while it is under way. No two with one name run together. A `String` is a pod's UID, unless it says
+/// otherwise.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     Store,
     Plan,
     Mark,
-    /// By pod UID.
     Evict(String),
-    /// By pod UID.
     Delete(String),
     ListPods,
     Deregister(TargetRef),
@@ -36,17 +35,13 @@ pub enum Task {
     ReadNode,
     HealthChecks,
     Finalizer,
-    /// By pod UID.
     DryRunEviction(String),
-    /// By pod UID. Takes off the label that its ReplicaSet holds it by.
+    /// Takes off the label that its ReplicaSet holds it by.
     Replace(String),
-    /// By pod UID. Takes off labels that its Services select it by.
+    /// Takes off labels that its Services select it by.
     Withdraw(String),
-    /// By pod UID.
     RestoreLabels(String),
-    /// By pod UID.
     Annotate(String),
-    /// By pod UID.
     Unannotate(String),
     EnterStandby,
     ExitStandby,

@@ -12,7 +12,7 @@ pub struct Report {
 }
 
 /// The reason of an Event. The names are part of the interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub enum Reason {
     NoticeReceived,
     NoticeIgnored,
@@ -22,56 +22,41 @@ pub enum Reason {
     Cordoned,
     Deregistering,
     Evicted,
-    EvictionBlocked,
-    BudgetBypassed,
-    PodStuck,
     Drained,
-    DeadlineMissed,
     HookAnswered,
-    HookLost,
     ActionSucceeded,
-    ActionFailed,
     TerminationRequested,
     DrainCompleted,
-    DrainFailed,
     DrainCancelled,
     Restored,
     NodeDeleted,
-    Setback,
-    PolicyFailed,
-    PoliciesRejected,
-    DrainHeld,
     DrainResumed,
     DrainExtended,
     LetGo,
-    AnnotationIgnored,
     TurnYielded,
     Relabelled,
     ActionRepeated,
     Standby,
+    // From here on, they are warnings.
+    Setback,
+    EvictionBlocked,
+    BudgetBypassed,
+    PodStuck,
+    DeadlineMissed,
+    HookLost,
+    ActionFailed,
+    DrainFailed,
+    PolicyFailed,
+    PoliciesRejected,
+    DrainHeld,
+    AnnotationIgnored,
     RollHalted,
 }
 
 impl Reason {
     /// Whether its Event is of type `Warning`.
     pub fn is_warning(self) -> bool {
-        use Reason::*;
-        matches!(
-            self,
-            EvictionBlocked
-                | BudgetBypassed
-                | PodStuck
-                | DeadlineMissed
-                | HookLost
-                | ActionFailed
-                | DrainFailed
-                | Setback
-                | PolicyFailed
-                | PoliciesRejected
-                | DrainHeld
-                | AnnotationIgnored
-                | RollHalted
-        )
+        self >= Self::Setback
     }
 }
 

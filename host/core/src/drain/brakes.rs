@@ -1,58 +1,30 @@
 //! What stops a drain where it is, whatever its plan says: an operator's pause, the lack of a good plan or of
 //! a look-up, a policy's hold, and the ceiling on nodes out of service.
 
-use std::fmt::{self, Display, Formatter};
-
 use ebbtide_sdk::{NoticeKind, Plan};
 
-use super::facts::Facts;
-use super::outbox::Outbox;
 use super::planning::Missing;
+use crate::drain::base::{Ceiling, Facts, Outbox};
 use crate::fleet::Slots;
 use crate::notice::{is_drill, is_requested};
 use crate::record::{Pause, takes_out_of_service};
-use crate::view::Ceiling;
 
 /// The ceiling unless the config sets one, in percent.
 const USUAL_SHARE: u32 = 20;
 
-/// Why a drain is held.
-#[derive(Clone, Debug, PartialEq)]
+/// Why a drain is held. The variant's name is the reason of the `Held` condition, and its comment is the message.
+#[derive(Clone, Debug, displaydoc::Display, PartialEq)]
 pub enum Hold {
-    Paused(Pause),
-    /// A policy has failed, and no earlier plan was made from the same facts.
+    /// paused by {0}
+    Paused(String),
+    /// held until the policies give a good plan
     NoPlan,
-    /// At most this many nodes may be out of service.
+    /// held by the ceiling of {0} on nodes out of service
     Ceiling(u32),
-    /// The plan says so, for this reason.
+    /// held by a policy: {0}
     Policy(String),
+    /// held because {0}
     LookUp(Missing),
-}
-
-impl Hold {
-    /// The reason of the `Held` condition.
-    pub fn reason(&self) -> &'static str {
-        match self {
-            Self::Paused(_) => "Paused",
-            Self::NoPlan => "NoPlan",
-            Self::Ceiling(_) => "Ceiling",
-            Self::Policy(_) => "Policy",
-            Self::LookUp(_) => "LookUp",
-        }
-    }
-}
-
-impl Display for Hold {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Paused(Pause { by, reason, .. }) if reason.is_empty() => write!(f, "paused by {by}"),
-            Self::Paused(Pause { by, reason, .. }) => write!(f, "paused by {by}: {reason}"),
-            Self::NoPlan => f.write_str("held until the policies give a good plan"),
-            Self::Ceiling(limit) => write!(f, "held by the ceiling of {limit} on nodes out of service"),
-            Self::Policy(reason) => write!(f, "held by a policy: {reason}"),
-            Self::LookUp(missing) => write!(f, "held because {missing}"),
-        }
-    }
 }
 
 /// The pause, if one is in force and AWS is not about to act on this instance regardless.
@@ -66,8 +38,8 @@ pub fn await_resume(facts: &Facts, out: &mut Outbox) -> Option<Pause> {
 pub fn await_release(overdue: Option<Missing>, facts: &Facts, out: &mut Outbox) -> Option<Hold> {
     // A launch takes nothing out of service.
     let leaves = facts.state.is_open() && facts.notices.iter().any(|it| it.notice.kind != NoticeKind::LaunchHook);
-    if let Some(pause) = leaves.then(|| await_resume(facts, out)).flatten() {
-        return Some(Hold::Paused(pause));
+    if let Some(Pause { by, reason, .. }) = leaves.then(|| await_resume(facts, out)).flatten() {
+        return Some(Hold::Paused(if reason.is_empty() { by } else { format!("{by}: {reason}") }));
     }
     let asked = facts.plan.as_ref().and_then(|plan| plan.hold.clone()).map(Hold::Policy);
     let by_plan = overdue.map(Hold::LookUp).or(asked).filter(|_| facts.is_unfinished());

@@ -6,24 +6,21 @@
 //!
 //! A function named `await_…` says whether something has happened, or what it waits for, and has the machine woken then.
 
+mod base;
 mod brakes;
 mod capacity;
-mod facts;
 mod machine;
 mod node;
 mod notices;
-mod outbox;
 mod planning;
 mod pods;
 mod runs;
-mod tasks;
 mod traffic;
-mod wait;
 mod workloads;
 mod writer;
 
+pub use self::base::Output;
 pub use self::machine::Machine;
-pub use self::outbox::Output;
 pub use self::traffic::CONTROL_PLANE_LABELS;
 pub use crate::effect::*;
 pub use crate::fleet::Fleet;

@@ -4,13 +4,9 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Duration, OnFailure, Plan, Run, RunResult, Stage, Time};
 
-use super::facts::Facts;
-use super::outbox::Outbox;
-use super::wait::Wait;
 use crate::check;
-use crate::effect::{Outcome, Task};
+use crate::drain::base::{Facts, Outbox, Outcome, Reason, Task, Wait};
 use crate::record::{Phase, RunStatus};
-use crate::report::Reason;
 
 /// A policy that asks again and again cannot call its action more often than this.
 const LEAST_INTERVAL: Duration = Duration::seconds(1);

@@ -4,13 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Plan, Time};
 
-use super::facts::Facts;
-use super::outbox::Outbox;
 use super::planning::pods::BATCH;
-use crate::effect::Task;
+use crate::drain::base::{Facts, Outbox, Reason, Task, Wait};
 use crate::fleet::{Ledger, Pacing};
 use crate::record::{Relabelled, State, WorkloadStatus};
-use crate::report::Reason;
 use crate::view::{Origin, Workload, short_name};
 
 /// Bounds the Drain's size.
@@ -118,10 +115,10 @@ impl Workloads<'_> {
         }
     }
 
-    /// The first workload that could be back and is not known to be, as `NAMESPACE/NAME` and with the cause.
-    pub fn first_short(&self) -> Option<(String, String)> {
+    /// The first workload that could be back and is not known to be.
+    pub fn first_short(&self) -> Option<Wait> {
         let mut due = self.records.iter().filter(|(_, it)| it.closed.is_none() && !it.pinned);
-        due.find_map(|(key, _)| Some((short_name(key), self.not_back(key)?.0)))
+        due.find_map(|(key, _)| Some(Wait::Workload { name: short_name(key), cause: self.not_back(key)?.0 }))
     }
 
     /// Whether all are back from the pods that this drain took, or have had `timeout` for that.

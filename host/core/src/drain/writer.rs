@@ -2,8 +2,7 @@
 
 use ebbtide_sdk::{Duration, Time};
 
-use super::outbox::Outbox;
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, Outbox, Outcome, Task};
 use crate::record::Status;
 
 /// The least and the most time between writes of mere progress.

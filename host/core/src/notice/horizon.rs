@@ -46,7 +46,7 @@ pub enum Outlook {
     TerminatedOnRequest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Horizon {
     pub outlook: Outlook,
     /// AWS takes the instance out of service, whatever becomes of this drain.
@@ -68,6 +68,8 @@ pub struct Horizon {
     ends_at_timeout: bool,
     /// Since when the drain has had to work towards `hard`.
     known_since: Time,
+    /// Unlike `is_forced`, it does not go by the last plan, since the next is made from it.
+    certainty: Certainty,
     haste: Duration,
     margin: Duration,
 }
@@ -156,6 +158,13 @@ impl Horizon {
                 && (sure_at <= now || !notices.iter().any(|it| is_cause(it) && has_lapsed(it))),
             ends_at_timeout: notices.iter().any(|it| it.notice.kind == TerminationHook && is_open(&it.hook)),
             known_since: seen.max(times.started.unwrap_or(now)),
+            certainty: match outlook {
+                _ if sure_at <= now => Certainty::Ends,
+                Outlook::Stays | Outlook::TerminatedOnRequest => Certainty::Stays,
+                _ if notices.iter().any(|it| it.notice.kind == NoticeKind::Request) => Certainty::Stays,
+                _ if sure_at == Time::MAX => Certainty::Interrupted,
+                _ => Certainty::Ends,
+            },
             haste,
             margin,
         }
@@ -168,12 +177,10 @@ impl Horizon {
 
     /// As policies see it.
     pub fn shown(&self) -> ebbtide_sdk::Horizon {
-        let certainty = match (self.is_forced, self.is_bound_to_end()) {
-            (false, _) => Certainty::Stays,
-            (true, false) => Certainty::Interrupted,
-            (true, true) => Certainty::Ends,
-        };
-        ebbtide_sdk::Horizon { certainty, deadline: Some(self.hard).filter(|end| *end != Time::MAX) }
+        ebbtide_sdk::Horizon {
+            certainty: self.certainty.clone(),
+            deadline: Some(self.hard).filter(|end| *end != Time::MAX),
+        }
     }
 
     /// When the drain is over at the latest.

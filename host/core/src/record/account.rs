@@ -1,9 +1,8 @@
 //! What a round has cost. Commands print this as JSON and the history keeps it, so fields may be added, never changed.
 
 use ebbtide_sdk::{Duration, Time};
-use serde::{Deserialize, Serialize};
 
-use super::plain::is_default;
+use super::plain::stored;
 use super::spec::Spec;
 use super::status::{DrivenBy, Phase, Status};
 use super::workloads::WorkloadStatus;
@@ -18,44 +17,42 @@ impl DrivenBy {
     }
 }
 
-/// One round of one drain.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Account {
-    pub instance_id: String,
-    pub node: Option<String>,
-    pub round: u32,
-    pub cause: String,
-    pub reason: String,
-    pub policies: Vec<String>,
-    pub phase: Phase,
-    pub message: String,
-    /// When the round had its first plan. With the instance, this tells it from every other.
-    pub planned: Option<Time>,
-    pub started: Option<Time>,
-    pub finished: Option<Time>,
-    /// The `roll` option of its request, by which `ebbtide drain` resumes a roll.
-    #[serde(skip_serializing_if = "is_default")]
-    pub roll: Option<String>,
-    /// Those that were down longest come first.
-    pub workloads: Vec<Cost>,
-}
+stored! {
+    /// One round of one drain.
+    pub struct Account {
+        pub instance_id: String,
+        pub node: Option<String>,
+        pub round: u32,
+        pub cause: String,
+        pub reason: String,
+        pub policies: Vec<String>,
+        pub phase: Phase,
+        pub message: String,
+        /// When the round had its first plan. With the instance, this tells it from every other.
+        pub planned: Option<Time>,
+        pub started: Option<Time>,
+        pub finished: Option<Time>,
+        /// Those that were down longest come first.
+        pub workloads: Vec<Cost>,
+        ..
+        /// The `roll` option of its request, by which `ebbtide drain` resumes a roll.
+        pub roll: Option<String>,
+    }
 
-/// What a round has cost one workload. A count is `None` if the workload could not be watched.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Cost {
-    pub namespace: String,
-    pub kind: String,
-    pub name: String,
-    /// How many pods it has when it is whole.
-    pub ready: Option<u32>,
-    pub lowest_ready: Option<u32>,
-    pub seconds_down: f64,
-    /// The nodes that its pods went to.
-    pub moved_to: Vec<String>,
-    /// Whether it is whole again.
-    pub back: Option<bool>,
+    /// What a round has cost one workload. A count is `None` if the workload could not be watched.
+    pub struct Cost {
+        pub namespace: String,
+        pub kind: String,
+        pub name: String,
+        /// How many pods it has when it is whole.
+        pub ready: Option<u32>,
+        pub lowest_ready: Option<u32>,
+        pub seconds_down: f64,
+        /// The nodes that its pods went to.
+        pub moved_to: Vec<String>,
+        /// Whether it is whole again.
+        pub back: Option<bool>,
+    }
 }
 
 impl Cost {

@@ -3,34 +3,55 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Map, Marks, Time};
-use serde::{Deserialize, Serialize};
 
 use super::marks::Mark;
-use super::plain::is_default;
+use super::plain::stored;
 use super::refs::{NodeRef, TargetRef};
 use super::standby::Standby;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Changes {
-    /// The marks that are ours to remove.
-    #[serde(skip_serializing_if = "is_default")]
-    pub marks: Marks,
-    /// The targets that are ours to register again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub targets: BTreeSet<TargetRef>,
-    /// The pods, by UID, whose labels may be ours to put back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub relabelled: BTreeMap<String, Relabelled>,
-    /// The pods, by UID, whose annotations may be ours to take back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub annotated: BTreeMap<String, Annotated>,
-    /// Set while the instance may be ours to take out of Standby.
-    #[serde(skip_serializing_if = "is_default")]
-    pub standby: Option<Standby>,
-    /// The replacement's Node, if its own drain has been asked for, to bring the group back to its size.
-    #[serde(skip_serializing_if = "is_default")]
-    pub surplus: Option<NodeRef>,
+stored! {
+    pub struct Changes {
+        ..
+        /// The marks that are ours to remove.
+        pub marks: Marks,
+        /// The targets that are ours to register again.
+        pub targets: BTreeSet<TargetRef>,
+        /// The pods, by UID, whose labels may be ours to put back.
+        pub relabelled: BTreeMap<String, Relabelled>,
+        /// The pods, by UID, whose annotations may be ours to take back.
+        pub annotated: BTreeMap<String, Annotated>,
+        /// Set while the instance may be ours to take out of Standby.
+        pub standby: Option<Standby>,
+        /// The replacement's Node, if its own drain has been asked for, to bring the group back to its size.
+        pub surplus: Option<NodeRef>,
+    }
+
+    /// A pod whose labels may be ours to put back. The pod's own annotation says which.
+    pub struct Relabelled {
+        pub namespace: String,
+        pub name: String,
+        /// As `NAMESPACE/KIND/NAME`.
+        pub workload: String,
+        ..
+        /// It is taken from its ReplicaSet, which then starts a successor.
+        pub replaced: bool,
+        /// It is taken out of its Services.
+        pub withdrawn: bool,
+        /// When that was done.
+        pub withdrawn_at: Option<Time>,
+        /// The budgets that selected it then.
+        pub budgets: Vec<String>,
+    }
+
+    /// A pod with annotations that may be ours to take back.
+    pub struct Annotated {
+        pub namespace: String,
+        pub name: String,
+        pub set: Map,
+        ..
+        /// What those keys held before, where the pod had them.
+        pub before: Map,
+    }
 }
 
 impl Changes {
@@ -71,40 +92,6 @@ impl Changes {
             own.leaving.take_if(|_| other.leaving.is_none());
         }
     }
-}
-
-/// A pod whose labels may be ours to put back. The pod's own annotation says which.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Relabelled {
-    pub namespace: String,
-    pub name: String,
-    /// As `NAMESPACE/KIND/NAME`.
-    pub workload: String,
-    /// It is taken from its ReplicaSet, which then starts a successor.
-    #[serde(skip_serializing_if = "is_default")]
-    pub replaced: bool,
-    /// It is taken out of its Services.
-    #[serde(skip_serializing_if = "is_default")]
-    pub withdrawn: bool,
-    /// When that was done.
-    #[serde(skip_serializing_if = "is_default")]
-    pub withdrawn_at: Option<Time>,
-    /// The budgets that selected it then.
-    #[serde(skip_serializing_if = "is_default")]
-    pub budgets: Vec<String>,
-}
-
-/// A pod with annotations that may be ours to take back.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Annotated {
-    pub namespace: String,
-    pub name: String,
-    pub set: Map,
-    /// What those keys held before, where the pod had them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub before: Map,
 }
 
 impl Relabelled {

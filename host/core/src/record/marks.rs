@@ -1,6 +1,6 @@
 //! Marks on a Node, one by one.
 
-use ebbtide_sdk::{Marks, Taint};
+use ebbtide_sdk::{Marks, Node, Taint};
 
 /// Makes controllers take a node out of their load balancers.
 pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -22,6 +22,16 @@ impl Mark {
         let annotations = marks.annotations.iter().map(|(key, value)| Self::Annotation(key.clone(), value.clone()));
         let taints = marks.taints.iter().map(|(key, taint)| Self::Taint(key.clone(), taint.clone()));
         marks.cordon.then_some(Self::Cordon).into_iter().chain(labels).chain(annotations).chain(taints).collect()
+    }
+
+    /// What [`Effect::Mark`](crate::drain::Effect::Mark) does to a Node.
+    pub fn patch(node: &mut Node, add: &[Self], remove: &[Self]) {
+        let (labels, annotations, taints) = (node.labels.clone(), node.annotations.clone(), node.taints.clone());
+        let mut marks = Marks { cordon: node.cordoned, labels, annotations, taints };
+        remove.iter().for_each(|mark| mark.clone().set(&mut marks, false));
+        add.iter().for_each(|mark| mark.clone().set(&mut marks, true));
+        Marks { cordon: node.cordoned, labels: node.labels, annotations: node.annotations, taints: node.taints } =
+            marks;
     }
 
     /// Adds it to a set of marks, or takes it out.

@@ -2,27 +2,24 @@
 
 use ebbtide_sdk::Time;
 use ebbtide_text::brief;
-use serde::{Deserialize, Serialize};
 
-use super::plain::is_default;
+use super::plain::stored;
 
 /// Of `by` and of `reason`, which go into every held drain's status and Event.
 const TEXT_BYTES: usize = 300;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Pause {
-    /// Who paused.
-    pub by: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub reason: String,
-    pub since: Time,
-    /// When it ends by itself.
-    #[serde(skip_serializing_if = "is_default")]
-    pub until: Option<Time>,
-    /// Drains under AWS's own deadline stop too.
-    #[serde(skip_serializing_if = "is_default")]
-    pub all: bool,
+stored! {
+    pub struct Pause {
+        /// Who paused.
+        pub by: String,
+        pub since: Time,
+        ..
+        pub reason: String,
+        /// When it ends by itself.
+        pub until: Option<Time>,
+        /// Drains under AWS's own deadline stop too.
+        pub all: bool,
+    }
 }
 
 impl Pause {

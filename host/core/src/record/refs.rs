@@ -1,17 +1,26 @@
 //! How a status names things outside it.
 
 use ebbtide_sdk::{Node, Target};
-use serde::{Deserialize, Serialize};
 
-use super::plain::is_default;
+use super::plain::stored;
 
-/// The Node that the marks are on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeRef {
-    pub name: String,
-    pub uid: String,
-    pub boot_id: String,
+stored! {
+    /// The Node that the marks are on.
+    pub struct NodeRef {
+        pub name: String,
+        pub uid: String,
+        pub boot_id: String,
+    }
+
+    /// An instance's place in a load balancer.
+    #[derive(Eq, Hash, PartialOrd, Ord)]
+    pub struct TargetRef {
+        /// A target group's ARN, or a classic load balancer's name.
+        pub balancer: String,
+        ..
+        /// A classic load balancer has none.
+        pub port: Option<u16>,
+    }
 }
 
 impl From<&Node> for NodeRef {
@@ -25,17 +34,6 @@ impl NodeRef {
     pub fn surplus_request(&self) -> String {
         format!("surplus-{}", self.uid)
     }
-}
-
-/// An instance's place in a load balancer.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(default)]
-pub struct TargetRef {
-    /// A target group's ARN, or a classic load balancer's name.
-    pub balancer: String,
-    /// A classic load balancer has none.
-    #[serde(skip_serializing_if = "is_default")]
-    pub port: Option<u16>,
 }
 
 impl From<&Target> for TargetRef {

@@ -5,103 +5,85 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, Notice, Time};
 use serde::{Deserialize, Serialize};
 
-use super::plain::is_default;
+use super::plain::stored;
 
 /// The most notices that one Drain holds. Real instances collect fewer than ten.
 pub const MAX_NOTICES: usize = 64;
 
-/// A Drain's `spec`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spec {
-    /// By [`Notice::key`].
-    pub notices: BTreeMap<String, Entry>,
-    /// Calls off every notice that has no hook waiting. A new notice clears it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cancel: bool,
-    /// More time for the drain, each under a key of its writer's choosing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub extend: BTreeMap<String, Extension>,
-    /// Pods and runs that are to hold the drain up no longer, each under a key of its writer's choosing.
-    #[serde(skip_serializing_if = "is_default")]
-    pub let_go: BTreeMap<String, LetGo>,
-    /// From the Drain's metadata: when somebody deleted it.
-    #[serde(skip)]
-    pub deleted: Option<Time>,
-    /// From the Drain's metadata: whether it has our [finalizer](super::FINALIZER).
-    #[serde(skip)]
-    pub finalizer: bool,
-}
+stored! {
+    /// A Drain's `spec`.
+    pub struct Spec {
+        /// By [`Notice::key`].
+        pub notices: BTreeMap<String, Entry>,
+        /// From the Drain's metadata: when somebody deleted it.
+        #[serde(skip)]
+        pub deleted: Option<Time>,
+        /// From the Drain's metadata: whether it has our [finalizer](super::FINALIZER).
+        #[serde(skip)]
+        pub finalizer: bool,
+        ..
+        /// Calls off every notice that has no hook waiting. A new notice clears it.
+        pub cancel: bool,
+        /// More time for the drain, each under a key of its writer's choosing.
+        pub extend: BTreeMap<String, Extension>,
+        /// Pods and runs that are to hold the drain up no longer, each under a key of its writer's choosing.
+        pub let_go: BTreeMap<String, LetGo>,
+    }
 
-/// An operator's word that the drain's timeout comes later. AWS's deadline stays where it is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Extension {
-    /// Who said so.
-    pub by: String,
-    /// The `status.round` that it is for. It means nothing in any other.
-    pub round: u32,
-    pub time: Duration,
-}
+    /// An operator's word that the drain's timeout comes later. AWS's deadline stays where it is.
+    pub struct Extension {
+        /// Who said so.
+        pub by: String,
+        /// The `status.round` that it is for. It means nothing in any other.
+        pub round: u32,
+        pub time: Duration,
+    }
 
-/// An operator's word about a pod or a run that holds the drain up.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct LetGo {
-    /// Who said so.
-    pub by: String,
-    /// The `status.round` that it is for. It means nothing in any other.
-    pub round: u32,
-    /// As `NAMESPACE/NAME`. It is evicted now, and deleted with its full grace if that is refused.
-    #[serde(skip_serializing_if = "is_default")]
-    pub pod: Option<String>,
-    /// By its name in the plan. The drain goes on without its result.
-    #[serde(skip_serializing_if = "is_default")]
-    pub run: Option<String>,
-}
+    /// An operator's word about a pod or a run that holds the drain up.
+    pub struct LetGo {
+        /// Who said so.
+        pub by: String,
+        /// The `status.round` that it is for. It means nothing in any other.
+        pub round: u32,
+        ..
+        /// As `NAMESPACE/NAME`. It is evicted now, and deleted with its full grace if that is refused.
+        pub pod: Option<String>,
+        /// By its name in the plan. The drain goes on without its result.
+        pub run: Option<String>,
+    }
 
-/// A notice, with what only the host needs to know of it. This is what every source yields.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Entry {
-    #[serde(flatten)]
-    pub notice: Notice,
-    /// The lifecycle action's token.
-    #[serde(skip_serializing_if = "is_default")]
-    pub token: Option<String>,
-    /// Auto Scaling sent it straight to our queue, so the hook targets that queue.
-    #[serde(skip_serializing_if = "is_default")]
-    pub direct: bool,
-    /// When its sender last changed it, if that is said. Of two copies, the later one counts.
-    #[serde(skip_serializing_if = "is_default")]
-    pub updated: Option<Time>,
-    /// Its sender has called it off.
-    #[serde(skip_serializing_if = "is_default")]
-    pub withdrawn: bool,
-    /// The policies chose not to act on it. It is kept for its hook, or as evidence that the instance is back.
-    #[serde(skip_serializing_if = "is_default")]
-    pub ignored: bool,
-    /// The policies that admitted it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub admitted_by: Vec<Author>,
-}
+    /// A notice, with what only the host needs to know of it. This is what every source yields.
+    pub struct Entry {
+        #[serde(flatten)]
+        pub notice: Notice,
+        ..
+        /// The lifecycle action's token.
+        pub token: Option<String>,
+        /// Auto Scaling sent it straight to our queue, so the hook targets that queue.
+        pub direct: bool,
+        /// When its sender last changed it, if that is said. Of two copies, the later one counts.
+        pub updated: Option<Time>,
+        /// Its sender has called it off.
+        pub withdrawn: bool,
+        /// The policies chose not to act on it. It is kept for its hook, or as evidence that the instance is back.
+        pub ignored: bool,
+        /// The policies that admitted it.
+        pub admitted_by: Vec<Author>,
+    }
 
-/// One policy's part in a decision.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Author {
-    pub name: String,
-    /// Covers the module and its settings.
-    pub digest: String,
-    /// Whether it changed the answer.
-    #[serde(skip_serializing_if = "is_default")]
-    pub changed: bool,
-    /// The reason that it gave.
-    #[serde(skip_serializing_if = "is_default")]
-    pub reason: String,
-    /// How it failed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub error: Option<String>,
+    /// One policy's part in a decision.
+    pub struct Author {
+        pub name: String,
+        /// Covers the module and its settings.
+        pub digest: String,
+        ..
+        /// Whether it changed the answer.
+        pub changed: bool,
+        /// The reason that it gave.
+        pub reason: String,
+        /// How it failed.
+        pub error: Option<String>,
+    }
 }
 
 /// What the chain of policies answered, and who had a part in it.

@@ -19,28 +19,20 @@ pub enum State {
     /// They have left, or time is up. The last actions run, and hooks are answered.
     Releasing,
     /// The node stays out of service until the instance goes or the last notice is over.
-    Finished(End),
+    Finished,
     /// Our changes are being undone.
     Restoring,
     /// The round is over. A new notice opens another.
     Restored,
 }
 
-/// How a drain ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Completed,
-    Failed,
-}
-
 impl State {
     pub fn of(status: &Status) -> Self {
         let times = &status.times;
-        let end = if status.phase == Phase::Failed { End::Failed } else { End::Completed };
         let latest_first = [
             (times.restored, Self::Restored),
             (times.restoring, Self::Restoring),
-            (times.finished, Self::Finished(end)),
+            (times.finished, Self::Finished),
             (times.drained, Self::Releasing),
             (times.started, Self::Draining),
             (times.queued, Self::Queued),
@@ -60,7 +52,7 @@ impl State {
     }
 
     pub fn is_finished(self) -> bool {
-        matches!(self, Self::Finished(_))
+        self == Self::Finished
     }
 }
 

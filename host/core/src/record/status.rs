@@ -9,106 +9,159 @@ use serde_json::Value;
 
 use super::changes::Changes;
 use super::journal::Journal;
-use super::plain::is_default;
+use super::plain::stored;
 use super::pods::Roster;
 use super::refs::NodeRef;
 use super::spec::Author;
 use super::workloads::WorkloadStatus;
 
-/// A Drain's `status`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    /// Rises with every write. A write that does not follow the stored revision is refused, which fences old leaders.
-    pub revision: u64,
-    /// The replica that wrote it, and which of its terms as leader.
-    #[serde(skip_serializing_if = "is_default")]
-    pub leader: String,
-    /// Counts from 1. A round lasts until its marks are undone; an instance that comes back can have another.
-    pub round: u32,
-    pub phase: Phase,
-    /// The kind of the notice that the plan answers.
-    pub cause: String,
-    /// That notice's deadline when the plan was made, which tells whether AWS has moved it since.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cause_deadline: Option<Time>,
-    /// What the drain waits for, or how it ended.
-    pub message: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub node: Option<NodeRef>,
-    /// When the drain ends at the latest.
-    #[serde(skip_serializing_if = "is_default")]
-    pub deadline: Option<Time>,
-    /// `Cordoned`, `Drained`, `Restored`, and while it is true, `Held`.
-    pub conditions: Vec<Condition>,
-    /// By notice key. Unlike everything below, this lasts across rounds.
-    pub notices: BTreeMap<String, NoticeStatus>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub plan: Option<Arc<Plan>>,
-    /// The policies that made the plan.
-    #[serde(skip_serializing_if = "is_default")]
-    pub policies: Vec<Author>,
-    /// A policy failed, and no good plan was made from the same facts. This one is used only once AWS is about to act.
-    #[serde(skip_serializing_if = "is_default")]
-    pub provisional: bool,
-    pub times: Times,
-    /// Added to the plan's timeout: the time spent paused, and what operators have granted.
-    #[serde(skip_serializing_if = "is_default")]
-    pub extended: Duration,
-    /// The entries of `spec.extend` and `spec.letGo` that have been taken in.
-    #[serde(skip_serializing_if = "is_default")]
-    pub overrides: BTreeSet<String>,
-    #[serde(flatten)]
-    pub changes: Changes,
-    #[serde(flatten)]
-    pub roster: Roster,
-    #[serde(flatten)]
-    pub journal: Journal,
-    /// The Deployments, as `NAMESPACE/NAME`, that an earlier release has scaled up. They move to the timeline.
-    #[serde(skip_serializing_if = "is_default")]
-    pub surges: BTreeSet<String>,
-    /// What the policies have asked to remember.
-    #[serde(skip_serializing_if = "is_default")]
-    pub memory: Map,
-    #[serde(skip_serializing_if = "is_default")]
-    pub driven_by: Option<DrivenBy>,
-    /// Whether the round's account has gone to the log, the metrics and the history.
-    #[serde(skip_serializing_if = "is_default")]
-    pub accounted: bool,
-    /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub workloads: BTreeMap<String, WorkloadStatus>,
-    /// The Node that replaces this one.
-    #[serde(skip_serializing_if = "is_default")]
-    pub replacement: Option<String>,
-    /// By the run's name in the plan.
-    #[serde(skip_serializing_if = "is_default")]
-    pub runs: BTreeMap<String, RunStatus>,
-    /// Why the drain fails, from the moment that is certain.
-    #[serde(skip_serializing_if = "is_default")]
-    pub failure: Option<String>,
-    /// Parts of an earlier status that could not be read, by their path.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unreadable: BTreeMap<String, Value>,
-    /// The fields that this release does not know, which [`write_status`](super::stored::write_status) puts back.
-    #[serde(skip)]
-    pub unknown: Value,
-}
+stored! {
+    /// A Drain's `status`.
+    pub struct Status {
+        /// Rises with every write. A write that does not follow the stored revision is refused, which fences old leaders.
+        pub revision: u64,
+        /// Counts from 1. A round lasts until its marks are undone; an instance that comes back can have another.
+        pub round: u32,
+        pub phase: Phase,
+        /// The kind of the notice that the plan answers.
+        pub cause: String,
+        /// What the drain waits for, or how it ended.
+        pub message: String,
+        /// `Cordoned`, `Drained`, `Restored`, and while it is true, `Held`.
+        pub conditions: Vec<Condition>,
+        /// By notice key. Unlike everything below, this lasts across rounds.
+        pub notices: BTreeMap<String, NoticeStatus>,
+        pub times: Times,
+        #[serde(flatten)]
+        pub changes: Changes,
+        #[serde(flatten)]
+        pub roster: Roster,
+        #[serde(flatten)]
+        pub journal: Journal,
+        /// The fields that this release does not know, which [`write_status`](super::stored::write_status) puts back.
+        #[serde(skip)]
+        pub unknown: Value,
+        ..
+        /// The replica that wrote it, and which of its terms as leader.
+        pub leader: String,
+        /// That notice's deadline when the plan was made, which tells whether AWS has moved it since.
+        pub cause_deadline: Option<Time>,
+        pub node: Option<NodeRef>,
+        /// When the drain ends at the latest.
+        pub deadline: Option<Time>,
+        pub plan: Option<Arc<Plan>>,
+        /// The policies that made the plan.
+        pub policies: Vec<Author>,
+        /// A policy failed, and no good plan was made from the same facts. This one is used only once AWS is about to act.
+        pub provisional: bool,
+        /// Added to the plan's timeout: the time spent paused, and what operators have granted.
+        pub extended: Duration,
+        /// The entries of `spec.extend` and `spec.letGo` that have been taken in.
+        pub overrides: BTreeSet<String>,
+        /// The Deployments, as `NAMESPACE/NAME`, that an earlier release has scaled up. They move to the timeline.
+        pub surges: BTreeSet<String>,
+        /// What the policies have asked to remember.
+        pub memory: Map,
+        pub driven_by: Option<DrivenBy>,
+        /// Whether the round's account has gone to the log, the metrics and the history.
+        pub accounted: bool,
+        /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.
+        pub workloads: BTreeMap<String, WorkloadStatus>,
+        /// The Node that replaces this one.
+        pub replacement: Option<String>,
+        /// By the run's name in the plan.
+        pub runs: BTreeMap<String, RunStatus>,
+        /// Why the drain fails, from the moment that is certain.
+        pub failure: Option<String>,
+        /// Parts of an earlier status that could not be read, by their path.
+        pub unreadable: BTreeMap<String, Value>,
+    }
 
-/// The notice and the plan that moved a round's pods. Later notices bring other plans, and leave this as it is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DrivenBy {
-    /// When the round first started to drain.
-    pub since: Time,
-    /// The notice's key.
-    pub notice: String,
-    /// The notice's kind.
-    pub cause: String,
-    /// The plan's reason.
-    pub reason: String,
-    /// The policies that changed the plan, each as `NAME@DIGEST`.
-    pub policies: Vec<String>,
+    /// The notice and the plan that moved a round's pods. Later notices bring other plans, and leave this as it is.
+    pub struct DrivenBy {
+        /// When the round first started to drain.
+        pub since: Time,
+        /// The notice's key.
+        pub notice: String,
+        /// The notice's kind.
+        pub cause: String,
+        /// The plan's reason.
+        pub reason: String,
+        /// The policies that changed the plan, each as `NAME@DIGEST`.
+        pub policies: Vec<String>,
+    }
+
+    /// A Kubernetes condition.
+    pub struct Condition {
+        pub r#type: String,
+        /// `True` or `False`.
+        pub status: String,
+        pub reason: String,
+        pub last_transition_time: Time,
+    }
+
+    /// What has become of a notice.
+    pub struct NoticeStatus {
+        /// When the leader first saw it.
+        pub seen: Time,
+        ..
+        /// Why it is no longer in force.
+        pub over: Option<String>,
+        pub hook: Option<HookState>,
+        /// When its hook stopped waiting for us.
+        pub hook_closed: Option<Time>,
+        /// It is not acted on until AWS or the Node bears it out.
+        pub doubted: bool,
+        /// Policies that were loaded after it came have chosen not to act on it.
+        pub ignored: bool,
+        /// It is an operator's request, and is not carried out, for this reason.
+        pub refused: Option<String>,
+    }
+
+    /// When the round reached each point. All timers count from these.
+    #[derive(Copy)]
+    pub struct Times {
+        ..
+        /// It had its first plan.
+        pub planned: Option<Time>,
+        /// It asked for its turn.
+        pub queued: Option<Time>,
+        /// It got its turn.
+        pub started: Option<Time>,
+        /// Its clock was stopped, if it is so now.
+        pub paused: Option<Time>,
+        /// It gave its turn to another drain, if it is without one now.
+        pub yielded: Option<Time>,
+        /// It began to leave its load balancers, or one in which it had stayed as the last target.
+        pub excluded: Option<Time>,
+        /// The last pod left.
+        pub emptied: Option<Time>,
+        /// Everything had left, or time was up.
+        pub drained: Option<Time>,
+        /// Auto Scaling was asked to terminate the instance, or could not be.
+        pub terminated: Option<Time>,
+        /// It reached a final phase.
+        pub finished: Option<Time>,
+        /// Undoing began.
+        pub restoring: Option<Time>,
+        /// Undoing ended, and the round with it.
+        pub restored: Option<Time>,
+        /// There was nothing left to do or undo.
+        pub settled: Option<Time>,
+    }
+
+    /// A run that has begun.
+    pub struct RunStatus {
+        pub action: String,
+        pub stage: Stage,
+        pub started: Time,
+        ..
+        pub repeat: u32,
+        /// What a successor needs to pick it up, such as an SSM command's id.
+        pub handle: Option<String>,
+        /// The latest result. It is of an earlier `repeat` while the run is under way again.
+        pub result: Option<RunResult>,
+    }
 }
 
 /// How far a drain has come.
@@ -142,104 +195,6 @@ impl std::fmt::Display for Phase {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&format!("{self:?}"))
     }
-}
-
-/// A Kubernetes condition.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    pub r#type: String,
-    /// `True` or `False`.
-    pub status: String,
-    pub reason: String,
-    pub last_transition_time: Time,
-}
-
-/// What has become of a notice.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NoticeStatus {
-    /// When the leader first saw it.
-    pub seen: Time,
-    /// Why it is no longer in force.
-    #[serde(skip_serializing_if = "is_default")]
-    pub over: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub hook: Option<HookState>,
-    /// When its hook stopped waiting for us.
-    #[serde(skip_serializing_if = "is_default")]
-    pub hook_closed: Option<Time>,
-    /// It is not acted on until AWS or the Node bears it out.
-    #[serde(skip_serializing_if = "is_default")]
-    pub doubted: bool,
-    /// Policies that were loaded after it came have chosen not to act on it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub ignored: bool,
-    /// It is an operator's request, and is not carried out, for this reason.
-    #[serde(skip_serializing_if = "is_default")]
-    pub refused: Option<String>,
-}
-
-/// When the round reached each point. All timers count from these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Times {
-    /// It had its first plan.
-    #[serde(skip_serializing_if = "is_default")]
-    pub planned: Option<Time>,
-    /// It asked for its turn.
-    #[serde(skip_serializing_if = "is_default")]
-    pub queued: Option<Time>,
-    /// It got its turn.
-    #[serde(skip_serializing_if = "is_default")]
-    pub started: Option<Time>,
-    /// Its clock was stopped, if it is so now.
-    #[serde(skip_serializing_if = "is_default")]
-    pub paused: Option<Time>,
-    /// It gave its turn to another drain, if it is without one now.
-    #[serde(skip_serializing_if = "is_default")]
-    pub yielded: Option<Time>,
-    /// It began to leave its load balancers, or one in which it had stayed as the last target.
-    #[serde(skip_serializing_if = "is_default")]
-    pub excluded: Option<Time>,
-    /// The last pod left.
-    #[serde(skip_serializing_if = "is_default")]
-    pub emptied: Option<Time>,
-    /// Everything had left, or time was up.
-    #[serde(skip_serializing_if = "is_default")]
-    pub drained: Option<Time>,
-    /// Auto Scaling was asked to terminate the instance, or could not be.
-    #[serde(skip_serializing_if = "is_default")]
-    pub terminated: Option<Time>,
-    /// It reached a final phase.
-    #[serde(skip_serializing_if = "is_default")]
-    pub finished: Option<Time>,
-    /// Undoing began.
-    #[serde(skip_serializing_if = "is_default")]
-    pub restoring: Option<Time>,
-    /// Undoing ended, and the round with it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub restored: Option<Time>,
-    /// There was nothing left to do or undo.
-    #[serde(skip_serializing_if = "is_default")]
-    pub settled: Option<Time>,
-}
-
-/// A run that has begun.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RunStatus {
-    pub action: String,
-    pub stage: Stage,
-    #[serde(skip_serializing_if = "is_default")]
-    pub repeat: u32,
-    pub started: Time,
-    /// What a successor needs to pick it up, such as an SSM command's id.
-    #[serde(skip_serializing_if = "is_default")]
-    pub handle: Option<String>,
-    /// The latest result. It is of an earlier `repeat` while the run is under way again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub result: Option<RunResult>,
 }
 
 impl RunStatus {

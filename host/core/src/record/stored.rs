@@ -105,8 +105,8 @@ fn phase_by_times(status: &Status) -> Phase {
         State::Queued => Phase::Queued,
         State::Draining => Phase::Draining,
         State::Releasing => Phase::Releasing,
-        State::Finished(_) if status.failure.is_some() => Phase::Failed,
-        State::Finished(_) => Phase::Completed,
+        State::Finished if status.failure.is_some() => Phase::Failed,
+        State::Finished => Phase::Completed,
         State::Restoring => Phase::Restoring,
         State::Restored => Phase::Cancelled,
     }

@@ -2,7 +2,7 @@
 
 use super::status::{Condition, NoticeStatus, Status};
 
-/// The type of one of a Drain's conditions.
+/// The type of one of a Drain's conditions, by its name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConditionType {
     Cordoned,
@@ -13,49 +13,31 @@ pub enum ConditionType {
 
 impl ConditionType {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Cordoned => "Cordoned",
-            Self::Drained => "Drained",
-            Self::Restored => "Restored",
-            Self::Held => "Held",
-        }
+        ["Cordoned", "Drained", "Restored", "Held"][self as usize]
     }
 }
 
-/// Why a notice is no longer in force.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Why a notice is no longer in force. Each variant's comment is its stored text.
+#[derive(Clone, Copy, Debug, displaydoc::Display, PartialEq)]
 pub enum Over {
+    /// the instance is back
     InstanceBack,
-    /// By its sender.
+    /// withdrawn
     Withdrawn,
+    /// ignored
     Ignored,
-    /// Its launch hook has been answered.
+    /// answered
     Answered,
-    /// By an operator.
+    /// cancelled
     Cancelled,
+    /// expired
     Expired,
-    /// By EC2.
+    /// EC2 says that the instance is running
     Contradicted,
-    /// By failures in its roll.
+    /// its roll was halted
     Halted,
-    /// It is a request that cannot be carried out, or would destroy something.
+    /// refused
     Refused,
-}
-
-impl Over {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::InstanceBack => "the instance is back",
-            Self::Withdrawn => "withdrawn",
-            Self::Ignored => "ignored",
-            Self::Answered => "answered",
-            Self::Cancelled => "cancelled",
-            Self::Expired => "expired",
-            Self::Contradicted => "EC2 says that the instance is running",
-            Self::Halted => "its roll was halted",
-            Self::Refused => "refused",
-        }
-    }
 }
 
 impl Status {
@@ -81,6 +63,6 @@ impl NoticeStatus {
     }
 
     pub(crate) fn is_over_as(&self, why: Over) -> bool {
-        self.over.as_deref() == Some(why.as_str())
+        self.over == Some(why.to_string())
     }
 }

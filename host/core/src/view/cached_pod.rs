@@ -8,7 +8,7 @@ use ebbtide_sdk::{Map, Pod};
 
 /// Derefs to the pod **without labels and annotations**. Those are seldom needed, and as maps they would be most of a
 /// storm's memory, so they are kept as text until [`CachedPod::whole`] asks for them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CachedPod {
     bare: Arc<Pod>,
     packed: Arc<str>,

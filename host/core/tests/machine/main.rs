@@ -14,6 +14,8 @@ mod fence;
 mod heartbeat;
 mod holds;
 mod hooks;
+mod horizon;
+mod imports;
 mod instance;
 mod intake;
 mod lookups;

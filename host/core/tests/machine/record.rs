@@ -74,7 +74,6 @@ fn an_unknown_phase_is_worked_out_from_the_times() {
     for (time, failure, phase) in cases {
         let status = stored::read_status(json!({"phase": "Thawing", "times": {time: at(0)}, "failure": failure}));
         assert_eq!((status.phase, &status.unreadable["phase"]), (phase, &json!("Thawing")));
-        assert_eq!(State::of(&status) == State::Finished(End::Failed), phase == Phase::Failed);
     }
 }
 

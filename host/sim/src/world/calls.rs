@@ -1,6 +1,6 @@
 //! Effects: their way to the outside, what they do there, and their reply's way back.
 
-use ebbtide_sdk::{Duration, Marks, Node, RunResult};
+use ebbtide_sdk::{Duration, Node, RunResult};
 
 use super::{Event, World};
 use crate::story::{Bar, Ending, Kind};
@@ -222,10 +222,10 @@ impl World {
     fn patch(&mut self, pinned: &NodeRef, add: Vec<Mark>, remove: Vec<Mark>) {
         let is_it = |node: &Option<Node>| node.as_ref().is_some_and(|node| node.uid == pinned.uid);
         if let Some(server) = self.servers.iter().position(|it| is_it(&it.node)) {
-            self.servers[server].node.iter_mut().for_each(|node| mark(node, &add, &remove));
+            self.servers[server].node.iter_mut().for_each(|node| Mark::patch(node, &add, &remove));
             self.node_changed(server);
         } else if let Some(index) = self.launched.iter().position(|it| is_it(&it.node)) {
-            self.launched[index].node.iter_mut().for_each(|node| mark(node, &add, &remove));
+            self.launched[index].node.iter_mut().for_each(|node| Mark::patch(node, &add, &remove));
             self.launched_patched(index);
         }
     }
@@ -251,12 +251,4 @@ impl World {
         let result = RunResult { ok, body: spec.body, error: error.into(), attempts: 1, ..RunResult::default() };
         (Outcome::Ran(result), end - self.now)
     }
-}
-
-fn mark(node: &mut Node, add: &[Mark], remove: &[Mark]) {
-    let (labels, annotations, taints) = (node.labels.clone(), node.annotations.clone(), node.taints.clone());
-    let mut marks = Marks { cordon: node.cordoned, labels, annotations, taints };
-    remove.iter().for_each(|mark| mark.clone().set(&mut marks, false));
-    add.iter().for_each(|mark| mark.clone().set(&mut marks, true));
-    Marks { cordon: node.cordoned, labels: node.labels, annotations: node.annotations, taints: node.taints } = marks;
 }

@@ -10,9 +10,7 @@ use ebbtide_sdk::Replacement;
 pub use self::request::{Checks, Request};
 pub use self::room::Room;
 pub use self::standby::{Surge, SurgeMemory, Surging};
-use super::facts::Facts;
-use super::outbox::Outbox;
-use super::wait::Wait;
+use crate::drain::base::{Facts, Outbox, Wait};
 use crate::fleet::{Rolls, Slots};
 
 /// Holds evictions until a new Node is Ready, and claims it in `claimed`. Each new Node counts for one drain.

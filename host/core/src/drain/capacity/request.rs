@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 
 use ebbtide_sdk::{Duration, Notice, Plan, Pod, Terminate};
 
-use crate::drain::facts::{Facts, pod_plan};
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{Effect, Facts, Outbox, Outcome, Task, pod_plan};
 use crate::drain::planning::Planner;
-use crate::effect::{Effect, Outcome, Task};
 use crate::fleet::Rolls;
 use crate::group::ScalingGroup;
 use crate::notice::is_requested;

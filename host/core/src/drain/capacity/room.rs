@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Pod, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, Facts, Outbox, Outcome, Task, Wait};
 
 /// How long an answer counts. Halfway through, it is asked for again.
 const VALIDITY: Duration = Duration::seconds(20);
@@ -70,7 +67,7 @@ impl Room {
         if trouble.is_some() && out.await_time(since + facts.extended + timeout) {
             *failure = failure.take().or(trouble);
         }
-        Some(Wait::Room(stranded))
+        Some(stranded.map_or(Wait::Room, |(pod, cause)| Wait::NoRoom { pod, cause }))
     }
 
     pub fn finish(&mut self, outcome: &Outcome, facts: &Facts) {

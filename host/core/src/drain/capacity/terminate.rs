@@ -2,11 +2,8 @@
 
 use ebbtide_sdk::{HookState, InstanceState, NoticeKind, Plan, Terminate, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Outcome, Task};
+use crate::drain::base::{Facts, Outbox, Outcome, Reason, Task};
 use crate::notice::{InForce, Power};
-use crate::report::Reason;
 
 /// The plan's wish, unless it has been dealt with or the instance is on its way out already. `state` is EC2's word.
 pub fn outstanding<'p>(plan: &'p Plan, state: Option<&InstanceState>, facts: &Facts) -> Option<&'p Terminate> {

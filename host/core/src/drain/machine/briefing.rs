@@ -6,11 +6,9 @@ use ebbtide_sdk::{Drain, Plan, Pod, Run};
 
 use super::step::Step;
 use crate::check;
-use crate::drain::facts::pod_plan;
+use crate::drain::base::{Effect, RunOrder, Task, Wait, pod_plan};
 use crate::drain::planning::{self, Proposal, Shown, Sources, carry};
 use crate::drain::runs::Runs;
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, RunOrder, Task};
 use crate::record::{Decision, Status};
 
 fn sources(status: &Status, others: u64) -> Sources<'_> {

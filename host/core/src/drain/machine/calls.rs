@@ -3,12 +3,10 @@
 use ebbtide_sdk::{Duration, Marks, Plan, Stage, Taint, TaintEffect, Time};
 
 use super::step::Step;
+use crate::drain::base::{Effect, Reason, Task, Wait};
 use crate::drain::capacity::{Request, Surging};
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, Task};
 use crate::notice::Power;
 use crate::record::{ConditionType, EXCLUDE_LABEL, OUT_OF_SERVICE_TAINT, Phase, State};
-use crate::report::Reason;
 use crate::request::Checked;
 
 /// How long `done` waits for the workloads to be back, so that its event can say what the drain has cost.
@@ -130,7 +128,7 @@ impl Step<'_> {
     pub fn wind_up(&mut self, plan: &Plan) {
         let Some(finished) = self.facts.times.finished else { return };
         let has_done = self.facts.phase != Phase::Failed && plan.runs.values().any(|run| run.stage == Stage::Done);
-        match has_done && self.first_short_workload().is_some() && !self.out.await_time(finished + DONE_TIMEOUT) {
+        match has_done && self.workloads().0.first_short().is_some() && !self.out.await_time(finished + DONE_TIMEOUT) {
             true => self.with_runs(|runs| runs.resume(plan)),
             false => self.with_runs(|runs| runs.wind_up(plan)),
         }

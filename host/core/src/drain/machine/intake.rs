@@ -3,13 +3,12 @@
 use ebbtide_sdk::{HookState, Marks, NoticeKind};
 
 use super::step::Step;
+use crate::drain::base::{Outcome, Reason, Task};
 use crate::drain::capacity::terminate;
 use crate::drain::notices::ending::Case;
 use crate::drain::notices::{doubts, hooks};
-use crate::effect::{Outcome, Task};
 use crate::notice::{is_doubtful, is_maintenance_window};
 use crate::record::{ConditionType, Entry, LetGo, NodeRef, NoticeStatus, Over, State};
-use crate::report::Reason;
 
 impl Step<'_> {
     /// Hands an outcome to the part that asked for it.
@@ -95,12 +94,12 @@ impl Step<'_> {
             let Some(why) = self.await_end(key, entry) else { continue };
             let kind = &entry.notice.kind;
             if !entry.ignored && *kind != NoticeKind::LaunchHook {
-                self.out.report(Reason::NoticeOver, format!("{kind} notice: {}", why.as_str()));
+                self.out.report(Reason::NoticeOver, format!("{kind} notice: {why}"));
             }
             if *kind == NoticeKind::Request && why != Over::Refused {
                 self.status.changes.standby.iter_mut().for_each(|standby| standby.halted = why == Over::Halted);
             }
-            self.status.notices.entry(key.clone()).or_default().over = Some(why.as_str().into());
+            self.status.notices.entry(key.clone()).or_default().over = Some(why.to_string());
             self.out.hurry();
             // A hook may have kept an earlier notice from being called off.
             self.out.step_again();
@@ -150,7 +149,7 @@ impl Step<'_> {
         let (status, plan) = (&*self.status, self.status.plan.as_ref().filter(|plan| plan.cause == key)?);
         let (roll, seen) = (plan.roll.as_ref().filter(|roll| roll.max_failures > 0)?, status.notices[key].seen);
         match self.facts.state {
-            State::Finished(_) if status.should_roll_back(seen) => {
+            State::Finished if status.should_roll_back(seen) => {
                 Some("giving the node back, as its drain has failed".into())
             }
             State::Planning | State::Scheduled | State::Queued | State::Draining if !status.roster.moved => {

@@ -11,12 +11,10 @@ mod step;
 mod turn;
 
 use self::step::{Memory, Step};
-use super::outbox::{Outbox, Output};
 use super::writer::Writer;
-use crate::effect::{Outcome, Task};
+use crate::drain::base::{Facts, Outbox, Outcome, Output, Task, View};
 use crate::fleet::Fleet;
 use crate::record::Status;
-use crate::view::View;
 
 /// One instance's drain.
 #[derive(Debug)]
@@ -62,11 +60,14 @@ impl Machine {
     pub fn step(&mut self, view: &View, fleet: &mut Fleet) -> Output {
         let Self { instance_id, status, inbox, writer, memory, out } = self;
         (out.now, out.journal) = (view.now, std::mem::take(&mut status.journal));
+        out.round_began = status.times.planned.unwrap_or_default();
         for (task, outcome) in inbox.extract_if(.., |(task, _)| *task == Task::Store) {
             out.end(&task, &outcome);
             writer.finish(&outcome, &mut status.revision, out);
         }
-        let mut step = Step::new(instance_id, view, status, &writer.stored, memory, fleet, out);
+        let facts = Facts::of(instance_id, view, status, memory.instance.power(view.node));
+        let mut step =
+            Step { facts, status, stored: &writer.stored, memory, fleet, out, hold: None, is_cordon_pending: false };
         inbox.drain(..).for_each(|(task, outcome)| step.take_in(task, outcome));
         step.run();
         status.journal = std::mem::take(&mut out.journal);

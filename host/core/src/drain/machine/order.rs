@@ -3,14 +3,13 @@
 use ebbtide_sdk::{Duration, NoticeKind, OnTimeout, Plan, Stage, Time};
 
 use super::step::Step;
+use crate::drain::base::{Effect, Reason, Task, Wait};
 use crate::drain::capacity::{self, Surging};
 use crate::drain::notices::{doubts, hooks};
-use crate::drain::wait::Wait;
+use crate::drain::workloads::precedes_termination;
 use crate::drain::{node, planning};
-use crate::effect::{Effect, Task};
 use crate::notice::open_hooks;
 use crate::record::{ConditionType, Phase, State};
-use crate::report::Reason;
 
 /// Once time is up, how long the last tries of evictions and marks may still take.
 const LAST_TRIES_TIMEOUT: Duration = Duration::seconds(15);
@@ -121,8 +120,7 @@ impl Step<'_> {
         // The drain fails if time runs out on these.
         let pods_wait_for = gate.clone().or_else(|| self.await_first_eviction(plan));
         let node = node::await_node(plan, self.status.node.is_some(), &self.facts, self.out);
-        let pods = self.move_pods(plan, pods_wait_for);
-        let is_trying = matches!(pods, Some(Wait::Pods { untried: true, .. }));
+        let (pods, is_trying) = self.move_pods(plan, pods_wait_for);
         let essential = node.or(pods);
         let is_empty = gate.is_none() && essential.is_none();
         self.status.times.emptied = is_empty.then(|| self.status.times.emptied.unwrap_or(self.facts.now));
@@ -147,7 +145,11 @@ impl Step<'_> {
         let patch = node::await_patch(&self.status.changes.marks, &self.facts, self.out);
         let is_trying = is_trying || patch.is_some();
         let rest = gate.or(rest).or(patch).or_else(|| self.await_traffic(plan));
-        let wait = essential.clone().or(rest).or_else(|| self.await_workloads(plan));
+        // If terminating the instance brings no new room, it waits for the workloads.
+        let wait = essential
+            .clone()
+            .or(rest)
+            .or_else(|| precedes_termination(plan).then(|| self.workloads().0.first_short())?);
         let read = self.memory.round.fresh_read.await_it(plan, wait.is_none(), &self.facts, self.out);
         self.conclude(plan, wait.or(read), essential.is_some(), is_trying);
     }
@@ -240,7 +242,7 @@ impl Step<'_> {
 
     /// What has to happen before the hooks are answered, one thing after another.
     fn await_release(&mut self, plan: &Plan) -> Option<Wait> {
-        let (horizon, drained) = (self.facts.horizon, self.facts.times.drained.unwrap_or(self.facts.now));
+        let (horizon, drained) = (self.facts.horizon.clone(), self.facts.times.drained.unwrap_or(self.facts.now));
         // These runs get their own timeout even after the drain's, but never past AWS's.
         let longest = plan.runs.values().map(|run| run.timeout).max().unwrap_or_default();
         let limit = horizon.hard.min(horizon.soft.max(drained + longest));

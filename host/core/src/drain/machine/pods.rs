@@ -5,31 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use ebbtide_sdk::{Duration, Plan, Pod};
 
 use super::step::Step;
-use crate::drain::capacity::Checks;
-use crate::drain::facts::{claims, pod_plan};
-use crate::drain::outbox::Outbox;
-use crate::drain::pods::{Departures, Mover, annotate, relabel, roster};
-use crate::drain::wait::Wait;
-use crate::drain::workloads::{Workloads, precedes_termination, termination_brings_room};
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, Outbox, Outcome, Seen, Task, Wait, claims, pod_plan};
+use crate::drain::pods::{Departures, Mover, annotate, outcomes, relabel, roster};
+use crate::drain::workloads::{Workloads, termination_brings_room};
 use crate::notice::Power;
-use crate::record::{Roster, State};
-use crate::view::Seen;
+use crate::record::State;
 
 /// How often the eviction of our own pod may be refused: for about five minutes. Nothing waits for it by then.
 const OWN_POD_TRIES: u32 = 35;
 
 impl<'a> Step<'a> {
-    fn workloads(&mut self) -> (Workloads<'_>, &mut Outbox) {
+    pub fn workloads(&mut self) -> (Workloads<'_>, &mut Outbox) {
         let (memory, records) = (&mut self.memory.round.workloads, &mut self.status.workloads);
         (Workloads { memory, records, pacing: &mut self.fleet.pacing, facts: &self.facts }, self.out)
     }
 
-    fn mover(&mut self) -> (Mover<'_>, &mut Departures, &mut Roster, &Checks) {
+    fn mover(&mut self) -> (Mover<'_>, &mut Departures) {
         let (round, status, facts) = (&mut self.memory.round, &mut *self.status, &self.facts);
         let (memory, records) = (&mut round.workloads, &mut status.workloads);
         let mover = Mover {
             memory: &mut round.pods,
+            roster: &mut status.roster,
+            doomed: &round.checks.doomed_claims,
+            drains: self.fleet.draining(),
             relabelled: &mut status.changes.relabelled,
             workloads: Workloads { memory, records, pacing: &mut self.fleet.pacing, facts },
             recorded: &self.stored.workloads,
@@ -39,18 +37,18 @@ impl<'a> Step<'a> {
             facts,
             out: self.out,
         };
-        (mover, &mut round.departures, &mut status.roster, &round.checks)
+        (mover, &mut round.departures)
     }
 
     pub fn follow_pods(&mut self) {
-        let (mut mover, _, roster, _) = self.mover();
+        let (mut mover, _) = self.mover();
         let changed = mover.workloads.follow(mover.relabelled, mover.out);
-        roster::follow(&mut roster.pods, &changed, mover.workloads.pacing, mover.facts);
+        roster::follow(&mut mover.roster.pods, &changed, mover.workloads.pacing, mover.facts);
     }
 
     pub fn finish_pod_call(&mut self, task: &Task, outcome: &Outcome) {
-        let (mut mover, departures, ..) = self.mover();
-        if departures.finish(task, outcome, &mut mover) {
+        let (mut mover, departures) = self.mover();
+        if outcomes::finish(&mut departures.all, task, outcome, &mut mover) {
             (self.status.roster.moved, self.facts.has_moved) = (true, true);
             if self.facts.power == Power::On {
                 self.note_driver();
@@ -67,24 +65,23 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// While the drain waits for `hold`, only a deadline lets a pod go.
-    pub fn move_pods(&mut self, plan: &Plan, hold: Option<Wait>) -> Option<Wait> {
+    /// As [`Departures::await_empty`].
+    pub fn move_pods(&mut self, plan: &Plan, hold: Option<Wait>) -> (Option<Wait>, bool) {
         annotate::apply(plan, &mut self.status.changes.annotated, &self.memory.round.planner, &self.facts, self.out);
         let Some(plan) = self.facts.plan.clone().filter(|plan| plan.evict && self.facts.view.node != Seen::Absent)
         else {
             self.status.roster.pods_left = 0;
             self.restore_pods();
-            return None;
+            return (None, false);
         };
-        let drains = self.fleet.draining();
-        let (mut mover, departures, roster, checks) = self.mover();
-        let wait = departures.await_empty(&plan, hold, (&checks.doomed_claims, drains), roster, &mut mover);
+        let (mut mover, departures) = self.mover();
+        let wait = departures.await_empty(&plan, hold, &mut mover);
         // Not to know the pods is no reason to put their labels back.
         let is_kept =
             |(uid, it): &(&String, &_)| mover.facts.pods().is_none() || departures.keeps_relabelled(uid, it, &mover);
         let kept = BTreeSet::from_iter(mover.relabelled.iter().filter(is_kept).map(|(uid, _)| uid.clone()));
         relabel::restore(mover.relabelled, |uid| kept.contains(uid), mover.facts, mover.out);
-        let failure = departures.failure.take();
+        let failure = mover.memory.failure.take();
         self.send_runs();
         self.fail(failure);
         wait
@@ -105,16 +102,6 @@ impl<'a> Step<'a> {
         let failure = workloads.await_recovery(is_held, out);
         self.fail(failure);
         self.fleet.pacing.publish(self.facts.instance_id, &self.status.workloads, &self.status.changes.relabelled);
-    }
-
-    pub fn first_short_workload(&mut self) -> Option<(String, String)> {
-        self.workloads().0.first_short()
-    }
-
-    /// If terminating the instance brings no new room, it waits for the workloads.
-    pub fn await_workloads(&mut self, plan: &Plan) -> Option<Wait> {
-        let (name, cause) = precedes_termination(plan).then(|| self.first_short_workload())??;
-        Some(Wait::Workload(name, cause))
     }
 
     /// In a roll, awaits room for each pod that serves, and whose going calls for a successor that has no node yet.

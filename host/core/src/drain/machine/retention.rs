@@ -2,12 +2,11 @@
 //! undo, and is deleted some time after.
 
 use super::step::Step;
+use crate::drain::base::{Effect, Seen, Task};
 use crate::drain::node;
 use crate::drain::notices::doubts;
-use crate::effect::{Effect, Task};
 use crate::notice::Power;
 use crate::record::{Account, State};
-use crate::view::Seen;
 
 impl Step<'_> {
     /// Says what the round has cost, unless that has been said or there is nothing to say.

@@ -3,13 +3,11 @@
 use ebbtide_sdk::{Duration, HookState, Marks, Node, NoticeKind, Plan, Time};
 
 use super::step::{RoundMemory, Step};
+use crate::drain::base::{REGISTER, Reason, Task};
 use crate::drain::capacity::terminate;
 use crate::drain::notices::{doubts, hooks};
 use crate::drain::pods::annotate;
-use crate::drain::tasks::REGISTER;
-use crate::effect::Task;
 use crate::record::{ConditionType, Over, Phase, State, Status, Times, WorkloadStatus, takes_out_of_service};
-use crate::report::Reason;
 
 /// How long undoing may keep a further notice waiting. What is left then passes to the next round.
 const RESTORE_TIMEOUT: Duration = Duration::minutes(1);
@@ -181,7 +179,7 @@ impl Step<'_> {
         let doubted = status.notices.values().filter(|notice| notice.doubted).max_by_key(|notice| notice.seen);
         let why = match cause.or(doubted) {
             None => "no notice is in force",
-            Some(notice) if notice.ignored => Over::Ignored.as_str(),
+            Some(notice) if notice.ignored => "ignored",
             Some(notice) => notice.over.as_deref().unwrap_or("put off"),
         }
         .to_owned();

@@ -3,21 +3,18 @@
 use ebbtide_sdk::{Plan, Terminate, Time};
 use ebbtide_text::brief;
 
+use crate::drain::base::{Facts, MAX_MESSAGE, Outbox, REGISTER};
 use crate::drain::brakes::Hold;
 use crate::drain::capacity::{Checks, Room, Surge, SurgeMemory, terminate};
-use crate::drain::facts::Facts;
 use crate::drain::node::{FreshRead, Marker, OwnCordon};
 use crate::drain::notices::instance::InstanceWatch;
 use crate::drain::notices::readmission::Readmissions;
-use crate::drain::outbox::{MAX_MESSAGE, Outbox};
 use crate::drain::planning::Planner;
 use crate::drain::pods::{self, Departures};
-use crate::drain::tasks::REGISTER;
 use crate::drain::traffic::Traffic;
 use crate::drain::{runs, workloads};
 use crate::fleet::Fleet;
 use crate::record::{Condition, ConditionType, DrivenBy, Journal, Phase, Status};
-use crate::view::View;
 
 /// What the parts remember besides the status.
 #[derive(Debug, Default)]
@@ -69,20 +66,6 @@ pub fn is_stalled(status: &Status, journal: &Journal) -> bool {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(
-        instance_id: &'a str,
-        view: &'a View<'a>,
-        status: &'a mut Status,
-        stored: &'a Status,
-        memory: &'a mut Memory,
-        fleet: &'a mut Fleet,
-        out: &'a mut Outbox,
-    ) -> Self {
-        let facts = Facts::of(instance_id, view, status, memory.instance.power(view.node));
-        out.round_began = status.times.planned.unwrap_or_default();
-        Self { facts, status, stored, memory, fleet, out, hold: None, is_cordon_pending: false }
-    }
-
     /// Brings the facts up to date, after a change to the round, its notices or the instance.
     pub fn refresh(&mut self) {
         let Facts { instance_id, view, .. } = self.facts;

@@ -3,11 +3,9 @@
 use ebbtide_sdk::{Duration, Plan, Time};
 
 use super::step::Step;
+use crate::drain::base::{Reason, Task, Wait, name_of};
 use crate::drain::brakes::{self, Hold};
-use crate::drain::wait::Wait;
-use crate::effect::Task;
 use crate::record::{ConditionType, Phase};
-use crate::report::Reason;
 
 /// How often a blocked drain looks for one that waits.
 const YIELD_INTERVAL: Duration = Duration::seconds(5);
@@ -37,7 +35,7 @@ impl Step<'_> {
 
     /// Says in the status and by an Event that the drain is held, or no longer so.
     pub fn publish_hold(&mut self, hold: Option<&Hold>) {
-        let changed = self.status.held_by() != hold.map(Hold::reason);
+        let changed = self.status.held_by() != hold.map(name_of).as_deref();
         if !matches!(hold, Some(Hold::Ceiling(_))) {
             self.fleet.slots.leave_ceiling(self.facts.instance_id);
         }
@@ -45,7 +43,7 @@ impl Step<'_> {
             Some(hold) => {
                 let phase = if self.facts.state.is_waiting() { Phase::Queued } else { self.status.phase };
                 self.set_phase(phase, &hold.to_string());
-                self.set_condition(ConditionType::Held, true, hold.reason());
+                self.set_condition(ConditionType::Held, true, &name_of(hold));
             }
             None => self.status.conditions.retain(|condition| condition.r#type != ConditionType::Held.as_str()),
         }
@@ -99,7 +97,8 @@ impl Step<'_> {
         if slots.await_turn(instance) || self.out.await_time(self.facts.horizon.haste_at()) {
             return None;
         }
-        let wait = Wait::Turn(plan.groups.keys().cloned().collect(), slots.ahead(instance));
+        let wait =
+            Wait::Turn { groups: Vec::from_iter(plan.groups.keys().cloned()).join(", "), ahead: slots.ahead(instance) };
         if self.out.await_time(since + plan.queue_timeout) {
             let message = format!("it has waited {} {wait}", plan.queue_timeout);
             if self.out.set_back(TURN, &message) {

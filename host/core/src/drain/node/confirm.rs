@@ -3,10 +3,7 @@
 
 use ebbtide_sdk::{DeleteNode, Duration, Plan, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::drain::wait::{PodWait, Wait};
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, Facts, Outbox, Outcome, Task, Wait};
 
 /// The pod watch has just proved itself by showing the last pod go. For this long, that saves a list, which is dear in
 /// a large cluster.
@@ -60,7 +57,7 @@ impl FreshRead {
             .is_none_or(|node| self.pods.await_done(Task::ListPods, Effect::ListPods { node: node.name.clone() }, out));
         match (node_read, pods_read) {
             (false, _) => Some(Wait::NodeList),
-            (true, false) => Some(Wait::Pods { what: PodWait::List, untried: false }),
+            (true, false) => Some(Wait::PodList),
             (true, true) => None,
         }
     }

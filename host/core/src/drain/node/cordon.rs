@@ -2,11 +2,7 @@
 
 use ebbtide_sdk::{Duration, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::drain::tasks::LASTING_FAILURES;
-use crate::drain::wait::Wait;
-use crate::effect::Task;
+use crate::drain::base::{Facts, LASTING_FAILURES, Outbox, Task, Wait};
 use crate::fleet::Barriers;
 
 /// How long pods wait for a cordon that neither lands nor fails: the node's own, or another's. A busy API server is

@@ -2,13 +2,8 @@
 
 use ebbtide_sdk::{Duration, Marks, Node};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::drain::tasks::LASTING_FAILURES;
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, Task};
+use crate::drain::base::{Effect, Facts, LASTING_FAILURES, Outbox, Seen, Task, Wait};
 use crate::record::{Mark, NodeRef};
-use crate::view::Seen;
 
 /// Between patches, so that a controller that keeps removing a mark does not set off a race.
 const PATCH_INTERVAL: Duration = Duration::millis(100);

@@ -11,12 +11,8 @@ use ebbtide_sdk::{DeleteNode, Plan};
 pub use self::confirm::FreshRead;
 pub use self::cordon::{OwnCordon, await_other_cordons};
 pub use self::marks::{Marker, await_patch};
-use super::facts::{Facts, claims};
-use super::outbox::Outbox;
-use super::wait::Wait;
+use crate::drain::base::{Facts, Outbox, Reason, Seen, Wait, claims};
 use crate::notice::Power;
-use crate::report::Reason;
-use crate::view::Seen;
 
 /// Awaits a Node that can be read, that has joined, or for a launch, that is Ready.
 pub fn await_node(plan: &Plan, has_had_one: bool, facts: &Facts, out: &mut Outbox) -> Option<Wait> {

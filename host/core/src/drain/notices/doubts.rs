@@ -4,11 +4,9 @@
 use ebbtide_sdk::{Duration, HookState, InstanceState, Notice};
 
 use super::instance::InstanceWatch;
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{Facts, Outbox, Seen};
 use crate::notice::{Power, Statuses, is_open};
 use crate::record::{NoticeStatus, Over};
-use crate::view::Seen;
 
 /// EC2 is eventually consistent, so it has to call the instance running this long after the notice came.
 const CONTRADICTION_TIMEOUT: Duration = Duration::seconds(30);

@@ -3,8 +3,7 @@
 use ebbtide_sdk::{Duration, Fate, HookState, Node, Notice, NoticeKind, Time};
 
 use super::instance::InstanceWatch;
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{Facts, Outbox};
 use crate::notice::{InForce, Power, is_maintenance_window, is_open};
 use crate::record::{Entry, NodeRef, NoticeStatus, Over};
 

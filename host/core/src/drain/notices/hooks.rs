@@ -2,12 +2,9 @@
 
 use ebbtide_sdk::{HookResult, HookState, NoticeKind, Time};
 
+use crate::drain::base::{Effect, Facts, Outbox, Reason, Task};
 use crate::drain::brakes;
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Effect, Task};
 use crate::notice::{Statuses, ignores, open_hooks};
-use crate::report::Reason;
 
 /// Whether a notice that is acted on, and was first seen at this time or later, has an open hook.
 pub fn any_open_since(time: Time, statuses: &Statuses, facts: &Facts) -> bool {

@@ -2,11 +2,8 @@
 
 use ebbtide_sdk::{Duration, Fate, HookState, Instance, InstanceState, Node, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Effect, Task};
+use crate::drain::base::{Effect, Facts, Outbox, Seen, Task};
 use crate::notice::{Power, Statuses};
-use crate::view::Seen;
 
 /// EC2 is eventually consistent, so one "not found" proves nothing. This many in a row, over this long, do.
 const MISSES: u32 = 3;

@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Admission, Arrival, Instance, Notice, Owner, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Effect, Task};
+use crate::drain::base::{Effect, Facts, Outbox, Task};
 use crate::notice::InForce;
 use crate::record::{Author, Decision, NoticeStatus};
 

@@ -6,10 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use ebbtide_sdk::{Drain, HookState, Notice, Plan, Time};
 
 use super::lookups::Shown;
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{CachedPod, Facts, Outbox, Seen};
 use crate::record::{Roster, RunStatus};
-use crate::view::{CachedPod, Seen};
 
 /// What the policies are told besides the facts.
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use ebbtide_sdk::{Plan, Roll, Run, Stage};
 
 use super::planner::Proposal;
 use crate::check;
-use crate::drain::facts::Facts;
+use crate::drain::base::Facts;
 use crate::record::{Author, Roster};
 
 /// The plan before, whose authors were `earlier`, unless other policies made it. If one had failed, that plan stood in for it, and counts as its own.

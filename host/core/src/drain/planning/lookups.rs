@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use ebbtide_sdk::{Found, Map, Object, Query};
 
-use crate::drain::facts::Facts;
+use crate::drain::base::{Facts, Lookup};
 use crate::lookup;
 use crate::record::Roster;
-use crate::view::Lookup;
 
 /// What a plan was shown.
 #[derive(Debug, Default)]

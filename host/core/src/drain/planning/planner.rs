@@ -4,16 +4,11 @@ use ebbtide_sdk::{DeleteNode, Drain, Duration, Notice, NoticeKind, Plan, Pod, Ti
 
 use super::basis::{self, Basis, Sources};
 use super::lookups::{self, Missing, Shown};
-use crate::drain::facts::{Facts, pod_plan};
-use crate::drain::outbox::Outbox;
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, Task};
+use crate::drain::base::{CachedPod, Effect, Facts, Outbox, Reason, Task, Wait, pod_plan};
 use crate::fleet::Others;
 use crate::lookup;
 use crate::notice::is_drill;
 use crate::record::{Author, Decision};
-use crate::report::Reason;
-use crate::view::CachedPod;
 
 /// If pods cannot be read for this long, the plan is made without them, so that the cordon does not wait.
 const POD_LIST_TIMEOUT: Duration = Duration::seconds(2);

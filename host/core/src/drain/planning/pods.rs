@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Map, Pod};
 
-use crate::drain::facts::Facts;
-use crate::view::CachedPod;
+use crate::drain::base::{CachedPod, Facts};
 
 /// The most pods that a plan is made for and a Drain has on record, which is more than a kubelet runs. Further ones wait
 /// until some have gone.

@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Map, Plan};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{CachedPod, Effect, Facts, Outbox, PodRef, Task};
 use crate::drain::planning::Planner;
-use crate::effect::{Effect, PodRef, Task};
 use crate::record::Annotated;
-use crate::view::CachedPod;
 
 /// Bounds the Drain's size. Further pods wait for these to go.
 const MAX_PODS: usize = 128;

@@ -1,7 +1,6 @@
 //! Why a pod waits. `status` and `explain` show it.
 
-use std::fmt::{self, Display, Formatter};
-
+use displaydoc::Display;
 use ebbtide_sdk::Time;
 
 /// A gate's answer. `Ok` lets the pod on to the next gate.
@@ -14,58 +13,63 @@ pub struct Blocked {
     pub until: Time,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// The variant's name is the reason that users see, and its comment is the message.
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Blocker {
-    /// A policy holds it, for this reason.
+    /// held: {0}
     Held(String),
-    /// The whole drain waits for something.
+    /// its node is not ready to be emptied yet
     Node,
+    /// the policies have yet to plan for it
     Plan,
+    /// an earlier wave is still leaving
     Wave,
+    /// it is given time to finish
     Finishing,
-    /// Another pod of this one-at-a-time group is leaving.
+    /// another pod of the group {0} is leaving
     Serial(String),
+    /// it is being annotated
     Annotations,
+    /// its labels are being put back
     Restoring,
+    /// its workload is being put on record
     Record,
+    /// its {0} have not been read yet
     Loading(Read),
-    /// RBAC denies the read, and that has yet to be said.
+    /// RBAC does not let ebbtide read its {0}
     Denied(Read),
-    /// It has yet to be taken from its ReplicaSet.
+    /// its successor is being started
     Successor,
-    /// The workload, as `NAMESPACE/NAME`, is short for this reason.
-    Workload(String, String),
+    /// {name}: {cause}
+    Workload { name: String, cause: String },
+    /// load balancers may still send to it through this node
     LocalTraffic,
-    /// Its node is a load balancer's last target, and another is about to become healthy.
+    /// load balancers have no other node to send to yet
     LastTarget,
-    /// It has yet to lose the labels of these keys. These budgets select it.
-    InServices {
-        keys: Vec<String>,
-        budgets: Vec<String>,
-    },
+    /// it is about to leave its Services
+    InServices { keys: Vec<String>, budgets: Vec<String> },
+    /// it is leaving its Services first
     Traffic,
-    /// Another pod of this budget is leaving.
+    /// another pod of the budget {0} is leaving
     Budget(String),
-    /// The run of this name has yet to end.
+    /// run {0} is under way
     Action(String),
-    /// The drain has as many evictions under way as it may.
+    /// other evictions are under way
     Evictions,
 }
 
-/// What a gate has to see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
+    /// workload's pods
     Workload,
+    /// Services
     Services,
+    /// NetworkPolicies
     NetworkPolicies,
+    /// budgets
     Budgets,
+    /// claims
     Claims,
-}
-
-impl Read {
-    pub fn name(self) -> &'static str {
-        ["workload's pods", "Services", "NetworkPolicies", "budgets", "claims"][self as usize]
-    }
 }
 
 impl Blocker {
@@ -78,11 +82,6 @@ impl Blocker {
         if may_go { Ok(()) } else { Err(self.until(Time::MAX)) }
     }
 
-    /// The variant's name.
-    pub fn reason(&self) -> String {
-        format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect()
-    }
-
     /// Whether the pod's turn has not come yet.
     pub fn is_in_line(&self) -> bool {
         matches!(self, Self::Node | Self::Plan | Self::Wave | Self::Finishing | Self::Serial(_) | Self::Evictions)
@@ -91,32 +90,6 @@ impl Blocker {
     /// Whether it should end by itself soon, so that it is a setback if it outlasts the plan's `workload_timeout`.
     pub fn can_be_overdue(&self) -> bool {
         use Blocker::*;
-        matches!(self, Restoring | Record | Loading(_) | Successor | Workload(..) | LocalTraffic | Budget(_))
-    }
-}
-
-impl Display for Blocker {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Held(reason) => write!(f, "held: {reason}"),
-            Self::Node => f.write_str("its node is not ready to be emptied yet"),
-            Self::Plan => f.write_str("the policies have yet to plan for it"),
-            Self::Wave => f.write_str("an earlier wave is still leaving"),
-            Self::Finishing => f.write_str("it is given time to finish"),
-            Self::Serial(group) => write!(f, "another pod of the group {group} is leaving"),
-            Self::Annotations => f.write_str("it is being annotated"),
-            Self::Restoring => f.write_str("its labels are being put back"),
-            Self::Record => f.write_str("its workload is being put on record"),
-            Self::Loading(read) | Self::Denied(read) => write!(f, "its {} have not been read yet", read.name()),
-            Self::Successor => f.write_str("its successor is being started"),
-            Self::Workload(name, cause) => write!(f, "{name}: {cause}"),
-            Self::LocalTraffic | Self::LastTarget => {
-                f.write_str("load balancers may still send to it through this node")
-            }
-            Self::InServices { .. } | Self::Traffic => f.write_str("it is leaving its Services first"),
-            Self::Budget(name) => write!(f, "another pod of the budget {name} is leaving"),
-            Self::Action(name) => write!(f, "run {name} is under way"),
-            Self::Evictions => f.write_str("other evictions are under way"),
-        }
+        matches!(self, Restoring | Record | Loading(_) | Successor | Workload { .. } | LocalTraffic | Budget(_))
     }
 }

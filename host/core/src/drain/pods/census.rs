@@ -3,10 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Effect, Outcome, Task};
-use crate::view::CachedPod;
+use crate::drain::base::{CachedPod, Effect, Facts, Outbox, Outcome, Task};
 
 /// Bounds the Drain's size.
 const MAX_WORKLOADS: usize = 256;

@@ -3,12 +3,9 @@
 use ebbtide_sdk::{Duration, Plan, PodPlan, Stage, Time};
 
 use super::blocker::{Blocked, Blocker};
-use crate::drain::facts::Facts;
-use crate::drain::tasks::Tasks;
-use crate::effect::Task;
+use crate::drain::base::{CachedPod, Facts, Task, Tasks, Workload};
 use crate::notice::LastMoments;
 use crate::record::Relabelled;
-use crate::view::{CachedPod, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum PodState {
@@ -29,7 +26,7 @@ pub enum PodState {
     Stuck,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Departure {
     pub pod: CachedPod,
     pub workload: Option<String>,
@@ -53,30 +50,13 @@ pub struct Departure {
 }
 
 impl Departure {
-    pub fn new(pod: &CachedPod) -> Self {
-        Self {
-            pod: pod.clone(),
-            workload: Workload::key_of(pod),
-            how: PodPlan::default(),
-            runs: Default::default(),
-            last: LastMoments::default(),
-            state: PodState::Waiting,
-            blocked: None,
-            waiting_since: None,
-            has_changed: true,
-            is_prepared: false,
-            keeps_labels: false,
-            keeps_traffic: false,
-        }
-    }
-
     /// Takes in the pod and its plan as they are now.
     pub fn update(&mut self, pod: &CachedPod, how: &PodPlan, plan: &Plan, facts: &Facts) {
         let key = Some(pod.key());
         let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict && run.pod == key);
         let longest = runs.clone().filter(|(_, run)| run.blocking).map(|(_, run)| run.timeout).max();
         self.runs = (runs.map(|(name, _)| name.clone()).collect(), longest.unwrap_or_default());
-        (self.pod, self.how, self.has_changed) = (pod.clone(), how.clone(), true);
+        (self.pod, self.workload, self.how, self.has_changed) = (pod.clone(), Workload::key_of(pod), how.clone(), true);
         self.last =
             if facts.is_pod_let_go(pod) { LastMoments::default() } else { facts.horizon.last_moments(self.grace()) };
     }
@@ -124,7 +104,7 @@ impl Departure {
         self.has_changed
             || self.blocked.as_ref().map_or(self.state < PodState::Evicting, |Blocked { why, until }| match why {
                 _ if *until <= now => true,
-                Blocker::Held(_) | Blocker::Workload(..) => false,
+                Blocker::Held(_) | Blocker::Workload { .. } => false,
                 why => !why.is_in_line() || has_line_moved,
             })
     }

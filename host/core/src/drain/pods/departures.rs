@@ -9,21 +9,15 @@ use super::blocker::{Blocked, Blocker};
 use super::departure::{Departure, PodState};
 use super::line::Line;
 use super::mover::Mover;
-use super::{gates, relabel, roster};
-use crate::drain::facts::{Facts, claims, pod_plan};
-use crate::drain::wait::{PodWait, Wait};
-use crate::effect::{Outcome, Task};
+use super::patience::{await_overdue, await_stuck};
+use super::{gates, roster};
+use crate::drain::base::{CachedPod, Facts, Task, Wait, claims, name_of, pod_plan};
 use crate::fleet::{Demand, Pacing};
 use crate::notice::Horizon;
-use crate::record::{Relabelled, Roster, Waiting};
-use crate::report::Reason;
-use crate::view::{CachedPod, Workload};
+use crate::record::{Relabelled, Waiting};
 
 /// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
 const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
-/// How often a relabelling may fail before its pod goes without. Giving up costs an outage, and takes back a successor
-/// that is on its way, so this outlasts a stall of the API server or a lapse of the Lease.
-const MOST_FAILURES: u32 = 20;
 /// Bounds the Drain's size.
 const MAX_BYPASS_TIMES: usize = 128;
 /// How many pods a message names.
@@ -32,7 +26,7 @@ const NAMED: usize = 3;
 #[derive(Debug, Default)]
 pub struct Departures {
     /// By UID.
-    all: BTreeMap<String, Departure>,
+    pub all: BTreeMap<String, Departure>,
     /// Their UIDs by workload.
     by_workload: BTreeMap<String, BTreeSet<String>>,
     /// What they were last updated from: the plan, the horizon, how many have been let go, and the cordon.
@@ -41,8 +35,6 @@ pub struct Departures {
     unreachable: Option<Time>,
     /// Since when nothing has been moving but refusals.
     pub blocked_since: Option<Time>,
-    /// A pod has just waited too long, and this fails the drain.
-    pub failure: Option<String>,
 }
 
 impl Departures {
@@ -50,20 +42,13 @@ impl Departures {
         self.all.values().filter(|it| it.state != PodState::Stuck)
     }
 
-    /// Moves whichever pods may go. While the drain waits for `hold`, only a deadline lets one. `doomed` are the claims of
-    /// the local volumes that are to be destroyed, and `drains` is how many are running.
-    pub fn await_empty(
-        &mut self,
-        plan: &Arc<Plan>,
-        hold: Option<Wait>,
-        (doomed, drains): (&BTreeSet<String>, usize),
-        roster: &mut Roster,
-        mover: &mut Mover,
-    ) -> Option<Wait> {
-        let Some(pods) = mover.facts.pods() else { return Some(Wait::Pods { what: PodWait::List, untried: true }) };
-        let mut touched = self.follow(plan, pods, roster, mover);
+    /// Moves whichever pods may go. While the drain waits for `hold`, only a deadline lets one. Also says whether a pod that
+    /// is out of time may have yet to have its one try.
+    pub fn await_empty(&mut self, plan: &Arc<Plan>, hold: Option<Wait>, mover: &mut Mover) -> (Option<Wait>, bool) {
+        let Some(pods) = mover.facts.pods() else { return (Some(Wait::PodList), true) };
+        let mut touched = self.follow(plan, pods, mover);
         let refusals = self.leaving().map(|it| (it, mover.memory.evictions.refused_since(&it.pod)));
-        let line = Line::of(refusals, hold.is_some(), drains, mover.out);
+        let line = Line::of(refusals, hold.is_some(), mover.drains, mover.out);
         // While there is room, it does not matter how much.
         let has_moved = Line { room: line.room, ..mover.memory.line.clone() } != line || mover.memory.line.room == 0;
         // A pod that waits for its workload has to give up its place in that line, and one that is ahead again may go.
@@ -86,49 +71,40 @@ impl Departures {
         let stale = Vec::from_iter(BTreeSet::from_iter(stale).into_iter().map(|(.., uid)| uid));
         for it in stale.iter().map(|uid| &self.all[uid]).filter(|it| it.state < PodState::Terminating) {
             let Some(key) = &it.workload else { continue };
-            let is_pinned = !doomed.is_empty() && claims(&it.pod).any(|claim| doomed.contains(&claim));
+            let is_pinned = claims(&it.pod).any(|claim| mover.doomed.contains(&claim));
             mover.workloads.track(key, is_pinned, |key| !self.by_workload.contains_key(key), mover.out);
             touched.insert(key.clone());
         }
         // A gate may go by how many pods are left.
         self.publish_demands(&touched, mover);
         for uid in &stale {
-            self.judge(uid, plan, roster, mover);
+            self.judge(uid, plan, mover);
         }
         self.publish_demands(&touched, mover);
         self.leaving().filter_map(|it| it.blocked.as_ref()).for_each(|blocked| _ = mover.out.await_time(blocked.until));
 
-        roster.pods_left = self.leaving().count() as u32;
+        mover.roster.pods_left = self.leaving().count() as u32;
         self.note_blockage(plan, mover);
-        if roster.pods_left == 0 {
-            return Some(Wait::Pods { what: await_proof(pods, hold.is_some(), mover)?, untried: true });
+        if mover.roster.pods_left == 0 {
+            let wait = await_proof(pods, hold.is_some(), mover);
+            return (wait.clone(), wait.is_some());
         }
-        let untried = self.leaving().any(|it| is_untried(it, mover));
-        Some(Wait::Pods {
-            what: hold.map_or_else(|| self.name_pods(mover), |hold| PodWait::Held(Box::new(hold))),
-            untried,
-        })
+        (hold.or_else(|| Some(self.name_pods(mover))), self.leaving().any(|it| is_untried(it, mover)))
     }
 
     /// Takes in the pods, the plan and the workloads as they are now. Names the workloads that have lost a pod here.
-    fn follow(
-        &mut self,
-        plan: &Arc<Plan>,
-        pods: &BTreeMap<String, CachedPod>,
-        roster: &mut Roster,
-        mover: &mut Mover,
-    ) -> BTreeSet<String> {
+    fn follow(&mut self, plan: &Arc<Plan>, pods: &BTreeMap<String, CachedPod>, mover: &mut Mover) -> BTreeSet<String> {
         let (facts, mut touched) = (mover.facts, BTreeSet::new());
         mover.traffic.note_draining(facts);
         mover.memory.census.update(pods, facts.is_closed());
-        for uid in mover.memory.evictions.follow(pods, &mut roster.moved, mover.out) {
+        for uid in mover.memory.evictions.follow(pods, &mut mover.roster.moved, mover.out) {
             let Some(it) = self.all.get_mut(&uid) else { continue };
             it.has_changed = true;
             it.workload.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, &uid));
         }
         self.unreachable = facts.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(facts.now));
-        let rest = (facts.horizon, facts.view.spec.let_go.len(), facts.is_closed());
-        let old = self.basis.replace((plan.clone(), rest));
+        let rest = (facts.horizon.clone(), facts.view.spec.let_go.len(), facts.is_closed());
+        let old = self.basis.replace((plan.clone(), rest.clone()));
         let is_same = old.is_some_and(|old| Arc::ptr_eq(&old.0, plan) && old.1 == rest);
         let mut left = Vec::from_iter(self.all.keys().filter(|uid| !pods.contains_key(*uid)).cloned());
         for (uid, pod) in pods.iter().filter(|(uid, _)| facts.view.settings.own_pod.as_ref() != Some(uid)) {
@@ -139,13 +115,13 @@ impl Departures {
                 left.extend(self.all.contains_key(uid).then(|| uid.clone()));
                 continue;
             };
-            let it = self.all.entry(uid.clone()).or_insert_with(|| Departure::new(pod));
+            let it = self.all.entry(uid.clone()).or_default();
             it.update(pod, how, plan, facts);
             it.workload.iter().for_each(|key| _ = self.by_workload.entry(key.clone()).or_default().insert(uid.clone()));
         }
         for it in left.iter().filter_map(|uid| self.all.remove(uid)) {
-            roster.bypass_at.remove(&it.pod.key());
-            roster.pods.entry(it.pod.uid.clone()).and_modify(|record| record.waits_for = None);
+            mover.roster.bypass_at.remove(&it.pod.key());
+            mover.roster.pods.entry(it.pod.uid.clone()).and_modify(|record| record.waits_for = None);
             if it.waiting_since.is_some() {
                 mover.out.clear_setback(&it.pod.key());
             }
@@ -164,8 +140,8 @@ impl Departures {
                 continue;
             }
             mover.find_state(it);
-            roster::enter(&it.pod, &mut roster.pods, facts);
-            roster.addresses.extend(it.pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
+            roster::enter(&it.pod, &mut mover.roster.pods, facts);
+            mover.roster.addresses.extend(it.pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
             let Some(key) = it.workload.clone().filter(|_| it.state == PodState::Terminating) else { continue };
             unrecorded.extend((!mover.workloads.records.contains_key(&key)).then(|| (key.clone(), it.pod.uid.clone())));
             touched.insert(key);
@@ -180,7 +156,7 @@ impl Departures {
     }
 
     /// Asks the gates about one pod, acts on their answer, and puts that on record.
-    fn judge(&mut self, uid: &str, plan: &Plan, roster: &mut Roster, mover: &mut Mover) {
+    fn judge(&mut self, uid: &str, plan: &Plan, mover: &mut Mover) {
         let (facts, Some(it)) = (mover.facts, self.all.get_mut(uid)) else { return };
         (it.has_changed, it.is_prepared, it.blocked) = (false, false, None);
         if it.state < PodState::Evicting {
@@ -194,7 +170,7 @@ impl Departures {
             }
             mover.find_state(it);
             mover.memory.line.count(it);
-            let overdue = await_overdue(it, verdict.as_ref().err(), plan, &mut self.failure, mover);
+            let overdue = await_overdue(it, verdict.as_ref().err(), plan, mover);
             // Runs that have begun early are looked after at every step.
             let own = [overdue, runs_at, it.last.order].into_iter().filter(|at| *at > facts.now).min();
             it.has_changed = runs_at <= facts.now;
@@ -204,15 +180,15 @@ impl Departures {
         let is_refused = mover.out.tasks.get(&Task::Evict(uid.into())).refused;
         let may_be_bypassed = it.pod.stops_by.is_none() && (is_refused || mover.planner.has_budget(&it.pod));
         let bypass = facts.horizon.last_moments(it.grace()).budget;
-        roster.bypass_at.remove(&key);
-        if may_be_bypassed && bypass != Time::MAX && roster.bypass_at.len() < MAX_BYPASS_TIMES {
-            roster.bypass_at.insert(key.clone(), bypass);
+        mover.roster.bypass_at.remove(&key);
+        if may_be_bypassed && bypass != Time::MAX && mover.roster.bypass_at.len() < MAX_BYPASS_TIMES {
+            mover.roster.bypass_at.insert(key.clone(), bypass);
         }
         let refusal = mover.memory.evictions.refused_since(&it.pod).and(mover.out.setback(&key));
-        let reason = it.blocker().map(|why| (why.reason(), why.to_string()));
+        let reason = it.blocker().map(|why| (name_of(why), why.to_string()));
         let reason = refusal.map(|cause| ("Refused".into(), cause.into())).or(reason);
         let waits_for = reason.map(|(reason, message)| Waiting { reason, message: ebbtide_text::brief(&message, 200) });
-        roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = waits_for);
+        mover.roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = waits_for);
     }
 
     /// Tells the other drains what this one still wants of these workloads.
@@ -220,7 +196,7 @@ impl Departures {
         for key in keys {
             let pods = self.by_workload.get(key).into_iter().flatten().map(|uid| &self.all[uid]);
             let pods = pods.filter(|it| it.state < PodState::Terminating);
-            let waiting = pods.clone().filter(|it| matches!(it.blocker(), Some(Blocker::Workload(..))));
+            let waiting = pods.clone().filter(|it| matches!(it.blocker(), Some(Blocker::Workload { .. })));
             let demand =
                 Demand { pods: pods.count() as u32, earliest: waiting.map(|it| it.latest_start(mover.facts)).min() };
             mover.workloads.pacing.set_demand(mover.facts.instance_id, key, demand);
@@ -262,7 +238,7 @@ impl Departures {
     }
 
     /// Those that wait for more than their turn come first.
-    fn name_pods(&self, mover: &Mover) -> PodWait {
+    fn name_pods(&self, mover: &Mover) -> Wait {
         let is_hindered = |it: &Departure| {
             it.blocker().is_some_and(|why| !why.is_in_line())
                 || !mover.out.journal.setbacks.is_empty() && mover.out.setback(&it.pod.key()).is_some()
@@ -276,123 +252,12 @@ impl Departures {
         pods.sort();
         let named = pods.into_iter().map(|(.., uid)| {
             let (it, key) = (&self.all[uid], self.all[uid].pod.key());
-            let ours = || it.blocker().filter(|why| !why.is_in_line()).map(Blocker::to_string);
-            (key.clone(), mover.out.setback(&key).map(String::from).or_else(ours))
+            let ours = it.blocker().filter(|why| !why.is_in_line()).map(Blocker::to_string);
+            mover.out.setback(&key).or(ours.as_deref()).map_or(key.clone(), |cause| format!("{key} ({cause})"))
         });
-        PodWait::Leaving { count, named: named.collect() }
+        let more = if count > NAMED { format!(" and {} more", count - NAMED) } else { String::new() };
+        Wait::Pods(format!("{} {}{more}", if count == 1 { "pod" } else { "pods" }, Vec::from_iter(named).join(", ")))
     }
-
-    /// Hears how a call about a pod went. True if a pod has been told to stop.
-    pub fn finish(&mut self, task: &Task, outcome: &Outcome, mover: &mut Mover) -> bool {
-        let (facts, has_stopped) = (mover.facts, mover.memory.evictions.finish(task, outcome, mover.facts, mover.out));
-        let (Task::Evict(uid)
-        | Task::Delete(uid)
-        | Task::Replace(uid)
-        | Task::Withdraw(uid)
-        | Task::RestoreLabels(uid)) = task
-        else {
-            return false;
-        };
-        let (pod, mut departure) = (facts.pods().and_then(|pods| pods.get(uid)), self.all.get_mut(uid));
-        departure.iter_mut().for_each(|it| it.has_changed = true);
-        let (key, record) = (pod.and_then(|pod| Workload::key_of(pod)), mover.relabelled.get_mut(uid));
-        let mut release = || key.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, uid));
-        match (task, outcome) {
-            (Task::RestoreLabels(_), Outcome::Done) => {
-                release();
-                relabel::strike_out(uid, mover.relabelled, mover.out);
-            }
-            (Task::Replace(_) | Task::Withdraw(_), Outcome::Done) => {
-                let Some((record, pod)) = record.zip(pod) else { return false };
-                let message = if matches!(task, Task::Withdraw(_)) {
-                    record.withdrawn_at = record.withdrawn.then_some(facts.now);
-                    format!("took {} out of its Services, ahead of its eviction", pod.key())
-                } else {
-                    format!("took {} from its ReplicaSet, so that its successor starts first", pod.key())
-                };
-                mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
-            }
-            (Task::Replace(_) | Task::Withdraw(_), _) => {
-                let has_given_up =
-                    matches!(outcome, Outcome::Refused(_)) || mover.out.tasks.failures(task) >= MOST_FAILURES;
-                departure.into_iter().for_each(|it| it.keeps_labels |= has_given_up);
-            }
-            (Task::RestoreLabels(_), _) => {}
-            (_, Outcome::Done) => key.iter().for_each(|key| {
-                mover.workloads.confirm(key, uid);
-                // Before a pod leaves its Services, it waits for every eviction of its workload to be over.
-                if facts.cluster.may_relabel() {
-                    mover.workloads.pacing.wake_waiters(key);
-                }
-            }),
-            (_, Outcome::Refused(_)) if record.is_some_and(|it| it.withdrawn) => {
-                departure.into_iter().for_each(|it| it.keeps_traffic = true);
-            }
-            (_, Outcome::Refused(_) | Outcome::NotYet) => release(),
-            _ => {}
-        }
-        has_stopped
-    }
-}
-
-/// True once a terminating pod is no longer waited for.
-fn await_stuck(it: &mut Departure, unreachable: Option<Time>, plan: &Plan, mover: &mut Mover) -> bool {
-    let Some(stops_by) = it.pod.stops_by else { return false };
-    let slack = if mover.facts.is_pod_let_go(&it.pod) { Duration::ZERO } else { plan.stop_slack };
-    let cause = if mover.out.await_time(stops_by + slack) {
-        // One that has stopped is held only by a finalizer.
-        (!it.pod.finished).then_some("still terminating after its grace period")
-    } else if unreachable.is_some_and(|since| mover.out.await_time(since + slack)) {
-        Some("terminating on a node whose kubelet does not answer")
-    } else {
-        it.has_changed |= it.state == PodState::Stuck;
-        return false;
-    };
-    it.state = PodState::Stuck;
-    if let Some((key, cause)) =
-        cause.map(|cause| (it.pod.key(), cause)).filter(|(key, cause)| mover.out.set_back(key, cause))
-    {
-        mover.out.report_on(
-            Some((&*it.pod).into()),
-            Reason::PodStuck,
-            format!("{key} is {cause}; no longer waiting for it"),
-        );
-    }
-    true
-}
-
-/// A wait that outlasts the plan's `workload_timeout` is a setback, and fails a drain that AWS does not force. It never lets
-/// the pod go. Says when that is.
-fn await_overdue(
-    it: &mut Departure,
-    blocked: Option<&Blocked>,
-    plan: &Plan,
-    failure: &mut Option<String>,
-    mover: &mut Mover,
-) -> Time {
-    let (facts, timeout, why) = (mover.facts, plan.workload_timeout, blocked.map(|it| &it.why));
-    let Some(why) = why.filter(|why| why.can_be_overdue() && timeout != Duration::ZERO) else {
-        // A new plan holds every pod for a moment, which must not start the time again.
-        if it.waiting_since.take_if(|_| !matches!(why, Some(Blocker::Node | Blocker::Plan))).is_some()
-            && mover.memory.evictions.refused_since(&it.pod).is_none()
-        {
-            mover.out.clear_setback(&it.pod.key());
-        }
-        return Time::MAX;
-    };
-    // A long line is no setback while it moves.
-    let moved =
-        it.workload.as_ref().and_then(|key| mover.workloads.pacing.ledgers.get(key)).map(|ledger| ledger.last_left);
-    let due =
-        (*it.waiting_since.get_or_insert(facts.clock()) + facts.extended).max(moved.unwrap_or_default()) + timeout;
-    if due <= facts.now {
-        let message = format!("{} has waited for {timeout}: {why}", it.pod.key());
-        if mover.out.set_back(&it.pod.key(), &why.to_string()) {
-            mover.out.report_on(Some((&*it.pod).into()), Reason::Setback, message.clone());
-        }
-        *failure = failure.take().or((!facts.horizon.is_forced).then_some(message));
-    }
-    due
 }
 
 /// Whether the pod is out of time, and has yet to have its one try.
@@ -409,16 +274,16 @@ fn is_untried(it: &Departure, mover: &Mover) -> bool {
 }
 
 /// The watch shows no pod to move. Says why that does not count yet, if it does not.
-fn await_proof(pods: &BTreeMap<String, CachedPod>, is_held: bool, mover: &mut Mover) -> Option<PodWait> {
+fn await_proof(pods: &BTreeMap<String, CachedPod>, is_held: bool, mover: &mut Mover) -> Option<Wait> {
     let facts = mover.facts;
     // A DaemonSet's pod counts as staying until a plan says otherwise.
     if !pods.values().all(|pod| mover.planner.has_seen(pod)) {
-        return Some(PodWait::Plan);
+        return Some(Wait::NewPods);
     }
     // Pods can still land on an empty node whose cordon is failing, so it is given a while to succeed.
     let gives_up = (facts.started + FAILING_CORDON_TIMEOUT).min(facts.horizon.force_at(Duration::ZERO));
     if !facts.is_closed() && !mover.out.await_time(gives_up) {
-        return Some(PodWait::Held(Box::new(Wait::Cordon)));
+        return Some(Wait::Cordon);
     }
-    (!mover.memory.census.await_complete(facts.is_closed() || !is_held, facts, mover.out)).then_some(PodWait::List)
+    (!mover.memory.census.await_complete(facts.is_closed() || !is_held, facts, mover.out)).then_some(Wait::PodList)
 }

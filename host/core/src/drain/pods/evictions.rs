@@ -4,12 +4,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Duration, Pod, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::drain::tasks::LASTING_FAILURES;
-use crate::effect::{Effect, Outcome, PodRef, Task};
-use crate::report::Reason;
-use crate::view::CachedPod;
+use crate::drain::base::{CachedPod, Effect, Facts, LASTING_FAILURES, Outbox, Outcome, PodRef, Reason, Task};
 
 /// How long an accepted eviction has to show as a `deletionTimestamp`. An admission webhook can make it a dry run.
 const EFFECT_TIMEOUT: Duration = Duration::seconds(5);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ebbtide_sdk::{Duration, NORMAL, PodPlan, Time};
 
 use super::departure::{Departure, PodState};
-use crate::drain::outbox::Outbox;
+use crate::drain::base::Outbox;
 
 /// How long refused pods hold back a wave that nobody asked for. A budget may open only once a later pod has moved.
 const REFUSAL_TIMEOUT: Duration = Duration::seconds(20);

@@ -9,6 +9,8 @@ mod evictions;
 mod gates;
 mod line;
 mod mover;
+pub mod outcomes;
+mod patience;
 pub mod relabel;
 pub mod roster;
 mod scene;

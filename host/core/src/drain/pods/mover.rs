@@ -11,14 +11,12 @@ use super::evictions::Evictions;
 use super::line::Line;
 use super::scene::Scene;
 use super::{gates, relabel};
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{Effect, Facts, Outbox, PodRef, Task};
 use crate::drain::planning::Planner;
 use crate::drain::runs::{self, Runs};
 use crate::drain::traffic::Traffic;
 use crate::drain::workloads::{Workloads, report_denial};
-use crate::effect::{Effect, PodRef, Task};
-use crate::record::{Relabelled, RunStatus, TEMPLATE_HASH_LABEL, WorkloadStatus};
+use crate::record::{Relabelled, Roster, RunStatus, TEMPLATE_HASH_LABEL, WorkloadStatus};
 
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -29,10 +27,13 @@ pub struct Memory {
     pub namespaces: BTreeSet<String>,
     pub network_policies: bool,
     denied: BTreeSet<Read>,
+    /// A pod has just waited too long, and this fails the drain.
+    pub failure: Option<String>,
 }
 
 pub struct Mover<'s> {
     pub memory: &'s mut Memory,
+    pub roster: &'s mut Roster,
     pub relabelled: &'s mut BTreeMap<String, Relabelled>,
     pub workloads: Workloads<'s>,
     /// The workloads that the stored status names.
@@ -40,6 +41,10 @@ pub struct Mover<'s> {
     pub runs: (&'s mut runs::Memory, &'s mut BTreeMap<String, RunStatus>),
     pub traffic: &'s mut Traffic,
     pub planner: &'s Planner,
+    /// The claims of the local volumes that are to be destroyed.
+    pub doomed: &'s BTreeSet<String>,
+    /// How many drains are running.
+    pub drains: usize,
     pub facts: &'s Facts<'s>,
     pub out: &'s mut Outbox,
 }
@@ -69,7 +74,7 @@ impl Mover<'_> {
             }
             Err(Blocker::Loading(Read::Budgets | Read::Claims)) => self.out.needs().surroundings = true,
             Err(Blocker::Denied(read)) => {
-                report_denial(read.name(), self.out);
+                report_denial(&read.to_string(), self.out);
                 return self.memory.denied.insert(*read);
             }
             Err(Blocker::Successor) => {

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::Pod;
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Effect, PodRef, Task};
+use crate::drain::base::{Effect, Facts, Outbox, PodRef, Task};
 use crate::record::Relabelled;
 
 /// By UID.

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Pod, Successor};
 
-use crate::drain::facts::Facts;
+use crate::drain::base::{CachedPod, Facts, Member, Seen};
 use crate::drain::planning::pods::BATCH;
 use crate::fleet::{Ledger, Pacing};
 use crate::record::PodStatus;
-use crate::view::{CachedPod, Member, Seen};
 
 /// These bound the Drain's size: the labels of one pod, and of all.
 const LABEL_BYTES: (usize, usize) = (1 << 10, 256 << 10);

@@ -8,13 +8,11 @@ use super::blocker::{Blocked, Blocker, Read, Verdict};
 use super::departure::Departure;
 use super::evictions::Evictions;
 use super::line::Line;
-use crate::drain::facts::Facts;
+use crate::drain::base::{Facts, Lookup, Tasks, Workload};
 use crate::drain::planning::Planner;
-use crate::drain::tasks::Tasks;
 use crate::drain::traffic::Traffic;
 use crate::fleet::{Ledger, Pacing};
 use crate::record::{Relabelled, WorkloadStatus};
-use crate::view::{Lookup, Workload};
 
 pub struct Scene<'s> {
     pub facts: &'s Facts<'s>,

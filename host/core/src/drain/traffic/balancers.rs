@@ -6,14 +6,9 @@ use ebbtide_sdk::{Duration, Marks, Plan, Target, Time};
 
 use super::last_target::LastTargets;
 use super::spared::{self, Spared};
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, Facts, Interest, Outbox, Outcome, Reason, Task, Wait};
 use crate::fleet::Barriers;
 use crate::record::{EXCLUDE_LABEL, State, TargetRef};
-use crate::report::Reason;
-use crate::view::Interest;
 
 /// The label goes first, or a controller registers the node again. But traffic must not wait long on Kubernetes.
 const LABEL_TIMEOUT: Duration = Duration::seconds(2);
@@ -170,7 +165,7 @@ impl Traffic {
         match facts.state {
             state if !state.is_open() || facts.times.settled.is_some() => Interest::default(),
             // The scan outlives a drain that ran out of time, so that a target found late is still taken out.
-            State::Finished(_) => Interest { scan_since, ..Interest::default() },
+            State::Finished => Interest { scan_since, ..Interest::default() },
             _ => Interest {
                 scan_since,
                 recheck_since: self.last_look.filter(|_| !ours.is_empty()).max(self.last.read_since),

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Plan, Pod, Target, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{CachedPod, Facts, Outbox, Seen, Service};
 use crate::fleet::Barriers;
 use crate::record::TargetRef;
-use crate::view::{CachedPod, Seen, Service};
 
 /// How long leaving waits for a fresh read of the targets' health. After that, the last one has to do, if there is one.
 const READ_TIMEOUT: Duration = Duration::seconds(1);

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use ebbtide_sdk::{Instance, Node, Target};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, Facts, Outbox, Outcome, Task};
 
 /// They are the keys of its taint too.
 pub const CONTROL_PLANE_LABELS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];

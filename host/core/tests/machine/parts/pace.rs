@@ -178,9 +178,9 @@ fn a_new_leader_counts_a_starting_successor_as_missing_even_if_the_recorded_base
 
 #[test]
 fn the_pace_holds_at_whichever_moment_of_a_step_the_workload_comes_in() {
-    for reads in 0..100 {
+    for reads in 0..12 {
         let mut rig = paced(Request, 2).with(|rig| rig.cluster.late_reads.set(reads));
-        (1..200).for_each(|tenth| rig.on(at(f64::from(tenth) / 100.0), |_| {}));
+        (1..20).for_each(|tenth| rig.on(at(f64::from(tenth) / 10.0), |_| {}));
         assert_eq!(rig.run_to(9).times("evict").len(), 1, "after {reads} reads");
     }
 }

@@ -261,3 +261,11 @@ fn a_cancel_leaves_the_successor_of_a_pod_whose_eviction_is_under_way() {
         assert_eq!((rig.run_to(100).phase(), rig.stored.changes.relabelled.len()), (Phase::Cancelled, 0));
     }
 }
+
+#[test]
+fn a_pod_whose_runs_have_begun_still_waits_for_a_successor_that_a_later_plan_asks_for() {
+    let calls = |plan: &mut Plan| _ = plan.before(&Pod::named("shop-0"), "save");
+    let mut rig = Rig::new(Request).replicas(1).relabelling().slow("run", 5).plan(calls);
+    rig.run_to(2).reload(move |plan| (calls(plan), how(plan, "shop-0").replace_first = true).1);
+    assert_eq!((rig.run_to(100).times(REPLACE), rig.times("evict")), (vec![2.0], vec![12.0]));
+}

@@ -1,5 +1,6 @@
 //! The machine's effects. Each has a name such as `evict web`, by whose first words a test scripts it or asks about it.
-//! Unless it is scripted, a call succeeds at once.
+//! Unless it is scripted, a call succeeds at once. A new effect needs nothing here: it is named after its variant, as
+//! `find-room` is, and a test scripts its outcome. What it does to the world is modelled in `host/sim`.
 
 use ebbtide_core::group::Surplus;
 
@@ -37,8 +38,6 @@ fn name(effect: &Effect) -> String {
         marks.iter().map(word).collect::<String>()
     };
     match effect {
-        Effect::Store(_) => "store".into(),
-        Effect::Plan(_) => "plan".into(),
         Effect::Admit(arrival) => format!("admit {}", arrival.notice.key),
         Effect::Mark { node, add, remove } if node.name != "node" => {
             format!("mark-{}{}{}", node.name, marks("+", add), marks("-", remove))
@@ -49,27 +48,25 @@ fn name(effect: &Effect) -> String {
         Effect::DryRunEviction(pod) => format!("rehearse {}", pod.name),
         Effect::RemoveLabels { pod, keys } => format!("unlabel {} {}", keys.join(","), pod.name),
         Effect::RestoreLabels(pod) => format!("relabel {}", pod.name),
-        Effect::ListPods { .. } => "list-pods".into(),
-        Effect::ReadNode => "read-node".into(),
         Effect::Deregister(target) => format!("deregister {}", target.balancer),
         Effect::Register(target) => format!("register {}", target.balancer),
-        Effect::HealthChecks { .. } => "health-checks".into(),
         Effect::Answer { key, result } => format!("answer {result} {key}"),
         Effect::Run(order) => format!("run {}", order.name),
-        Effect::Inspect { .. } => "inspect".into(),
-        Effect::Terminate(_) => "terminate".into(),
-        Effect::DeleteNode(_) => "delete-node".into(),
         Effect::Finalizer(on) => format!("finalizer {}", if *on { "on" } else { "off" }),
-        Effect::Forget => "forget".into(),
         Effect::Annotate { pod, .. } => format!("annotate {}", pod.name),
         Effect::EnterStandby => "standby on".into(),
-        Effect::ReadGroup(_) => "read-group".into(),
         Effect::Shrink { surplus: Surplus::Vacancy, .. } => "shrink vacancy".into(),
         Effect::Shrink { surplus: Surplus::Instance(id), .. } => format!("shrink {id}"),
         Effect::ListLocalVolumes { .. } => "list-volumes".into(),
-        Effect::FindRoom { .. } => "find-room".into(),
         Effect::ExitStandby => "standby off".into(),
-        Effect::Account(_) => "account".into(),
+        other => {
+            let debug = format!("{other:?}");
+            let word = debug.chars().take_while(char::is_ascii_alphabetic);
+            word.flat_map(|c| [c.is_uppercase().then_some('-'), Some(c.to_ascii_lowercase())])
+                .flatten()
+                .skip(1)
+                .collect()
+        }
     }
 }
 
@@ -155,8 +152,8 @@ impl Rig {
             }
             Effect::Mark { node, add, remove } => {
                 match (self.cluster.group.borrow_mut().nodes.get_mut(&node.name), &mut self.node) {
-                    (Some(other), _) => patch(other, add, remove),
-                    (None, Seen::Present(own)) if node.name == own.name => patch(own, add, remove),
+                    (Some(other), _) => Mark::patch(other, &add, &remove),
+                    (None, Seen::Present(own)) if node.name == own.name => Mark::patch(own, &add, &remove),
                     _ => {}
                 }
             }
@@ -166,7 +163,6 @@ impl Rig {
                 return Outcome::Refused("its budget allows nothing".into());
             }
             Effect::Evict { pod, grace } | Effect::Delete { pod, grace } => self.stop(pod.uid, grace),
-            Effect::DryRunEviction(_) => {}
             Effect::RemoveLabels { pod, .. } => self.succeed(&pod.uid),
             Effect::RestoreLabels(pod) => self.adopt(&pod.uid),
             Effect::ListPods { .. } => {
@@ -185,8 +181,6 @@ impl Rig {
             Effect::Finalizer(on) => self.spec.finalizer = on,
             // A driver would drop the machine.
             Effect::Forget => self.script("forget", 1e9, None),
-            Effect::ReadNode => {}
-            Effect::Annotate { .. } | Effect::Account(_) => {}
             Effect::Terminate(how) => return self.group().terminate(&self.id, how.decrement),
             Effect::EnterStandby => self.group().set_state(&self.id, "Standby"),
             Effect::ExitStandby => return self.group().exit_standby(&self.id),
@@ -200,6 +194,7 @@ impl Rig {
                     pods.into_iter().filter(is_stranded).map(|uid| (uid, "no room".into())).collect(),
                 );
             }
+            _ => {}
         }
         Done
     }
@@ -230,13 +225,4 @@ impl Rig {
             rig.membership.targets.retain(|it| it.balancer != balancer || !it.draining);
         });
     }
-}
-
-fn patch(node: &mut Node, add: Vec<Mark>, remove: Vec<Mark>) {
-    let Node { cordoned: cordon, labels, annotations, taints, .. } = node.clone();
-    let mut marks = Marks { cordon, labels, annotations, taints };
-    add.into_iter().for_each(|mark| mark.set(&mut marks, true));
-    remove.into_iter().for_each(|mark| mark.set(&mut marks, false));
-    (node.cordoned, node.labels) = (marks.cordon, marks.labels);
-    (node.annotations, node.taints) = (marks.annotations, marks.taints);
 }

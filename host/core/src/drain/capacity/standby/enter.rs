@@ -3,12 +3,10 @@
 use ebbtide_sdk::{Plan, Roll};
 
 use super::surge::{Surge, Surging};
+use crate::drain::base::{Effect, Outcome, Reason, Task, Wait};
 use crate::drain::traffic::{FreshHealth, last_in};
-use crate::drain::wait::Wait;
-use crate::effect::{Effect, Outcome, Task};
 use crate::notice::Power;
 use crate::record::{Standby, State};
-use crate::report::Reason;
 use crate::request::{self, Checked, Intent};
 
 impl Surge<'_> {

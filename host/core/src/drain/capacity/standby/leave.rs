@@ -4,12 +4,10 @@
 use ebbtide_sdk::{Duration, Terminate, Time};
 
 use super::surge::Surge;
-use crate::drain::tasks::{LASTING_FAILURES, TRIES};
-use crate::effect::{Effect, Outcome, Task};
+use crate::drain::base::{Effect, LASTING_FAILURES, Outcome, Reason, TRIES, Task};
 use crate::group::{GroupMember, ScalingGroup, Surplus};
 use crate::notice::{Outlook, Power};
 use crate::record::{Mark, NodeRef, REQUEST_ANNOTATION, Standby};
-use crate::report::Reason;
 
 /// How long an instance stays in Standby for a replacement's drain: that of an instance which has left Standby before it,
 /// and then its own in a group that is at its maximum size.

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Node};
 
 use super::surge::Surge;
-use crate::effect::{Effect, Task};
+use crate::drain::base::{Effect, Seen, Task};
 use crate::group::{GroupMember, ScalingGroup};
 use crate::record::{Mark, NodeRef, REQUEST_ANNOTATION, Standby};
-use crate::view::Seen;
 
 const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 

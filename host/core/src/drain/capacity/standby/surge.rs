@@ -2,10 +2,8 @@
 
 use ebbtide_sdk::{Duration, Time};
 
-use crate::drain::facts::Facts;
-use crate::drain::outbox::Outbox;
+use crate::drain::base::{Effect, Facts, Outbox, Outcome, Task};
 use crate::drain::traffic::{FreshHealth, LastTargets};
-use crate::effect::{Effect, Outcome, Task};
 use crate::fleet::{Barriers, Rolls, Slots};
 use crate::group::ScalingGroup;
 use crate::record::Changes;

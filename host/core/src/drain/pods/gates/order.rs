@@ -1,9 +1,9 @@
 //! The gates that keep to the plan's order.
 
+use crate::drain::base::Task;
 use crate::drain::pods::blocker::{Blocker, Verdict};
 use crate::drain::pods::departure::Departure;
 use crate::drain::pods::scene::Scene;
-use crate::effect::Task;
 
 pub fn held(it: &Departure, _: &Scene) -> Verdict {
     it.how.hold.clone().map_or(Ok(()), |reason| Blocker::Held(reason).unless(false))

@@ -3,10 +3,10 @@
 use ebbtide_sdk::Duration;
 
 use super::labels::{Selectors, may_run_extra};
+use crate::drain::base::Task;
 use crate::drain::pods::blocker::{Blocked, Blocker, Verdict};
 use crate::drain::pods::departure::{Departure, PodState};
 use crate::drain::pods::scene::Scene;
-use crate::effect::Task;
 use crate::fleet::Ledger;
 use crate::view::{Origin, Workload, short_name};
 
@@ -46,7 +46,11 @@ pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
     let (Some((workload, ledger)), Some(key)) = (scene.workload(it)?, &it.workload) else { return Ok(()) };
     // One that has its place in the pace keeps it, but others may have been lost since.
     let has_place = ledger.is_going(&it.pod.uid);
-    let least = if has_place { kept(it, workload, ledger) } else { floor(it, workload, ledger, replacing, scene) };
+    let least = if has_place && !replacing {
+        kept(it, workload, ledger)
+    } else {
+        floor(it, workload, ledger, replacing, scene)
+    };
     let cause = if ledger.available(&it.pod.uid, scene.facts.now) < least {
         workload.shortage(scene.facts.now)
     } else if !has_place && ledger.has_earlier(scene.facts.instance_id, it.latest_start(scene.facts)) {
@@ -54,7 +58,7 @@ pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
     } else {
         return Ok(());
     };
-    Blocker::Workload(short_name(key), cause).unless(false)
+    Blocker::Workload { name: short_name(key), cause }.unless(false)
 }
 
 /// The pod's workload, if the pod is to go only after a successor where it would be missed, and can.

@@ -73,15 +73,7 @@ impl Tasks {
                 let refused = matches!(outcome, Outcome::Refused(_));
                 Progress { failures: state.failures + 1, refused, not_before: now + pause, ..Progress::default() }
             }
-            Outcome::Done
-            | Outcome::Planned(_)
-            | Outcome::Admitted(_)
-            | Outcome::Listed(_)
-            | Outcome::Ran(_)
-            | Outcome::Group(_)
-            | Outcome::LocalVolumes(_)
-            | Outcome::Stranded(_)
-            | Outcome::Inspected { .. } => Progress { done: true, ..Progress::default() },
+            _ => Progress { done: true, ..Progress::default() },
         };
     }
 
@@ -110,7 +102,7 @@ impl Tasks {
 
 impl Task {
     /// The subject of the setback that its lasting failure is, unless the part that asks for it has more to say.
-    pub(super) fn subject(&self) -> Option<&'static str> {
+    pub(crate) fn subject(&self) -> Option<&'static str> {
         Some(match self {
             Self::Mark => "mark",
             Self::ListPods => "list-pods",

@@ -1,0 +1,60 @@
+//! What the outcome of a call means for its pod, and for the pod's workload.
+
+use super::departure::Departure;
+use super::mover::Mover;
+use super::relabel;
+use crate::drain::base::{Outcome, Reason, Task, Workload};
+use std::collections::BTreeMap;
+
+/// How often a relabelling may fail before its pod goes without. Giving up costs an outage, and takes back a successor
+/// that is on its way, so this outlasts a stall of the API server or a lapse of the Lease.
+const MOST_FAILURES: u32 = 20;
+
+/// True if a pod has been told to stop. `all` is by UID.
+pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outcome, mover: &mut Mover) -> bool {
+    let (facts, has_stopped) = (mover.facts, mover.memory.evictions.finish(task, outcome, mover.facts, mover.out));
+    let (Task::Evict(uid) | Task::Delete(uid) | Task::Replace(uid) | Task::Withdraw(uid) | Task::RestoreLabels(uid)) =
+        task
+    else {
+        return false;
+    };
+    let (pod, mut departure) = (facts.pods().and_then(|pods| pods.get(uid)), all.get_mut(uid));
+    departure.iter_mut().for_each(|it| it.has_changed = true);
+    let (key, record) = (pod.and_then(|pod| Workload::key_of(pod)), mover.relabelled.get_mut(uid));
+    let mut release = || key.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, uid));
+    match (task, outcome) {
+        (Task::RestoreLabels(_), Outcome::Done) => {
+            release();
+            relabel::strike_out(uid, mover.relabelled, mover.out);
+        }
+        (Task::Replace(_) | Task::Withdraw(_), Outcome::Done) => {
+            let Some((record, pod)) = record.zip(pod) else { return false };
+            let message = if matches!(task, Task::Withdraw(_)) {
+                record.withdrawn_at = record.withdrawn.then_some(facts.now);
+                format!("took {} out of its Services, ahead of its eviction", pod.key())
+            } else {
+                format!("took {} from its ReplicaSet, so that its successor starts first", pod.key())
+            };
+            mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
+        }
+        (Task::Replace(_) | Task::Withdraw(_), _) => {
+            let has_given_up =
+                matches!(outcome, Outcome::Refused(_)) || mover.out.tasks.failures(task) >= MOST_FAILURES;
+            departure.into_iter().for_each(|it| it.keeps_labels |= has_given_up);
+        }
+        (Task::RestoreLabels(_), _) => {}
+        (_, Outcome::Done) => key.iter().for_each(|key| {
+            mover.workloads.confirm(key, uid);
+            // Before a pod leaves its Services, it waits for every eviction of its workload to be over.
+            if facts.cluster.may_relabel() {
+                mover.workloads.pacing.wake_waiters(key);
+            }
+        }),
+        (_, Outcome::Refused(_)) if record.is_some_and(|it| it.withdrawn) => {
+            departure.into_iter().for_each(|it| it.keeps_traffic = true);
+        }
+        (_, Outcome::Refused(_) | Outcome::NotYet) => release(),
+        _ => {}
+    }
+    has_stopped
+}

@@ -1,0 +1,62 @@
+//! Waits that have gone on for too long. None of this lets a pod go.
+
+use ebbtide_sdk::{Duration, Plan, Time};
+
+use super::blocker::{Blocked, Blocker};
+use super::departure::{Departure, PodState};
+use super::mover::Mover;
+use crate::drain::base::Reason;
+
+/// True once a terminating pod is no longer waited for.
+pub fn await_stuck(it: &mut Departure, unreachable: Option<Time>, plan: &Plan, mover: &mut Mover) -> bool {
+    let Some(stops_by) = it.pod.stops_by else { return false };
+    let slack = if mover.facts.is_pod_let_go(&it.pod) { Duration::ZERO } else { plan.stop_slack };
+    let cause = if mover.out.await_time(stops_by + slack) {
+        // One that has stopped is held only by a finalizer.
+        (!it.pod.finished).then_some("still terminating after its grace period")
+    } else if unreachable.is_some_and(|since| mover.out.await_time(since + slack)) {
+        Some("terminating on a node whose kubelet does not answer")
+    } else {
+        it.has_changed |= it.state == PodState::Stuck;
+        return false;
+    };
+    it.state = PodState::Stuck;
+    if let Some((key, cause)) =
+        cause.map(|cause| (it.pod.key(), cause)).filter(|(key, cause)| mover.out.set_back(key, cause))
+    {
+        mover.out.report_on(
+            Some((&*it.pod).into()),
+            Reason::PodStuck,
+            format!("{key} is {cause}; no longer waiting for it"),
+        );
+    }
+    true
+}
+
+/// A wait that outlasts the plan's `workload_timeout` is a setback, and fails a drain that AWS does not force. It never lets
+/// the pod go. Says when that is.
+pub fn await_overdue(it: &mut Departure, blocked: Option<&Blocked>, plan: &Plan, mover: &mut Mover) -> Time {
+    let (facts, timeout, why) = (mover.facts, plan.workload_timeout, blocked.map(|it| &it.why));
+    let Some(why) = why.filter(|why| why.can_be_overdue() && timeout != Duration::ZERO) else {
+        // A new plan holds every pod for a moment, which must not start the time again.
+        if it.waiting_since.take_if(|_| !matches!(why, Some(Blocker::Node | Blocker::Plan))).is_some()
+            && mover.memory.evictions.refused_since(&it.pod).is_none()
+        {
+            mover.out.clear_setback(&it.pod.key());
+        }
+        return Time::MAX;
+    };
+    // A long line is no setback while it moves.
+    let moved =
+        it.workload.as_ref().and_then(|key| mover.workloads.pacing.ledgers.get(key)).map(|ledger| ledger.last_left);
+    let due =
+        (*it.waiting_since.get_or_insert(facts.clock()) + facts.extended).max(moved.unwrap_or_default()) + timeout;
+    if due <= facts.now {
+        let message = format!("{} has waited for {timeout}: {why}", it.pod.key());
+        if mover.out.set_back(&it.pod.key(), &why.to_string()) {
+            mover.out.report_on(Some((&*it.pod).into()), Reason::Setback, message.clone());
+        }
+        mover.memory.failure = mover.memory.failure.take().or((!facts.horizon.is_forced).then_some(message));
+    }
+    due
+}
