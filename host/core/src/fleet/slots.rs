@@ -56,7 +56,7 @@ struct Claim {
 #[derive(Debug, PartialEq)]
 struct StandbyClaim {
     roll: String,
-    /// `None` once it needs no place. Those that have their turn come first, or one that is queued could keep the place
+    /// `None` once it needs no place. Those that have their turn come first; otherwise one that is queued could keep the place
     /// that they wait for. Then come those that are in Standby, and then the roll's order counts.
     rank: Option<(bool, bool, u32)>,
     /// It has given its turn away while in Standby.
@@ -68,7 +68,7 @@ struct StandbyClaim {
 pub enum Ahead {
     /// The first few of their nodes.
     Nodes(Vec<String>),
-    /// More than this many wait ahead of it. It is not told of each change, or a long line would be rewritten at each turn.
+    /// More than this many wait ahead of it. It is not told of each change, which would rewrite a long line at each turn.
     Many(usize),
 }
 
@@ -114,7 +114,7 @@ impl Claim {
         if let Some(yielded) = times.yielded {
             let kept = plan.groups.iter().filter(|(_, group)| group.while_out_of_service);
             claim.kept = kept.map(|(name, _)| name.clone()).collect();
-            // Behind all others, or two blocked drains would hand the turn back and forth.
+            // Behind all others; otherwise two blocked drains would hand the turn back and forth.
             claim.queued = Some((Reverse(i32::MIN), 0, yielded));
         }
         claim
@@ -248,7 +248,7 @@ impl Slots {
     }
 
     /// Whether fewer than the roll's `surge` are in Standby, or ahead of this one in wanting to be. One that has given its
-    /// turn away does not count, or the next could not use that turn.
+    /// turn away does not count; otherwise the next could not use that turn.
     pub fn may_enter_standby(&self, instance: &str, roll: &Roll) -> bool {
         let Some(own) = self.members.get(instance).and_then(|it| it.standby.as_ref()?.rank) else { return false };
         let is_ahead = |(other, it): &(&String, &StandbyClaim)| {

@@ -12,7 +12,7 @@ use crate::view::HookView;
 
 /// A spot warning's span. Before a limit that AWS sets, haste may begin at least this early, whatever the plan says.
 const SPOT_WARNING: Duration = Duration::minutes(2);
-/// No end is near before this, or a plan's haste could lift the pause and the ceiling.
+/// No end is near before this; otherwise a plan's haste could lift the pause and the ceiling.
 const FARTHEST: Duration = Duration::minutes(10);
 /// A hook is answered this long before heartbeats stop helping.
 const HOOK_MARGIN: Duration = Duration::seconds(30);

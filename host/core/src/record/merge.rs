@@ -20,7 +20,7 @@ pub fn is_duplicate(spec: &Spec, status: &Status, entry: &Entry) -> bool {
     let differs = (new.deadline, new.window_end, &new.details) != (old.deadline, old.window_end, &old.details);
     let is_news = match (entry.updated, known.updated) {
         (None, _) => differs && new.time >= old.time,
-        // A later copy counts even if it says the same, or one from in between could still overrule it.
+        // A later copy counts even if it says the same; otherwise one from in between could still overrule it.
         (updated, before) => updated > before || differs && updated == before,
     };
     let revises = is_news && new.hook.is_none() && new.source == old.source;

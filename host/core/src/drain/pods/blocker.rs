@@ -87,9 +87,9 @@ impl Blocker {
         matches!(self, Self::Node | Self::Plan | Self::Wave | Self::Finishing | Self::Serial(_) | Self::Evictions)
     }
 
-    /// Whether it should end by itself soon, so that it is a setback if it outlasts the plan's `workload_timeout`.
+    /// Whether it is a setback if it outlasts the plan's `workload_timeout`. These have an end or a setback of their own.
     pub fn can_be_overdue(&self) -> bool {
         use Blocker::*;
-        matches!(self, Restoring | Record | Loading(_) | Successor | Workload { .. } | LocalTraffic | Budget(_))
+        !self.is_in_line() && !matches!(self, Held(_) | LastTarget | InServices { .. } | Traffic | Action(_))
     }
 }

@@ -99,7 +99,7 @@ impl Mover<'_> {
                 let has_failed = self.runs.0.failure.is_some() && !self.facts.horizon.is_forced;
                 it.is_prepared = holder.is_none() && !has_failed;
                 if let Some(holder) = holder {
-                    // Its place in its workload's pace is taken now, or its siblings would prepare to go as well.
+                    // Its place in its workload's pace is taken now; otherwise its siblings would prepare to go as well.
                     self.take(it, plan);
                     (*name, it.state) = (holder, PodState::Preparing);
                 }

@@ -10,7 +10,7 @@ use crate::drain::base::{Effect, Facts, Interest, Outbox, Outcome, Reason, Task,
 use crate::fleet::Barriers;
 use crate::record::{EXCLUDE_LABEL, State, TargetRef};
 
-/// The label goes first, or a controller registers the node again. But traffic must not wait long on Kubernetes.
+/// The label goes first; otherwise a controller registers the node again. But traffic must not wait long on Kubernetes.
 const LABEL_TIMEOUT: Duration = Duration::seconds(2);
 /// Between two deregistrations of one target, should something keep registering it.
 const DEREGISTER_INTERVAL: Duration = Duration::seconds(1);

@@ -171,7 +171,7 @@ fn services() {
     table([
         (withdrawing(4), "Traffic: it is leaving its Services first"),
         (withdrawing(3), GOES),
-        (withdrawing(3).slow("rehearse", 9), "InServices: it is about to leave its Services"),
+        (withdrawing(3).slow("dry-run", 9), "InServices: it is about to leave its Services"),
     ]);
 }
 

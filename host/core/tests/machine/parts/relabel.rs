@@ -181,9 +181,9 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
     ];
     for (mut rig, labels) in cases {
         let withdrawal =
-            labels.into_iter().flat_map(|labels| ["rehearse shop-0".into(), format!("unlabel {labels} shop-0")]);
+            labels.into_iter().flat_map(|labels| ["dry-run shop-0".into(), format!("unlabel {labels} shop-0")]);
         let expected: Vec<String> = withdrawal.chain(["evict shop-0".into()]).collect();
-        assert_eq!(rig.run_to(100).order(&["rehearse", "unlabel", "evict"]), expected);
+        assert_eq!(rig.run_to(100).order(&["dry-run", "unlabel", "evict"]), expected);
         assert_eq!(rig.times("evict"), [if labels.is_some() { 20.0 } else { 0.0 }]);
     }
 }
@@ -242,7 +242,7 @@ fn a_pod_that_is_on_record_for_its_successor_leaves_its_service_only_once_that_i
 #[test]
 fn a_dry_run_that_could_not_be_used_at_once_is_made_again() {
     let mut rig = sharing_a_budget().each_pod(|how| _ = how.traffic_first(secs(20)).one_at_a_time_in("db"));
-    assert_eq!((rig.run_to(100).times("rehearse shop-1"), rig.times("unlabel")), (vec![0.0, 25.0], vec![0.0, 25.0]));
+    assert_eq!((rig.run_to(100).times("dry-run shop-1"), rig.times("unlabel")), (vec![0.0, 25.0], vec![0.0, 25.0]));
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn name(effect: &Effect) -> String {
         Effect::Mark { add, remove, .. } => format!("mark{}{}", marks("+", add), marks("-", remove)),
         Effect::Evict { pod, .. } => format!("evict {}", pod.name),
         Effect::Delete { pod, .. } => format!("delete {}", pod.name),
-        Effect::DryRunEviction(pod) => format!("rehearse {}", pod.name),
+        Effect::DryRunEviction(pod) => format!("dry-run {}", pod.name),
         Effect::RemoveLabels { pod, keys } => format!("unlabel {} {}", keys.join(","), pod.name),
         Effect::RestoreLabels(pod) => format!("relabel {}", pod.name),
         Effect::Deregister(target) => format!("deregister {}", target.balancer),
