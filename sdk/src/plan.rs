@@ -60,7 +60,7 @@ record! {
         /// The drain needs a place in each of these groups, which all drains share by name.
         #[serde(skip_serializing_if = "is_default")]
         pub groups: BTreeMap<String, Group>,
-        /// After this long without a turn, the drain starts anyway.
+        /// A wait for a turn that outlasts this is a setback, and fails a drain that AWS does not force.
         pub queue_timeout: Duration,
         /// Keep the place in each group until the pods' workloads are available again.
         #[serde(skip_serializing_if = "is_default")]
@@ -68,7 +68,8 @@ record! {
         /// Once every pod that may go has been refused for this long, give the turn to a drain that waits.
         #[serde(skip_serializing_if = "is_default")]
         pub yield_after: Option<Duration>,
-        /// The longest wait for a workload: for each successor, and for its recovery.
+        /// A pod's wait for its workload that outlasts this is a setback, and fails a drain that AWS does not force. It
+        /// never lets the pod go. It is also the longest wait for a workload's recovery. At zero, no pod waits for one.
         pub workload_timeout: Duration,
         /// What is put on the Node.
         pub marks: Marks,
@@ -80,6 +81,7 @@ record! {
         pub on_timeout: OnTimeout,
         /// How long before the end haste may begin. In haste, a pod whose grace and `margin` only just fit goes at
         /// once, whatever waves, waits and blocking runs say. Before AWS's deadline it is at least two minutes.
+        /// A grace that does not fit yields to the pod's successor, pace, traffic and budget, down to 30 s.
         pub haste: Duration,
         /// Spare time between the end of a hastened pod's grace and the end of the drain.
         pub margin: Duration,
