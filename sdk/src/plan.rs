@@ -60,7 +60,7 @@ record! {
         /// The drain needs a place in each of these groups, which all drains share by name.
         #[serde(skip_serializing_if = "is_default")]
         pub groups: BTreeMap<String, Group>,
-        /// A wait for a turn that outlasts this is a setback, and fails a drain that AWS does not force.
+        /// A line for a turn that stands still for this long is a setback, and fails a drain that AWS does not force.
         pub queue_timeout: Duration,
         /// Keep the place in each group until the pods' workloads are available again.
         #[serde(skip_serializing_if = "is_default")]

@@ -48,7 +48,7 @@ impl Drop for Stopwatch {
     }
 }
 
-/// Whether a refusal, a failing call or a blocking run is in its way. A brake has an alert of its own.
+/// Whether a refusal, a failing call, a blocking run or a wait that is overdue is in its way. A brake has an alert of its own.
 fn is_blocked(status: &Status) -> bool {
     let mut blocking = status.plan.iter().flat_map(|plan| &plan.runs).filter(|(_, run)| run.blocking);
     let awaits_run = blocking.any(|(name, run)| {
@@ -56,5 +56,6 @@ fn is_blocked(status: &Status) -> bool {
         status.runs.get(name).is_some_and(|begun| begun.outcome().is_none_or(holds))
     });
     let under_way = matches!(status.phase, Phase::Pending | Phase::Draining | Phase::Releasing | Phase::Restoring);
-    under_way && !status.is("Held") && (awaits_run || !status.journal.setbacks.is_empty())
+    let is_overdue = status.phase == Phase::Queued && status.journal.setbacks.contains_key("turn");
+    !status.is("Held") && (is_overdue || under_way && (awaits_run || !status.journal.setbacks.is_empty()))
 }

@@ -39,6 +39,7 @@ struct Claim {
     kept: BTreeSet<String>,
     /// Its rank, while it waits for its turn.
     queued: Option<Rank>,
+    started: Option<Time>,
     /// It is about to ask for its turn in a roll, so those behind it wait.
     expected: bool,
     /// Its roll's group, and the zone that it shares that with.
@@ -86,6 +87,7 @@ impl Claim {
     fn of(instance: &str, status: &Status, is_stalled: bool) -> Self {
         let (times, roll, standby) = (&status.times, status.roll(), &status.changes.standby);
         let mut claim = Self {
+            started: times.started,
             is_out_of_service: status.is_out_of_service(),
             standby: roll.map(|roll| {
                 let is_refused = standby.as_ref().is_some_and(|it| it.refused.is_some());
@@ -196,6 +198,16 @@ impl Slots {
             wanted().for_each(|(name, _)| taken.entry(name).or_default().push(member));
         }
         self.wakeups.extend(told.into_keys().filter(|instance| !self.holders.contains_key(instance)));
+    }
+
+    /// When a drain that has a place in one of this one's groups last started.
+    pub fn last_start(&self, instance: &str) -> Option<Time> {
+        let own = &self.members.get(instance)?.groups;
+        self.members
+            .values()
+            .filter(|it| it.groups.keys().any(|name| own.contains_key(name)))
+            .map(|it| it.started)
+            .max()?
     }
 
     /// Who keeps a drain from its turn.

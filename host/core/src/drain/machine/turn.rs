@@ -99,7 +99,9 @@ impl Step<'_> {
         }
         let wait =
             Wait::Turn { groups: Vec::from_iter(plan.groups.keys().cloned()).join(", "), ahead: slots.ahead(instance) };
-        if self.out.await_time(since + plan.queue_timeout) {
+        // A long line is no setback while it moves.
+        let moved = || since.max(slots.last_start(instance).unwrap_or_default());
+        if self.out.await_time(since + plan.queue_timeout) && self.out.await_time(moved() + plan.queue_timeout) {
             let message = format!("it has waited {} {wait}", plan.queue_timeout);
             if self.out.set_back(TURN, &message) {
                 self.out.report(Reason::Setback, message.clone());

@@ -127,6 +127,12 @@ fn successor() {
         (replacing().workload(|it| it.max_unavailable = 1), GOES),
         (replacing().workload(|it| it.max_surge = 0), GOES),
         (
+            replacing().plan(|plan| {
+                (how(plan, "shop-0").replace_first().paced, plan.workload_timeout) = (true, Duration::ZERO)
+            }),
+            GOES,
+        ),
+        (
             replacing().with(|rig| rig.cluster.network_policy_lookup = Lookup::Loading),
             "Loading: its NetworkPolicies have not been read yet",
         ),

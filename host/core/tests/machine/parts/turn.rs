@@ -93,3 +93,9 @@ fn a_wait_for_a_turn_that_is_too_long_fails_a_request_and_is_a_setback_under_a_h
         assert_eq!(second.status().journal.setbacks.is_empty(), started.is_some());
     }
 }
+
+#[test]
+fn a_long_line_for_a_turn_fails_nobody_while_it_moves() {
+    let impatient: PlanChange = |plan| (alone(plan), plan.queue_timeout = secs(7)).1;
+    assert_eq!(starts(&[(); 4].map(|()| (Request, impatient))), [0.0, 5.0, 10.0, 15.0].map(Some));
+}

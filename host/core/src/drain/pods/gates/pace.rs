@@ -63,7 +63,7 @@ pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
 
 /// The pod's workload, if the pod is to go only after a successor where it would be missed, and can.
 fn replaceable<'s>(it: &Departure, scene: &'s Scene) -> Result<Option<(&'s Workload, &'s Ledger)>, Blocked> {
-    let is_wanted = it.how.replace_first && scene.may_relabel(it);
+    let is_wanted = it.how.replace_first && scene.may_relabel(it) && scene.plan.workload_timeout != Duration::ZERO;
     let Some((workload, ledger)) = (if is_wanted { scene.workload(it)? } else { None }) else { return Ok(None) };
     let can = scene.relabelled.contains_key(&it.pod.uid)
         || may_run_extra(&it.pod, workload, scene)?
