@@ -126,6 +126,7 @@ table! {
         grace: Duration = Duration::seconds(30),
         stops_in: Duration = Duration::seconds(5),
         starts_in: Duration = Duration::seconds(10),
+        runs_to_completion: bool = false,
         finishes_at: Option<Duration> = None,
         budget: Option<u16> = None,
         budget_name: Option<String> = None,

@@ -100,8 +100,10 @@ impl Display for Story {
         self.nodes.iter().try_for_each(|node| self.write_node(f, node))?;
         writeln!(f, "· running   ░ eviction refused   █ under way   │ deadline\n")?;
         for it in &self.workloads {
-            let down = if it.down == Duration::ZERO { String::new() } else { format!(", and none for {}", it.down) };
-            writeln!(f, "{}: at least {} of {} Ready{down}", brief(&it.name, TEXT_BYTES), it.lowest_ready, it.wanted)?;
+            match (brief(&it.name, TEXT_BYTES), it.down) {
+                (name, Duration::ZERO) => writeln!(f, "{name}: at least {} of {} Ready", it.lowest_ready, it.wanted)?,
+                (name, down) => writeln!(f, "{name}: down for {down}")?,
+            }
         }
         if !self.workloads.is_empty() {
             writeln!(f)?;

@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, NoticeKind, Time};
 use serde::Serialize;
 
 use super::room::Stranded;
-use super::snapshot::Tenant;
+use super::snapshot::PlacedPod;
 use ebbtide_sim::story::{Bar, Ending};
 
 /// What a spot warning leaves a pod that is told to stop at once.
@@ -86,7 +86,7 @@ pub fn asked(bar: &Bar) -> Option<Time> {
 }
 
 /// How many of its `ready` pods the workload of this one may lack at a time.
-fn may_lack(Tenant { pod, budget, .. }: &Tenant, strategy: Option<(u32, u32)>, ready: u32) -> u32 {
+fn may_lack(PlacedPod { pod, budget, .. }: &PlacedPod, strategy: Option<(u32, u32)>, ready: u32) -> u32 {
     let count = match (budget, strategy) {
         (Some((allowed, _)), _) => *allowed,
         _ if pod.controlled_by("StatefulSet") || !pod.controlled_by("Deployment") && !pod.claims.is_empty() => 1,
@@ -103,7 +103,7 @@ pub struct Seen<'a> {
     /// When the first pod of any workload was [asked] to go.
     pub first_asked: Option<Time>,
     /// Its pods on the leaving nodes.
-    pub pods: Vec<(&'a Tenant, &'a Bar, Option<Stranded>)>,
+    pub pods: Vec<(&'a PlacedPod, &'a Bar, Option<Stranded>)>,
     /// How many Ready pods it has on other nodes.
     pub elsewhere: u32,
     /// Its fewest Ready pods and its time without one, if it is of a kind that the model follows.
@@ -148,8 +148,8 @@ impl Finding {
             goes_first: seen.pods.iter().any(|(_, bar, _)| asked(bar) == seen.first_asked),
             with_relabelling: Verdict::Safe,
         };
-        for (tenant, bar, stranded) in &seen.pods {
-            it.judge_pod(seen, tenant, bar, *stranded);
+        for (placed, bar, stranded) in &seen.pods {
+            it.judge_pod(seen, placed, bar, *stranded);
         }
         let verdict = if lowest_ready == 0 { Verdict::Down } else { Verdict::Degraded };
         // A pod that runs to completion serves nobody, and its controller runs it again.
@@ -169,7 +169,7 @@ impl Finding {
     fn judge_pod(
         &mut self,
         seen: &Seen,
-        Tenant { pod, budget, service, .. }: &Tenant,
+        PlacedPod { pod, budget, service, .. }: &PlacedPod,
         bar: &Bar,
         stranded: Option<Stranded>,
     ) {

@@ -78,9 +78,9 @@ impl Installed {
 
 /// A chain whose look-ups are each read from the cluster once. Its calls block.
 #[derive(Clone)]
-pub struct LivePolicies(Arc<Shared>);
+pub struct LivePolicies(Arc<Loaded>);
 
-struct Shared {
+struct Loaded {
     chain: Chain,
     api: Api,
     runtime: Handle,
@@ -90,7 +90,7 @@ struct Shared {
 
 impl LivePolicies {
     pub fn new(chain: Chain, api: Api, readable: Option<Vec<String>>) -> Self {
-        Self(Arc::new(Shared { chain, api, readable, runtime: Handle::current(), answers: Mutex::default() }))
+        Self(Arc::new(Loaded { chain, api, readable, runtime: Handle::current(), answers: Mutex::default() }))
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -113,7 +113,7 @@ impl Policies for LivePolicies {
     }
 
     fn look_up(&self, query: &Query) -> Option<Answer> {
-        let Shared { api, runtime, readable, answers, .. } = &*self.0;
+        let Loaded { api, runtime, readable, answers, .. } = &*self.0;
         if let Some(Err(refusal)) = readable.as_ref().map(|kinds| lookups::check_allowed(query, kinds)) {
             return Some(Err(refusal));
         }

@@ -94,12 +94,12 @@ impl Tally {
     }
 
     pub fn finish(mut self, audit: &Audit) -> Report {
-        let sites = &audit.snapshot.nodes;
+        let loads = &audit.snapshot.nodes;
         let mut culprits: BTreeMap<(&String, Verdict), Vec<String>> = BTreeMap::new();
         for (node, at_risk) in &self.at_risk {
             at_risk
                 .iter()
-                .for_each(|(key, it)| culprits.entry((key, *it)).or_default().push(sites[*node].node.name.clone()));
+                .for_each(|(key, it)| culprits.entry((key, *it)).or_default().push(loads[*node].node.name.clone()));
         }
         let mut workloads = Vec::from_iter(self.workloads.iter().map(|(key, finding)| {
             let mut parts = key.splitn(3, '/').map(String::from);
@@ -124,11 +124,11 @@ impl Tally {
             }
         }));
         workloads.sort_by_key(|it| std::cmp::Reverse(it.verdict));
-        let nodes = sites.iter().enumerate().map(|(index, site)| {
-            let at_risk = self.at_risk.remove(&index).filter(|_| !self.uncovered.contains(&site.node.name));
+        let nodes = loads.iter().enumerate().map(|(index, load)| {
+            let at_risk = self.at_risk.remove(&index).filter(|_| !self.uncovered.contains(&load.node.name));
             NodeReport {
-                name: site.node.name.clone(),
-                zone: site.node.zone().map(String::from),
+                name: load.node.name.clone(),
+                zone: load.node.zone().map(String::from),
                 verdict: at_risk.as_ref().map(|at_risk| at_risk.values().copied().max().unwrap_or_default()),
                 at_risk: at_risk.unwrap_or_default(),
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ebbtide_sdk::Node;
 
-use super::snapshot::{Snapshot, Tenant};
+use super::snapshot::{PlacedPod, Snapshot};
 use crate::cluster::scheduling::{Free, is_pinned_to};
 
 /// Why a pod's successor would stay Pending.
@@ -26,11 +26,11 @@ pub struct Room<'a> {
 impl<'a> Room<'a> {
     /// `closed` nodes take no pods, like those that are cordoned or not Ready.
     pub fn new(snapshot: &'a Snapshot, closed: &[usize], replaced: bool) -> Self {
-        let sites = snapshot.nodes.iter().enumerate();
-        let open = sites.filter(|(index, site)| site.node.ready && !site.node.cordoned && !closed.contains(index));
-        let open = open.map(|(index, site)| {
-            let mut free = site.allocatable.clone();
-            site.pods.iter().for_each(|pod| free.take(&snapshot.pods[*pod].pod.requests));
+        let loads = snapshot.nodes.iter().enumerate();
+        let open = loads.filter(|(index, load)| load.node.ready && !load.node.cordoned && !closed.contains(index));
+        let open = open.map(|(index, load)| {
+            let mut free = load.allocatable.clone();
+            load.pods.iter().for_each(|pod| free.take(&snapshot.pods[*pod].pod.requests));
             (index, free)
         });
         Self { snapshot, open: open.collect(), replaced }
@@ -50,8 +50,8 @@ impl<'a> Room<'a> {
         let mut occupied: HashMap<(&str, &str), HashSet<&str>> = HashMap::new();
         let mut stranded = BTreeMap::new();
         for index in moving {
-            let Tenant { pod, node: own, workload, constraints, .. } = &pods[index];
-            let all = || nodes.iter().map(|site| &site.node);
+            let PlacedPod { pod, node: own, workload, constraints, .. } = &pods[index];
+            let all = || nodes.iter().map(|load| &load.node);
             if constraints.volumes.iter().any(|volume| is_pinned_to(volume, &nodes[*own].node, all())) {
                 stranded.insert(index, Stranded::LocalVolume);
                 continue;

@@ -20,10 +20,10 @@ use crate::cluster::{pods, workloads};
 
 pub struct Snapshot {
     /// In order of name.
-    pub nodes: Vec<Site>,
+    pub nodes: Vec<NodeLoad>,
     /// Those that have a node and have not finished.
-    pub pods: Vec<Tenant>,
-    /// By [`Tenant::workload`].
+    pub pods: Vec<PlacedPod>,
+    /// By [`PlacedPod::workload`].
     pub workloads: BTreeMap<String, Members>,
     pub namespaces: BTreeMap<String, Map>,
     /// What could not be read, and what follows from that.
@@ -31,7 +31,7 @@ pub struct Snapshot {
 }
 
 /// A node.
-pub struct Site {
+pub struct NodeLoad {
     pub node: Node,
     pub instance_id: Option<String>,
     /// What it offers to pods.
@@ -41,7 +41,7 @@ pub struct Site {
 }
 
 /// A pod.
-pub struct Tenant {
+pub struct PlacedPod {
     /// With its budgets.
     pub pod: Pod,
     /// Its node's place in [`Snapshot::nodes`].
@@ -67,7 +67,7 @@ pub struct Members {
     pub strategy: Option<(u32, u32)>,
 }
 
-impl Tenant {
+impl PlacedPod {
     /// Whether a drain has to move it.
     pub fn moves(&self) -> bool {
         !self.pod.mirror && !self.pod.controlled_by("DaemonSet")
@@ -154,23 +154,23 @@ impl Details {
 impl Snapshot {
     /// `progress` hears how many pods have been read.
     pub async fn read(api: &Api, progress: impl Fn(usize)) -> anyhow::Result<Self> {
-        let mut sites = Vec::new();
+        let mut loads = Vec::new();
         let take = |Object { metadata, spec, status }: Object<nodes::Spec, NodeStatus>| {
             let CachedNode { node, instance_id, .. } =
                 CachedNode::new(Object { metadata, spec, status: status.rest }, None);
             let allocatable = Free::of(status.allocatable.as_ref());
-            sites.push(Site { node, instance_id, allocatable, pods: Vec::new() });
+            loads.push(NodeLoad { node, instance_id, allocatable, pods: Vec::new() });
         };
         list(api, "/api/v1/nodes", "nodes", take).await?;
-        sites.sort_by(|a, b| a.node.name.cmp(&b.node.name));
+        loads.sort_by(|a, b| a.node.name.cmp(&b.node.name));
         let mut budgets = BudgetIndex::default();
         let take = |object| budgets.insert(&Budget::new(object));
         list(api, "/apis/policy/v1/poddisruptionbudgets", "budgets", take).await?;
         let Details { strategies, services, volumes, namespaces, warnings } = Details::read(api).await?;
 
-        let (mut tenants, mut workloads) = (Vec::new(), BTreeMap::<String, Members>::new());
+        let (mut placed_pods, mut workloads) = (Vec::new(), BTreeMap::<String, Members>::new());
         let take = |Object { metadata, spec, status }: Object<PodSpec<pods::Spec>, pods::Status>| {
-            let Ok(node) = sites.binary_search_by(|site| site.node.name.cmp(&spec.rest.node_name)) else { return };
+            let Ok(node) = loads.binary_search_by(|load| load.node.name.cmp(&spec.rest.node_name)) else { return };
             let mut pod = pods::convert(Object { metadata, spec: spec.rest, status });
             if pod.finished || pod.stops_by.is_some() {
                 return;
@@ -185,10 +185,10 @@ impl Snapshot {
             let workload = pod.workload().unwrap_or_else(|| format!("{}/Pod/{}", pod.namespace, pod.name));
             let new = || Members { strategy: strategies.get(&workload).copied(), ..Members::default() };
             let members = workloads.entry(workload.clone()).or_insert_with(new);
-            members.pods.push(tenants.len());
+            members.pods.push(placed_pods.len());
             members.ready += usize::from(pod.ready);
-            sites[node].pods.push(tenants.len());
-            tenants.push(Tenant {
+            loads[node].pods.push(placed_pods.len());
+            placed_pods.push(PlacedPod {
                 service: services.selecting(&pod).map(|service| !service.local_ports.is_empty()).max(),
                 exclusive_volume: mounted.iter().any(|volume| !volume.is_some_and(is_shared)),
                 constraints: Constraints::new(&pod, spec.placement, reach.collect()),
@@ -197,10 +197,10 @@ impl Snapshot {
                 workload,
                 budget,
             });
-            progress(tenants.len());
+            progress(placed_pods.len());
         };
         list(api, "/api/v1/pods", "pods", take).await?;
-        Ok(Self { nodes: sites, pods: tenants, workloads, namespaces, warnings })
+        Ok(Self { nodes: loads, pods: placed_pods, workloads, namespaces, warnings })
     }
 
     /// How many pods these nodes have.
@@ -210,6 +210,6 @@ impl Snapshot {
 
     /// The place of a node, by its name or its instance's id.
     pub fn find(&self, word: &str) -> Option<usize> {
-        self.nodes.iter().position(|site| site.node.name == word || site.instance_id.as_deref() == Some(word))
+        self.nodes.iter().position(|load| load.node.name == word || load.instance_id.as_deref() == Some(word))
     }
 }

@@ -9,7 +9,7 @@ use ebbtide_sdk::{Duration, NoticeKind, Pod};
 use super::Audit;
 use super::findings::{Finding, SPOT_WARNING, Seen, asked};
 use super::room::Stranded;
-use super::snapshot::{Members, Snapshot, Tenant};
+use super::snapshot::{Members, PlacedPod, Snapshot};
 use crate::clock;
 use crate::config::Ceiling;
 use ebbtide_sim::scenario::{NamespaceSpec, NodeSpec, NoticeSpec, PodSpec, ServiceKind};
@@ -55,19 +55,19 @@ pub struct Outcome {
 type Present<'s> = BTreeMap<&'s str, (Vec<usize>, u32)>;
 
 /// Whether the pod keeps its workload up. One that has no Ready pod at all is judged as it would be when healthy.
-fn serves(snapshot: &Snapshot, tenant: &Tenant) -> bool {
-    tenant.pod.ready || snapshot.workloads[&tenant.workload].ready == 0
+fn serves(snapshot: &Snapshot, placed: &PlacedPod) -> bool {
+    placed.pod.ready || snapshot.workloads[&placed.workload].ready == 0
 }
 
 fn by_workload<'s>(snapshot: &'s Snapshot, nodes: &[usize]) -> Present<'s> {
     let mut found = Present::new();
     for index in nodes.iter().flat_map(|node| &snapshot.nodes[*node].pods) {
-        let tenant = &snapshot.pods[*index];
-        let Members { pods, ready, .. } = &snapshot.workloads[&tenant.workload];
+        let placed = &snapshot.pods[*index];
+        let Members { pods, ready, .. } = &snapshot.workloads[&placed.workload];
         let serving = if *ready == 0 { pods.len() } else { *ready };
-        let (here, elsewhere) = found.entry(&tenant.workload).or_insert((Vec::new(), serving as u32));
+        let (here, elsewhere) = found.entry(&placed.workload).or_insert((Vec::new(), serving as u32));
         here.push(*index);
-        *elsewhere -= u32::from(serves(snapshot, tenant));
+        *elsewhere -= u32::from(serves(snapshot, placed));
     }
     found
 }
@@ -125,19 +125,17 @@ fn scenario_of(
     }
 }
 
-fn describe(snapshot: &Snapshot, tenant: &Tenant, no_room: bool) -> PodSpec {
-    let (pod, strategy) = (tenant.pod.clone(), snapshot.workloads[&tenant.workload].strategy);
+fn describe(snapshot: &Snapshot, placed: &PlacedPod, no_room: bool) -> PodSpec {
+    let (pod, strategy) = (placed.pod.clone(), snapshot.workloads[&placed.workload].strategy);
     let (kind, owner) = match pod.controller {
         _ if pod.mirror => ("Static".into(), None),
-        // The model knows one kind of pod that runs to completion, and takes any other controller's for a workload.
-        Some(controller) if pod.runs_to_completion => ("Job".into(), Some(controller.name)),
         Some(controller) => (controller.kind, Some(controller.name)),
         None => ("Pod".into(), None),
     };
     PodSpec {
         name: pod.name,
         namespace: pod.namespace,
-        node: Some(snapshot.nodes[tenant.node].node.name.clone()),
+        node: Some(snapshot.nodes[placed.node].node.name.clone()),
         kind,
         owner,
         labels: pod.labels,
@@ -146,16 +144,17 @@ fn describe(snapshot: &Snapshot, tenant: &Tenant, no_room: bool) -> PodSpec {
         grace: pod.grace,
         stops_in: pod.grace,
         pre_stop: pod.pre_stop,
+        runs_to_completion: pod.runs_to_completion,
         cpu_millis: pod.requests.cpu_millis,
         memory_mib: pod.requests.memory_mib,
-        budget: tenant.budget.map(|(allowed, _)| allowed.try_into().unwrap_or(u16::MAX)),
-        budget_name: tenant.budget.map(|_| pod.budgets.join("+")),
-        frozen: tenant.budget.is_some_and(|(_, frozen)| frozen),
+        budget: placed.budget.map(|(allowed, _)| allowed.try_into().unwrap_or(u16::MAX)),
+        budget_name: placed.budget.map(|_| pod.budgets.join("+")),
+        frozen: placed.budget.is_some_and(|(_, frozen)| frozen),
         two_budgets: pod.budgets.len() > 1,
-        detaches_in: tenant.exclusive_volume.then_some(DETACH),
+        detaches_in: placed.exclusive_volume.then_some(DETACH),
         max_unavailable: strategy.map(|(unavailable, _)| unavailable),
         max_surge: strategy.map(|(_, surge)| surge),
-        service: tenant
+        service: placed
             .service
             .map_or(ServiceKind::None, |local| if local { ServiceKind::Local } else { ServiceKind::Cluster }),
         no_room,
@@ -214,7 +213,7 @@ impl Audit<'_> {
     ) -> Outcome {
         let (stranded, mut workloads) = (self.room.stranded(nodes), by_workload(self.snapshot, nodes));
         // The model takes every pod to be Ready. One that is not matters only if its budget may hold the drain up.
-        let matters = |it: &Tenant| serves(self.snapshot, it) || it.budget.is_some_and(|(allowed, _)| allowed == 0);
+        let matters = |it: &PlacedPod| serves(self.snapshot, it) || it.budget.is_some_and(|(allowed, _)| allowed == 0);
         workloads.values_mut().for_each(|(here, _)| here.retain(|index| matters(&self.snapshot.pods[*index])));
         workloads.retain(|key, (here, _)| !here.is_empty() && takes_part(key));
         let mut scenario = scenario_of(self.snapshot, nodes, &workloads, &stranded, kind.clone(), MODELLED_ELSEWHERE);
@@ -278,8 +277,8 @@ impl Audit<'_> {
         let stories: BTreeMap<&str, _> = story.workloads.iter().map(|it| (it.name.as_str(), it)).collect();
         let judged = workloads.iter().filter_map(|(key, (here, elsewhere))| {
             let pods = here.iter().filter(|index| self.snapshot.pods[**index].moves()).filter_map(|index| {
-                let tenant = &self.snapshot.pods[*index];
-                Some((tenant, *bars.get(tenant.pod.key().as_str())?, stranded.get(index).copied()))
+                let placed = &self.snapshot.pods[*index];
+                Some((placed, *bars.get(placed.pod.key().as_str())?, stranded.get(index).copied()))
             });
             let modelled =
                 stories.get(key).map(|it| (it.lowest_ready + elsewhere.saturating_sub(MODELLED_ELSEWHERE), it.down));

@@ -96,9 +96,9 @@ impl<'a> Call<'a> {
 
 /// A connection to the API server.
 #[derive(Clone)]
-pub struct Api(Arc<Shared>);
+pub struct Api(Arc<Connection>);
 
-struct Shared {
+struct Connection {
     client: kube::Client,
     lanes: [Semaphore; 8],
     slow_calls: [Semaphore; 8],
@@ -122,7 +122,7 @@ impl Drop for SilentWatch<'_> {
 impl Api {
     /// `leads` is asked just before each of the leader's calls, so that one who has lost the Lease does no more.
     pub fn new(client: kube::Client, leads: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Connection {
             client,
             lanes: Lane::WIDTHS.map(Semaphore::new),
             slow_calls: Lane::WIDTHS.map(|_| Semaphore::new(MAX_SLOW_CALLS)),

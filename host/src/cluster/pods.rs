@@ -272,7 +272,7 @@ pub async fn evict(api: &Api, lane: Lane, pod: &PodRef, grace: Option<Duration>)
 }
 
 /// Asks whether the pod's eviction would be accepted.
-pub async fn rehearse_eviction(api: &Api, lane: Lane, pod: &PodRef) -> Result<(), ApiError> {
+pub async fn dry_run_eviction(api: &Api, lane: Lane, pod: &PodRef) -> Result<(), ApiError> {
     post_eviction(api, lane, pod, None, "?dryRun=All").await
 }
 

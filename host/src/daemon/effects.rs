@@ -44,9 +44,9 @@ pub enum Answer {
 
 /// Performs one driver's effects.
 #[derive(Clone)]
-pub struct Performer(Arc<Shared>);
+pub struct Performer(Arc<Caller>);
 
-struct Shared {
+struct Caller {
     daemon: Arc<Daemon>,
     instance: String,
     fence: Mutex<Fence>,
@@ -85,7 +85,7 @@ fn pod_outcome(result: Result<(), ApiError>) -> Outcome {
 
 impl Performer {
     pub fn new(daemon: Arc<Daemon>, term: &Term, drain: &Stored, answers: UnboundedSender<Answer>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(Caller {
             daemon,
             instance: drain.instance_id.clone(),
             fence: Mutex::new(Fence::new(term.name.clone(), &drain.status)),
@@ -182,7 +182,7 @@ impl Performer {
                 async move { it.on_aws(async |aws| it.register(aws, &target).await).await }.boxed()
             }
             Effect::DryRunEviction(pod) => {
-                async move { it.unless_held(pods::rehearse_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
+                async move { it.unless_held(pods::dry_run_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
             }
             Effect::RemoveLabels { pod, keys } => async move {
                 match (Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }).remove(&keys).await {
@@ -273,7 +273,7 @@ impl Daemon {
     }
 }
 
-impl Shared {
+impl Caller {
     async fn on_aws(&self, work: impl AsyncFnOnce(&Aws) -> Result<Outcome, AwsError>) -> Outcome {
         match &self.daemon.aws {
             None => Outcome::Refused("the daemon runs without AWS".into()),

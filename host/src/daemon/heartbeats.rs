@@ -29,12 +29,12 @@ pub struct Heartbeats(Mutex<HashMap<(String, String), Weak<LiveHook>>>);
 
 /// A hook that is kept alive until the last of these is dropped.
 pub struct LiveHook {
-    shared: Arc<Shared>,
+    shared: Arc<Beating>,
     /// Without AWS there is none, and no hook is ours.
     task: Option<AbortOnDropHandle<()>>,
 }
 
-struct Shared {
+struct Beating {
     instance: String,
     hook: Hook,
     machine: Mutex<Heartbeat>,
@@ -50,7 +50,7 @@ impl LiveHook {
         }
         let machine = Mutex::new(Heartbeat::new(entry.clone(), groups::ownership(&daemon.config), clock::now()));
         let shared =
-            Arc::new(Shared { instance: key.0.clone(), hook: entry.notice.hook.clone().unwrap_or_default(), machine });
+            Arc::new(Beating { instance: key.0.clone(), hook: entry.notice.hook.clone().unwrap_or_default(), machine });
         let span = info_span!(parent: None, "hook", instance = key.0, name = shared.hook.name);
         let spawn = || AbortOnDropHandle::new(tokio::spawn(shared.clone().run(daemon.clone()).instrument(span)));
         let live = Arc::new(Self { task: daemon.aws.is_some().then(spawn), shared });
@@ -70,7 +70,7 @@ impl LiveHook {
 
     /// Completes the hook.
     pub async fn answer(&self, aws: &Aws, result: &HookResult) -> Result<Outcome, AwsError> {
-        let Shared { instance, hook, machine } = &*self.shared;
+        let Beating { instance, hook, machine } = &*self.shared;
         let token = machine.lock().token().map(String::from);
         if aws.groups.complete(Action { instance, hook, token: token.as_deref() }, result).await? {
             return Ok(Outcome::Done);
@@ -101,7 +101,7 @@ fn unanswered(error: AwsError, what: &str) -> Unanswered {
     if error.is_denial() { Unanswered::Forbidden } else { Unanswered::Failed }
 }
 
-impl Shared {
+impl Beating {
     async fn run(self: Arc<Self>, daemon: Arc<Daemon>) {
         let Some(aws) = &daemon.aws else { return };
         let (mut calls, mut shown, mut counted) = (FuturesUnordered::new(), HookView::default(), None);

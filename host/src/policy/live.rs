@@ -32,9 +32,9 @@ const FIRST_LOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A handle on the newest good set of policies.
 #[derive(Clone)]
-pub struct Policies(Arc<Shared>);
+pub struct Policies(Arc<InForce>);
 
-struct Shared {
+struct InForce {
     /// The breaker is replaced with the chain, so that a corrected policy is called at once.
     in_force: RwLock<(Loaded, Arc<Breaker>)>,
     swaps: watch::Sender<u64>,
@@ -57,7 +57,7 @@ impl Policies {
         let for_bundled = setup.clone();
         let loaded = spawn_blocking(move || Loaded::nothing(&for_bundled)).await??;
         let stop = CancellationToken::new();
-        let policies = Self(Arc::new(Shared {
+        let policies = Self(Arc::new(InForce {
             in_force: RwLock::new((loaded.clone(), Arc::default())),
             swaps: watch::Sender::new(0),
             started: tokio::time::Instant::now(),

@@ -41,7 +41,7 @@ async fn an_outage_is_told_everywhere_and_outlives_the_termination_and_the_drain
     stack.pull_plug(&node).await;
     stack.cluster.gone("nodes/a").await;
     let told = stack.cli(&["explain", &node.id]).await.ok();
-    assert_says(&told, &["default/Deployment/cart", "at least 0 of 1 Ready, none for", "new pods on spare", "spot"]);
+    assert_says(&told, &["default/Deployment/cart", "down for", "new pods on spare", "spot"]);
     assert!(!told.contains("ebbtide cancel"), "{told}");
     let explained = json_of(&stack, &["explain", &node.id]).await;
     assert_eq!(explained["cause"], "spot");
@@ -54,8 +54,8 @@ async fn an_outage_is_told_everywhere_and_outlives_the_termination_and_the_drain
     let rounds = json_of(&stack, &["history", "--workload", "default/cart"]).await;
     assert_eq!(json!([rounds[0]["node"], rounds[0]["cause"], rounds[1]]), json!(["a", "spot", null]));
     assert_cart_was_down(&rounds[0]["workloads"]);
-    assert_says(&stack.cli(&["history", "--since", "2d"]).await.ok(), &["spot", "default/cart", "none for"]);
-    assert_says(&stack.cli(&["explain", "a"]).await.ok(), &["from the history", "default/Deployment/cart", "none for"]);
+    assert_says(&stack.cli(&["history", "--since", "2d"]).await.ok(), &["spot", "default/cart", "down for"]);
+    assert_says(&stack.cli(&["explain", "a"]).await.ok(), &["from the history", "default/Deployment/cart", "down for"]);
     assert_eq!(json_of(&stack, &["history", "--workload", "default/other"]).await, json!([]));
     assert_says(&stack.cli(&["history", "--workload", "cart"]).await.failed(), &["NAMESPACE/NAME"]);
     assert!(stack.cluster.proxy.requests("*").iter().all(|request| request.status != Some(403)));

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Plan, Time};
 
-use super::planning::pods::BATCH;
 use crate::drain::base::{Facts, Outbox, Reason, Task, Wait};
 use crate::fleet::{Ledger, Pacing};
 use crate::record::{Relabelled, State, WorkloadStatus};
@@ -51,8 +50,8 @@ pub fn report_denial(what: &str, out: &mut Outbox) {
 
 impl Workloads<'_> {
     /// Puts the workload on record. A full record drops the least harmed one that is back, and that the drain `is_done` with.
-    pub fn track(&mut self, key: &str, pinned: bool, is_done: impl Fn(&str) -> bool, out: &mut Outbox) {
-        if !self.records.contains_key(key) && self.records.len() >= BATCH {
+    pub fn track(&mut self, key: &str, pinned: bool, batch: usize, is_done: impl Fn(&str) -> bool, out: &mut Outbox) {
+        if !self.records.contains_key(key) && self.records.len() >= batch {
             let is_back = |key: &str| self.pacing.ledgers.get(key).is_none_or(|it| !it.is_short(self.facts.now));
             let spare =
                 self.records.iter().filter(|(key, _)| is_done(key) && is_back(key)).min_by_key(|(_, it)| it.down);
@@ -127,7 +126,7 @@ impl Workloads<'_> {
         open.all(|(key, _)| self.not_back(key).is_none_or(|(_, left)| out.await_time(left + timeout)))
     }
 
-    /// Closes the records of the workloads that are back or have had their time, and has the others watched. Says why the
+    /// Closes the records of the workloads that are back or have had their time, and has those watched that are owed a pod. Says why the
     /// drain fails, if it does.
     pub fn await_recovery(&mut self, is_held: bool, out: &mut Outbox) -> Option<String> {
         let (facts, mut failure) = (self.facts, None);
@@ -138,15 +137,16 @@ impl Workloads<'_> {
         for key in open {
             let stranded = (!is_held && facts.state.is_open()).then(|| self.await_stranded(&key, out)).flatten();
             failure = failure.or(stranded);
-            if moving || !self.await_back(&key, facts.has_failed || failure.is_some(), out) {
-                out.needs().workloads.insert(key);
-            } else if let Some(record) = self.records.get_mut(&key) {
+            let is_over = !moving && self.await_back(&key, facts.has_failed || failure.is_some(), out);
+            if let Some(record) = self.records.get_mut(&key).filter(|_| is_over) {
                 record.closed = Some(facts.now);
                 end_outage(record, facts.now);
                 // A `done` run may have been waiting for this.
                 out.step_again();
             }
         }
+        out.needs().workloads =
+            self.records.iter().filter(|(_, it)| it.is_owed()).map(|(key, _)| key.clone()).collect();
         failure
     }
 
@@ -154,7 +154,8 @@ impl Workloads<'_> {
     fn await_stranded(&mut self, key: &str, out: &mut Outbox) -> Option<String> {
         let (facts, plan) = (self.facts, self.facts.plan.as_deref()?);
         let room_timeout = plan.roll.as_ref()?.room_timeout?;
-        let workload = self.pacing.ledgers.get(key)?.workload();
+        let ledger = self.pacing.ledgers.get(key)?;
+        let workload = ledger.workload();
         let (cause, left) = self.not_back(key).filter(|_| workload.is_some() || precedes_termination(plan))?;
         let record = self.records.get_mut(key)?;
         // The instance's termination may be what brings the room, or has a local volume's claim made anew.
@@ -165,7 +166,9 @@ impl Workloads<'_> {
         let (timeout, trouble) =
             if nowhere { (room_timeout, "has nowhere to go") } else { (plan.workload_timeout, "is not back") };
         let is_known = record.overdue.as_ref().is_some_and(|(at, _)| *at >= facts.started);
-        if is_known || timeout == Duration::ZERO || !out.await_time(left.max(facts.started + facts.extended) + timeout)
+        if is_known
+            || timeout == Duration::ZERO
+            || !out.await_time(left.max(ledger.last_gone).max(facts.started + facts.extended) + timeout)
         {
             return None;
         }
@@ -199,7 +202,7 @@ impl Workloads<'_> {
             None => UNREAD.into(),
         };
         let since = record.last_left.or(facts.times.drained).or(facts.times.restoring).unwrap_or(facts.started);
-        let over = out.await_time(since + timeout);
+        let over = out.await_time(since.max(ledger.last_gone) + timeout);
         if over && timeout != Duration::ZERO {
             let message = format!("{} is not back after {timeout}: {cause}", short_name(key));
             out.report(Reason::Setback, format!("{message}; no longer waiting for it"));

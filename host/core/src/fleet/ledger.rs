@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Time};
 
+use super::size::Size;
 use crate::view::{Origin, Workload};
 
 /// How far the API server's clock may be behind ours.
@@ -23,12 +24,15 @@ pub struct Ledger {
     pub whole_at: Option<Time>,
     /// When a drain last stopped one of its pods.
     pub last_left: Time,
-    /// When the next pod that is Ready becomes available.
+    /// When the last of them that has state went, or will have gone.
+    pub last_gone: Time,
+    /// When the count next changes by time alone.
     pub next_available: Option<Time>,
     /// Rises with each change that a drain may be waiting for.
     pub version: u64,
     /// The version that was last counted, and how many pods were available then, going or not.
     counted: (u64, u32),
+    pub size: Size,
     first_taken: Option<Time>,
     /// Until the workload has been seen: since when an earlier leader may have been taking its pods.
     pub(super) inherited: Option<Time>,
@@ -109,9 +113,9 @@ impl Ledger {
         let address = |it: &Option<Option<Arc<Workload>>>| it.as_ref().map(|it| it.as_ref().map(Arc::as_ptr));
         self.version +=
             u64::from(address(&seen) != address(&self.seen) || self.next_available.is_some_and(|at| at <= now));
-        self.seen = seen;
+        let before = std::mem::replace(&mut self.seen, seen).flatten();
         if let Some(workload) = self.workload().filter(|_| self.counted.0 != self.version).cloned() {
-            self.count(&workload, now);
+            self.count(&workload, before.as_deref(), now);
         } else if self.workload().is_none() {
             return self.next_available = None;
         }
@@ -120,13 +124,17 @@ impl Ledger {
         }
     }
 
-    fn count(&mut self, workload: &Workload, now: Time) {
+    fn count(&mut self, workload: &Workload, before: Option<&Workload>, now: Time) {
         self.counted =
             (self.version, workload.members.values().filter(|it| workload.is_available(it, now)).count() as u32);
         self.next_available = workload.next_available(now);
-        // Without its controller's word, a pod that we took is wanted back even while it has no successor.
-        let is_owed = workload.origin != Origin::Controller && (self.whole_at.is_none() || self.is_losing_a_pod());
-        self.wanted = workload.wanted.max(self.baseline.filter(|it| is_owed && *it != u32::MAX).unwrap_or(0));
+        self.wanted = workload.wanted;
+        if workload.origin != Origin::Controller {
+            let recorded = self.baseline.filter(|it| *it != u32::MAX).unwrap_or(0);
+            let settles = self.size.follow(workload, before, recorded, now);
+            self.next_available = self.next_available.into_iter().chain(settles).min();
+            self.wanted = self.wanted.max(self.size.most);
+        }
         let available = self.available("", now);
         let baseline = self.baseline.unwrap_or_else(|| available + self.missing(workload, now));
         // The recorded baseline is too low if the workload grew just before that leader died.

@@ -5,6 +5,7 @@ mod ledger;
 mod others;
 mod pacing;
 mod rolls;
+mod size;
 mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};

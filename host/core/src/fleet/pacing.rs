@@ -90,6 +90,7 @@ impl Pacing {
 
     /// The pod turns out not to be going after all.
     pub fn release(&mut self, instance: &str, key: &str, uid: &str) {
+        self.ledgers.get_mut(key).map(|ledger| ledger.size.taken.remove(uid));
         if self.share(instance, key).and_then(|share| share.going.remove(uid)).is_some() {
             self.wake_waiters(key);
             // Those that have no pod left may be waiting for it to be whole.

@@ -64,7 +64,7 @@ pub struct Horizon {
     pub soft: Time,
     /// The plan wants pods deleted past their budgets, and that is granted.
     may_bypass: bool,
-    /// A hook waits, and its answer at the timeout ends the instance.
+    /// The instance ends when the drain does, as with the answer to a hook.
     ends_at_timeout: bool,
     /// Since when the drain has had to work towards `hard`.
     known_since: Time,
@@ -156,7 +156,7 @@ impl Horizon {
             may_bypass: is_on
                 && plan.is_some_and(|plan| plan.bypass_budgets)
                 && (sure_at <= now || !notices.iter().any(|it| is_cause(it) && has_lapsed(it))),
-            ends_at_timeout: notices.iter().any(|it| it.notice.kind == TerminationHook && is_open(&it.hook)),
+            ends_at_timeout: notices.iter().any(|it| matches!(it.notice.kind, TerminationHook | Stopping | Terminated)),
             known_since: seen.max(times.started.unwrap_or(now)),
             certainty: match outlook {
                 _ if sure_at <= now => Certainty::Ends,
@@ -202,13 +202,15 @@ impl Horizon {
         self.force_at(span).min(if by_timeout { self.soft - (span + self.margin) } else { Time::MAX })
     }
 
-    /// For a pod with this grace.
+    /// For a pod with this grace. The plan's timeout never costs a workload a pod that it needs, unless the instance ends then.
     pub fn last_moments(&self, grace: Duration) -> LastMoments {
-        let begin = |span| if self.ends_at_timeout { self.latest_start(span) } else { self.force_at(span) };
-        let fits = begin(grace).max(self.known_since) + grace + self.margin <= self.end();
-        let kept = if fits { grace } else { grace.min(LEAST_GRACE) };
-        let budget = if self.may_bypass { self.force_at(kept) } else { Time::MAX };
-        LastMoments { order: self.force_at(grace), availability: begin(kept), budget }
+        let fitted = |it: &Self, begin: fn(&Self, Duration) -> Time| {
+            let fits = begin(it, grace).max(it.known_since) + grace + it.margin <= it.end();
+            begin(it, if fits { grace } else { grace.min(LEAST_GRACE) })
+        };
+        let by_aws = Self { soft: if self.ends_at_timeout { self.soft } else { Time::MAX }, ..self.clone() };
+        let budget = if self.may_bypass { fitted(self, Self::force_at) } else { Time::MAX };
+        LastMoments { order: self.force_at(grace), availability: fitted(&by_aws, Self::latest_start), budget }
     }
 
     /// The earliest that anything is forced.

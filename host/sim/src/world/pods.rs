@@ -161,7 +161,7 @@ impl World {
             ip: Some(format!("10.0.{}.{}", self.serial / 256 % 256, self.serial % 256)),
             ready: follows.is_none(),
             mirror: spec.kind == "Static",
-            runs_to_completion: spec.kind == "Job",
+            runs_to_completion: spec.runs_to_completion || spec.kind == "Job",
             priority: spec.priority,
             grace: spec.grace,
             pre_stop: spec.pre_stop,

@@ -68,7 +68,8 @@ impl Watches {
 impl PodSpec {
     /// `NAMESPACE/KIND/NAME` of its workload, if that is of a kind that replaces its pods elsewhere.
     pub fn workload(&self) -> Option<String> {
-        let is_replicated = !matches!(self.kind.as_str(), "DaemonSet" | "Job" | "Static" | "Pod");
+        let is_replicated =
+            !self.runs_to_completion && !matches!(self.kind.as_str(), "DaemonSet" | "Job" | "Static" | "Pod");
         is_replicated.then(|| format!("{}/{}/{}", self.namespace, self.kind, self.owner()))
     }
 

@@ -34,11 +34,11 @@ use crate::{clock, config};
 /// The index. Clones share it, and its tasks end with the last of them.
 #[derive(Clone)]
 pub struct Balancers {
-    shared: Arc<Shared>,
+    shared: Arc<Indexer>,
     _tasks: Arc<DropGuard>,
 }
 
-struct Shared {
+struct Indexer {
     api: Api,
     index: Mutex<Index>,
     /// Tells each [`Kind`]'s reader, and then the reader of zones, that its next job may have changed.
@@ -50,12 +50,12 @@ struct Shared {
 
 /// One drain's subscription to the index. Dropping it ends the reads made on its behalf.
 pub struct Watch {
-    shared: Arc<Shared>,
+    shared: Arc<Indexer>,
     instance: String,
     id: u64,
 }
 
-impl Shared {
+impl Indexer {
     fn change<T>(&self, change: impl FnOnce(&mut Index) -> T) -> T {
         let result = change(&mut self.index.lock());
         self.replan.iter().for_each(Notify::notify_one);
@@ -80,7 +80,7 @@ impl Balancers {
         instances: Arc<Instances>,
         may_act: Arc<dyn Fn() -> bool + Send + Sync>,
     ) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(Indexer {
             api: Api::new(sdk),
             index: Mutex::new(Index::new(config)),
             replan: Default::default(),

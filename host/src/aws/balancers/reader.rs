@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Time};
 use governor::clock::Clock;
 
-use super::Shared;
+use super::Indexer;
 use super::api::{Kind, is_application, is_invalid_target, is_not_found};
 use super::balancer::{CrossZone, Member};
 use super::rate_limit::{self, RateLimit};
@@ -21,7 +21,7 @@ const BACKGROUND_SLOWDOWN: u32 = 3;
 /// The longest sleep, so that a step of the wall clock cannot put the schedule off for long.
 const MAX_SLEEP: Duration = Duration::minutes(1);
 
-pub async fn run(shared: Arc<Shared>, kind: Kind, per_second: u32) {
+pub async fn run(shared: Arc<Indexer>, kind: Kind, per_second: u32) {
     let period = std::time::Duration::from_secs(1) / per_second.max(1);
     let (limit, background) = (
         Arc::new(RateLimit::new(BURST, period)),
@@ -51,7 +51,7 @@ pub async fn run(shared: Arc<Shared>, kind: Kind, per_second: u32) {
     }
 }
 
-async fn perform(shared: Arc<Shared>, limit: Arc<RateLimit>, kind: Kind, job: Job, began: Time) {
+async fn perform(shared: Arc<Indexer>, limit: Arc<RateLimit>, kind: Kind, job: Job, began: Time) {
     let error = match (read(&shared, &limit, kind, &job, began).await, &job) {
         (Ok(()), _) => None,
         (Err(error), Job::Members(name) | Job::Delay(name) | Job::CrossZone(name)) if is_not_found(&error) => {
@@ -80,7 +80,7 @@ async fn perform(shared: Arc<Shared>, limit: Arc<RateLimit>, kind: Kind, job: Jo
     });
 }
 
-async fn read(shared: &Shared, limit: &RateLimit, kind: Kind, job: &Job, began: Time) -> Result<(), AwsError> {
+async fn read(shared: &Indexer, limit: &RateLimit, kind: Kind, job: &Job, began: Time) -> Result<(), AwsError> {
     match job {
         Job::List => {
             let marker = shared.index.lock().apis[kind as usize].paging.clone().map(|(_, marker)| marker);
@@ -122,7 +122,7 @@ async fn read(shared: &Shared, limit: &RateLimit, kind: Kind, job: &Job, began: 
 }
 
 /// A balancer's own setting. A target group without one crosses zones only if all its load balancers do.
-async fn cross_zone(shared: &Shared, limit: &RateLimit, name: &str) -> Result<CrossZone, AwsError> {
+async fn cross_zone(shared: &Indexer, limit: &RateLimit, name: &str) -> Result<CrossZone, AwsError> {
     if let Some(own) = shared.api.cross_zone(name).await? {
         return Ok(own);
     }
@@ -142,7 +142,7 @@ async fn cross_zone(shared: &Shared, limit: &RateLimit, name: &str) -> Result<Cr
 
 /// Those whom a classic load balancer has left out of its members, and drains all the same.
 async fn still_draining(
-    shared: &Shared,
+    shared: &Indexer,
     limit: &RateLimit,
     name: &str,
     seen: &[Member],

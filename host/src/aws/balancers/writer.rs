@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::Shared;
+use super::Indexer;
 use super::api::{Direction, Kind, is_invalid_target, is_not_found};
 use super::rate_limit::RateLimit;
 use crate::aws::AwsError;
@@ -69,7 +69,12 @@ fn not_sent(why: &str) -> AwsError {
     AwsError { code: "NotSent".into(), message: why.into() }
 }
 
-pub async fn submit(shared: &Shared, direction: Direction, instance: &str, target: &TargetRef) -> Result<(), AwsError> {
+pub async fn submit(
+    shared: &Indexer,
+    direction: Direction,
+    instance: &str,
+    target: &TargetRef,
+) -> Result<(), AwsError> {
     let kind = Kind::of(&target.balancer);
     let of_addresses = shared.index.lock().get(&target.balancer).is_some_and(|balancer| balancer.ip);
     // AWS would fill in the group's own port, where the instance may never have been.
@@ -84,7 +89,7 @@ pub async fn submit(shared: &Shared, direction: Direction, instance: &str, targe
     answer.await.unwrap_or_else(|_| Err(not_sent("the daemon is stopping")))
 }
 
-pub async fn run(shared: Arc<Shared>, kind: Kind) {
+pub async fn run(shared: Arc<Indexer>, kind: Kind) {
     let (queue, limit) = (&shared.writes[kind as usize], Arc::new(RateLimit::new(BURST, WRITE_INTERVAL)));
     loop {
         while queue.state.lock().first().is_none() {
@@ -107,7 +112,7 @@ pub async fn run(shared: Arc<Shared>, kind: Kind) {
 }
 
 /// Answers the batch's callers, or returns the writes to be tried again.
-async fn send(shared: &Shared, limit: &RateLimit, balancer: &str, batch: Vec<Write>) -> Vec<Write> {
+async fn send(shared: &Indexer, limit: &RateLimit, balancer: &str, batch: Vec<Write>) -> Vec<Write> {
     let direction = batch[0].direction;
     let targets: BTreeSet<_> = batch.iter().map(|write| (write.instance.as_str(), write.target.port)).collect();
     let targets = Vec::from_iter(targets);

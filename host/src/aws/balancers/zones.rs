@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::Shared;
+use super::Indexer;
 use crate::aws::instances::Instances;
 
 /// Look-ups that wait at once: one call's worth, so that a notice's own never queues behind them.
@@ -18,7 +18,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 /// By instance id, for those that have been asked about. `None` if no answer came.
 pub type Zones = HashMap<Box<str>, Option<Box<str>>>;
 
-pub async fn run(shared: Arc<Shared>, instances: Arc<Instances>) {
+pub async fn run(shared: Arc<Indexer>, instances: Arc<Instances>) {
     let [.., changed] = &shared.replan;
     let mut retry = Instant::now() + RETRY_INTERVAL;
     loop {

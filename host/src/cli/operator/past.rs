@@ -35,10 +35,8 @@ pub async fn rounds(client: &Client, board: &Board, namespace: &Namespace) -> (V
 /// What a round has cost a workload, in words.
 pub fn costs(cost: &Cost) -> String {
     let Some((lowest, ready)) = cost.lowest_ready.zip(cost.ready) else { return "not watched".into() };
-    let mut facts = vec![format!("at least {lowest} of {ready} Ready")];
-    facts.extend(
-        cost.was_down().then(|| format!("none for {}", whole(Duration::seconds(cost.seconds_down.ceil() as u64)))),
-    );
+    let down = || format!("down for {}", whole(Duration::seconds(cost.seconds_down.ceil() as u64)));
+    let mut facts = vec![if cost.was_down() { down() } else { format!("at least {lowest} of {ready} Ready") }];
     facts.extend((cost.back == Some(false)).then(|| "not back".into()));
     facts.extend((!cost.moved_to.is_empty()).then(|| format!("new pods on {}", cost.moved_to.join(", "))));
     facts.join(", ")

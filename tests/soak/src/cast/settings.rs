@@ -23,6 +23,7 @@ pub fn settings(dice: &mut Dice) -> toml::Table {
         "wait_for_pod_addresses = true",
         "workload_timeout = '1m'",
         "queue_timeout = '1m'",
+        "haste = '2m'",
     ];
     table(dice, "[notice.all]", 12, &all);
     table(dice, "[notice.spot]\nexpire_after = '4m'", 20, &["terminate_early = true"]);

@@ -91,8 +91,9 @@ impl Referee {
 
     /// Whether the pod has to go although its workload cannot spare it. A grace that is cut short anyway is no reason.
     pub(super) fn may_be_missed(&self, world: &World, server: usize, pod: &PodRef, drain: Drain) -> bool {
-        // The answer to a hook at the timeout ends the instance, with or without haste.
-        let is_hooked = live(drain).any(|notice| notice.kind == NoticeKind::TerminationHook);
+        // A timeout is no reason either, unless the instance ends with the drain, as by the answer to a hook.
+        let is_hooked = live(drain)
+            .any(|it| matches!(it.kind, NoticeKind::TerminationHook | NoticeKind::Stopping | NoticeKind::Terminated));
         let by_hook = |span| if is_hooked { self.timeout(server, drain) - (span + MARGIN) } else { Time::MAX };
         let grace = grace(world, server, pod, drain.1);
         let span = if grace + MARGIN > haste(drain.1).max(SPOT_WARNING) && haste(drain.1) != Duration::ZERO {
@@ -100,7 +101,7 @@ impl Referee {
         } else {
             grace
         };
-        world.now >= self.last_moment(world, server, span, drain).min(by_hook(span))
+        world.now >= (self.deadline(world, server, drain) - (span + MARGIN)).min(by_hook(span))
     }
 
     pub(super) fn is_sure_to_end(&self, world: &World, server: usize, drain: Drain) -> bool {

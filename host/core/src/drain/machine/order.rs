@@ -72,7 +72,7 @@ impl Step<'_> {
             return;
         }
         if !self.facts.state.is_finished() {
-            self.status.deadline = Some(self.facts.horizon.end()).filter(|end| *end != Time::MAX);
+            self.status.deadline = Some(self.end()).filter(|end| *end != Time::MAX);
         }
         if self.hold.is_some() {
             // Nothing that would take the node further out.
@@ -172,7 +172,7 @@ impl Step<'_> {
     /// Ends the draining once nothing is left to wait for, or time is up. `is_trying` says that a pod or a mark has yet to
     /// have its one try.
     fn conclude(&mut self, plan: &Plan, wait: Option<Wait>, is_essential: bool, is_trying: bool) {
-        let overdue = self.out.await_time(self.facts.horizon.end());
+        let overdue = self.out.await_time(self.end());
         let done = if plan.evict { Verdict::Drained } else { Verdict::NotEvicting };
         let Some(wait) = wait else { return self.end_draining(done) };
         self.set_phase(Phase::Draining, &format!("waiting {wait}"));
@@ -195,6 +195,10 @@ impl Step<'_> {
             self.fail(Some(message));
         }
         self.end_draining(Verdict::TimedOut);
+    }
+
+    fn end(&self) -> Time {
+        if self.memory.round.departures.outlasts_timeout { self.facts.horizon.hard } else { self.facts.horizon.end() }
     }
 
     fn stop_if_failed(&mut self) -> bool {

@@ -20,7 +20,7 @@ impl Step<'_> {
 
     pub fn follow_retention(&mut self) {
         let has_ended = self.status.phase.is_final() && self.status.times.finished.is_some();
-        let follows_workloads = !self.out.needs().workloads.is_empty();
+        let follows_workloads = self.status.open_workloads().next().is_some();
         if has_ended && !follows_workloads {
             self.give_account();
         }

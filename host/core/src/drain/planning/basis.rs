@@ -31,6 +31,7 @@ pub struct Basis {
     pub pods: BTreeMap<String, u64>,
     /// For each of them that fitted into the batch, whether a budget selects it.
     pub shown_pods: BTreeMap<String, bool>,
+    pub batch: usize,
     /// The budgets had not been read, so the plan takes every pod to have none.
     pub lacks_budgets: bool,
     /// The plan is one that every policy has made with the answers to its look-ups, or stands in for such a one.
@@ -92,6 +93,7 @@ impl Basis {
             setbacks: out.journal.setbacks.keys().cloned().collect(),
             pods: facts.view.pods.into_iter().flatten().map(|(uid, pod)| (uid.clone(), pod.fingerprint())).collect(),
             shown_pods: drain.pods().map(|pod| (pod.uid.clone(), !pod.budgets.is_empty())).collect(),
+            batch: super::pods::batch(facts),
             lacks_budgets,
             good: false,
             shown,

@@ -63,6 +63,11 @@ impl Planner {
         self.planned.as_ref().is_some_and(|basis| basis.shown_pods.get(&pod.uid) == Some(&true))
     }
 
+    /// How many pods and workloads the Drain may have on record.
+    pub fn batch(&self) -> usize {
+        self.planned.as_ref().map_or(0, |basis| basis.batch)
+    }
+
     pub fn is_for_these_notices(&self, facts: &Facts) -> bool {
         self.planned.as_ref().is_some_and(|basis| basis.notices == basis::essential_notices(facts))
     }

@@ -8,7 +8,9 @@ use crate::drain::base::{CachedPod, Facts};
 
 /// The most pods that a plan is made for and a Drain has on record, which is more than a kubelet runs. Further ones wait
 /// until some have gone.
-pub const BATCH: usize = 1_000;
+const MAX_PODS: usize = 1_000;
+/// What the records of all pods may take of a Drain's 1.5 MiB, and what one takes besides its names.
+const RECORD_BYTES: (usize, usize) = (1 << 20, 900);
 /// The labels and annotations of all pods together. One pod may have megabytes of them, which must not cost its
 /// neighbours their plan: a policy's memory is limited.
 const METADATA_BYTES: usize = 4 << 20;
@@ -25,10 +27,17 @@ pub struct Described {
     pub lacks_budgets: bool,
 }
 
+/// How many of the node's pods go in one batch. Long names make it smaller.
+pub fn batch(facts: &Facts) -> usize {
+    let names =
+        |pod: &CachedPod| pod.namespace.len() + pod.name.len() + pod.controller.as_ref().map_or(0, |it| it.name.len());
+    (RECORD_BYTES.0 / (RECORD_BYTES.1 + 3 * facts.each_pod().map(names).max().unwrap_or(0))).min(MAX_PODS)
+}
+
 pub fn describe(facts: &Facts) -> Described {
     let mut it = Described { pods: facts.each_pod().map(CachedPod::whole).collect(), ..Described::default() };
     it.pods.sort_by(|a, b| (a.finished, &a.namespace, &a.name).cmp(&(b.finished, &b.namespace, &b.name)));
-    it.pods.truncate(BATCH);
+    it.pods.truncate(batch(facts));
     for pod in &mut it.pods {
         let selecting = facts.cluster.budgets(pod).loaded();
         it.lacks_budgets |= selecting.is_none();

@@ -56,6 +56,8 @@ pub enum Blocker {
     Action(String),
     /// other evictions are under way
     Evictions,
+    /// {0}
+    Refused(String),
 }
 
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Plan, Time};
+use ebbtide_text::brief;
 
 use super::blocker::{Blocked, Blocker};
 use super::departure::{Departure, PodState};
 use super::line::Line;
 use super::mover::Mover;
-use super::patience::{await_overdue, await_stuck};
+use super::patience::{await_overdue, await_stuck, note_stop};
 use super::{gates, roster};
 use crate::drain::base::{CachedPod, Facts, Task, Wait, claims, name_of, pod_plan};
 use crate::fleet::{Demand, Pacing};
@@ -18,8 +19,9 @@ use crate::record::{Relabelled, Waiting};
 
 /// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
 const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
-/// Bounds the Drain's size.
+/// These bound the Drain's size.
 const MAX_BYPASS_TIMES: usize = 128;
+const MESSAGE_BYTES: usize = 200;
 /// How many pods a message names.
 const NAMED: usize = 3;
 
@@ -35,6 +37,8 @@ pub struct Departures {
     unreachable: Option<Time>,
     /// Since when nothing has been moving but refusals.
     pub blocked_since: Option<Time>,
+    /// The plan's timeout has run out on a pod that waits for its last moment, so the drain lasts until AWS acts.
+    pub outlasts_timeout: bool,
 }
 
 impl Departures {
@@ -72,7 +76,13 @@ impl Departures {
         for it in stale.iter().map(|uid| &self.all[uid]).filter(|it| it.state < PodState::Terminating) {
             let Some(key) = &it.workload else { continue };
             let is_pinned = claims(&it.pod).any(|claim| mover.doomed.contains(&claim));
-            mover.workloads.track(key, is_pinned, |key| !self.by_workload.contains_key(key), mover.out);
+            mover.workloads.track(
+                key,
+                is_pinned,
+                mover.planner.batch(),
+                |key| !self.by_workload.contains_key(key),
+                mover.out,
+            );
             touched.insert(key.clone());
         }
         // A gate may go by how many pods are left.
@@ -85,6 +95,10 @@ impl Departures {
 
         mover.roster.pods_left = self.leaving().count() as u32;
         self.note_blockage(plan, mover);
+        let Facts { now, horizon, .. } = mover.facts;
+        let is_kept =
+            |it: &Departure| it.last.availability != Time::MAX && it.blocker().is_some_and(Blocker::can_be_overdue);
+        self.outlasts_timeout |= horizon.is_forced && horizon.soft <= *now && self.leaving().any(is_kept);
         if mover.roster.pods_left == 0 {
             let wait = await_proof(pods, hold.is_some(), mover);
             return (wait.clone(), wait.is_some());
@@ -94,7 +108,7 @@ impl Departures {
 
     /// Takes in the pods, the plan and the workloads as they are now. Names the workloads that have lost a pod here.
     fn follow(&mut self, plan: &Arc<Plan>, pods: &BTreeMap<String, CachedPod>, mover: &mut Mover) -> BTreeSet<String> {
-        let (facts, mut touched) = (mover.facts, BTreeSet::new());
+        let (facts, mut touched, mut lost) = (mover.facts, BTreeSet::new(), Vec::new());
         mover.traffic.note_draining(facts);
         mover.memory.census.update(pods, facts.is_closed());
         for uid in mover.memory.evictions.follow(pods, &mut mover.roster.moved, mover.out) {
@@ -116,17 +130,21 @@ impl Departures {
                 continue;
             };
             let it = self.all.entry(uid.clone()).or_default();
+            let before = it.workload.clone();
             it.update(pod, how, plan, facts);
             it.workload.iter().for_each(|key| _ = self.by_workload.entry(key.clone()).or_default().insert(uid.clone()));
+            // A pod can lose its controller, or be adopted by another.
+            lost.extend(before.filter(|key| it.workload.as_ref() != Some(key)).map(|key| (key, uid.clone())));
         }
         for it in left.iter().filter_map(|uid| self.all.remove(uid)) {
             mover.roster.bypass_at.remove(&it.pod.key());
             mover.roster.pods.entry(it.pod.uid.clone()).and_modify(|record| record.waits_for = None);
-            if it.waiting_since.is_some() {
-                mover.out.clear_setback(&it.pod.key());
-            }
-            let Some(key) = it.workload else { continue };
-            if self.by_workload.get_mut(&key).is_some_and(|uids| uids.remove(&it.pod.uid) && uids.is_empty()) {
+            it.waiting_since.map(|_| mover.out.clear_setback(&it.pod.key()));
+            note_stop(&it, true, mover);
+            lost.extend(it.workload.map(|key| (key, it.pod.uid.clone())));
+        }
+        for (key, uid) in lost {
+            if self.by_workload.get_mut(&key).is_some_and(|uids| uids.remove(&uid) && uids.is_empty()) {
                 self.by_workload.remove(&key);
             }
             touched.insert(key);
@@ -140,7 +158,8 @@ impl Departures {
                 continue;
             }
             mover.find_state(it);
-            roster::enter(&it.pod, &mut mover.roster.pods, facts);
+            note_stop(it, false, mover);
+            roster::enter(&it.pod, &mut mover.roster.pods, mover.planner.batch(), facts);
             mover.roster.addresses.extend(it.pod.ip.clone().filter(|_| plan.load_balancers.pod_addresses));
             let Some(key) = it.workload.clone().filter(|_| it.state == PodState::Terminating) else { continue };
             unrecorded.extend((!mover.workloads.records.contains_key(&key)).then(|| (key.clone(), it.pod.uid.clone())));
@@ -150,7 +169,7 @@ impl Departures {
         for (key, uid) in unrecorded {
             mover.workloads.pacing.join(facts.instance_id, &key);
             mover.workloads.pacing.ledgers.get_mut(&key).map(|ledger| ledger.take(facts.instance_id, &uid, facts.now));
-            mover.workloads.track(&key, false, |_| false, mover.out);
+            mover.workloads.track(&key, false, mover.planner.batch(), |_| false, mover.out);
         }
         touched
     }
@@ -185,9 +204,9 @@ impl Departures {
             mover.roster.bypass_at.insert(key.clone(), bypass);
         }
         let refusal = mover.memory.evictions.refused_since(&it.pod).and(mover.out.setback(&key));
-        let reason = it.blocker().map(|why| (name_of(why), why.to_string()));
-        let reason = refusal.map(|cause| ("Refused".into(), cause.into())).or(reason);
-        let waits_for = reason.map(|(reason, message)| Waiting { reason, message: ebbtide_text::brief(&message, 200) });
+        let why = refusal.map(|cause| Blocker::Refused(cause.into())).or(it.blocker().cloned());
+        let waits_for =
+            why.map(|why| Waiting { reason: name_of(&why), message: brief(&why.to_string(), MESSAGE_BYTES) });
         mover.roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = waits_for);
     }
 
@@ -217,7 +236,7 @@ impl Departures {
         // A new leader's first plan is made without the pods if they are slow to list.
         let is_wanted =
             if record.withdrawn { withdraws } else { it.how.replace_first } || !mover.planner.has_seen(&it.pod);
-        let is_held = it.how.hold.is_some() && facts.now < it.last.order || facts.times.yielded.is_some();
+        let is_held = matches!(it.blocker(), Some(Blocker::Held(_))) || facts.times.yielded.is_some();
         is_wanted && !is_held && !it.keeps_labels && facts.cluster.may_relabel()
     }
 

@@ -132,6 +132,8 @@ impl Mover<'_> {
                 .ports_without_endpoints
                 .extend(ports.map(|(port, service)| (port, (it.pod.clone(), service))));
             self.take(it, plan);
+            let ledger = it.workload.as_ref().and_then(|key| self.workloads.pacing.ledgers.get_mut(key));
+            ledger.map(|ledger| ledger.size.taken.insert(it.pod.uid.clone()));
             self.out.start(task, effect);
         }
     }

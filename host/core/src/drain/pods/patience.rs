@@ -5,7 +5,7 @@ use ebbtide_sdk::{Duration, Plan, Time};
 use super::blocker::{Blocked, Blocker};
 use super::departure::{Departure, PodState};
 use super::mover::Mover;
-use crate::drain::base::Reason;
+use crate::drain::base::{Reason, Workload};
 
 /// True once a terminating pod is no longer waited for.
 pub fn await_stuck(it: &mut Departure, unreachable: Option<Time>, plan: &Plan, mover: &mut Mover) -> bool {
@@ -47,8 +47,11 @@ pub fn await_overdue(it: &mut Departure, blocked: Option<&Blocked>, plan: &Plan,
         return Time::MAX;
     };
     // A long line is no setback while it moves.
-    let moved =
-        it.workload.as_ref().and_then(|key| mover.workloads.pacing.ledgers.get(key)).map(|ledger| ledger.last_left);
+    let moved = it
+        .workload
+        .as_ref()
+        .and_then(|key| mover.workloads.pacing.ledgers.get(key))
+        .map(|ledger| ledger.last_left.max(ledger.last_gone));
     let due =
         (*it.waiting_since.get_or_insert(facts.clock()) + facts.extended).max(moved.unwrap_or_default()) + timeout;
     if due <= facts.now {
@@ -59,4 +62,18 @@ pub fn await_overdue(it: &mut Departure, blocked: Option<&Blocked>, plan: &Plan,
         mover.memory.failure = mover.memory.failure.take().or((!facts.horizon.is_forced).then_some(message));
     }
     due
+}
+
+/// A pod with state has a successor only once it has gone, so the wait for that counts from then.
+pub fn note_stop(it: &Departure, is_gone: bool, mover: &mut Mover) {
+    let Some((key, stops_by)) = it.workload.as_ref().zip(it.pod.stops_by).filter(|_| Workload::is_stateful(&it.pod))
+    else {
+        return;
+    };
+    let Some(ledger) = mover.workloads.pacing.ledgers.get_mut(key).filter(|it| is_gone || it.last_gone < stops_by)
+    else {
+        return;
+    };
+    ledger.last_gone = if is_gone { mover.facts.now } else { stops_by };
+    mover.workloads.pacing.wake_waiters(key);
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Pod, Successor};
 
 use crate::drain::base::{CachedPod, Facts, Member, Seen};
-use crate::drain::planning::pods::BATCH;
 use crate::fleet::{Ledger, Pacing};
 use crate::record::PodStatus;
 
@@ -17,9 +16,9 @@ const LABEL_BYTES: (usize, usize) = (1 << 10, 256 << 10);
 type Records = BTreeMap<String, PodStatus>;
 
 /// Puts a pod that has to leave on record. If its labels are too many, the shortest are kept.
-pub fn enter(pod: &CachedPod, records: &mut Records, facts: &Facts) {
+pub fn enter(pod: &CachedPod, records: &mut Records, batch: usize, facts: &Facts) {
     if records.contains_key(&pod.uid)
-        || records.len() >= BATCH && records.extract_if(.., |_, it| it.gone).next().is_none()
+        || records.len() >= batch && records.extract_if(.., |_, it| it.gone).next().is_none()
     {
         return;
     }

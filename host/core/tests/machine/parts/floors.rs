@@ -67,49 +67,6 @@ fn a_pod_that_has_its_place_stays_if_the_others_are_lost_while_it_prepares() {
 }
 
 #[test]
-fn an_operators_pod_is_missed_while_it_has_no_successor_also_by_a_new_leader() {
-    for crashes in [false, true] {
-        let mut rig = paced(2, "StrimziPodSet", &["data"]).elsewhere(3, true);
-        rig.on(at(1), |rig| rig.cluster.change(|it| it.members.retain(|_, it| it.ready_since.is_some())));
-        rig.on(at(60), |rig| rig.add_member("new", true));
-        if crashes {
-            rig.run_to(20).crash();
-        }
-        assert_eq!(rig.run_to(100).times("evict"), [0.0, 60.0]);
-        let cost = &rig.status().costs(rig.now)[0];
-        assert_eq!(
-            (cost.kind.as_str(), cost.ready, cost.lowest_ready, cost.back),
-            ("StrimziPodSet", Some(5), Some(4), Some(true))
-        );
-    }
-}
-
-#[test]
-fn an_operator_that_scales_down_while_it_is_whole_is_not_waited_for() {
-    let mut rig =
-        paced(1, "Cluster", &["data"]).elsewhere(4, true).each_pod(|how| (how.paced, how.wait) = (true, secs(30)));
-    rig.on(at(10), |rig| {
-        rig.cluster.change(|it| it.members.retain(|uid, _| !["other-4", "other-5"].contains(&&**uid)))
-    });
-    assert_eq!(rig.run_to(100).times("evict"), [30.0]);
-}
-
-#[test]
-fn a_policy_sees_an_operators_pod_come_back_but_not_in_another_nodes_successor() {
-    let mut rig = paced(1, "Cluster", &["data"]).elsewhere(1, true).with(|rig| rig.add_member("new-2", true));
-    rig = rig.plan(|plan| (plan.follow, plan.evict_after) = (true, secs(1))).with(|rig| rig.stop_time = secs(90));
-    rig.cluster.change(|it| it.members.retain(|_, it| it.name != "shop-0"));
-    rig.cluster.change(|it| {
-        drop(it.members.insert(Pod::named("shop-0").uid, Member { ready_since: Some(at(0)), ..Member::default() }))
-    });
-    // Its operator makes no pod until 40 s.
-    rig.on(at(1.5), |rig| rig.cluster.change(|it| it.members.retain(|_, it| it.ready_since.is_some())));
-    rig.on(at(40), |rig| rig.add_member("shop-0", true));
-    assert!(!rig.run_to(39).briefing().left[0].is_back());
-    assert!(rig.run_to(41).briefing().left[0].is_back());
-}
-
-#[test]
 fn without_the_right_to_read_a_workload_it_is_paced_by_its_pods_and_that_is_said() {
     let mut rig = paced(3, "Deployment", &[]).workload(|it| (it.origin, it.max_unavailable) = (Origin::Denied, 3));
     assert_eq!(rig.run_to(100).times("evict"), [0.0, 10.0, 20.0]);
@@ -158,4 +115,29 @@ fn a_node_with_more_pods_than_a_plan_takes_goes_in_batches_and_none_goes_unpaced
     let times = rig.run_to(100).times("evict");
     assert_eq!((times.len(), times[999], times[1_000], rig.phase()), (1_010, 50.0, 55.0, Phase::Completed));
     assert_eq!((rig.stored.workloads.len(), rig.stored.roster.pods.len()), (1_000, 1_000));
+}
+
+#[test]
+fn a_workload_that_has_come_back_late_is_owed_nothing() {
+    // The successor is late, and Ready at 900 s. Hours later somebody else breaks one of five pods.
+    let mut first = paced(1, "Deployment", &[]).elsewhere(3, true).starting_in(900);
+    let mut next = Rig::default().beside(&first, "i-1").replicas(1).each_pod(|how| how.paced = true);
+    first.run_to(10_000);
+    first.cluster.change(|it| it.members.get_mut("other-2").unwrap().ready_since = None);
+    next.now = at(10_000);
+    next.notify(Request);
+    run_together(&mut [&mut first, &mut next], 11_000);
+    assert_eq!((next.times("evict"), next.message()), (vec![10_000.0], "drained"));
+}
+
+#[test]
+fn long_names_make_the_batches_smaller_so_that_the_drain_can_be_stored() {
+    let pod = |number: u32| {
+        let owner = format!("{number:0240}");
+        Pod { ready: true, namespace: "n".repeat(63), ..Pod::named(&owner).with_controller("Deployment", &owner) }
+    };
+    let mut rig = (0..737).map(pod).fold(paced(0, "Deployment", &[]).elsewhere(2, false), Rig::pod);
+    let size = serde_json::to_vec(rig.run_to(5).status()).unwrap().len();
+    assert_eq!((rig.status().roster.pods.len(), rig.status().roster.pods_left), (414, 737));
+    assert!(size < 1 << 20, "{size}");
 }

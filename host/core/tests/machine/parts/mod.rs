@@ -9,6 +9,7 @@ mod last_target;
 mod marks;
 mod node;
 mod node_deletion;
+mod operators;
 mod own_pod;
 mod pace;
 mod patience;

@@ -106,3 +106,26 @@ fn a_run_that_begins_early_does_not_bring_its_pods_turn() {
     });
     assert_eq!((rig.run_to(200).times("run"), rig.times("evict")), (vec![30.0], vec![60.0]));
 }
+
+#[test]
+fn a_timeout_takes_no_pod_that_is_needed_even_with_haste() {
+    let reboot = Rig::of(maintenance(Fate::Reboot, 3_300));
+    let cases =
+        [(Rig::new(Request), vec![0.0], Phase::Failed), (reboot, vec![0.0, 3_260.0, 3_260.0], Phase::Completed)];
+    for (rig, evicted, phase) in cases {
+        let mut rig = stuck(rig).policy(|drain, plan| {
+            drain.pods().for_each(|pod| plan.pod(pod).paced = true);
+            (plan.timeout, plan.haste) = (secs(480), secs(120));
+        });
+        assert_eq!((rig.run_to(3_290).times("evict"), rig.phase()), (evicted, phase));
+    }
+}
+
+#[test]
+fn the_wait_for_a_member_with_state_counts_from_when_the_last_one_has_gone() {
+    for (starts_in, phase, finished) in [(700, Phase::Completed, 1_360.0), (5_000, Phase::Failed, 1_260.0)] {
+        let rig = Rig::new(Request).replicas(2).elsewhere(1, true).controlled_by("StatefulSet", &[]).grace(720);
+        let mut rig = rig.starting_in(starts_in).with(|rig| rig.stop_time = secs(660)).each_pod(|how| how.paced = true);
+        assert_eq!((rig.run_to(1_700).phase(), rig.finished()), (phase, Some(finished)));
+    }
+}

@@ -72,6 +72,11 @@ impl Rig {
         self.cluster.change(|it| drop(it.members.insert(uid.into(), new)));
     }
 
+    /// Pods that it loses get no successor.
+    pub fn operator_is_down(&mut self) {
+        self.cluster.shared.borrow_mut().orphans.extend(self.pods.keys().cloned());
+    }
+
     /// Its pods on this node have a controller of this kind, and these claims.
     pub fn controlled_by(mut self, kind: &str, claims: &[&str]) -> Self {
         for pod in Vec::from_iter(self.pods.values().map(CachedPod::whole)) {
