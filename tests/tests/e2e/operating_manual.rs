@@ -38,7 +38,7 @@ fn the_manual_lists_every_phase_and_event_and_no_others() {
     let reasons = "host/core/src/report.rs";
     assert_eq!(names("Events"), words_after(reasons, "pub enum Reason {", '}'));
     let warnings = rows("Events").into_iter().filter(|row| row[1] == "Warning").map(|mut row| row.remove(0));
-    assert_eq!(warnings.collect::<BTreeSet<_>>(), words_after(reasons, "use Reason::*;", ')'));
+    assert_eq!(warnings.collect::<BTreeSet<_>>(), words_after(reasons, "they are warnings.", '}'));
 }
 
 #[test]
