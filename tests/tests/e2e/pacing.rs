@@ -149,7 +149,7 @@ async fn a_last_target_stays_in_that_balancer_alone_and_its_local_pod_goes_after
 
     stack.aws.scale_in(&node.id);
 
-    waits_for(&stack, &node, "load balancers may still send to it").await;
+    waits_for(&stack, &node, "load balancers have no other node to send to").await;
     stack.aws.called("elbv2:DeregisterTargets", "/busy/").await;
     stays(&stack, "edge-*").await;
     assert_eq!(stack.aws.registrations(&node.id), [("edge".into(), 30_080)]);
