@@ -32,9 +32,13 @@ async fn drains_that_the_previous_release_began_are_finished_and_undone() {
     let stack = Stack::start().await;
     let token = install_previous(&stack).await;
     let [hooked, asked, later] = nodes(&stack, ["hooked", "asked", "later"]).await;
-    // The previous release refuses the option `force`, so the pod of the request has a controller.
+    // The previous release refuses the option `force`, so the pod of the request has a controller. That makes no successor,
+    // so the pod runs to completion, and none is waited for.
     let owner = json!({"apiVersion": "example.com/v1", "kind": "Keeper", "name": "a", "uid": "1", "controller": true});
-    let kept = pod_on(&asked).lingers().grace(600).with(json!({"metadata": {"ownerReferences": [owner]}}));
+    let kept = pod_on(&asked)
+        .lingers()
+        .grace(600)
+        .with(json!({"metadata": {"ownerReferences": [owner]}, "spec": {"restartPolicy": "Never"}}));
     stack.cluster.pods([pod_on(&hooked).lingers().grace(600), kept, pod_on(&later)]).await;
     balance(&stack, Balancer::target_group("front"), [&hooked, &asked]);
     let launch = stack.daemon().token(&token).config("keep_drains = '1s'");
