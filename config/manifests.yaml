@@ -144,6 +144,7 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 data:
   ebbtide.toml: |
+    allow = {relabel_pods = true}
     cluster = "CLUSTER_NAME"
     namespace = "ebbtide"
     policy = {configmap = "ebbtide/ebbtide-policies"}
@@ -191,6 +192,33 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
   # Optional: shows policies the labels of the leaving pods' namespaces.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  # Optional: starts a pod's successor first, and takes its traffic away first.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  # Changes no object. Some clusters require it of whoever names an owner.
+  - {apiGroups: [apps], resources: [deployments/finalizers, replicasets/finalizers], verbs: [update]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  # No label comes off a pod while one of these is installed and cannot be read.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - apiGroups: [cilium.io]
+    resources: [ciliumnetworkpolicies, ciliumclusterwidenetworkpolicies, ciliumegressgatewaypolicies]
+    verbs: [list, watch]
+  - apiGroups: [crd.antrea.io]
+    resources: [networkpolicies, clusternetworkpolicies, groups, clustergroups]
+    verbs: [list, watch]
+  - {apiGroups: [crd.projectcalico.org], resources: [networkpolicies, globalnetworkpolicies], verbs: [list, watch]}
+  - {apiGroups: [networking.istio.io], resources: [sidecars, envoyfilters], verbs: [list, watch]}
+  - apiGroups: [networking.k8s.aws]
+    resources: [clusternetworkpolicies, applicationnetworkpolicies]
+    verbs: [list, watch]
+  - {apiGroups: [policy.linkerd.io], resources: [servers], verbs: [list, watch]}
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies, peerauthentications, requestauthentications]
+    verbs: [list, watch]
+  - {apiGroups: [vpcresources.k8s.aws], resources: [securitygrouppolicies], verbs: [list, watch]}
 ---
 # Source: ebbtide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -364,7 +392,7 @@ spec:
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # The config is read once, so a change has to replace the pods.
-            - {name: CONFIG_DIGEST, value: "b30fd516987e49e2"}
+            - {name: CONFIG_DIGEST, value: "7e0697648900a464"}
           ports:
             - name: http
               containerPort: 8080
@@ -389,3 +417,101 @@ spec:
             - {name: config, mountPath: /etc/ebbtide/config, readOnly: true}
       volumes:
         - {name: config, configMap: {name: ebbtide}}
+---
+# Source: ebbtide/templates/relabel-policy.yaml
+# RBAC can only let the daemon patch any part of any pod. This narrows that to the annotations that the config lists, to
+# taking labels off and putting those back, and to handing a pod from its ReplicaSet to its Deployment and back.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ebbtide-relabel
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+  matchConditions:
+    - name: is-the-daemon
+      expression: >-
+        request.userInfo.username ==
+        "system:serviceaccount:ebbtide:ebbtide"
+  variables:
+    - name: ours
+      expression: "[\"ebbtide.dev/relabelled\",\"ebbtide.dev/relabelled-from\"]"
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: labelsAfter
+      expression: object.metadata.?labels.orValue({}).map(key, key + "=" + object.metadata.labels[key])
+    - name: labelsBefore
+      expression: oldObject.metadata.?labels.orValue({}).map(key, key + "=" + oldObject.metadata.labels[key])
+    - name: notedAfter
+      expression: variables.after[?"ebbtide.dev/relabelled"].orValue("").split(",").filter(label, label != "")
+    - name: notedBefore
+      expression: variables.before[?"ebbtide.dev/relabelled"].orValue("").split(",")
+    - name: fromAfter
+      expression: variables.after[?"ebbtide.dev/relabelled-from"].orValue("")
+    - name: fromBefore
+      expression: variables.before[?"ebbtide.dev/relabelled-from"].orValue("")
+    - name: ownersAfter
+      expression: object.metadata.?ownerReferences.orValue([])
+    - name: ownersBefore
+      expression: oldObject.metadata.?ownerReferences.orValue([])
+    - name: controllerAfter
+      expression: variables.ownersAfter.filter(it, it.?controller.orValue(false)).map(it, [it.apiVersion, it.kind, it.name].join(" "))
+    - name: controllerBefore
+      expression: variables.ownersBefore.filter(it, it.?controller.orValue(false)).map(it, [it.apiVersion, it.kind, it.name].join(" "))
+    - name: keepsOtherOwners
+      expression: >-
+        variables.ownersAfter.filter(it, !it.?controller.orValue(false))
+        == variables.ownersBefore.filter(it, !it.?controller.orValue(false))
+    # A Deployment names each ReplicaSet after itself and the template hash.
+    - name: isSwap
+      expression: >-
+        variables.controllerBefore == ["apps/v1 ReplicaSet " + variables.fromAfter]
+        && variables.controllerAfter.map(it, it + "-" + oldObject.metadata.?labels[?"pod-template-hash"].orValue(""))
+        == ["apps/v1 Deployment " + variables.fromAfter]
+        && !object.metadata.?labels[?"pod-template-hash"].hasValue()
+    - name: isSwapUndone
+      expression: >-
+        variables.controllerAfter == ["apps/v1 ReplicaSet " + variables.fromBefore]
+        && variables.controllerBefore.all(it, it.startsWith("apps/v1 Deployment "))
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && object.metadata.?generateName == oldObject.metadata.?generateName
+        && variables.after.all(key, key in variables.ours || variables.before[?key] == variables.after[?key])
+        && variables.before.all(key, key in variables.ours || key in variables.after)
+      reason: Forbidden
+      message: ebbtide may change only a pod's labels and controller, and the annotations that its config allows
+    - expression: >-
+        variables.labelsAfter.all(label, label in variables.labelsBefore || label in variables.notedBefore)
+        && variables.notedAfter.all(label, label in variables.labelsBefore || label in variables.notedBefore)
+        && variables.labelsBefore.all(label, label in variables.labelsAfter || label in variables.notedAfter)
+      reason: Forbidden
+      message: ebbtide may only take off labels that it notes in ebbtide.dev/relabelled, and put those back
+    - expression: >-
+        variables.keepsOtherOwners && (variables.isSwap
+        || (variables.isSwapUndone || variables.ownersAfter == variables.ownersBefore)
+        && variables.fromAfter in ["", variables.fromBefore])
+      reason: Forbidden
+      message: ebbtide may only hand a pod from its ReplicaSet to that one's Deployment, and back
+---
+# Source: ebbtide/templates/relabel-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ebbtide-relabel
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  policyName: ebbtide-relabel
+  validationActions: [Deny]

@@ -48,7 +48,8 @@ serviceAccount:
   annotations: {}
 rbac:
   create: true
-  # With config.allow.relabel_pods or annotate_pods, confines the daemon's patches of pods to those. Needs Kubernetes 1.30.
+  # Confines the daemon's patches of pods to relabelling, and to config.allow.annotate_pods. Without it, as before
+  # Kubernetes 1.30, config.allow.relabel_pods is off unless it is set.
   admissionPolicy: true
 
 # One leads and the other stands by; both read the queue.

@@ -77,7 +77,7 @@ async fn the_chart_drains_its_leaders_node_with_no_failed_request() {
         let values = json!({
             "queueUrl": moved(site.aws.queue_url(QUEUE)),
             "extraEnv": environment.map(|(name, value)| json!({"name": name, "value": moved(value)})).collect::<Value>(),
-            "config": {"allow": {"relabel_pods": true}, "actions": {"inventory": job}},
+            "config": {"actions": {"inventory": job}},
             "settings": {"run": {"inventory": {"stage": "post-drain", "action": "inventory", "blocking": true}}},
         });
         install(&site, values, 2).await;

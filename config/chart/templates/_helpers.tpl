@@ -36,6 +36,16 @@ app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 {{- end -}}
 
+{{- /* Not empty if the daemon's patches of pods can be confined. Without a cluster, Helm knows only its version. */ -}}
+{{- define "ebbtide.hasAdmissionPolicy" -}}
+{{- $apis := .Capabilities.APIVersions -}}
+{{- $kindsAreKnown := $apis.Has "admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration" -}}
+{{- $isServed := or (not $kindsAreKnown) ($apis.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") -}}
+{{- if and (dig "admissionPolicy" true .Values.rbac) $isServed (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+true
+{{- end -}}
+{{- end -}}
+
 {{- /* The daemon's whole config, as JSON. */ -}}
 {{- define "ebbtide.config" -}}
 {{- $config := deepCopy .Values.config -}}
@@ -43,6 +53,10 @@ app.kubernetes.io/component: {{ last . }}
 {{- $_ := set $config "namespace" ($config.namespace | default .Release.Namespace) -}}
 {{- if not (kindIs "invalid" ($config.allow | default dict).scale_deployments) -}}
 {{- fail "config.allow.scale_deployments has been removed; use config.allow.relabel_pods instead" -}}
+{{- end -}}
+{{- $allow := $config.allow | default dict -}}
+{{- if kindIs "invalid" $allow.relabel_pods -}}
+{{- $_ := set $config "allow" (set $allow "relabel_pods" (not (empty (include "ebbtide.hasAdmissionPolicy" .)))) -}}
 {{- end -}}
 {{- with .Values.queueUrl -}}
 {{- $urls := list -}}

@@ -52,10 +52,34 @@ rules:
   {{- if dig "allow" "annotate_pods" list $config }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
-  {{- if dig "allow" "relabel_pods" false $config }}
+  {{- if $config.allow.relabel_pods }}
+  # Optional: starts a pod's successor first, and takes its traffic away first.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+  # Changes no object. Some clusters require it of whoever names an owner.
+  - {apiGroups: [apps], resources: [deployments/finalizers, replicasets/finalizers], verbs: [update]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  # No label comes off a pod while one of these is installed and cannot be read.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - apiGroups: [cilium.io]
+    resources: [ciliumnetworkpolicies, ciliumclusterwidenetworkpolicies, ciliumegressgatewaypolicies]
+    verbs: [list, watch]
+  - apiGroups: [crd.antrea.io]
+    resources: [networkpolicies, clusternetworkpolicies, groups, clustergroups]
+    verbs: [list, watch]
+  - {apiGroups: [crd.projectcalico.org], resources: [networkpolicies, globalnetworkpolicies], verbs: [list, watch]}
+  - {apiGroups: [networking.istio.io], resources: [sidecars, envoyfilters], verbs: [list, watch]}
+  - apiGroups: [networking.k8s.aws]
+    resources: [clusternetworkpolicies, applicationnetworkpolicies]
+    verbs: [list, watch]
+  - {apiGroups: [policy.linkerd.io], resources: [servers], verbs: [list, watch]}
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies, peerauthentications, requestauthentications]
+    verbs: [list, watch]
+  - {apiGroups: [vpcresources.k8s.aws], resources: [securitygrouppolicies], verbs: [list, watch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

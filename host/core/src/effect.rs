@@ -38,7 +38,7 @@ pub enum Task {
     DryRunEviction(String),
     /// Takes off the label that its ReplicaSet holds it by.
     Replace(String),
-    /// Takes off labels that its Services select it by.
+    /// Takes off that, and labels that its Services and budgets select it by.
     Withdraw(String),
     RestoreLabels(String),
     Annotate(String),
@@ -125,14 +125,16 @@ pub enum Effect {
     Finalizer(bool),
     /// Ask for a pod's eviction as a dry run. Ends as [`Effect::Evict`] does.
     DryRunEviction(PodRef),
-    /// Take these labels off a pod, and note them on it. The view goes on showing the pod with them, and with its
-    /// controller. [`Outcome::Refused`] if that is not allowed.
+    /// Take these labels off a pod, note them on it, and hand it from its ReplicaSet to its Deployment. The view goes on
+    /// showing the pod as it was. [`Outcome::Refused`] if that is not allowed, or a quota has no room for its successor.
     RemoveLabels {
         pod: PodRef,
         keys: Vec<String>,
+        /// A pod that stays in the budgets that this one leaves. They count again only when such a pod changes.
+        sibling: Option<PodRef>,
     },
-    /// Put back whatever labels are noted on the pod. [`Outcome::NotYet`] until its ReplicaSet has adopted it again. If
-    /// that is gone, delete the pod, as Kubernetes would have.
+    /// Put back whatever labels are noted on the pod. [`Outcome::NotYet`] until its ReplicaSet has it again. If that is
+    /// gone, delete the pod, as Kubernetes would have. [`Outcome::Refused`] if that is not allowed.
     RestoreLabels(PodRef),
     /// For each key of either map: if the pod's annotation is as `from` has it, make it as `to` has it.
     /// [`Outcome::Refused`] if that is not allowed.

@@ -35,6 +35,7 @@ pub enum Reason {
     LetGo,
     TurnYielded,
     Relabelled,
+    RelabelSkipped,
     ActionRepeated,
     Standby,
     // From here on, they are warnings.

@@ -58,7 +58,7 @@ table! {
         other_nodes: u32 = 10,
         max_out_of_service: Option<Ceiling> = None,
         room_at: Duration = Duration::ZERO,
-        relabel_pods: bool = false,
+        relabel_pods: bool = true,
         node: Vec<NodeSpec> = vec![NodeSpec { name: "node-1".into(), ..NodeSpec::default() }],
         notice: Vec<NoticeSpec> = Vec::new(),
         pod: Vec<PodSpec> = Vec::new(),

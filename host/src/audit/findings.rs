@@ -89,7 +89,7 @@ pub fn asked(bar: &Bar) -> Option<Time> {
 fn may_lack(PlacedPod { pod, budget, .. }: &PlacedPod, strategy: Option<(u32, u32)>, ready: u32) -> u32 {
     let count = match (budget, strategy) {
         (Some((allowed, _)), _) => *allowed,
-        _ if pod.controlled_by("StatefulSet") || !pod.controlled_by("Deployment") && !pod.claims.is_empty() => 1,
+        _ if ebbtide_core::drain::Workload::is_stateful(pod) => 1,
         (None, Some((max_unavailable, _))) => max_unavailable,
         (None, None) => ready / 4,
     };

@@ -121,7 +121,7 @@ impl Details {
         let (mut it, mut results) = (Self::default(), Vec::new());
         for kind in workloads::BUILT_IN {
             let take = |Object { metadata, spec, .. }: Object<workloads::Spec>| {
-                let Workload { max_unavailable, max_surge, .. } = spec.describe(kind);
+                let Workload { max_unavailable, max_surge, .. } = spec.describe(&workloads::Status::default());
                 it.strategies
                     .insert(format!("{}/{kind}/{}", metadata.namespace, metadata.name), (max_unavailable, max_surge));
             };

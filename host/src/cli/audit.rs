@@ -103,6 +103,7 @@ pub async fn ask(client: Client, question: Question, policies: Option<&Path>) ->
     let chain = chain.await?.with_context(|| format!("the policies of {} do not load", safe(source)))?;
     snapshot.warnings.extend(warning.into_iter().chain(chain.warnings()));
     ensure!(!snapshot.nodes.is_empty(), "the cluster has no nodes");
+    let has_daemon = readable.is_some();
     let policies = LivePolicies::new(chain, api, readable);
     let report = tokio::task::spawn_blocking(move || {
         let all = || (0..snapshot.nodes.len()).collect();
@@ -112,7 +113,8 @@ pub async fn ask(client: Client, question: Question, policies: Option<&Path>) ->
         let total = nodes.len();
         let departures =
             if question.together { vec![nodes] } else { nodes.into_iter().map(|node| vec![node]).collect() };
-        let (relabel_pods, notices) = (config.allow.relabel_pods, question.notices);
+        // Without a daemon, nothing relabels.
+        let (relabel_pods, notices) = (has_daemon && config.allow.relabel_pods, question.notices);
         let audit = Audit { snapshot: &snapshot, policies, relabel_pods, departures, notices, room };
         audit.run(|done| progress.show(|| format!("draining {} in virtual time: {done}%", count(total, "node"))))
     });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use ebbtide_core::record::{Account, Cost, PodStatus, RunStatus, Waiting};
+use ebbtide_core::record::{Account, Cost, PodStatus, RunStatus, Skipped, Waiting};
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 use serde_json::json;
 
@@ -186,6 +186,7 @@ fn progress(status: &Status) -> BTreeMap<String, String> {
 
 fn pods(status: &Status) -> Rows {
     let mut progress = progress(status);
+    let skipped = BTreeMap::from_iter(status.roster.pods.values().map(|pod| (pod.key(), &pod.skipped)));
     let mut pods: Vec<(&String, &PodPlan)> = status.plan.iter().flat_map(|plan| &plan.pods).collect();
     pods.sort_by_key(|(_, pod)| (pod.stay, pod.wave));
     let planned = pods.into_iter().map(|(name, pod)| {
@@ -194,10 +195,12 @@ fn pods(status: &Status) -> Rows {
         how.extend(pod.serial.as_ref().map(|group| format!("one at a time in {group}")));
         how.extend((pod.wait > Duration::ZERO).then(|| format!("may run for {}", pod.wait)));
         how.extend(pod.paced.then(|| "paced".into()));
-        how.extend(pod.replace_first.then(|| "replaced first".into()));
-        how.extend(
-            (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first)),
-        );
+        let skipped = skipped.get(name).map_or_else(Skipped::default, |it| Skipped::clone(it));
+        let no_successor = skipped.replace_first.map(|cause| format!("no successor first ({cause})"));
+        how.extend(no_successor.or(pod.replace_first.then(|| "a successor first if it would be missed".into())));
+        let ahead =
+            (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first));
+        how.extend(skipped.traffic_first.map(|cause| format!("stays in its Services ({cause})")).or(ahead));
         how.extend(pod.hold.as_ref().map(|reason| format!("held: {reason}")));
         vec![name.clone(), how.join(", "), progress.remove(name).unwrap_or_default(), pod.reason.clone()]
     });

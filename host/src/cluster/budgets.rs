@@ -66,6 +66,14 @@ impl Budget {
     }
 }
 
+/// The keys of the labels that a pod must have to be selected.
+pub(super) fn required_keys(selector: &Selector) -> impl Iterator<Item = String> + use<> {
+    selector.clone().into_iter().filter_map(|expression| match expression {
+        Expression::Equal(key, _) | Expression::In(key, _) | Expression::Exists(key) => Some(key),
+        _ => None,
+    })
+}
+
 fn bucket(namespace: &str, key: &str, value: &str) -> String {
     format!("{namespace} {key}={value}")
 }
@@ -94,8 +102,10 @@ impl BudgetIndex {
     /// The budgets that select the pod, in order of name.
     pub fn selecting(&self, pod: &Pod) -> Vec<drain::Budget> {
         let selects = |budget: &&Arc<Budget>| budget.selector.as_ref().is_some_and(|it| it.matches(&pod.labels));
-        let describe =
-            |it: &Arc<Budget>| drain::Budget { name: it.name.clone(), allowed: it.allowed, frozen: it.frozen };
+        let describe = |it: &Arc<Budget>| {
+            let keys = it.selector.iter().flat_map(required_keys).collect();
+            drain::Budget { name: it.name.clone(), allowed: it.allowed, frozen: it.frozen, keys }
+        };
         let mut found = Vec::from_iter(self.candidates(pod).filter(selects).map(describe));
         found.sort_by(|a, b| a.name.cmp(&b.name));
         found
@@ -160,7 +170,8 @@ mod tests {
         }
         let pod = Pod::named("shop/web").with_label("chart", "shop").with_label("name", "7");
 
-        assert_eq!(index.selecting(&pod), [drain::Budget { name: "7".into(), allowed: 0, frozen: false }]);
+        let keys = ["chart".into(), "name".into()].into();
+        assert_eq!(index.selecting(&pod), [drain::Budget { name: "7".into(), allowed: 0, frozen: false, keys }]);
         assert_eq!(index.candidates(&pod).count(), 2);
     }
 }

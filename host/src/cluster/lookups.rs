@@ -24,7 +24,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// Any object, whole.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
-struct Whole(Meta, Value);
+pub(super) struct Whole(pub Meta, pub Value);
 
 impl TryFrom<Value> for Whole {
     type Error = serde_json::Error;
@@ -41,7 +41,7 @@ impl Listed for Whole {
 }
 
 /// Where the query's objects are, in the first version of its group that has the kind. It fails with a 404 if none has.
-async fn locate(api: &Api, lane: Lane, query: &Query) -> Result<Scope, ApiError> {
+pub(super) async fn locate(api: &Api, lane: Lane, query: &Query) -> Result<Scope, ApiError> {
     let (resource, group) = query.kind.split_once('.').unwrap_or((&query.kind, ""));
     let mut roots = vec!["/api/v1".to_owned()];
     if !group.is_empty() {

@@ -50,6 +50,7 @@ pub struct Owner {
     pub api_version: String,
     pub kind: String,
     pub name: String,
+    pub uid: String,
     pub controller: bool,
 }
 
@@ -75,6 +76,10 @@ pub struct Condition {
 }
 
 impl Meta {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
     /// `NAMESPACE/NAME`, or the name of a cluster-scoped object.
     pub fn key(&self) -> String {
         if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }

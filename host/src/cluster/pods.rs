@@ -113,7 +113,7 @@ impl PodObject {
 
 /// A pod's controller. A Deployment's pods name the Deployment.
 pub(super) fn controller(metadata: &Meta) -> Option<Controller> {
-    let owner = metadata.owner_references.iter().find(|owner| owner.controller)?;
+    let owner = metadata.controller()?;
     // A Deployment names each ReplicaSet after itself and the hash that it puts on the pods.
     let hash = metadata.labels.get(TEMPLATE_HASH_LABEL).filter(|_| owner.kind == "ReplicaSet");
     Some(match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {

@@ -1,15 +1,21 @@
-//! Taking labels off a pod and putting them back. The same patch notes them on the pod, so any replica can undo it.
+//! Taking labels off a pod and putting them back. The same patch notes them on the pod, so any replica can undo it, and
+//! hands the pod between its ReplicaSet and its Deployment, so it is never without a controller.
 
 use ebbtide_core::drain::PodRef;
 use ebbtide_core::record::{RELABELLED_ANNOTATION, RELABELLED_FROM_ANNOTATION};
 use ebbtide_sdk::Map;
 use http::Method;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiError, Lane, tolerating};
+use super::cache::Scope;
 use super::object::{Meta, Object, Owner, escaped};
-use super::pods;
+use super::{pods, quotas};
+
+/// The statuses with which RBAC or an admission rule turns a patch down.
+pub const REFUSALS: [u16; 3] = [400, 403, 422];
 
 /// The labels that are noted as taken off: `KEY=VALUE,KEY=VALUE`, which the chart's admission policy can read too.
 fn noted(metadata: &Meta) -> Map {
@@ -17,8 +23,11 @@ fn noted(metadata: &Meta) -> Map {
     pairs.filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-fn has_controller(metadata: &Meta) -> bool {
-    metadata.owner_references.iter().any(|owner| owner.controller)
+/// The name of the ReplicaSet that the pod has been taken from, unless some controller has adopted it since. Release 0.2.0
+/// left such a pod with no controller.
+fn taken_from(metadata: &Meta) -> Option<&String> {
+    let is_apart = metadata.controller().is_none_or(|owner| owner.kind == "Deployment");
+    metadata.annotations.get(RELABELLED_FROM_ANNOTATION).filter(|_| is_apart)
 }
 
 /// Makes a relabelled pod look as it did, so that policies go on planning for it as they have.
@@ -26,14 +35,57 @@ pub fn show_as_before(metadata: &mut Meta) {
     for (key, value) in noted(metadata) {
         metadata.labels.entry(key).or_insert(value);
     }
-    metadata.annotations.remove(RELABELLED_ANNOTATION);
-    if let Some(name) = metadata.annotations.remove(RELABELLED_FROM_ANNOTATION).filter(|_| !has_controller(metadata)) {
+    if let Some(name) = taken_from(metadata).cloned() {
         let (api_version, kind) = ("apps/v1".into(), "ReplicaSet".into());
-        metadata.owner_references.push(Owner { api_version, kind, name, controller: true });
+        metadata.owner_references.retain(|owner| !owner.controller);
+        metadata.owner_references.push(Owner { api_version, kind, name, controller: true, ..Owner::default() });
+    }
+    metadata.annotations.remove(RELABELLED_ANNOTATION);
+    metadata.annotations.remove(RELABELLED_FROM_ANNOTATION);
+}
+
+/// The relabelled pods that are not terminating, among those of this label selector.
+pub async fn find(api: &Api, selector: &str) -> Result<Vec<PodRef>, ApiError> {
+    let mut found = Vec::new();
+    let take = |Object { metadata, .. }: Object| {
+        if metadata.annotations.contains_key(RELABELLED_ANNOTATION) && metadata.deletion_timestamp.is_none() {
+            found.push(PodRef { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid });
+        }
+    };
+    Scope::all(&format!("/api/v1/pods?labelSelector={}", escaped(selector))).list(api, Some("0"), take).await?;
+    Ok(found)
+}
+
+/// A pod, with its owners as they are to be written back.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Found {
+    metadata: Meta,
+    spec: quotas::PodSpec,
+    owners: Vec<Value>,
+}
+
+impl TryFrom<Value> for Found {
+    type Error = serde_json::Error;
+
+    fn try_from(pod: Value) -> serde_json::Result<Self> {
+        let Object::<_, IgnoredAny> { metadata, spec, .. } = Object::deserialize(&pod)?;
+        Ok(Self { metadata, spec, owners: pod["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default() })
+    }
+}
+
+impl Found {
+    /// Its owners, with this controller in place of the one that it has.
+    fn owners_under(&self, kind: &str, name: &str, uid: &str) -> Value {
+        let controller = json!({
+            "apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true,
+        });
+        [&controller].into_iter().chain(self.owners.iter().filter(|it| it["controller"] != true)).cloned().collect()
     }
 }
 
 /// One pod, which is left alone once it is terminating.
+#[derive(Clone, Copy)]
 pub struct Relabeller<'a> {
     pub api: &'a Api,
     pub lane: Lane,
@@ -41,58 +93,79 @@ pub struct Relabeller<'a> {
 }
 
 impl Relabeller<'_> {
-    pub async fn remove(&self, keys: &[String]) -> Result<(), ApiError> {
-        let Some(found) = self.get().await? else { return Ok(()) };
-        let taken = Vec::from_iter(found.labels.iter().filter(|(key, _)| keys.contains(key)));
+    /// The keys include the template hash, unless that is off already. Says why not, if no successor could come.
+    pub async fn remove(&self, keys: &[String]) -> Result<Result<(), String>, ApiError> {
+        let Some(found) = self.get().await? else { return Ok(Ok(())) };
+        let taken = Map::from_iter(found.metadata.labels.clone().into_iter().filter(|(key, _)| keys.contains(key)));
         if taken.is_empty() {
-            return Ok(());
+            return Ok(Ok(()));
         }
-        let mut note = noted(&found);
-        note.extend(taken.iter().map(|(key, value)| ((*key).clone(), (*value).clone())));
+        let mut note = noted(&found.metadata);
+        note.extend(taken.clone());
         let note = Vec::from_iter(note.iter().map(|(key, value)| format!("{key}={value}"))).join(",");
-        let mut annotations = json!({RELABELLED_ANNOTATION: note});
-        if let Some(owner) = found.owner_references.iter().find(|it| it.controller && it.kind == "ReplicaSet") {
-            annotations[RELABELLED_FROM_ANNOTATION] = json!(owner.name);
+        let labels: Value = taken.into_keys().map(|key| (key, Value::Null)).collect();
+        let mut patch = json!({"labels": labels, "annotations": {RELABELLED_ANNOTATION: note}});
+        if let Some(owner) = found.metadata.controller().filter(|owner| owner.kind == "ReplicaSet") {
+            if let Some(shortage) = quotas::check(self.api, self.lane, &self.pod.namespace, &found.spec).await? {
+                return Ok(Err(shortage));
+            }
+            let set = self.replica_set(&owner.name).await?;
+            let Some(deployment) = set.as_ref().and_then(Meta::controller).filter(|it| it.kind == "Deployment") else {
+                return Ok(Err("its ReplicaSet belongs to no Deployment".into()));
+            };
+            patch["annotations"][RELABELLED_FROM_ANNOTATION] = json!(owner.name);
+            patch["ownerReferences"] = found.owners_under("Deployment", &deployment.name, &deployment.uid);
         }
-        self.patch(&found, taken.into_iter().map(|(key, _)| (key.clone(), Value::Null)).collect(), annotations).await
+        self.patch(&found.metadata, patch).await.map(Ok)
     }
 
-    /// True once the pod is as it was, or is going.
+    /// Changes the pod and changes it back. That has its budget count its pods again, which one that leaves it does not.
+    pub async fn touch(&self) -> Result<(), ApiError> {
+        for note in [json!(""), Value::Null] {
+            if let Some(found) = self.get().await?.filter(|found| noted(&found.metadata).is_empty()) {
+                self.patch(&found.metadata, json!({"annotations": {RELABELLED_ANNOTATION: note}})).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// True once the pod is as it was, or is going. It takes two calls, so that its ReplicaSet has seen it come back.
     pub async fn restore(&self) -> Result<bool, ApiError> {
         let Some(found) = self.get().await? else { return Ok(true) };
-        if !found.annotations.contains_key(RELABELLED_ANNOTATION) {
+        let (pod, note) = (&found.metadata, noted(&found.metadata));
+        if !pod.annotations.contains_key(RELABELLED_ANNOTATION) {
             // A removal that was never answered may still be on its way. A new resource version makes it fail.
-            let touched = self.patch(&found, json!({}), json!({RELABELLED_ANNOTATION: ""})).await;
-            return Ok(tolerating(&[400, 403, 422], touched)?.is_none());
+            let touched = self.patch(pod, json!({"annotations": {RELABELLED_ANNOTATION: ""}})).await;
+            return Ok(tolerating(&REFUSALS, touched)?.is_none());
         }
-        let note = noted(&found);
-        let missing =
-            json!(Map::from_iter(note.clone().into_iter().filter(|(key, _)| !found.labels.contains_key(key))));
-        // Somebody who has given one of the labels another value wants the pod apart from its ReplicaSet.
-        let set_apart = note.iter().any(|(key, value)| found.labels.get(key).is_some_and(|found| found != value));
-        let owner = found.annotations.get(RELABELLED_FROM_ANNOTATION).filter(|_| !has_controller(&found) && !set_apart);
-        let Some(owner) = owner else {
+        let missing = Map::from_iter(note.clone().into_iter().filter(|(key, _)| !pod.labels.contains_key(key)));
+        let Some(owner) = taken_from(pod) else {
             let annotations = json!({RELABELLED_ANNOTATION: null, RELABELLED_FROM_ANNOTATION: null});
-            return self.patch(&found, missing, annotations).await.map(|()| true);
+            return self.patch(pod, json!({"labels": missing, "annotations": annotations})).await.map(|()| true);
         };
-        let path = format!("/apis/apps/v1/namespaces/{}/replicasets/{}", escaped(&found.namespace), escaped(owner));
-        let owner = tolerating(&[404], self.api.get::<Object>(self.lane, &path).await)?;
-        if owner.is_none_or(|owner| owner.metadata.deletion_timestamp.is_some()) {
+        let Some(set) = self.replica_set(owner).await? else {
             return pods::delete(self.api, self.lane, self.pod, None).await.map(|()| true);
-        }
-        if missing != json!({}) {
-            self.patch(&found, missing, json!({})).await?;
-        }
+        };
+        // If somebody has given a label another value, the ReplicaSet lets go of the pod, as it would have.
+        let owners = found.owners_under("ReplicaSet", &set.name, &set.uid);
+        let annotations = json!({RELABELLED_FROM_ANNOTATION: null});
+        self.patch(pod, json!({"labels": missing, "ownerReferences": owners, "annotations": annotations})).await?;
         Ok(false)
     }
 
-    async fn get(&self) -> Result<Option<Meta>, ApiError> {
-        let found = tolerating(&[404], self.api.get::<Object>(self.lane, &self.path()).await)?.map(|it| it.metadata);
-        Ok(found.filter(|found| found.uid == self.pod.uid && found.deletion_timestamp.is_none()))
+    async fn replica_set(&self, name: &str) -> Result<Option<Meta>, ApiError> {
+        let path = format!("/apis/apps/v1/namespaces/{}/replicasets/{}", escaped(&self.pod.namespace), escaped(name));
+        let found = tolerating(&[404], self.api.get::<Object>(self.lane, &path).await)?.map(|it| it.metadata);
+        Ok(found.filter(|found| found.deletion_timestamp.is_none()))
     }
 
-    async fn patch(&self, found: &Meta, labels: Value, annotations: Value) -> Result<(), ApiError> {
-        let metadata = json!({"resourceVersion": found.resource_version, "labels": labels, "annotations": annotations});
+    async fn get(&self) -> Result<Option<Found>, ApiError> {
+        let found = tolerating(&[404], self.api.get::<Found>(self.lane, &self.path()).await)?;
+        Ok(found.filter(|found| found.metadata.uid == self.pod.uid && found.metadata.deletion_timestamp.is_none()))
+    }
+
+    async fn patch(&self, found: &Meta, mut metadata: Value) -> Result<(), ApiError> {
+        metadata["resourceVersion"] = json!(found.resource_version);
         let (path, patch) = (self.path(), json!({"metadata": metadata}));
         tolerating(&[404], self.api.call::<IgnoredAny>(self.lane, Method::PATCH, &path, &patch).await).map(drop)
     }

@@ -36,14 +36,19 @@ pub fn of_pod<'a>(
     together: impl Iterator<Item = &'a Resources>,
     init: impl Iterator<Item = &'a Resources>,
 ) -> Requests {
+    rounded(&total(together.map(|it| &it.requests), init.map(|it| &it.requests)))
+}
+
+/// The same for any of a container's lists of quantities.
+pub fn total<'a>(together: impl Iterator<Item = &'a Map>, init: impl Iterator<Item = &'a Map>) -> Amounts {
     let mut total = Amounts::new();
-    for (name, amount) in together.flat_map(|resources| amounts(&resources.requests)) {
+    for (name, amount) in together.flat_map(amounts) {
         *total.entry(name).or_default() += amount;
     }
-    for (name, amount) in init.flat_map(|resources| amounts(&resources.requests)) {
+    for (name, amount) in init.flat_map(amounts) {
         total.entry(name).and_modify(|sum| *sum = sum.max(amount)).or_insert(amount);
     }
-    rounded(&total)
+    total
 }
 
 pub fn rounded(amounts: &Amounts) -> Requests {

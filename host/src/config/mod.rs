@@ -104,8 +104,8 @@ pub struct LoadBalancers {
     pub reads_per_second: u32,
 }
 
-/// Powers that a plan gets only if the operator grants them.
-#[derive(Clone, Debug, Default, Deserialize)]
+/// Powers that a plan has only as far as the operator grants them.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Allow {
     /// Call `TerminateInstanceInAutoScalingGroup`.
@@ -116,6 +116,12 @@ pub struct Allow {
     pub read: Vec<String>,
     /// The keys of the annotations that policies may put on pods.
     pub annotate_pods: Vec<String>,
+}
+
+impl Default for Allow {
+    fn default() -> Self {
+        Self { terminate: false, relabel_pods: true, read: Vec::new(), annotate_pods: Vec::new() }
+    }
 }
 
 impl Allow {

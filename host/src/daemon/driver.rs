@@ -174,6 +174,7 @@ impl Daemon {
             scanned: Some(Time::MAX),
             rechecked: Some(Time::MAX),
             addresses: Some(BTreeSet::new()),
+            serving: BTreeMap::new(),
         };
         self.aws.as_ref().map_or_else(none, |aws| aws.balancers.view(instance))
     }
@@ -219,7 +220,7 @@ impl ClusterView for Daemon {
         self.watches.services.read(&pod.namespace, |services| services.selecting(pod))
     }
 
-    fn network_policy_keys(&self, pod: &Pod) -> Lookup<BTreeSet<String>> {
+    fn network_policy_keys(&self, pod: &Pod) -> Lookup<Map> {
         self.watches.network_policies.read("", |policies| policies.keys(pod))
     }
 

@@ -25,7 +25,7 @@ use crate::actions::Call;
 use crate::aws::{AwsError, balancers, groups, standby};
 use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::drains::Stored;
-use crate::cluster::relabel::Relabeller;
+use crate::cluster::relabel::{REFUSALS, Relabeller};
 use crate::cluster::scheduling::HOSTNAME;
 use crate::cluster::{nodes, pods, room};
 use crate::record::{Status, TargetRef};
@@ -69,6 +69,10 @@ fn failed(error: impl Display) -> Outcome {
 
 fn done_if(finished: bool) -> Outcome {
     if finished { Outcome::Done } else { Outcome::NotYet }
+}
+
+fn patch_outcome(error: ApiError) -> Outcome {
+    if REFUSALS.contains(&error.code) { Outcome::Refused(error.message) } else { failed(error) }
 }
 
 /// A budget, a webhook or two budgets on one pod turn an eviction down. No answer, an overload, an expired token or a lost
@@ -184,26 +188,28 @@ impl Performer {
             Effect::DryRunEviction(pod) => {
                 async move { it.unless_held(pods::dry_run_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
             }
-            Effect::RemoveLabels { pod, keys } => async move {
-                match (Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }).remove(&keys).await {
-                    Err(error) if matches!(error.code, 400 | 403 | 422) => Outcome::Refused(error.message),
-                    other => done(other),
+            Effect::RemoveLabels { pod, keys, sibling } => async move {
+                let (_unswept, relabeller) =
+                    (daemon.sweep.read().await, Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod });
+                match (relabeller.remove(&keys).await, &sibling) {
+                    (Ok(Ok(())), Some(pod)) => done(Relabeller { pod, ..relabeller }.touch().await),
+                    (Ok(removed), _) => removed.map_or_else(Outcome::Refused, |()| Outcome::Done),
+                    (Err(error), _) => patch_outcome(error),
                 }
             }
             .boxed(),
             Effect::RestoreLabels(pod) => async move {
                 let restored = Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }.restore().await;
-                restored.map_or_else(failed, done_if)
+                restored.map_or_else(patch_outcome, done_if)
             }
             .boxed(),
             Effect::Annotate { pod, from, to } => async move {
                 if let Some(key) = to.keys().find(|key| !daemon.config.allow.may_annotate(key)) {
                     return Outcome::Refused(format!("allow.annotate_pods in the config does not list {key}"));
                 }
-                match pods::annotate(&daemon.api, pod_lane, &pod, &from, &to).await {
-                    Err(error) if matches!(error.code, 400 | 403 | 422) => Outcome::Refused(error.message),
-                    other => done(other),
-                }
+                pods::annotate(&daemon.api, pod_lane, &pod, &from, &to)
+                    .await
+                    .map_or_else(patch_outcome, |()| Outcome::Done)
             }
             .boxed(),
             Effect::ReadGroup(_) | Effect::EnterStandby | Effect::Shrink { .. } if !daemon.config.allow.terminate => {

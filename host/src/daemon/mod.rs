@@ -11,6 +11,7 @@ mod reports;
 mod server;
 mod standby;
 mod survey;
+mod sweep;
 mod term;
 mod watches;
 
@@ -76,6 +77,8 @@ pub struct Daemon {
     cluster: ClusterView,
     watches: watches::Watches,
     volumes: SharedListing,
+    /// Held for writing while the sweep restores a pod, and for reading while a drain relabels one.
+    sweep: tokio::sync::RwLock<()>,
     surroundings_changed: watch::Sender<()>,
     /// The instance whose Node or Drain has changed, or `None` for any.
     changes: broadcast::Sender<Option<String>>,
@@ -200,6 +203,7 @@ impl Daemon {
             cluster: ClusterView::default(),
             watches: Default::default(),
             volumes: Default::default(),
+            sweep: Default::default(),
             settings: Settings {
                 cluster: config.cluster.clone(),
                 aws: aws.is_some(),

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span};
 
 use super::driver::Driver;
-use super::{Daemon, standby};
+use super::{Daemon, standby, sweep};
 use crate::cluster::lease::Role;
 use crate::sources;
 
@@ -62,7 +62,7 @@ async fn lead(daemon: &Arc<Daemon>) {
             }
         }
     };
-    tokio::join!(dispatch, sources::run_as_leader(daemon));
+    tokio::join!(dispatch, sources::run_as_leader(daemon), sweep::run(daemon));
 }
 
 struct EndOfTerm<'a>(&'a Daemon);

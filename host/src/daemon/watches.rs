@@ -9,8 +9,9 @@ use tokio::sync::Notify;
 use crate::cluster::api::Api;
 use crate::cluster::lookups::{self, WatchedQuery};
 use crate::cluster::namespaces::Namespaces;
+use crate::cluster::network_policies::NetworkPolicies;
 use crate::cluster::on_demand::{Held, OnDemand};
-use crate::cluster::selectors::{NetworkPolicies, Services};
+use crate::cluster::selectors::Services;
 use crate::cluster::workloads::{HeldWorkloads, Workloads};
 
 /// All drains' watches.

@@ -10,7 +10,7 @@ use crate::{PATIENCE, eventually, http_client};
 const RESOURCES: &[(&str, &str, &str)] = &[
     (
         "api/v1",
-        "pods events configmaps secrets services serviceaccounts persistentvolumeclaims",
+        "pods events configmaps secrets services serviceaccounts persistentvolumeclaims resourcequotas",
         "nodes namespaces persistentvolumes",
     ),
     ("apis/apps/v1", "deployments replicasets daemonsets statefulsets", ""),

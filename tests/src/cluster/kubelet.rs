@@ -205,8 +205,11 @@ pub(super) fn status_patch(pod: &Value, ready: bool, exit_code: Option<i32>) -> 
     })
 }
 
-pub(crate) struct Update {
+/// What a watch has delivered.
+pub struct Update {
+    /// The object as it is now, or last was.
     pub object: Value,
+    /// Whether it has gone.
     pub deleted: bool,
 }
 

@@ -17,8 +17,7 @@ use serde_json::{Value, json};
 pub use self::api::{Api, has_condition, merge};
 pub use self::history::{Change, Happening};
 use self::kubelet::Kubelet;
-pub use self::kubelet::Play;
-pub(crate) use self::kubelet::Update;
+pub use self::kubelet::{Play, Update};
 pub use self::node::Node;
 pub use self::proxy::{KubeRequest, Lines, Proxy};
 use self::servers::{KEYS, Nodes, Servers};
@@ -61,6 +60,13 @@ impl Cluster {
         Self::start_for(Nodes::Played, flags).await
     }
 
+    /// A cluster that also has quotas, autoscalers and the binding of volumes, with its controllers running.
+    pub async fn with_all_controllers() -> Self {
+        let cluster = Self::start_for(Nodes::PlayedInFull, &[]).await;
+        cluster.start_controllers();
+        cluster
+    }
+
     /// A control plane for real kubelets, which listens on every address of the sandbox. No kubelet is played.
     pub(crate) async fn for_real_nodes() -> Self {
         Self::start_for(Nodes::Real, &[]).await
@@ -71,7 +77,7 @@ impl Cluster {
         servers.start_api().await;
         let admin = || Api::new(&servers.url(), &KEYS.admin_token);
         let kubelet = Kubelet::new(admin());
-        let playing = (nodes == Nodes::Played).then(|| Background::run(kubelet.clone().run()));
+        let playing = (nodes != Nodes::Real).then(|| Background::run(kubelet.clone().run()));
         let cluster = Self { proxy: Proxy::start(servers.url()), api: admin(), kubelet, playing, servers };
         cluster.until("namespaces/default", |_| true).await;
         cluster
@@ -84,7 +90,7 @@ impl Cluster {
     }
 
     /// Gives `on` every object of a collection (which ends in a query) and every change, with the state before it.
-    pub(crate) async fn follow(&self, collection: &str, on: impl Fn(&Value, &Update)) {
+    pub async fn follow(&self, collection: &str, on: impl Fn(&Value, &Update)) {
         kubelet::follow(&self.api, collection, on).await;
     }
 

@@ -16,15 +16,17 @@ use crate::support::server::Port;
 
 /// Plugins that no test needs, or that would wait for a controller which does not run here.
 const PLUGINS_OFF: &str = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection,LimitRanger,\
-    ResourceQuota,RuntimeClass,DefaultIngressClass,DefaultStorageClass,PersistentVolumeClaimResize,\
+    RuntimeClass,DefaultIngressClass,DefaultStorageClass,PersistentVolumeClaimResize,\
     CertificateApproval,CertificateSigning,CertificateSubjectRestriction";
 const APIS_OFF: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,node.k8s.io/v1=false";
 /// etcd 3.4 cannot serve streaming lists, and while they are on, a plain watch from version 0 is taken for one.
 const GATES: &str = "WatchList=false";
 const CONTROLLERS: &str = "deployment,replicaset,disruption,daemonset,statefulset,job,namespace,garbagecollector";
+/// Those that few tests need.
+const FURTHER_CONTROLLERS: &str = "resourcequota,horizontalpodautoscaling,persistentvolume-binder";
 /// Those that only real nodes need.
-const NODE_CONTROLLERS: &str = "endpointslice,nodelifecycle,taint-eviction-controller,podgc,horizontalpodautoscaling,\
-    serviceaccount,root-ca-cert-publisher";
+const NODE_CONTROLLERS: &str =
+    "endpointslice,nodelifecycle,taint-eviction-controller,podgc,serviceaccount,root-ca-cert-publisher";
 
 /// The defaults of 20 and 50 requests a second would make the controllers the slowest part of a storm.
 const CLIENT_RATE: [&str; 2] = ["--kube-api-qps=2000", "--kube-api-burst=4000"];
@@ -53,6 +55,8 @@ pub(super) static KEYS: LazyLock<Keys> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Nodes {
     Played,
+    /// Played, with quotas, autoscalers and the binding of volumes.
+    PlayedInFull,
     Real,
 }
 
@@ -96,12 +100,13 @@ impl Servers {
              --heartbeat-interval=20 --election-timeout=100"
         );
         let etcd = launch("etcd", dir.path(), etcd_flags.split(' '));
+        let played = format!(
+            "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
+             --service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins={PLUGINS_OFF}"
+        );
         let for_nodes = match nodes {
-            Nodes::Played => format!(
-                "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
-                 --service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins={PLUGINS_OFF} \
-                 --runtime-config={APIS_OFF}"
-            ),
+            Nodes::Played => format!("{played},ResourceQuota --runtime-config={APIS_OFF}"),
+            Nodes::PlayedInFull => played,
             Nodes::Real => format!(
                 "--advertise-address={GATEWAY} --service-cluster-ip-range={API_SERVICE}/24 \
                  --kubelet-preferred-address-types=InternalIP"
@@ -153,7 +158,10 @@ impl Servers {
     pub fn start_controllers(&self) {
         let flags = match self.nodes {
             Nodes::Played => format!("--controllers={CONTROLLERS}"),
-            Nodes::Real => format!("--controllers={CONTROLLERS},{NODE_CONTROLLERS} --root-ca-file=tls.crt"),
+            Nodes::PlayedInFull => format!("--controllers={CONTROLLERS},{FURTHER_CONTROLLERS}"),
+            Nodes::Real => {
+                format!("--controllers={CONTROLLERS},{FURTHER_CONTROLLERS},{NODE_CONTROLLERS} --root-ca-file=tls.crt")
+            }
         };
         let flags: Vec<_> = flags.split(' ').collect();
         self.controllers.get_or_init(|| self.launch_client("kube-controller-manager", &flags));

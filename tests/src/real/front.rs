@@ -24,6 +24,8 @@ pub(super) struct Front<'a> {
 struct Target {
     slot: usize,
     healthy: bool,
+    /// When it begins to take requests, if it has yet to.
+    starts: Option<Instant>,
     deregistered: Option<Instant>,
     draining: bool,
 }
@@ -55,12 +57,18 @@ impl<'a> Front<'a> {
     fn add(&mut self, workload: &Workload, id: &str, healthy: bool) {
         let taken = |slot| self.targets.iter().any(|((group, _), it)| *group == workload.name && it.slot == slot);
         let slot = (0..SLOTS).find(|slot| !taken(*slot)).expect("a free slot");
+        // The first one has been there for long.
+        let is_first = self.targets.keys().all(|(group, _)| *group != workload.name);
+        let starts = (!is_first && !workload.healthy_after.is_zero()).then(|| Instant::now() + workload.healthy_after);
+        let healthy = healthy && starts.is_none();
         match self.site.machines.iter().find(|machine| machine.instance.id == id) {
             Some(machine) => self.haproxy.fill(workload.name, slot, &machine.instance.ip, workload.port(), healthy),
+            None if starts.is_some() => {}
             None => self.haproxy.fill(workload.name, slot, id, APP_PORT, healthy),
         }
         self.site.aws.set_healthy(workload.name, id, healthy);
-        self.targets.insert((workload.name, id.into()), Target { slot, healthy, deregistered: None, draining: false });
+        self.targets
+            .insert((workload.name, id.into()), Target { slot, healthy, starts, deregistered: None, draining: false });
     }
 
     fn describe(&self, id: &str) -> String {
@@ -88,7 +96,10 @@ impl<'a> Front<'a> {
             }
         }
         let is_ip = |group| self.workloads.iter().any(|it| it.name == group && it.route == Route::Ip);
-        self.targets.retain(|(group, _), target| {
+        self.targets.retain(|(group, id), target| {
+            if target.starts.take_if(|at| *at <= Instant::now()).is_some() && target.deregistered.is_none() {
+                self.haproxy.fill(group, target.slot, id, APP_PORT, true);
+            }
             let Some(since) = target.deregistered.map(|at| at.elapsed()) else { return true };
             // The delay with which an `ip` group follows its pods stands for all of its lag.
             if (since >= self.lag || is_ip(*group)) && !std::mem::replace(&mut target.draining, true) {

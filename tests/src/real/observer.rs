@@ -23,7 +23,7 @@ pub(super) struct PodState {
     pub workload: String,
     pub node: String,
     pub state: &'static str,
-    /// It has lost its controller.
+    /// It has been taken from its controller.
     pub orphan: bool,
 }
 
@@ -74,10 +74,11 @@ impl Observer {
             _ => "ready",
         };
         let (workload, node) = (text(&metadata["annotations"][WORKLOAD_ANNOTATION]), text(&pod["spec"]["nodeName"]));
-        let new = PodState { workload, node, state, orphan: metadata["ownerReferences"][0].is_null() };
+        let orphan = matches!(metadata["ownerReferences"][0]["kind"].as_str(), None | Some("Deployment"));
+        let new = PodState { workload, node, state, orphan };
         if self.pods.lock().insert(name.clone(), new.clone()).as_ref() != Some(&new) {
             let place = site.machine(&new.node).map_or("no node", |machine| &machine.link);
-            self.note(format!("{name} on {place} is {state}{}", if new.orphan { ", an orphan" } else { "" }));
+            self.note(format!("{name} on {place} is {state}{}", if new.orphan { ", relabelled" } else { "" }));
         }
         if *deleted {
             self.pods.lock().remove(&name);

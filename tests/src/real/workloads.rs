@@ -1,5 +1,7 @@
 //! The services whose requests are counted, and their manifests.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{APP_IMAGE, Layout};
@@ -43,6 +45,8 @@ pub(super) enum Guard {
     OneAtATime,
     Autoscaler,
     GitOps,
+    /// A ResourceQuota with room for its own pods and no more.
+    FullQuota,
 }
 
 /// A service under load.
@@ -54,12 +58,15 @@ pub struct Workload {
     pub about: &'static str,
     place: Place,
     pre_stop: bool,
+    grace: u32,
+    /// How long after its registration an `ip` target turns healthy.
+    pub(super) healthy_after: Duration,
     pub(super) route: Route,
     pub(super) guard: Guard,
 }
 
 /// All that there are.
-pub const WORKLOADS: [Workload; 15] = {
+pub const WORKLOADS: [Workload; 18] = {
     use Place::{Away, Leaving, Members, Spread};
     [
         Workload::new("away", "no pod on the node", Away),
@@ -70,6 +77,14 @@ pub const WORKLOADS: [Workload; 15] = {
         Workload::new("single-hpa", "1 replica, an autoscaler", Leaving(1)).guard(Guard::Autoscaler),
         Workload::new("single-gitops", "1 replica, re-applied", Leaving(1)).guard(Guard::GitOps),
         Workload::new("single-pdb", "1 replica, `minAvailable: 1`", Leaving(1)).guard(Guard::MinAvailable),
+        Workload { grace: 300, ..Workload::new("single-grace", "1 replica, 300 s of grace", Leaving(1)) },
+        Workload {
+            healthy_after: Duration::from_secs(30),
+            ..Workload::new("single-ip", "1 replica, no `preStop`, a slow `ip` target", Leaving(1))
+                .without_pre_stop()
+                .route(Route::Ip)
+        },
+        Workload::new("single-quota", "1 replica, a full quota", Leaving(1)).guard(Guard::FullQuota),
         Workload::new("pair", "2 replicas on the node", Leaving(2)),
         Workload::new("pair-pdb", "the same with a budget", Leaving(2)).guard(Guard::MaxUnavailable),
         Workload::new("pair-in-turn", "the same with `one-at-a-time`", Leaving(2)).guard(Guard::OneAtATime),
@@ -82,7 +97,16 @@ pub const WORKLOADS: [Workload; 15] = {
 
 impl Workload {
     const fn new(name: &'static str, about: &'static str, place: Place) -> Self {
-        Self { name, about, place, pre_stop: true, route: Route::Cluster, guard: Guard::None }
+        Self {
+            name,
+            about,
+            place,
+            pre_stop: true,
+            grace: 30,
+            healthy_after: Duration::ZERO,
+            route: Route::Cluster,
+            guard: Guard::None,
+        }
     }
 
     const fn guard(self, guard: Guard) -> Self {
@@ -168,6 +192,14 @@ impl Workload {
                 let spec = json!({"scaleTargetRef": target, "minReplicas": 1, "maxReplicas": 1});
                 objects.push(self.object("autoscaling/v2", "HorizontalPodAutoscaler", spec));
             }
+            // All workloads share a namespace, so a priority class tells its pods apart.
+            Guard::FullQuota => {
+                let (version, metadata) = ("scheduling.k8s.io/v1", json!({"name": self.name}));
+                objects.push(json!({"apiVersion": version, "kind": "PriorityClass", "metadata": metadata, "value": 0}));
+                let class = json!({"scopeName": "PriorityClass", "operator": "In", "values": [self.name]});
+                let spec = json!({"hard": {"pods": self.replicas()}, "scopeSelector": {"matchExpressions": [class]}});
+                objects.push(self.object("v1", "ResourceQuota", spec));
+            }
             Guard::None | Guard::OneAtATime | Guard::GitOps => {}
         }
         for (ordinal, address) in self.members().enumerate() {
@@ -205,6 +237,8 @@ impl Workload {
             "metadata": {"labels": labels, "annotations": {WORKLOAD_ANNOTATION: self.name}},
             "spec": {
                 "containers": [container], "dnsPolicy": "Default", "automountServiceAccountToken": false,
+                "terminationGracePeriodSeconds": self.grace,
+                "priorityClassName": (self.guard == Guard::FullQuota).then_some(self.name),
                 "affinity": {"nodeAffinity": {
                     "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}],
                 }},

@@ -16,6 +16,22 @@ pub async fn install(stack: &Stack, mut values: Value) -> (String, String) {
     (config["data"]["ebbtide.toml"].as_str().unwrap().into(), stack.cluster.token(NAMESPACE, "ebbtide", None).await)
 }
 
+/// Waits until the admission policies that have been created so far are in force, as one more then is.
+pub async fn await_admission_rules(stack: &Stack) {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]});
+    let refuses = json!({"expression": "object.metadata.name != 'probe'"});
+    for (kind, spec) in [
+        ("ValidatingAdmissionPolicy", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [refuses]})),
+        ("ValidatingAdmissionPolicyBinding", json!({"policyName": "probe", "validationActions": ["Deny"]})),
+    ] {
+        let (version, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": "probe"}));
+        stack.cluster.create(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})).await;
+    }
+    let probe = json!({"metadata": {"name": "probe"}});
+    let is_refused = || async { stack.cluster.call("POST", "secrets?dryRun=All", &probe).await.0 == 422 };
+    eventually("the admission policies are in force", is_refused).await;
+}
+
 fn strings(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
@@ -26,7 +42,7 @@ async fn the_installed_rights_are_enough_for_every_feature() {
     let config = json!({
         "poll": {"interval": "1s"},
         "reaper": {"interval": "1s"},
-        "allow": {"terminate": true, "relabel_pods": true},
+        "allow": {"terminate": true},
         "actions": {"job": {"type": "job", "image": "chore"}, "script": {"type": "ssm", "document": "Flush"}},
     });
     let run = |action| json!({"stage": "post-drain", "action": action, "blocking": true, "notices": ["spot"]});

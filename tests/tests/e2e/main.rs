@@ -10,6 +10,7 @@ mod audit;
 mod availability;
 mod balancer_index;
 mod brakes;
+mod catalogue;
 mod connections;
 mod cross_checks;
 mod crowd;

@@ -141,8 +141,8 @@ async fn a_last_target_stays_in_that_balancer_alone_and_its_local_pod_goes_after
     stack
         .aws
         .add_balancer(Balancer::target_group("edge").delay(4).target_on(&node.id, 30_080).target_on(&next.id, 30_080));
-    let launch = stack.daemon().config("allow.relabel_pods = true");
-    let _daemon = launch.settings("notice.all = { local_traffic_wait = '2s', traffic_first = '0s' }").start().await;
+    let _daemon =
+        stack.daemon().settings("notice.all = { local_traffic_wait = '2s', traffic_first = '0s' }").start().await;
     stack.aws.called("elbv2:DescribeTargetHealth", "/edge/").await;
     // Only a fresh read shows this.
     stack.aws.set_healthy("edge", &next.id, false);

@@ -74,6 +74,10 @@ impl Ledger {
         self.shares.values().any(|share| share.going.contains_key(uid))
     }
 
+    pub fn is_replaced(&self, uid: &str) -> bool {
+        self.shares.values().any(|share| share.replaced.contains(uid))
+    }
+
     /// Whether a pod is on its way out that the workload's watch still shows.
     pub fn is_losing_a_pod(&self) -> bool {
         self.going().next().is_some()
@@ -139,7 +143,9 @@ impl Ledger {
         let baseline = self.baseline.unwrap_or_else(|| available + self.missing(workload, now));
         // The recorded baseline is too low if the workload grew just before that leader died.
         let starting = self.inherited.take().map_or(0, |since| workload.starting_since(since, now));
-        self.baseline = Some(baseline.max(available + starting as u32).min(self.wanted));
+        // A pod and its successor count once; otherwise a workload that was short would never be whole again.
+        let present = (available + starting as u32).saturating_sub(self.extra());
+        self.baseline = Some(baseline.max(present).min(self.wanted));
         for share in self.shares.values_mut() {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
         }

@@ -33,12 +33,14 @@ stored! {
         /// As `NAMESPACE/KIND/NAME`.
         pub workload: String,
         ..
-        /// It is taken from its ReplicaSet, which then starts a successor.
+        /// It is taken from its ReplicaSet, and serves until the successor that this starts does.
         pub replaced: bool,
-        /// It is taken out of its Services.
+        /// It is taken out of its Services and budgets, and from its ReplicaSet too.
         pub withdrawn: bool,
         /// When that was done.
         pub withdrawn_at: Option<Time>,
+        /// When it was taken from its ReplicaSet, for either.
+        pub released_at: Option<Time>,
         /// The budgets that selected it then.
         pub budgets: Vec<String>,
     }

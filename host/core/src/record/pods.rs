@@ -37,6 +37,14 @@ stored! {
         pub successor: Option<Successor>,
         /// Why it has not been told to stop yet.
         pub waits_for: Option<Waiting>,
+        pub skipped: Skipped,
+    }
+
+    /// Why a pod goes without a step that its plan asks for.
+    pub struct Skipped {
+        ..
+        pub replace_first: Option<String>,
+        pub traffic_first: Option<String>,
     }
 
     /// The gate that holds a pod back.

@@ -12,7 +12,7 @@ use ebbtide_sdk::{Duration, HookState, Instance, Map, Node, Object, Pod, Query, 
 pub use self::brakes::{Brakes, Ceiling};
 pub use self::cached_pod::CachedPod;
 pub(crate) use self::workload::short_name;
-pub use self::workload::{Budget, Lookup, Member, Origin, Service, Workload};
+pub use self::workload::{Budget, Lookup, Member, Origin, Service, Spread, Workload};
 use crate::record::Spec;
 
 /// Everything outside the machine, at one moment.
@@ -102,8 +102,9 @@ pub trait ClusterView {
     fn workload(&self, key: &str) -> Lookup<Option<Arc<Workload>>>;
     /// The Services that select this pod. They load once [`Needs::services`] names its namespace.
     fn services(&self, pod: &Pod) -> Lookup<Vec<Service>>;
-    /// The keys of the pod's labels that a NetworkPolicy selects on. They load with [`Needs::network_policies`].
-    fn network_policy_keys(&self, pod: &Pod) -> Lookup<BTreeSet<String>>;
+    /// The keys of the pod's labels that a NetworkPolicy or another project's policy may select on, each with the kind of
+    /// that. They load with [`Needs::network_policies`].
+    fn network_policy_keys(&self, pod: &Pod) -> Lookup<Map>;
     /// Whether the claim, as `NAMESPACE/NAME`, can be mounted on two nodes at once.
     fn is_shared(&self, claim: &str) -> Lookup<bool>;
     /// Whether the config allows `relabel_pods`.
@@ -147,6 +148,17 @@ pub struct Membership {
     pub rechecked: Option<Time>,
     /// Which of the addresses asked for are still in an `ip` target group. `None` until all those have been read.
     pub addresses: Option<BTreeSet<String>>,
+    /// For each address of [`Interest::serving`] once it is known: the `ip` target groups in which it is healthy, as far as
+    /// they can be read.
+    pub serving: BTreeMap<String, Vec<IpGroup>>,
+}
+
+/// An `ip` target group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IpGroup {
+    pub name: String,
+    /// The addresses of its healthy targets.
+    pub healthy: BTreeSet<String>,
 }
 
 /// What one drain needs of the load balancer index.
@@ -160,4 +172,6 @@ pub struct Interest {
     pub leaving: BTreeSet<String>,
     /// Pod addresses to watch.
     pub addresses: BTreeSet<String>,
+    /// The addresses of pods that still serve, whose target groups are to be watched.
+    pub serving: BTreeSet<String>,
 }

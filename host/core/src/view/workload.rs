@@ -57,12 +57,25 @@ pub struct Workload {
     pub max_surge: u32,
     /// `minReadySeconds`.
     pub min_ready: Duration,
-    /// The keys of the labels that it selects its pods by.
-    pub selector_keys: BTreeSet<String>,
     /// The labels of its pod template.
     pub labels: Map,
+    /// The hard topology spreads in which a relabelled pod may still count.
+    pub spreads: Vec<Spread>,
+    /// The rule among its own pods by which one may keep its successor Pending, such as "anti-affinity".
+    pub placement_rule: Option<String>,
+    /// Why its pods are not being created, if that has been refused.
+    pub creation_refusal: Option<String>,
     /// Its pods on all nodes, by UID, without those that are terminating or finished.
     pub members: BTreeMap<String, Member>,
+}
+
+/// A topology spread that says `DoNotSchedule`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spread {
+    /// A pod counts in it for as long as it has the labels of all these keys.
+    pub keys: BTreeSet<String>,
+    /// Whether there are enough pods for one too many to leave them skewed.
+    pub can_skew: bool,
 }
 
 /// One pod of a workload.
@@ -73,6 +86,9 @@ pub struct Member {
     pub node: String,
     pub created: Time,
     pub ready_since: Option<Time>,
+    /// Since when it has run without being Ready.
+    pub running_since: Option<Time>,
+    pub ip: Option<String>,
     /// Why it is not Ready, to follow "its successor", as in "is Pending: no node has room".
     pub trouble: String,
     /// The scheduler has found no node for it.
@@ -87,6 +103,8 @@ pub struct Budget {
     pub allowed: i32,
     /// It says `maxUnavailable: 0`.
     pub frozen: bool,
+    /// The keys of the labels without which it would not select the pod.
+    pub keys: BTreeSet<String>,
 }
 
 /// A Service that selects a pod.
@@ -104,7 +122,7 @@ impl Workload {
     }
 
     /// Whether its pods have state of their own, and so go one at a time. `pod` is one of them.
-    pub(crate) fn is_stateful(pod: &Pod) -> bool {
+    pub fn is_stateful(pod: &Pod) -> bool {
         pod.controlled_by("StatefulSet") || !pod.controlled_by("Deployment") && !pod.claims.is_empty()
     }
 

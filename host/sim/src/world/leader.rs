@@ -243,7 +243,10 @@ impl World {
         let news = old.targets != targets || old.scanned < wanted.scan_since || old.rechecked < wanted.recheck_since;
         let news = news || old.addresses.is_none() && !wanted.addresses.is_empty();
         let addresses = (!wanted.addresses.is_empty()).then(Default::default);
-        driver.membership = Membership { targets, scanned: now, rechecked: now, addresses };
+        // No modelled pod is an `ip` target.
+        let serving = wanted.serving.iter().map(|address| (address.clone(), Vec::new())).collect();
+        let news = news || wanted.serving.iter().any(|address| !old.serving.contains_key(address));
+        driver.membership = Membership { targets, scanned: now, rechecked: now, addresses, serving };
         if news {
             self.wake(server);
         }

@@ -26,6 +26,8 @@ pub struct Workloads {
     unavailable: BTreeMap<(String, String), i32>,
     /// The successors that are not Ready yet, by UID.
     starting: BTreeSet<String>,
+    /// The pods that have lost the label that their budget selects on, by UID.
+    withdrawn: BTreeSet<String>,
 }
 
 pub(super) fn claim(pod: &Pod) -> Option<String> {
@@ -35,6 +37,11 @@ pub(super) fn claim(pod: &Pod) -> Option<String> {
 impl Workloads {
     fn count(&mut self, spec: &PodSpec, change: i32) {
         *self.unavailable.entry(spec.budget_key()).or_default() += change;
+    }
+
+    /// Whether the pod's budget counts it as healthy.
+    fn counts(&self, uid: &str) -> bool {
+        !self.starting.contains(uid) && !self.withdrawn.contains(uid)
     }
 
     /// The name of the pod's budget, and how many disruptions it allows now.
@@ -147,6 +154,7 @@ impl World {
             ready_since: follows.is_none().then_some(self.now),
             trouble: if unschedulable { "is Pending: no node has room" } else { "is not Ready yet" }.into(),
             unschedulable: unschedulable && follows.is_some(),
+            ..Member::default()
         };
         self.change_workload(table, |workload| {
             workload.wanted += u32::from(follows.is_none());
@@ -210,11 +218,18 @@ impl World {
     pub(super) fn refusal(&mut self, server: usize, uid: &str) -> Option<Outcome> {
         let (name, _) = self.workloads.budget(&self.scenario, uid).filter(|(_, allowed)| *allowed == 0)?;
         let it = &mut self.servers[server];
-        it.pods
-            .get(uid)
-            .filter(|pod| pod.stops_by.is_none() && !pod.finished && !self.workloads.starting.contains(uid))?;
+        it.pods.get(uid).filter(|pod| pod.stops_by.is_none() && !pod.finished && self.workloads.counts(uid))?;
         it.bar(Kind::Pod, uid)?.refused.get_or_insert(self.now);
         Some(Outcome::Refused(format!("the PodDisruptionBudget {name} allows no disruption")))
+    }
+
+    /// The pod leaves its budget, or comes back to it.
+    pub(super) fn set_withdrawn(&mut self, uid: &str, is_withdrawn: bool) {
+        let (counted, withdrawn) = (self.workloads.counts(uid), &mut self.workloads.withdrawn);
+        _ = if is_withdrawn { withdrawn.insert(uid.into()) } else { withdrawn.remove(uid) };
+        let change = i32::from(counted) - i32::from(self.workloads.counts(uid));
+        self.workloads.count(&self.scenario.pod[self.table_of(uid)], change);
+        self.surroundings_changed();
     }
 
     /// A controller deletes a pod that it has too many of.
@@ -240,7 +255,7 @@ impl World {
         let it = &mut self.servers[server];
         let Some(pod) = it.pods.get_mut(uid).filter(|pod| pod.stops_by.is_none()) else { return Outcome::Done };
         let Some(bar) = it.bars.get_mut(&(Kind::Pod, uid.to_owned())) else { return Outcome::Done };
-        let counts = !pod.finished && !self.workloads.starting.contains(uid);
+        let counts = !pod.finished && self.workloads.counts(uid);
         if bar.end.is_none() {
             (bar.start, bar.outcome) = (Some(self.now), if forced { Ending::Deleted } else { Ending::Evicted });
         }

@@ -40,7 +40,12 @@ impl World {
 
 impl ClusterView for World {
     fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>> {
-        let budget = |(name, allowed)| Budget { name, allowed, frozen: self.spec_of(pod).frozen };
+        let budget = |(name, allowed)| Budget {
+            name,
+            allowed,
+            frozen: self.spec_of(pod).frozen,
+            keys: [SELECTOR_LABEL.into()].into(),
+        };
         self.read_always(Read::Budgets, || Vec::from_iter(self.workloads.budget(&self.scenario, &pod.uid).map(budget)))
     }
 
@@ -92,8 +97,9 @@ impl ClusterView for World {
         self.read(Read::Services, |needs| needs.services.contains(&pod.namespace), || self.spec_of(pod).services())
     }
 
-    fn network_policy_keys(&self, pod: &Pod) -> Lookup<BTreeSet<String>> {
-        let keys = || BTreeSet::from_iter(self.spec_of(pod).network_policy.then(|| SELECTOR_LABEL.into()));
+    fn network_policy_keys(&self, pod: &Pod) -> Lookup<Map> {
+        let guard = || (SELECTOR_LABEL.into(), "a NetworkPolicy".into());
+        let keys = || Map::from_iter(self.spec_of(pod).network_policy.then(guard));
         self.read(Read::NetworkPolicies, |needs| needs.network_policies, keys)
     }
 

@@ -111,7 +111,6 @@ impl World {
         workload.max_unavailable = spec.max_unavailable.filter(|_| spec.kind == "Deployment").unwrap_or(usual);
         let surge = spec.max_surge.unwrap_or(workload.wanted.div_ceil(USUAL_SHARE));
         workload.max_surge = if spec.kind == "Deployment" { surge } else { 0 };
-        workload.selector_keys = [SELECTOR_LABEL.into()].into();
         workload.labels = [(SELECTOR_LABEL.into(), spec.owner().into())].into();
         it.relabelled.retain(|uid, _| workload.members.contains_key(uid));
         let may_be_denied = self.scenario.fault.iter().any(|it| it.denied && it.read == Some(Read::Workloads));
@@ -170,8 +169,9 @@ impl World {
     pub(super) fn remove_labels(&mut self, server: usize, uid: &str, keys: Vec<String>) {
         let Some((pod, key)) = self.relabellable(server, uid) else { return };
         let was_orphan = self.is_orphan(uid);
-        if let Some(bar) = self.servers[server].bar(Kind::Pod, uid) {
-            bar.withdrawn |= keys.iter().any(|key| key == SELECTOR_LABEL);
+        if keys.iter().any(|key| key == SELECTOR_LABEL) {
+            self.servers[server].bar(Kind::Pod, uid).into_iter().for_each(|bar| bar.withdrawn = true);
+            self.set_withdrawn(uid, true);
         }
         let it = self.replicated.entry(key.clone()).or_default();
         let before = it.serving();
@@ -182,11 +182,12 @@ impl World {
         }
     }
 
-    /// Its ReplicaSet adopts the pod again, and deletes the one too many: one that is not Ready, or else the newest.
+    /// Its ReplicaSet has the pod again, and deletes the one too many: one that is not Ready, or else the newest.
     pub(super) fn restore_labels(&mut self, server: usize, uid: &str) -> Outcome {
         let Some((_, key)) = self.relabellable(server, uid).filter(|_| self.is_orphan(uid)) else {
             return Outcome::Done;
         };
+        self.set_withdrawn(uid, false);
         let it = self.replicated.entry(key.clone()).or_default();
         let before = it.serving();
         it.relabelled.remove(uid);

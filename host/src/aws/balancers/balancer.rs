@@ -249,7 +249,7 @@ impl Balancer {
         self.has_unplaced = has_unplaced;
     }
 
-    fn healthy_ids(&self) -> impl Iterator<Item = &str> {
+    pub fn healthy_ids(&self) -> impl Iterator<Item = &str> {
         self.members.chunk_by(|a, b| a.id == b.id).filter(|ports| is_healthy(ports)).map(|ports| &*ports[0].id)
     }
 }

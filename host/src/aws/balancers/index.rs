@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_core::drain::{Interest, Membership};
+use ebbtide_core::drain::{Interest, IpGroup, Membership};
 use ebbtide_core::notice::outage::Reading;
 use ebbtide_sdk::{Duration, Target, Time};
 use tokio::sync::Notify;
@@ -69,6 +69,10 @@ impl Watched {
     pub fn addresses(&self) -> impl Iterator<Item = &String> {
         self.interests().flat_map(|interest| &interest.addresses)
     }
+
+    pub fn serving(&self) -> impl Iterator<Item = &String> {
+        self.interests().flat_map(|interest| &interest.serving)
+    }
 }
 
 impl ApiState {
@@ -76,6 +80,22 @@ impl ApiState {
     fn scanned(&self, ip: bool) -> Option<Time> {
         let reads = self.balancers.values().filter(|balancer| balancer.ip == ip).map(|balancer| balancer.read);
         if self.enabled { reads.fold(self.listed, Option::min) } else { Some(Time::MAX) }
+    }
+
+    /// The `ip` groups in which the address is healthy, once each has been read since then or keeps failing.
+    fn ip_groups_of(&self, address: &str, since: Time) -> Option<Vec<IpGroup>> {
+        let is_listed = self.listed >= Some(since) || self.attempts.persistent_error().is_some();
+        let groups = || self.balancers.iter().filter(|(_, it)| it.ip && it.attempts.persistent_error().is_none());
+        // After one failed read, a group's health is not known until the next.
+        let has_it = |group: &Balancer| !group.members(address).is_empty();
+        let is_read = |group: &Balancer| group.read >= Some(since) && (group.polled.is_some() || !has_it(group));
+        let is_known = !self.enabled || is_listed && groups().all(|(_, it)| is_read(it));
+        let serves = groups().filter(|(_, it)| it.members(address).iter().any(|it| it.state == State::Healthy));
+        let describe = |(arn, group): (&String, &Balancer)| IpGroup {
+            name: arn.rsplit('/').nth(1).unwrap_or(arn).into(),
+            healthy: group.healthy_ids().map(String::from).collect(),
+        };
+        is_known.then(|| serves.map(describe).collect())
     }
 }
 
@@ -141,6 +161,10 @@ impl Index {
             scanned,
             rechecked: balancers().map(rechecked).fold(Some(Time::MAX), Option::min),
             addresses: known.then(|| watched.addresses().filter(held).cloned().collect()),
+            serving: watched
+                .serving()
+                .filter_map(|it| Some((it.clone(), groups.ip_groups_of(it, watched.asked)?)))
+                .collect(),
         }
     }
 
@@ -184,7 +208,9 @@ impl Index {
     pub fn set(&mut self, instance: &str, id: u64, interest: Interest, now: Time) -> bool {
         let Some(watched) = self.watched.get_mut(instance) else { return false };
         let Some(watcher) = watched.watches.get_mut(&id).filter(|it| it.interest != interest) else { return false };
-        if !interest.addresses.is_subset(&watcher.interest.addresses) {
+        if !interest.addresses.is_subset(&watcher.interest.addresses)
+            || !interest.serving.is_subset(&watcher.interest.serving)
+        {
             watched.asked = now;
         }
         let inherited: Vec<_> = interest.leaving.difference(&watched.was_in).cloned().collect();
@@ -233,6 +259,11 @@ impl Index {
             balancer.record_poll(members, began);
         }
         self.changed(&[name.into()]);
+    }
+
+    /// Wakes the drains that no longer wait for a read, since it keeps failing.
+    pub fn note_failure(&mut self) {
+        self.changed(&[]);
     }
 
     /// Takes in that such a read has failed.

@@ -74,8 +74,12 @@ async fn perform(shared: Arc<Indexer>, limit: Arc<RateLimit>, kind: Kind, job: J
         if job == Job::List && error.as_ref().is_some_and(|error| !error.is_throttle()) {
             api.paging = None;
         }
+        let has_failed = error.is_some();
         if let Some(attempts) = api.attempts(&job) {
             attempts.end(error, clock::now());
+        }
+        if has_failed {
+            index.note_failure();
         }
     });
 }

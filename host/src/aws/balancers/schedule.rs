@@ -66,7 +66,7 @@ impl Attempts {
         };
     }
 
-    fn persistent_error(&self) -> Option<&AwsError> {
+    pub fn persistent_error(&self) -> Option<&AwsError> {
         self.error.as_ref().filter(|_| self.failures >= PERSISTENT_FAILURES)
     }
 }
@@ -165,7 +165,10 @@ impl Index {
         };
         let interests = self.watched.values().flat_map(|watched| watched.interests());
         let for_instances = sorted(interests.filter_map(|interest| interest.scan_since).collect());
-        let asking = self.watched.values().filter(|it| kind == Kind::TargetGroup && it.addresses().next().is_some());
+        let asking = self
+            .watched
+            .values()
+            .filter(|it| kind == Kind::TargetGroup && it.addresses().chain(it.serving()).next().is_some());
         let for_addresses = sorted(asking.map(|watched| watched.asked).collect());
         let mut want = |job, last: Option<Time>, ip: bool| {
             let times = if ip { &for_addresses } else { &for_instances };
@@ -213,7 +216,7 @@ impl Index {
                     want_end_of(member, name, balancer, wants);
                 }
             }
-            for address in watched.addresses() {
+            for address in watched.addresses().chain(watched.serving()) {
                 for (name, group) in api.balancers.iter().filter(|(_, group)| group.ip) {
                     group.members(address).iter().for_each(|member| want_end_of(member, name, group, wants));
                 }

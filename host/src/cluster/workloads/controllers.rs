@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
+use super::placement::Template;
 use crate::cluster::object::Object;
 
 /// The kinds of controller that are read. A workload of any other is known by its pods alone.
@@ -18,8 +19,9 @@ const USUAL_SHARE: u32 = 25;
 pub struct Spec {
     replicas: u32,
     min_ready_seconds: u32,
+    paused: bool,
     selector: LabelSelector,
-    template: Object,
+    template: Object<Template>,
     /// Only a Deployment has one.
     strategy: Strategy,
 }
@@ -37,6 +39,19 @@ struct RollingUpdate {
     max_surge: Option<IntOrString>,
 }
 
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    reason: String,
+    message: String,
+}
+
 /// A count, or a share of `replicas` in hundredths of a pod.
 fn hundredths(value: Option<&IntOrString>, replicas: u32) -> u32 {
     match value {
@@ -47,28 +62,34 @@ fn hundredths(value: Option<&IntOrString>, replicas: u32) -> u32 {
 }
 
 impl Spec {
-    /// The workload of this kind, without its pods.
-    pub fn describe(&self, kind: &str) -> Workload {
-        let (rolling, selector) = (self.strategy.rolling_update.as_ref(), &self.selector);
+    /// The workload, without its pods.
+    pub fn describe(&self, status: &Status) -> Workload {
+        let (rolling, Object { metadata, spec: template, .. }) =
+            (self.strategy.rolling_update.as_ref(), &self.template);
         let max_surge = rolling.map_or(0, |it| hundredths(it.max_surge.as_ref(), self.replicas).div_ceil(100));
         let max_unavailable = hundredths(rolling.and_then(|it| it.max_unavailable.as_ref()), self.replicas) / 100;
-        let by_expression = selector.match_expressions.iter().flatten().map(|expression| &expression.key);
         Workload {
             origin: Origin::Controller,
             wanted: self.replicas,
-            max_unavailable: if kind == "StatefulSet" { 1 } else { max_unavailable },
+            max_unavailable,
             max_surge,
             min_ready: Duration::seconds(self.min_ready_seconds.into()),
-            selector_keys: selector
-                .match_labels
-                .iter()
-                .flat_map(|it| it.keys())
-                .chain(by_expression)
-                .cloned()
-                .collect(),
-            labels: self.template.metadata.labels.clone(),
+            labels: metadata.labels.clone(),
+            spreads: template.spreads(&metadata.labels, &self.selector, self.replicas),
+            placement_rule: template.rule_among(&metadata.labels),
+            creation_refusal: self.creation_refusal(status),
             members: Default::default(),
         }
+    }
+
+    /// An admission webhook that cannot be reached has not said no, and would not to a plain eviction's successor either.
+    fn creation_refusal(&self, status: &Status) -> Option<String> {
+        let failure = status.conditions.iter().find(|it| it.reason == "FailedCreate").map(|it| &it.message);
+        let refusal =
+            failure.filter(|message| message.contains("is forbidden") || message.contains("denied the request"));
+        // A paused Deployment does not pass its ReplicaSet's failures on.
+        let paused = || self.paused.then(|| "its ReplicaSet has created no successor".into());
+        refusal.map(|message| format!("its successor is refused: {message}")).or_else(paused)
     }
 }
 
@@ -87,11 +108,24 @@ mod tests {
             ("Deployment", 10, rolling(4.into(), 0.into()), (4, 0)),
             ("Deployment", 8, json!({"type": "Recreate"}), (2, 0)),
             ("ReplicaSet", 8, json!({}), (2, 0)),
-            ("StatefulSet", 8, json!({}), (1, 0)),
         ] {
             let spec: Spec = serde_json::from_value(json!({"replicas": replicas, "strategy": strategy})).unwrap();
-            let workload = spec.describe(kind);
+            let workload = spec.describe(&Status::default());
             assert_eq!((workload.max_unavailable, workload.max_surge), expected, "{kind} {replicas} {strategy}");
+        }
+    }
+
+    #[test]
+    fn only_an_answer_of_no_is_a_refusal_to_create_pods() {
+        for (paused, message, is_refusal) in [
+            (false, r#"pods "web-1" is forbidden: exceeded quota: small"#, true),
+            (false, r#"admission webhook "rules.example.com" denied the request: too many"#, true),
+            (false, r#"Internal error occurred: failed calling webhook "rules.example.com""#, false),
+            (true, "", true),
+        ] {
+            let conditions = vec![Condition { reason: "FailedCreate".into(), message: message.into() }];
+            let workload = Spec { paused, ..Spec::default() }.describe(&Status { conditions });
+            assert_eq!(workload.creation_refusal.is_some(), is_refusal, "{message}");
         }
     }
 }

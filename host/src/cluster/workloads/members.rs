@@ -22,6 +22,8 @@ pub struct PodStatus {
     phase: String,
     conditions: Vec<PodCondition>,
     container_statuses: Vec<ContainerStatus>,
+    #[serde(rename = "podIP")]
+    pod_ip: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -34,8 +36,9 @@ struct PodCondition {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
+    restart_count: u32,
     state: ContainerState,
 }
 
@@ -43,6 +46,13 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<PodCondition>,
+    running: Option<Running>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
 }
 
 impl PodStatus {
@@ -52,6 +62,15 @@ impl PodStatus {
 
     fn is_unschedulable(&self) -> bool {
         self.condition("PodScheduled").is_some_and(|scheduled| scheduled.reason == "Unschedulable")
+    }
+
+    /// Since when all its containers have run. One that keeps exiting counts from the pod's initialisation.
+    fn running_since(&self) -> Option<Timestamp> {
+        let since = self.container_statuses.iter().map(|it| match it.restart_count {
+            0 => it.state.running.as_ref()?.started_at,
+            _ => self.condition("Initialized")?.last_transition_time,
+        });
+        since.collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
     fn trouble(&self) -> String {
@@ -96,6 +115,8 @@ impl OwnedPod {
             node: spec.node_name,
             created: metadata.creation_timestamp.map(from_timestamp).unwrap_or_default(),
             ready_since: ready.map(|ready| ready.last_transition_time.map(from_timestamp).unwrap_or_default()),
+            running_since: status.running_since().filter(|_| ready.is_none()).map(from_timestamp),
+            ip: status.pod_ip.clone(),
             trouble: if ready.is_some() { String::new() } else { status.trouble() },
             unschedulable: status.is_unschedulable(),
         });

@@ -5,6 +5,7 @@ mod controllers;
 mod index;
 mod members;
 mod namespace;
+mod placement;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use ebbtide_core::drain::{Lookup, Workload};
 use tokio::sync::Notify;
 
-pub use self::controllers::{BUILT_IN, Spec};
+pub use self::controllers::{BUILT_IN, Spec, Status};
 use self::index::Subscription;
 use self::namespace::Namespace;
 use super::api::Api;

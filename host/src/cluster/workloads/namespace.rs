@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join, join_all};
 use tokio::sync::Notify;
 
-use super::controllers::{BUILT_IN, Spec};
+use super::controllers::{BUILT_IN, Spec, Status};
 use super::index::{Index, Subscription};
 use super::members::OwnedPod;
 use crate::cluster::api::Api;
@@ -46,10 +46,10 @@ impl Controllers {
         Self { kind, cache, needed: Notify::new() }
     }
 
-    pub fn describe(&self, Object { metadata, spec, .. }: Object<Spec>) -> Described {
+    pub fn describe(&self, Object { metadata, spec, status }: Object<Spec, Status>) -> Described {
         Described {
             key: format!("{}/{}/{}", metadata.namespace, self.kind, metadata.name),
-            workload: metadata.deletion_timestamp.is_none().then(|| Arc::new(spec.describe(self.kind))),
+            workload: metadata.deletion_timestamp.is_none().then(|| Arc::new(spec.describe(&status))),
         }
     }
 }

@@ -5,6 +5,7 @@ mod hooks;
 mod pattern;
 mod queue;
 mod rbac;
+mod relabelled;
 mod report;
 mod rights;
 mod rivals;

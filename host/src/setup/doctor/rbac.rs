@@ -13,6 +13,8 @@ use kube::{Api, Client, ResourceExt};
 use super::report::some_of;
 use super::{Report, Subject};
 use crate::actions::config::Kind;
+use crate::cluster::api::{self, Lane};
+use crate::cluster::network_policies;
 use crate::config::Config;
 
 const FIX: &str = "upgrade the chart with this config in its values, or add the rules by hand";
@@ -39,7 +41,7 @@ fn rule(
 }
 
 /// The permissions that the daemon works without, and what is then lost.
-fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &'static str)> {
+fn optional(config: &Config, namespace: &str, policy_kinds: &[String]) -> Vec<(Vec<ResourceAttributes>, &'static str)> {
     let mut optional = vec![(
         rule("", "pods/status", "patch", None, None),
         "a pod that is deleted past its budget lacks the DisruptionTarget condition, so its Job counts a failure",
@@ -59,6 +61,21 @@ fn optional(config: &Config, namespace: &str) -> Vec<(Vec<ResourceAttributes>, &
         rule("", "persistentvolumes", "get list", None, None),
         "a request to terminate is refused without `--delete-local-data`, and a roll moves no pod that has a volume",
     ));
+    if config.allow.relabel_pods {
+        let kinds = policy_kinds.iter().filter_map(|kind| kind.split_once('.'));
+        let reads = kinds
+            .chain([("networkpolicies", "networking.k8s.io")])
+            .flat_map(|(it, group)| rule(group, it, "list watch", None, None));
+        let others = [rule("", "pods", "patch", None, None), rule("apps", "replicasets", "get", None, None)].concat();
+        optional.push((
+            others.into_iter().chain(reads).collect(),
+            "pods are evicted with no successor first, and while they are still in their Services",
+        ));
+        optional.push((
+            rule("", "resourcequotas", "list", None, None),
+            "a quota with no room for a successor is found out only by trying",
+        ));
+    }
     let pages = crate::cluster::history::names();
     optional.push((
         pages.flat_map(|name| rule("", "configmaps", "get create patch", Some(namespace), Some(&name))).collect(),
@@ -89,13 +106,6 @@ fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
     need("storage.k8s.io", "volumeattachments", "list watch", None, None);
     need("coordination.k8s.io", "leases", "create", Some(namespace), None);
     need("coordination.k8s.io", "leases", "get list watch patch", Some(namespace), Some("ebbtide"));
-    if config.allow.relabel_pods {
-        need("", "pods", "patch", None, None);
-        need("", "services", "list watch", None, None);
-        need("apps", "deployments", "list watch", None, None);
-        need("apps", "replicasets", "get", None, None);
-        need("networking.k8s.io", "networkpolicies", "list watch", None, None);
-    }
     for kind in &config.allow.read {
         let (resource, group) = kind.split_once('.').unwrap_or((kind, ""));
         need(group, resource, "list watch", None, None);
@@ -171,17 +181,22 @@ pub async fn check(client: &Client, config: &Config, namespace: &str, subject: &
     };
     let who = account.map_or("the caller".into(), |_| format!("the ServiceAccount {namespace}/{name}"));
     let needs = needs(config, namespace);
+    // If this fails, so do the checks.
+    let installed = network_policies::installed(&api::Api::new(client.clone(), || false), Lane::Background).await;
+    let policy_kinds = Vec::from_iter(installed.into_iter().flatten().map(|(kind, _)| kind));
     let checks = async {
         match refused(client, account, &needs).await?.as_slice() {
             [] => report.ok("rbac", format!("{who} has all {} permissions that it needs", needs.len())),
             lacking => report.fail("rbac", format!("{who} may not {}", some_of(lacking)), FIX),
         }
-        for (wanted, loss) in optional(config, namespace) {
+        for (wanted, loss) in optional(config, namespace, &policy_kinds) {
             let lacking = refused(client, account, &wanted).await?;
             if !lacking.is_empty() {
                 report.warn("rbac", format!("{who} may not {}: {loss}", some_of(&lacking)), FIX);
             }
         }
+        let may_restore = refused(client, account, &rule("", "pods", "patch", None, None)).await?.is_empty();
+        super::relabelled::check(client, may_restore, report).await;
         kube::Result::<()>::Ok(())
     };
     if let Err(error) = checks.await {

@@ -57,8 +57,8 @@ async fn show() {
     let body = r#"{"text": "{{ node.name }} is leaving ({{ notice.kind }}), with {{ pods | length }} pods to move"}"#;
     let config = format!("[actions.chat]\ntype = 'webhook'\nurl = '{}'\nbody = '{body}'", chat.url());
     let settings = "[run.tell-chat]\nstage = 'pre-drain'\naction = 'chat'";
-    let _daemon = stack.daemon().config("allow.relabel_pods = true").config(&config).settings(settings).start().await;
-    println!("  ebbtide is running, with its default policy, relabel_pods and a webhook to a chat channel");
+    let _daemon = stack.daemon().config(&config).settings(settings).start().await;
+    println!("  ebbtide is running, with its default policy and a webhook to a chat channel");
     show_nodes(&stack, &nodes).await;
 
     let mut timeline = Timeline::new(&stack, &chat);

@@ -24,8 +24,6 @@ pub enum Contender {
     Script,
     Peer(Peer),
     Ebbtide,
-    /// ebbtide with `allow.relabel_pods`.
-    Relabel,
 }
 
 /// A `[[peer]]` table of the file that `make bench` takes too.
@@ -54,7 +52,7 @@ impl Contender {
         struct File {
             peer: Vec<Peer>,
         }
-        let mut all = vec![Self::Control, Self::None, Self::Script, Self::Ebbtide, Self::Relabel];
+        let mut all = vec![Self::Control, Self::None, Self::Script, Self::Ebbtide];
         if let Some(path) = peers {
             let read = || anyhow::Ok(toml::from_str::<File>(&fs::read_to_string(path)?)?);
             for peer in read().with_context(|| format!("cannot read {}", path.display()))?.peer {
@@ -77,7 +75,6 @@ impl Contender {
             Self::Script => "script",
             Self::Peer(peer) => &peer.name,
             Self::Ebbtide => "ebbtide",
-            Self::Relabel => "relabel",
         }
     }
 
@@ -86,7 +83,6 @@ impl Contender {
             Self::Control => "Control",
             Self::None => "No handler",
             Self::Script => "Script",
-            Self::Relabel => "ebbtide, `relabel_pods`",
             Self::Peer(_) | Self::Ebbtide => self.name(),
         }
     }
@@ -101,17 +97,15 @@ impl Contender {
     }
 
     pub fn only_evicts(&self) -> bool {
-        matches!(self, Self::Script | Self::Peer(_) | Self::Ebbtide)
+        matches!(self, Self::Script | Self::Peer(_))
     }
 
     /// Starts its process, if it has one, and waits until it is ready.
     pub async fn start(&self, stack: &Stack) -> Option<Running> {
-        let daemon = || stack.daemon().direct();
         Some(match self {
             Self::Control | Self::None | Self::Script => return None,
             Self::Peer(peer) => Running::Peer(peer.start(stack).await),
-            Self::Ebbtide => Running::Ebbtide(daemon().start().await),
-            Self::Relabel => Running::Ebbtide(daemon().config("allow.relabel_pods = true").start().await),
+            Self::Ebbtide => Running::Ebbtide(stack.daemon().direct().start().await),
         })
     }
 

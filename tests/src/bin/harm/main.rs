@@ -24,7 +24,7 @@ struct Args {
     /// A TOML file that lists other handlers
     #[arg(long, value_name = "FILE")]
     peers: Option<PathBuf>,
-    /// Run only these: control, none, script, ebbtide, relabel, or a peer's name
+    /// Run only these: control, none, script, ebbtide, or a peer's name
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     who: Vec<String>,
     /// What takes the node away

@@ -132,5 +132,6 @@ impl Task {
     pub(super) fn may_be_refused(&self) -> bool {
         use Task::*;
         matches!(self, Answer(_) | HealthChecks | EnterStandby | CheckGroup | ListLocalVolumes | LeaveGroup)
+            || matches!(self, Replace(_) | Withdraw(_))
     }
 }

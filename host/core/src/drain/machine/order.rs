@@ -312,6 +312,7 @@ impl Step<'_> {
         needs.balancers = round.traffic.interest(&changes.targets, &status.roster.addresses, facts);
         if facts.state == State::Draining && status.roster.pods_left > 0 {
             (needs.services, needs.network_policies) = (round.pods.namespaces.clone(), round.pods.network_policies);
+            needs.balancers.serving = round.departures.serving_addresses(&round.pods);
         }
         out.output.urgent = facts.horizon.is_urgent;
         fleet.barriers.set_hooked(facts.instance_id, facts.is_running && facts.has_open_hook);

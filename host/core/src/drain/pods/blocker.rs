@@ -3,6 +3,8 @@
 use displaydoc::Display;
 use ebbtide_sdk::Time;
 
+use crate::record::Skipped;
+
 /// A gate's answer. `Ok` lets the pod on to the next gate.
 pub type Verdict = Result<(), Blocked>;
 
@@ -40,6 +42,12 @@ pub enum Blocker {
     Denied(Read),
     /// its successor is being started
     Successor,
+    /// it goes without {0}: {1}
+    Skips(Step, String),
+    /// its successor cannot come: {0}
+    NoSuccessor(String),
+    /// {pod} is not a healthy target of {group} yet
+    Target { pod: String, group: String },
     /// {name}: {cause}
     Workload { name: String, cause: String },
     /// load balancers may still send to it through this node
@@ -66,12 +74,30 @@ pub enum Read {
     Workload,
     /// Services
     Services,
-    /// NetworkPolicies
+    /// network policies
     NetworkPolicies,
     /// budgets
     Budgets,
     /// claims
     Claims,
+    /// `ip` target groups
+    TargetGroups,
+}
+
+/// What relabelling does for a pod.
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+pub enum Step {
+    /// a successor first
+    ReplaceFirst,
+    /// leaving its Services first
+    TrafficFirst,
+}
+
+impl Step {
+    /// Where it is noted why the step is skipped.
+    pub fn cause(self, skipped: &mut Skipped) -> &mut Option<String> {
+        if self == Self::ReplaceFirst { &mut skipped.replace_first } else { &mut skipped.traffic_first }
+    }
 }
 
 impl Blocker {

@@ -2,10 +2,10 @@
 
 use ebbtide_sdk::{Duration, Plan, PodPlan, Stage, Time};
 
-use super::blocker::{Blocked, Blocker};
+use super::blocker::{Blocked, Blocker, Step, Verdict};
 use crate::drain::base::{CachedPod, Facts, Task, Tasks, Workload};
 use crate::notice::LastMoments;
-use crate::record::Relabelled;
+use crate::record::{Relabelled, Skipped};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum PodState {
@@ -43,9 +43,10 @@ pub struct Departure {
     pub has_changed: bool,
     /// Its runs have just been found to hold it no longer.
     pub is_prepared: bool,
-    /// Its labels have turned out not to come off. It goes as it would without relabelling.
+    pub skipped: Skipped,
+    /// A successor first has been tried, and is not tried again.
     pub keeps_labels: bool,
-    /// Its eviction was refused after it had left its Services. It is not taken out again.
+    /// The same for traffic first.
     pub keeps_traffic: bool,
 }
 
@@ -92,6 +93,12 @@ impl Departure {
 
     pub fn has_begun(&self) -> bool {
         self.state >= PodState::Unrouting
+    }
+
+    /// The verdict of a gate that skips its step. It lets the pod on once the cause has been noted.
+    pub fn skips(&self, step: Step, cause: String) -> Verdict {
+        let is_noted = step.cause(&mut self.skipped.clone()).as_ref() == Some(&cause);
+        Blocker::Skips(step, cause).unless(is_noted)
     }
 
     pub fn blocker(&self) -> Option<&Blocker> {

@@ -9,7 +9,7 @@ use ebbtide_text::brief;
 use super::blocker::{Blocked, Blocker};
 use super::departure::{Departure, PodState};
 use super::line::Line;
-use super::mover::Mover;
+use super::mover::{Memory, Mover};
 use super::patience::{await_overdue, await_stuck, note_stop};
 use super::{gates, roster};
 use crate::drain::base::{CachedPod, Facts, Task, Wait, claims, name_of, pod_plan};
@@ -190,8 +190,9 @@ impl Departures {
             mover.find_state(it);
             mover.memory.line.count(it);
             let overdue = await_overdue(it, verdict.as_ref().err(), plan, mover);
+            let gives_up = gates::obstacle(it, &mover.scene(plan)).map_or(Time::MAX, |(_, at)| at);
             // Runs that have begun early are looked after at every step.
-            let own = [overdue, runs_at, it.last.order].into_iter().filter(|at| *at > facts.now).min();
+            let own = [overdue, gives_up, runs_at, it.last.order].into_iter().filter(|at| *at > facts.now).min();
             it.has_changed = runs_at <= facts.now;
             it.blocked = verdict.err().map(|Blocked { why, until }| why.until(until.min(own.unwrap_or(Time::MAX))));
         }
@@ -234,10 +235,17 @@ impl Departures {
         let (facts, Some(it)) = (mover.facts, self.all.get(uid)) else { return false };
         let withdraws = it.how.traffic_first != Duration::ZERO && !it.keeps_traffic;
         // A new leader's first plan is made without the pods if they are slow to list.
-        let is_wanted =
-            if record.withdrawn { withdraws } else { it.how.replace_first } || !mover.planner.has_seen(&it.pod);
+        let is_wanted = if record.withdrawn { withdraws } else { it.how.replace_first && !it.keeps_labels }
+            || !mover.planner.has_seen(&it.pod);
         let is_held = matches!(it.blocker(), Some(Blocker::Held(_))) || facts.times.yielded.is_some();
-        is_wanted && !is_held && !it.keeps_labels && facts.cluster.may_relabel()
+        is_wanted && !is_held && facts.cluster.may_relabel()
+    }
+
+    /// The addresses whose `ip` target groups a gate may ask for. All are named at once, since each new one has every
+    /// group read again.
+    pub fn serving_addresses(&self, memory: &Memory) -> BTreeSet<String> {
+        let pods = self.all.values().filter(|it| memory.target_groups && it.workload.is_some() && !it.has_begun());
+        pods.filter_map(|it| it.pod.ip.clone()).collect()
     }
 
     fn note_blockage(&mut self, plan: &Plan, mover: &mut Mover) {

@@ -3,20 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::Plan;
+use ebbtide_text::brief;
 
-use super::blocker::{Blocker, Read, Verdict};
+use super::blocker::{Blocker, Read, Step, Verdict};
 use super::census::Census;
 use super::departure::{Departure, PodState};
 use super::evictions::Evictions;
 use super::line::Line;
 use super::scene::Scene;
 use super::{gates, relabel};
-use crate::drain::base::{Effect, Facts, Outbox, PodRef, Task};
+use crate::drain::base::{Effect, Facts, Outbox, PodRef, Reason, Task};
 use crate::drain::planning::Planner;
 use crate::drain::runs::{self, Runs};
 use crate::drain::traffic::Traffic;
 use crate::drain::workloads::{Workloads, report_denial};
 use crate::record::{Relabelled, Roster, RunStatus, TEMPLATE_HASH_LABEL, WorkloadStatus};
+
+/// Bounds the Drain's size.
+const CAUSE_BYTES: usize = 240;
 
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -26,6 +30,8 @@ pub struct Memory {
     /// The namespaces whose Services a gate has asked for, and whether one has asked for NetworkPolicies.
     pub namespaces: BTreeSet<String>,
     pub network_policies: bool,
+    /// Whether one has asked for `ip` target groups.
+    pub target_groups: bool,
     denied: BTreeSet<Read>,
     /// A pod has just waited too long, and this fails the drain.
     pub failure: Option<String>,
@@ -73,17 +79,34 @@ impl Mover<'_> {
                 self.memory.network_policies |= *read == Read::NetworkPolicies;
             }
             Err(Blocker::Loading(Read::Budgets | Read::Claims)) => self.out.needs().surroundings = true,
+            Err(Blocker::Loading(Read::TargetGroups)) => self.memory.target_groups = true,
+            Err(Blocker::Skips(step, cause)) => {
+                self.skip(it, *step, cause);
+                return true;
+            }
+            Err(Blocker::NoSuccessor(cause)) => {
+                // Its labels go back, which also ends its ReplicaSet's back-off.
+                it.keeps_labels = true;
+                self.skip(it, Step::ReplaceFirst, cause);
+                if self.scene(plan).is_withdrawn(it) {
+                    it.keeps_traffic = true;
+                    self.skip(it, Step::TrafficFirst, cause);
+                }
+                self.record(it, |record| (record.replaced, record.withdrawn) = (false, false));
+            }
             Err(Blocker::Denied(read)) => {
                 report_denial(&read.to_string(), self.out);
                 return self.memory.denied.insert(*read);
             }
             Err(Blocker::Successor) => {
                 self.record(it, |record| record.replaced = true);
-                relabel::remove(Task::Replace(uid), &pod, vec![TEMPLATE_HASH_LABEL.into()], self.out);
+                // They are read while the successor starts.
+                self.memory.target_groups = true;
+                relabel::remove(Task::Replace(uid), &pod, vec![TEMPLATE_HASH_LABEL.into()], None, self.out);
             }
             Err(Blocker::LastTarget) => _ = self.traffic.last.awaited.get_or_insert(self.facts.now),
             Err(Blocker::InServices { keys, budgets }) => {
-                // Without its labels, the pod may be out of its budget's sight.
+                // Without its labels, the pod is out of its budget's sight.
                 if !self.scene(plan).is_withdrawn(it) {
                     if !self.memory.evictions.await_dry_run(&pod, self.facts, self.out) {
                         return false;
@@ -91,7 +114,8 @@ impl Mover<'_> {
                     self.take(it, plan);
                     self.record(it, |record| (record.withdrawn, record.budgets) = (true, budgets.clone()));
                 }
-                relabel::remove(Task::Withdraw(uid), &pod, keys.clone(), self.out);
+                let sibling = self.ordinary_sibling(it, plan).filter(|_| !budgets.is_empty());
+                relabel::remove(Task::Withdraw(uid), &pod, keys.clone(), sibling, self.out);
             }
             Err(Blocker::Action(name)) => {
                 let holder = self.await_runs(it, plan);
@@ -108,6 +132,25 @@ impl Mover<'_> {
             Err(_) => {}
         }
         false
+    }
+
+    /// Notes why the pod goes without this step.
+    pub fn skip(&mut self, it: &mut Departure, step: Step, cause: &str) {
+        let message = format!("{} goes without {step}: {cause}", it.pod.key());
+        if step.cause(&mut it.skipped).replace(cause.into()).is_none() {
+            self.out.report_on(Some((&*it.pod).into()), Reason::RelabelSkipped, message);
+        }
+        let record = self.roster.pods.get_mut(&it.pod.uid);
+        record.map(|record| step.cause(&mut record.skipped).replace(brief(cause, CAUSE_BYTES)));
+    }
+
+    /// A pod of the same workload that is neither relabelled nor on its way out.
+    fn ordinary_sibling(&self, it: &Departure, plan: &Plan) -> Option<PodRef> {
+        let scene = self.scene(plan);
+        let (workload, ledger) = scene.workload(it).ok()??;
+        let (uid, member) =
+            workload.members.iter().find(|(uid, _)| !ledger.is_going(uid) && !ledger.is_replaced(uid))?;
+        Some(PodRef { namespace: it.pod.namespace.clone(), name: member.name.clone(), uid: uid.clone() })
     }
 
     pub fn await_runs(&mut self, it: &Departure, plan: &Plan) -> Option<String> {

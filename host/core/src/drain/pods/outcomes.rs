@@ -1,10 +1,12 @@
 //! What the outcome of a call means for its pod, and for the pod's workload.
 
+use std::collections::BTreeMap;
+
+use super::blocker::Step;
 use super::departure::Departure;
 use super::mover::Mover;
 use super::relabel;
 use crate::drain::base::{Outcome, Reason, Task, Workload};
-use std::collections::BTreeMap;
 
 /// How often a relabelling may fail before its pod goes without. Giving up costs an outage, and takes back a successor
 /// that is on its way, so this outlasts a stall of the API server or a lapse of the Lease.
@@ -22,6 +24,7 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
     departure.iter_mut().for_each(|it| it.has_changed = true);
     let (key, record) = (pod.and_then(|pod| Workload::key_of(pod)), mover.relabelled.get_mut(uid));
     let mut release = || key.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, uid));
+    let step = if matches!(task, Task::Withdraw(_)) { Step::TrafficFirst } else { Step::ReplaceFirst };
     match (task, outcome) {
         (Task::RestoreLabels(_), Outcome::Done) => {
             release();
@@ -29,19 +32,35 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
         }
         (Task::Replace(_) | Task::Withdraw(_), Outcome::Done) => {
             let Some((record, pod)) = record.zip(pod) else { return false };
-            let message = if matches!(task, Task::Withdraw(_)) {
+            record.released_at = record.released_at.or((!record.is_restoring()).then_some(facts.now));
+            let message = if step == Step::TrafficFirst {
                 record.withdrawn_at = record.withdrawn.then_some(facts.now);
                 format!("took {} out of its Services, ahead of its eviction", pod.key())
             } else {
                 format!("took {} from its ReplicaSet, so that its successor starts first", pod.key())
             };
+            // What ruled the step out earlier no longer does.
+            departure.map(|it| step.cause(&mut it.skipped).take());
+            mover.roster.pods.get_mut(uid).map(|it| step.cause(&mut it.skipped).take());
             mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
         }
-        (Task::Replace(_) | Task::Withdraw(_), _) => {
-            let has_given_up =
-                matches!(outcome, Outcome::Refused(_)) || mover.out.tasks.failures(task) >= MOST_FAILURES;
-            departure.into_iter().for_each(|it| it.keeps_labels |= has_given_up);
+        (Task::Replace(_) | Task::Withdraw(_), Outcome::Refused(cause)) => {
+            // Only this step is skipped. A successor that has been started stays.
+            if let Some(record) = record.filter(|_| step == Step::TrafficFirst) {
+                (record.withdrawn, record.budgets) = (false, Vec::new());
+                release();
+            }
+            departure.into_iter().for_each(|it| give_up(it, step, cause, mover));
         }
+        (Task::Replace(_) | Task::Withdraw(_), Outcome::Failed(cause))
+            if mover.out.tasks.failures(task) >= MOST_FAILURES =>
+        {
+            if let Some(it) = departure {
+                it.keeps_labels = true;
+                give_up(it, step, cause, mover);
+            }
+        }
+        (Task::Replace(_) | Task::Withdraw(_), _) => {}
         (Task::RestoreLabels(_), _) => {}
         (_, Outcome::Done) => key.iter().for_each(|key| {
             mover.workloads.confirm(key, uid);
@@ -50,11 +69,16 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
                 mover.workloads.pacing.wake_waiters(key);
             }
         }),
-        (_, Outcome::Refused(_)) if record.is_some_and(|it| it.withdrawn) => {
-            departure.into_iter().for_each(|it| it.keeps_traffic = true);
+        (_, Outcome::Refused(cause)) if record.is_some_and(|it| it.withdrawn) => {
+            departure.into_iter().for_each(|it| give_up(it, Step::TrafficFirst, cause, mover));
         }
         (_, Outcome::Refused(_) | Outcome::NotYet) => release(),
         _ => {}
     }
     has_stopped
+}
+
+fn give_up(it: &mut Departure, step: Step, cause: &str, mover: &mut Mover) {
+    *(if step == Step::ReplaceFirst { &mut it.keeps_labels } else { &mut it.keeps_traffic }) = true;
+    mover.skip(it, step, cause);
 }

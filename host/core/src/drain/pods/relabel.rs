@@ -12,11 +12,11 @@ use crate::record::Relabelled;
 type Records = BTreeMap<String, Relabelled>;
 
 /// Takes these labels off a pod, once the stored status says that they may be off.
-pub fn remove(task: Task, pod: &Pod, keys: Vec<String>, out: &mut Outbox) {
+pub fn remove(task: Task, pod: &Pod, keys: Vec<String>, sibling: Option<PodRef>, out: &mut Outbox) {
     // A pod that is on record for its successor alone would not count as missing for the next leader.
     let names_it = |record: &Relabelled| record.withdrawn || !matches!(task, Task::Withdraw(_));
     if !is_busy(&pod.uid, out) && out.await_record(|stored| stored.relabelled.get(&pod.uid).is_some_and(names_it)) {
-        out.start(task, Effect::RemoveLabels { pod: pod.into(), keys });
+        out.start(task, Effect::RemoveLabels { pod: pod.into(), keys, sibling });
     }
 }
 
@@ -41,7 +41,7 @@ pub fn restore(records: &mut Records, keep: impl Fn(&str) -> bool, facts: &Facts
         if facts.pods().and_then(|pods| pods.get(&uid)).is_some_and(|pod| pod.stops_by.is_some()) {
             strike_out(&uid, records, out);
         } else if let Some(record) = records.get_mut(&uid).filter(|record| record.is_restoring() || !keep(&uid)) {
-            (record.replaced, record.withdrawn, record.withdrawn_at) = (false, false, None);
+            (record.replaced, record.withdrawn, record.withdrawn_at, record.released_at) = (false, false, None, None);
             let pod = PodRef { namespace: record.namespace.clone(), name: record.name.clone(), uid: uid.clone() };
             out.start(Task::RestoreLabels(uid), Effect::RestoreLabels(pod));
         }

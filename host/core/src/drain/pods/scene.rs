@@ -59,10 +59,6 @@ impl Scene<'_> {
         it.pod.ready || member().is_some_and(|member| member.ready_since.is_some())
     }
 
-    pub fn may_relabel(&self, it: &Departure) -> bool {
-        !it.keeps_labels && self.facts.cluster.may_relabel()
-    }
-
     pub fn is_withdrawn(&self, it: &Departure) -> bool {
         self.relabelled.get(&it.pod.uid).is_some_and(|record| record.withdrawn)
     }

@@ -171,6 +171,7 @@ impl Traffic {
                 recheck_since: self.last_look.filter(|_| !ours.is_empty()).max(self.last.read_since),
                 leaving: ours.iter().map(|target| target.balancer.clone()).collect(),
                 addresses: addresses.clone(),
+                serving: BTreeSet::new(),
             },
         }
     }

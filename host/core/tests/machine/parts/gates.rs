@@ -134,7 +134,7 @@ fn successor() {
         ),
         (
             replacing().with(|rig| rig.cluster.network_policy_lookup = Lookup::Loading),
-            "Loading: its NetworkPolicies have not been read yet",
+            "Loading: its network policies have not been read yet",
         ),
         (replacing().with(|rig| rig.cluster.network_policy_lookup = Lookup::Denied), GOES),
     ]);

@@ -23,6 +23,7 @@ mod room;
 mod settling;
 mod spared;
 mod standby;
+mod successors;
 mod terminate;
 mod turn;
 mod verdict;

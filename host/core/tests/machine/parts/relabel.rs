@@ -68,7 +68,7 @@ fn a_pod_is_not_relabelled_where_an_extra_one_or_a_lost_label_could_do_harm() {
         single().service(&["app", TEMPLATE_HASH_LABEL], &[]),
         single().with(|rig| rig.cluster.network_policy_keys = [TEMPLATE_HASH_LABEL.into()].into()),
         single().with(|rig| {
-            (rig.cluster.budgets, rig.cluster.budget_key) = ([("shop-0".into(), 1)].into(), Some(TEMPLATE_HASH_LABEL))
+            (rig.cluster.budgets, rig.cluster.budget_keys) = ([("shop-0".into(), 1)].into(), vec![TEMPLATE_HASH_LABEL])
         }),
         single().with(|rig| rig.cluster.service_lookup = Lookup::Denied),
     ];
@@ -164,13 +164,11 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
     let single = || withdrawing(Request, 1);
     let cases = [
         (single().service(&["app"], &[]), Some("app")),
-        (single().service(&["app", "role"], &[]), Some("role")),
+        (single().service(&["app", "role"], &[]), Some("app")),
         (single().service(&["role"], &[]).service(&["role", "zone"], &[]).service(&["app"], &[]), Some("role,app")),
         (
-            single()
-                .service(&["app", "role"], &[])
-                .with(|rig| rig.cluster.network_policy_keys = ["role".into()].into()),
-            Some("app"),
+            single().service(&["app", "role"], &[]).with(|rig| rig.cluster.network_policy_keys = ["app".into()].into()),
+            Some("role"),
         ),
         (single().service(&["app"], &[]).with(|rig| rig.cluster.network_policy_keys = ["app".into()].into()), None),
         (single().service(&["app"], &[]).workload(|it| it.max_surge = 0), None),
@@ -180,8 +178,9 @@ fn traffic_leaves_first_by_the_label_that_matters_least() {
         (single(), None),
     ];
     for (mut rig, labels) in cases {
-        let withdrawal =
-            labels.into_iter().flat_map(|labels| ["dry-run shop-0".into(), format!("unlabel {labels} shop-0")]);
+        let withdrawal = labels
+            .into_iter()
+            .flat_map(|labels| ["dry-run shop-0".into(), format!("unlabel {labels},pod-template-hash shop-0")]);
         let expected: Vec<String> = withdrawal.chain(["evict shop-0".into()]).collect();
         assert_eq!(rig.run_to(100).order(&["dry-run", "unlabel", "evict"]), expected);
         assert_eq!(rig.times("evict"), [if labels.is_some() { 20.0 } else { 0.0 }]);

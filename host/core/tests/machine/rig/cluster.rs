@@ -31,8 +31,8 @@ pub struct Cluster {
     /// They select every pod.
     pub services: Vec<Service>,
     pub network_policy_keys: BTreeSet<String>,
-    /// A pod without this label is out of its budget.
-    pub budget_key: Option<&'static str>,
+    /// A pod without one of these labels is out of its budget.
+    pub budget_keys: Vec<&'static str>,
     /// All pods with a budget have the same one.
     pub one_budget: bool,
     pub shared_claims: Vec<&'static str>,
@@ -62,7 +62,7 @@ impl Default for Cluster {
             service_lookup: Lookup::Loaded(()),
             services: Vec::new(),
             network_policy_keys: BTreeSet::new(),
-            budget_key: None,
+            budget_keys: vec!["app"],
             one_budget: false,
             shared_claims: Vec::new(),
             may_relabel: false,
@@ -75,9 +75,8 @@ impl Default for Cluster {
 impl ClusterView for Cluster {
     fn budgets(&self, pod: &Pod) -> Lookup<Vec<Budget>> {
         let name = format!("{}-budget", if self.one_budget { "one" } else { &pod.name });
-        let allowed =
-            self.budgets.get(&pod.name).filter(|_| self.budget_key.is_none_or(|key| pod.label(key).is_some()));
-        let budget = allowed.map(|allowed| Budget { name, allowed: *allowed, frozen: false });
+        let keys = self.budget_keys.iter().map(|key| (*key).into()).collect();
+        let budget = self.budgets.get(&pod.name).map(|allowed| Budget { name, allowed: *allowed, frozen: false, keys });
         self.budget_lookup.clone().map(|()| Vec::from_iter(budget))
     }
 
@@ -89,8 +88,9 @@ impl ClusterView for Cluster {
         self.service_lookup.clone().map(|()| self.services.clone())
     }
 
-    fn network_policy_keys(&self, _: &Pod) -> Lookup<BTreeSet<String>> {
-        self.network_policy_lookup.clone().map(|()| self.network_policy_keys.clone())
+    fn network_policy_keys(&self, _: &Pod) -> Lookup<Map> {
+        let keys = self.network_policy_keys.iter().map(|key| (key.clone(), "a NetworkPolicy".into()));
+        self.network_policy_lookup.clone().map(|()| keys.collect())
     }
 
     fn is_shared(&self, claim: &str) -> Lookup<bool> {

@@ -47,7 +47,7 @@ impl Rig {
             let number = self.cluster.shared.borrow().workload.as_ref().map_or(0, |it| it.wanted);
             let pod = Pod::named(&format!("{SHOP}-{number}")).with_controller("Deployment", SHOP);
             self.cluster.change(|workload| {
-                (workload.wanted, workload.max_surge, workload.selector_keys) = (number + 1, 1, ["app".into()].into());
+                (workload.wanted, workload.max_surge) = (number + 1, 1);
                 workload.labels = ["app", "role", "zone"].map(|key| (key.into(), SHOP.into())).into();
                 workload.members.insert(pod.uid.clone(), Member { name: pod.name.clone(), ..member("node", true) });
             });

@@ -1,63 +1,103 @@
-//! Which of a pod's labels may come off.
+//! Which of a pod's labels may come off. One does only where that is known to be harmless.
 
-use std::collections::BTreeSet;
-
-use ebbtide_sdk::Pod;
+use ebbtide_sdk::{Map, Pod};
 
 use crate::drain::pods::blocker::{Blocked, Read};
 use crate::drain::pods::scene::Scene;
 use crate::record::TEMPLATE_HASH_LABEL;
-use crate::view::{Service, Workload};
+use crate::view::{Budget, Origin, Service, Workload};
 
-/// What selects one pod.
-pub struct Selectors {
+/// What can be done, or why it cannot.
+pub type Possible<T> = Result<T, String>;
+
+/// What selects a pod that may be taken from its ReplicaSet.
+pub struct Selectors<'s> {
+    workload: &'s Workload,
     services: Vec<Service>,
-    /// The keys that a NetworkPolicy selects on.
-    guarded: BTreeSet<String>,
-    /// The keys that a budget selects on.
-    budgeted: BTreeSet<String>,
+    /// The keys that some policy may select on, each with its kind.
+    guarded: Map,
+    budgets: Vec<Budget>,
 }
 
-impl Selectors {
-    /// `None` if that may not be read. `pod` has its labels.
-    pub fn of(pod: &Pod, scene: &Scene) -> Result<Option<Self>, Blocked> {
+impl<'s> Selectors<'s> {
+    /// `pod` has its labels.
+    pub fn of(pod: &Pod, workload: &'s Workload, scene: &Scene) -> Result<Possible<Self>, Blocked> {
+        if let Err(cause) = may_run_extra(pod, workload, scene)? {
+            return Ok(Err(cause));
+        }
         let cluster = scene.facts.cluster;
         let guarded = scene.read(Read::NetworkPolicies, cluster.network_policy_keys(pod))?;
         let services = scene.read(Read::Services, cluster.services(pod))?;
-        let Some((services, guarded)) = services.zip(guarded) else { return Ok(None) };
-        let count = budgets(pod, scene)?.len();
-        let leaves_a_budget = |key: &&String| {
-            let mut without = pod.clone();
-            without.labels.remove(*key);
-            cluster.budgets(&without).loaded().is_none_or(|left| left.len() != count)
+        let Some((services, guarded)) = services.zip(guarded) else {
+            return Ok(Err("RBAC does not let ebbtide read Services or NetworkPolicies".into()));
         };
-        let budgeted = pod.labels.keys().filter(|_| count > 0).filter(leaves_a_budget).cloned().collect();
-        Ok(Some(Self { services, guarded, budgeted }))
+        let budgets = scene.read(Read::Budgets, cluster.budgets(pod))?;
+        let found = budgets.map(|budgets| Self { workload, services, guarded, budgets });
+        Ok(found.ok_or_else(|| "RBAC does not let ebbtide read budgets".into()))
     }
 
-    /// Whether only its ReplicaSet would miss the pod's template hash.
-    pub fn ignore_hash(&self) -> bool {
-        let by_service = self.services.iter().any(|service| service.selector.contains_key(TEMPLATE_HASH_LABEL));
-        !by_service && !self.guarded.contains(TEMPLATE_HASH_LABEL) && !self.budgeted.contains(TEMPLATE_HASH_LABEL)
+    /// Whether the pod may serve on without its template hash.
+    pub fn replacement(&self) -> Possible<()> {
+        if self.services.iter().any(|service| service.selector.contains_key(TEMPLATE_HASH_LABEL)) {
+            return Err(format!("a Service selects on {TEMPLATE_HASH_LABEL}"));
+        }
+        if self.is_budgeted(TEMPLATE_HASH_LABEL) {
+            return Err(format!("a budget selects on {TEMPLATE_HASH_LABEL}"));
+        }
+        self.may_lose(&[TEMPLATE_HASH_LABEL.into()])
     }
 
-    /// The labels to take off so that no Service selects the pod, if that can be done. One that its controller selects
-    /// on starts a successor at once, so it takes `may_orphan`.
-    pub fn withdrawal(&self, workload: &Workload, may_orphan: bool) -> Option<Vec<String>> {
-        let orphans = |key: &String| workload.selector_keys.contains(key) || key == TEMPLATE_HASH_LABEL;
-        let mut keys: Vec<String> = Vec::new();
+    /// The labels to take off so that no Service selects the pod. Its ReplicaSet and its budget must not count it either;
+    /// otherwise they would let the pods go that do serve.
+    pub fn withdrawal(&self) -> Possible<Vec<String>> {
+        let mut keys = Vec::new();
         for service in &self.services {
             // Such a Service singles the pod out, as a primary, and may have no other.
-            if service.selector.iter().any(|(key, value)| workload.labels.get(key) != Some(value)) {
-                return None;
+            if let Some((key, _)) = service.selector.iter().find(|(key, it)| self.workload.labels.get(*key) != Some(it))
+            {
+                return Err(format!("a Service selects it by {key}, which its pod template lacks"));
             }
-            if !keys.iter().any(|key| service.selector.contains_key(key)) {
-                let free =
-                    service.selector.keys().filter(|key| !self.guarded.contains(*key) && (may_orphan || !orphans(key)));
-                keys.push(free.min_by_key(|key| (self.budgeted.contains(*key), orphans(key)))?.clone());
-            }
+            self.pick(service.selector.keys(), &mut keys);
         }
-        Some(keys).filter(|keys| !keys.is_empty())
+        for budget in &self.budgets {
+            if budget.keys.is_empty() {
+                return Err(format!("the budget {} would go on counting it", budget.name));
+            }
+            self.pick(budget.keys.iter(), &mut keys);
+        }
+        keys.retain(|key| key != TEMPLATE_HASH_LABEL);
+        keys.push(TEMPLATE_HASH_LABEL.into());
+        self.may_lose(&keys).map(|()| keys)
+    }
+
+    /// Adds the best of these keys, unless it has one already: one that no policy selects on, and that does most at once.
+    fn pick<'k>(&self, any_of: impl Iterator<Item = &'k String> + Clone, keys: &mut Vec<String>) {
+        let cost = |key: &&String| {
+            let is_spread_by = self.workload.spreads.iter().all(|spread| spread.keys.contains(*key));
+            (self.guarded.contains_key(*key), !is_spread_by, !self.is_budgeted(key))
+        };
+        if !any_of.clone().any(|key| keys.contains(key)) {
+            keys.extend(any_of.min_by_key(cost).cloned());
+        }
+    }
+
+    fn is_budgeted(&self, key: &str) -> bool {
+        self.budgets.iter().any(|budget| budget.keys.contains(key))
+    }
+
+    fn may_lose(&self, keys: &[String]) -> Possible<()> {
+        if let Some((key, kind)) = keys.iter().find_map(|key| self.guarded.get_key_value(key)) {
+            return Err(format!("its label {key} may be selected on by {kind}"));
+        }
+        match self
+            .workload
+            .spreads
+            .iter()
+            .any(|spread| spread.can_skew && !keys.iter().any(|key| spread.keys.contains(key)))
+        {
+            true => Err("its topology spread would still count it, and put its successor in the wrong place".into()),
+            false => Ok(()),
+        }
     }
 }
 
@@ -68,14 +108,20 @@ pub fn budgets(pod: &Pod, scene: &Scene) -> Result<Vec<String>, Blocked> {
 }
 
 /// Whether a second pod may run beside this one.
-pub fn may_run_extra(pod: &Pod, workload: &Workload, scene: &Scene) -> Result<bool, Blocked> {
+pub fn may_run_extra(pod: &Pod, workload: &Workload, scene: &Scene) -> Result<Possible<()>, Blocked> {
+    match workload.origin {
+        Origin::Denied => return Ok(Err("RBAC does not let ebbtide read its controller".into())),
+        _ if workload.max_surge > 0 => {}
+        _ if pod.controlled_by("Deployment") => return Ok(Err("its strategy allows no extra pod".into())),
+        _ => return Ok(Err("only a Deployment can run an extra pod".into())),
+    }
     // An ephemeral volume's claim is named after its pod, and the successor gets its own.
     let is_ephemeral = |claim: &&String| claim.strip_prefix(&pod.name).is_some_and(|rest| rest.starts_with('-'));
-    for claim in pod.claims.iter().filter(|claim| workload.max_surge > 0 && !is_ephemeral(claim)) {
+    for claim in pod.claims.iter().filter(|claim| !is_ephemeral(claim)) {
         if scene.read(Read::Claims, scene.facts.cluster.is_shared(&format!("{}/{claim}", pod.namespace)))? != Some(true)
         {
-            return Ok(false);
+            return Ok(Err(format!("its claim {claim} cannot be mounted twice")));
         }
     }
-    Ok(workload.max_surge > 0)
+    Ok(Ok(()))
 }

@@ -3,11 +3,14 @@
 mod labels;
 mod order;
 mod pace;
+mod successor;
+mod targets;
 mod traffic;
 
 use ebbtide_sdk::{Duration, Time};
 
 use self::Guards::{Availability, Order};
+pub use self::successor::obstacle;
 pub use self::traffic::ports_left_without_endpoints;
 use super::blocker::{Blocker, Verdict};
 use super::departure::Departure;
@@ -35,10 +38,12 @@ const GATES: &[(Guards, Gate)] = &[
     (Order, order::finishing),
     (Order, order::serial),
     (Order, order::annotated),
-    (Availability, pace::restored),
+    (Availability, successor::restored),
     (Availability, pace::recorded),
-    (Availability, pace::successor),
+    (Availability, successor::started),
+    (Availability, successor::can_come),
     (Availability, pace::workload),
+    (Availability, targets::healthy),
     (Availability, traffic::node_traffic),
     (Availability, traffic::services),
     (Availability, traffic::shared_budget),

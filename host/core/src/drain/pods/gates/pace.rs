@@ -3,17 +3,11 @@
 use ebbtide_sdk::Duration;
 
 use super::labels::{Selectors, may_run_extra};
-use crate::drain::base::Task;
 use crate::drain::pods::blocker::{Blocked, Blocker, Verdict};
-use crate::drain::pods::departure::{Departure, PodState};
+use crate::drain::pods::departure::Departure;
 use crate::drain::pods::scene::Scene;
 use crate::fleet::Ledger;
 use crate::view::{Origin, Workload, short_name};
-
-/// With its labels back, its ReplicaSet removes the successor. An eviction must not cross with that.
-pub fn restored(it: &Departure, _: &Scene) -> Verdict {
-    Blocker::Restoring.unless(it.state != PodState::Restoring)
-}
 
 /// A new leader counts the pods that a recorded workload lacks as ours. If only its pods tell of it, that takes its size.
 pub fn recorded(it: &Departure, scene: &Scene) -> Verdict {
@@ -25,21 +19,8 @@ pub fn recorded(it: &Departure, scene: &Scene) -> Verdict {
         .unless(workload.origin == Origin::Controller || stored.and_then(|it| it.baseline) >= ledger.baseline)
 }
 
-/// Has a successor started first if the pod would be missed, and its Deployment has room for one.
-pub fn successor(it: &Departure, scene: &Scene) -> Verdict {
-    let Some((workload, ledger)) = replaceable(it, scene)? else { return Ok(()) };
-    match scene.relabelled.get(&it.pod.uid) {
-        Some(record) => {
-            Blocker::Successor.unless(!record.replaced || scene.tasks.is_done(&Task::Replace(it.pod.uid.clone())))
-        }
-        None => {
-            Blocker::Successor.unless(!is_missed(it, workload, ledger, scene) || ledger.extra() >= workload.max_surge)
-        }
-    }
-}
-
 pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
-    let replacing = replaceable(it, scene)?.is_some();
+    let replacing = is_replacing(it, scene)?;
     if !(it.how.paced || replacing) || scene.plan.workload_timeout == Duration::ZERO || scene.is_withdrawn(it) {
         return Ok(());
     }
@@ -61,18 +42,25 @@ pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
     Blocker::Workload { name: short_name(key), cause }.unless(false)
 }
 
-/// The pod's workload, if the pod is to go only after a successor where it would be missed, and can.
-fn replaceable<'s>(it: &Departure, scene: &'s Scene) -> Result<Option<(&'s Workload, &'s Ledger)>, Blocked> {
-    let is_wanted = it.how.replace_first && scene.may_relabel(it) && scene.plan.workload_timeout != Duration::ZERO;
-    let Some((workload, ledger)) = (if is_wanted { scene.workload(it)? } else { None }) else { return Ok(None) };
-    let can = scene.relabelled.contains_key(&it.pod.uid)
-        || may_run_extra(&it.pod, workload, scene)?
-            && (!is_missed(it, workload, ledger, scene)
-                || Selectors::of(&it.pod.whole(), scene)?.is_some_and(|it| it.ignore_hash()));
-    Ok(can.then_some((workload, ledger)))
+/// Whether the pod is to go only after a successor where it would be missed.
+pub fn wants_successor(it: &Departure, scene: &Scene) -> bool {
+    let is_allowed = scene.facts.cluster.may_relabel() && scene.plan.workload_timeout != Duration::ZERO;
+    it.how.replace_first && !it.keeps_labels && is_allowed
 }
 
-fn is_missed(it: &Departure, workload: &Workload, ledger: &Ledger, scene: &Scene) -> bool {
+/// Whether it can, too.
+pub fn is_replacing(it: &Departure, scene: &Scene) -> Result<bool, Blocked> {
+    let Some((workload, ledger)) = (if wants_successor(it, scene) { scene.workload(it)? } else { None }) else {
+        return Ok(false);
+    };
+    Ok(scene.relabelled.contains_key(&it.pod.uid)
+        || match is_missed(it, workload, ledger, scene) {
+            true => Selectors::of(&it.pod.whole(), workload, scene)?.and_then(|it| it.replacement()).is_ok(),
+            false => may_run_extra(&it.pod, workload, scene)?.is_ok(),
+        })
+}
+
+pub fn is_missed(it: &Departure, workload: &Workload, ledger: &Ledger, scene: &Scene) -> bool {
     ledger.available(&it.pod.uid, scene.facts.now) < floor(it, workload, ledger, true, scene)
         || scene.evictions.is_out_of_budget(&it.pod)
 }
@@ -90,7 +78,7 @@ fn kept(it: &Departure, workload: &Workload, ledger: &Ledger) -> u32 {
 }
 
 /// The same with the pace. With `replacing`, an extra pod can make up for a strategy that allows none to be missing.
-fn floor(it: &Departure, workload: &Workload, ledger: &Ledger, replacing: bool, scene: &Scene) -> u32 {
+pub fn floor(it: &Departure, workload: &Workload, ledger: &Ledger, replacing: bool, scene: &Scene) -> u32 {
     // A member that is already missing may be the one that halted an earlier run of this roll.
     let needs_whole =
         Workload::is_stateful(&it.pod) && scene.plan.roll.as_ref().is_some_and(|it| it.room_timeout.is_some());

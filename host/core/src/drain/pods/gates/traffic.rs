@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::{Duration, Target, Time};
 
-use super::labels::{Selectors, budgets, may_run_extra};
-use crate::drain::pods::blocker::{Blocked, Blocker, Read, Verdict};
+use super::labels::{Selectors, budgets};
+use crate::drain::pods::blocker::{Blocked, Blocker, Read, Step, Verdict};
 use crate::drain::pods::departure::Departure;
 use crate::drain::pods::scene::Scene;
 use crate::view::{Member, Service};
@@ -66,20 +66,25 @@ fn serves_elsewhere(it: &Departure, scene: &Scene) -> Result<bool, Blocked> {
 /// Has the pod taken out of its Services, and lets that take effect.
 pub fn services(it: &Departure, scene: &Scene) -> Verdict {
     let (facts, span) = (scene.facts, it.how.traffic_first);
-    if span == Duration::ZERO || it.keeps_traffic || !scene.may_relabel(it) {
+    if span == Duration::ZERO || it.keeps_traffic || !facts.cluster.may_relabel() {
         return Ok(());
     }
     if let Some(since) = scene.relabelled.get(&it.pod.uid).and_then(|record| record.withdrawn_at) {
         return scene.wait(Blocker::Traffic, since + span);
     }
     let (Some((workload, ledger)), pod) = (scene.workload(it)?, it.pod.whole()) else { return Ok(()) };
-    let (selectors, may_orphan) = (Selectors::of(&pod, scene)?, may_run_extra(&pod, workload, scene)?);
-    let Some(keys) = selectors.and_then(|it| it.withdrawal(workload, may_orphan)) else { return Ok(()) };
+    if scene.read(Read::Services, facts.cluster.services(&pod))?.is_some_and(|services| services.is_empty()) {
+        return Ok(());
+    }
+    let keys = match Selectors::of(&pod, workload, scene)?.and_then(|it| it.withdrawal()) {
+        Ok(keys) => keys,
+        Err(cause) => return it.skips(Step::TrafficFirst, cause),
+    };
     let (budgets, mut gives_up) = (budgets(&pod, scene)?, Time::MAX);
     if !scene.is_withdrawn(it) {
         // Taking the last pod out early would only lengthen the outage.
         if ledger.available(&pod.uid, facts.now) == 0 {
-            return Ok(());
+            return it.skips(Step::TrafficFirst, "its workload has no other pod to take its traffic".into());
         }
         await_budgets(it, &budgets, ledger.is_losing_a_pod(), scene)?;
         // One by one, the budget's pods would not all be gone in time.
@@ -88,10 +93,13 @@ pub fn services(it: &Departure, scene: &Scene) -> Verdict {
             gives_up = it.latest_start(facts) - line + Duration::millis(1);
         }
     }
-    scene.wait(Blocker::InServices { keys, budgets }, gives_up)
+    if gives_up <= facts.now {
+        return it.skips(Step::TrafficFirst, "there is no time for the pods of its budget to do so one by one".into());
+    }
+    Err(Blocker::InServices { keys, budgets }.until(gives_up))
 }
 
-/// A budget still counts a pod that has only left its Services, so it would let this one go as well.
+/// A budget takes a moment to miss a pod that has left its Services, and would let this one go as well.
 pub fn shared_budget(it: &Departure, scene: &Scene) -> Verdict {
     let may_share = scene.facts.cluster.may_relabel() && !scene.is_withdrawn(it) && scene.planner.has_budget(&it.pod);
     if may_share { await_budgets(it, &budgets(&it.pod.whole(), scene)?, false, scene) } else { Ok(()) }

@@ -1,0 +1,154 @@
+//! A successor that cannot come, and one that takes no traffic yet.
+
+use ebbtide_core::drain::{IpGroup, Spread};
+
+use crate::rig::*;
+
+const SUCCESSOR: &str = "after-";
+
+/// A single replica, whose successor is never Ready.
+fn single() -> Rig {
+    let rig = Rig::new(Request).replicas(1).relabelling().starting_in(5_000);
+    rig.each_pod(|how| how.replace_first().paced = true)
+}
+
+/// A second after the relabelling, this happens to the successor.
+fn whose_successor(mut rig: Rig, change: fn(&mut Member)) -> Rig {
+    rig.on(at(1), move |rig| {
+        let new =
+            |it: &mut Workload| it.members.values_mut().filter(|it| it.name.starts_with(SUCCESSOR)).for_each(change);
+        rig.cluster.change(new);
+    });
+    rig
+}
+
+fn spread(key: &str, can_skew: bool) -> Vec<Spread> {
+    vec![Spread { keys: [key.into()].into(), can_skew }]
+}
+
+/// Its pods have been there for long, and its ReplicaSet creates no more.
+fn without_new_pods(rig: Rig, refusal: Option<&str>) -> Rig {
+    rig.workload(|it| it.creation_refusal = refusal.map(String::from)).with(Rig::operator_is_down)
+}
+
+fn skipped(rig: &Rig) -> [String; 2] {
+    let skipped = rig.stored.roster.pods.values().next().unwrap().skipped.clone();
+    [skipped.replace_first, skipped.traffic_first].map(Option::unwrap_or_default)
+}
+
+#[test]
+fn a_pod_that_may_be_in_its_successors_way_gets_its_labels_back_and_is_evicted() {
+    let pending = |rig| whose_successor(rig, |it| it.unschedulable = true);
+    let running = |rig| whose_successor(rig, |it| it.running_since = Some(at(1)));
+    let cases = [
+        (without_new_pods(single(), Some("exceeded quota")), 3.0, "exceeded quota"),
+        (pending(single().workload(|it| it.placement_rule = Some("anti-affinity".into()))), 3.0, "anti-affinity"),
+        (pending(single().workload(|it| it.spreads = spread("app", false))), 3.0, "topology spread"),
+        (running(single().workload(|it| it.max_unavailable = 1)), 31.0, "may be waiting for this pod"),
+    ];
+    for (mut rig, given_up, cause) in cases {
+        let calls = rig.run_to(100).order(&["unlabel", "relabel", "evict"]);
+        assert_eq!(calls, ["unlabel pod-template-hash shop-0", "relabel shop-0", "evict shop-0"], "{cause}");
+        assert_eq!(rig.times("evict"), [given_up]);
+        assert!(skipped(&rig)[0].contains(cause), "{:?}", skipped(&rig));
+    }
+}
+
+#[test]
+fn any_other_successor_is_waited_for() {
+    let cases = [
+        // The controller is slow.
+        without_new_pods(single(), None),
+        // That refusal is another ReplicaSet's.
+        single().workload(|it| it.creation_refusal = Some("exceeded quota".into())),
+        whose_successor(single(), |it| it.unschedulable = true),
+        single().workload(|it| it.placement_rule = Some("anti-affinity".into())),
+        whose_successor(single(), |it| it.running_since = Some(at(1))),
+        single().workload(|it| it.max_unavailable = 1),
+    ];
+    for (row, mut rig) in cases.into_iter().enumerate() {
+        assert_eq!(rig.run_to(500).order(&["unlabel", "relabel", "evict"]).len(), 1, "row {row}");
+    }
+}
+
+#[test]
+fn a_new_leader_gives_up_when_the_old_one_would_have() {
+    let mut rig = whose_successor(single().workload(|it| it.max_unavailable = 1), |it| it.running_since = Some(at(1)));
+    rig.run_to(20).crash();
+    assert_eq!(rig.run_to(100).times("evict"), [31.0]);
+}
+
+#[test]
+fn a_pod_whose_labels_may_not_be_put_back_is_evicted_all_the_same() {
+    let mut rig = without_new_pods(single(), Some("exceeded quota")).answering("relabel", refused());
+    assert_eq!(rig.run_to(100).times("evict"), [3.0]);
+}
+
+#[test]
+fn a_hard_spread_must_not_count_the_old_pod() {
+    let trio = |key| {
+        let rig = Rig::new(Request).replicas(1).elsewhere(2, true).relabelling().service(&["app", "role"], &[]);
+        rig.workload(|it| it.spreads = spread(key, true))
+            .each_pod(|how| how.replace_first().traffic_first(secs(20)).paced = true)
+    };
+    let (mut by_role, mut by_zone) = (trio("role"), trio("zone"));
+    assert_eq!(by_role.run_to(100).order(&["unlabel"]), ["unlabel role,pod-template-hash shop-0"]);
+    assert_eq!((by_zone.run_to(100).times("unlabel"), by_zone.times("evict")), (vec![], vec![0.0]));
+    assert!(skipped(&by_zone).iter().all(|cause| cause.contains("topology spread")));
+}
+
+fn withdrawing() -> Rig {
+    let rig = Rig::new(Request).replicas(1).relabelling().service(&["app"], &[]);
+    rig.each_pod(|how| how.replace_first().traffic_first(secs(20)).paced = true)
+}
+
+#[test]
+fn a_refusal_to_take_the_traffic_away_leaves_the_successor() {
+    let mut rig = withdrawing();
+    rig.run_to(5).script("unlabel", 0, Some(refused()));
+    assert_eq!((rig.run_to(100).times("relabel"), rig.times("evict")), (vec![], vec![10.0]));
+    assert_eq!(skipped(&rig).map(|cause| cause.is_empty()), [true, false]);
+}
+
+#[test]
+fn a_pod_leaves_its_budget_with_its_service_or_stays_in_both() {
+    for (keys, labels) in [(vec!["app"], Some("app")), (vec!["zone"], Some("app,zone")), (vec![], None)] {
+        let mut rig = withdrawing().elsewhere(2, true).each_pod(|how| _ = how.traffic_first(secs(20)));
+        (rig.cluster.budgets, rig.cluster.budget_keys) = ([("shop-0".into(), 1)].into(), keys);
+        let last = rig.run_to(100).order(&["unlabel"]).into_iter().find(|call| call.contains("app"));
+        assert_eq!(last.map(String::from), labels.map(|labels| format!("unlabel {labels},pod-template-hash shop-0")));
+    }
+}
+
+/// A single replica at the address `old`, whose successor is Ready after 10 s at `new`.
+fn with_addresses() -> Rig {
+    let rig = whose_successor(single().starting_in(10), |it| it.ip = Some("new".into()));
+    let pod = rig.pods.values().next().unwrap().whole();
+    rig.pod(Pod { ip: Some("old".into()), ..pod })
+}
+
+fn show_targets(rig: &mut Rig, groups: &[&[&str]]) {
+    let group =
+        |healthy: &&[&str]| IpGroup { name: "front".into(), healthy: healthy.iter().map(|it| (*it).into()).collect() };
+    rig.membership.serving = [("old".into(), groups.iter().map(group).collect())].into();
+}
+
+#[test]
+fn a_successor_counts_once_it_is_healthy_in_each_ip_target_group_of_the_old_pod() {
+    let mut rig = with_addresses();
+    assert_eq!(rig.run_to(2).out.needs.balancers.serving, ["old".to_owned()].into());
+    assert_eq!(rig.run_to(12).waits_for("shop-0").unwrap().0, "Loading");
+    show_targets(&mut rig, &[&["old", "new"], &["old"]]);
+    assert_eq!(rig.run_to(40).waits_for("shop-0").unwrap().0, "Target");
+    show_targets(&mut rig, &[&["old", "new"], &["old", "new"]]);
+    assert_eq!(rig.run_to(100).times("evict"), [40.0]);
+
+    let mut in_none = with_addresses().with(|rig| show_targets(rig, &[]));
+    assert_eq!(in_none.run_to(100).times("evict"), [10.0]);
+}
+
+#[test]
+fn a_successor_is_not_taken_for_the_return_of_a_pod_that_was_missing_before() {
+    let mut rig = single().starting_in(10).elsewhere(1, false);
+    assert_eq!(rig.run_to(100).times("evict"), [10.0]);
+}

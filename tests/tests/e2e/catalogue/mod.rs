@@ -1,0 +1,143 @@
+//! Small workloads of every shape, on Kubernetes' real controllers, and with the daemon under the chart's rights. Each is
+//! drained by `kubectl drain` and by ebbtide, which must never do worse. To add one, add a line to `table`.
+//!
+//! `CATALOGUE=lock,pruned` runs only those entries.
+
+mod entry;
+mod table;
+mod twin;
+mod witness;
+
+use ebbtide_tests::*;
+use futures::future::join_all;
+
+use self::entry::ZONE;
+use self::twin::{Drainer, Meddling, Twin};
+use crate::install::{await_admission_rules, install};
+use crate::steps::retune;
+
+/// Until the meddling is over, a pod that has left its Service stays so.
+const SETTINGS: [&str; 2] = ["notice.all.traffic_first = '2m'", "notice.all.traffic_first = '1s'"];
+
+async fn create(stack: &Stack, objects: Vec<Value>) {
+    let file = stack.write("objects.json", json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
+    stack.cluster.kubectl(&["create", "--validate=false", "-f", file.to_str().unwrap()]).await.ok();
+}
+
+pub async fn install_foreign_kinds(stack: &Stack) {
+    for kind in table::FOREIGN_KINDS {
+        let [group, version, kind, plural] = Vec::from_iter(kind.split(' '))[..] else { panic!("{kind}") };
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let spec = json!({
+            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        });
+        let (api_version, metadata) = ("apiextensions.k8s.io/v1", json!({"name": format!("{plural}.{group}")}));
+        let crd =
+            json!({"apiVersion": api_version, "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
+        stack.cluster.create(crd).await;
+        stack.cluster.until(&format!("/apis/{group}/{version}"), |it| it.to_string().contains(plural)).await;
+    }
+}
+
+/// What ebbtide has done worse than kubectl, or than its entry says.
+async fn judge(stack: &Stack, [plain, ours]: &[Twin<'_>; 2], meddling: Meddling) -> Vec<String> {
+    let entry = ours.entry;
+    let [plainly, fewest] = [plain, ours].map(|twin| twin.witness.lock().fewest_endpoints);
+    let mut faults = Vec::from_iter(ours.witness.lock().faults.clone());
+    let mut require = |holds: bool, fault: String| faults.extend((!holds).then_some(fault));
+    require(fewest > 0 || plainly == 0, "it had no endpoint, which under kubectl it always had".into());
+    // Kubernetes itself breaks a spread in a rollout, and one that is called off may be anywhere.
+    if entry.ends_in_three_zones && matches!(meddling, Meddling::None | Meddling::Eviction | Meddling::KilledLeader) {
+        require(ours.zones() >= plain.zones(), format!("it ends in {} zones", ours.zones()));
+    }
+    if meddling == Meddling::None {
+        require(fewest >= plainly, format!("it fell to {fewest} endpoints, and under kubectl to {plainly}"));
+        require(fewest == entry.keeps, format!("it fell to {fewest} endpoints, not {}", entry.keeps));
+        let has_left = ours.witness.lock().has_left_service;
+        require(has_left || !entry.leaves_service_first, "it did not leave its Service first".into());
+        if let Some(words) = entry.says {
+            let explained = stack.cli(&["explain", &ours.name]).await.ok();
+            require(explained.contains(words), format!("no `{words}` in:\n{explained}"));
+        }
+    }
+    faults.into_iter().map(|fault| format!("{}: {fault}", entry.name)).collect()
+}
+
+async fn run(meddling: Meddling) {
+    let stack = &Stack::on(Cluster::with_all_controllers().await).await;
+    let (config, token) = install(stack, json!({"config": {"policy": {"dir": stack.policy_dir()}}})).await;
+    install_foreign_kinds(stack).await;
+    let (mut entries, only) = (table::entries(), std::env::var("CATALOGUE"));
+    entries.retain(|entry| only.as_ref().map_or(true, |only| only.split(',').any(|name| name == entry.name)));
+    let pairs = entries.iter().map(|entry| [Drainer::Kubectl, Drainer::Ebbtide].map(|by| Twin::new(stack, entry, by)));
+    let pairs = Vec::from_iter(pairs);
+    let twins = || pairs.iter().flatten();
+
+    let cordoned = |name: &str| Node::new(name).label(ZONE, name).with(json!({"spec": {"unschedulable": true}}));
+    let tainted = cordoned("tainted").with(json!({"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}));
+    let nodes = ["a", "b", "c"].map(cordoned).into_iter().chain([tainted]).chain(twins().map(|it| it.node.clone()));
+    let nodes = join_all(nodes.map(|node| stack.node(node))).await;
+    create(stack, twins().flat_map(Twin::objects).collect()).await;
+    await_admission_rules(stack).await;
+
+    let drain = async {
+        join_all(twins().map(Twin::place)).await;
+        // Those that leave stay cordoned; otherwise a busy scheduler could miss the cordon, and put a successor back.
+        for node in &nodes[..4] {
+            stack.cluster.patch(&format!("nodes/{}", node.name), json!({"spec": {"unschedulable": null}})).await;
+        }
+        let launch = stack.daemon().config(&config).without_ceiling().token(&token).direct().env("POD_NAME", "only");
+        let mut daemon = launch.clone().settings(SETTINGS[0]).start().await;
+
+        join_all(twins().map(Twin::begin)).await;
+        join_all(twins().map(|twin| twin.meddle(meddling))).await;
+        if meddling == Meddling::KilledLeader {
+            daemon.kill();
+            daemon = launch.start().await;
+        }
+        retune(stack, &daemon, SETTINGS[1]).await;
+        join_all(twins().map(|twin| twin.finish(meddling))).await;
+
+        join_all(pairs.iter().map(|pair| judge(stack, pair, meddling))).await.concat()
+    };
+    let see = |_: &Value, update: &Update| {
+        let twin = twins().find(|twin| update.object["metadata"]["namespace"] == twin.name);
+        twin.inspect(|twin| twin.witness.lock().see(twin.entry, update));
+    };
+    tokio::select! {
+        faults = drain => assert!(faults.is_empty(), "{}", faults.join("\n")),
+        () = stack.cluster.follow("*:pods?", see) => unreachable!(),
+        _ = join_all(twins().map(Twin::play)) => unreachable!(),
+    }
+}
+
+#[tokio::test]
+async fn ebbtide_never_does_worse_than_kubectl() {
+    run(Meddling::None).await;
+}
+
+#[tokio::test]
+async fn nor_when_the_drain_is_cancelled() {
+    run(Meddling::Cancel).await;
+}
+
+#[tokio::test]
+async fn nor_when_the_workload_is_scaled() {
+    run(Meddling::Scale).await;
+}
+
+#[tokio::test]
+async fn nor_when_the_workload_is_rolled_out() {
+    run(Meddling::Rollout).await;
+}
+
+#[tokio::test]
+async fn nor_when_another_tool_evicts_a_pod() {
+    run(Meddling::Eviction).await;
+}
+
+#[tokio::test]
+async fn nor_when_the_leader_is_killed() {
+    run(Meddling::KilledLeader).await;
+}

@@ -1,0 +1,87 @@
+//! What happens to one entry's pods, in the order in which the API server stored it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ebbtide_tests::*;
+
+use super::entry::Entry;
+
+#[derive(Default)]
+pub struct Witness {
+    /// By UID.
+    pub pods: BTreeMap<String, Value>,
+    /// The UIDs of the pods at the start of the drain. Nothing is judged before that.
+    pub first: BTreeSet<String>,
+    pub fewest_endpoints: usize,
+    /// Whether a pod has run outside its Service.
+    pub has_left_service: bool,
+    pub faults: BTreeSet<String>,
+}
+
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn is_terminating(pod: &Value) -> bool {
+    !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn has_labels(pod: &Value, labels: &Value) -> bool {
+    labels.as_object().into_iter().flatten().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+}
+
+/// Whether it is with the controller that made it.
+fn is_owned(pod: &Value) -> bool {
+    !matches!(text(pod, "/metadata/ownerReferences/0/kind"), "" | "Deployment")
+}
+
+impl Witness {
+    pub fn live(&self) -> impl Iterator<Item = &Value> {
+        self.pods.values().filter(|pod| !is_terminating(pod))
+    }
+
+    pub fn endpoints<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Value> {
+        self.live().filter(|pod| has_condition(pod, "Ready") && has_labels(pod, &entry.selector))
+    }
+
+    pub fn begin(&mut self, entry: &Entry) {
+        (self.first, self.fewest_endpoints) = (self.pods.keys().cloned().collect(), self.endpoints(entry).count());
+    }
+
+    /// Whether a pod has been told to stop, or a new one has been made.
+    pub fn has_moved(&self) -> bool {
+        !self.live().map(|pod| text(pod, "/metadata/uid")).eq(&self.first)
+    }
+
+    pub fn see(&mut self, entry: &Entry, Update { object: pod, deleted }: &Update) {
+        let uid = text(pod, "/metadata/uid").to_owned();
+        let before = if *deleted { self.pods.remove(&uid) } else { self.pods.insert(uid, pod.clone()) };
+        if self.first.is_empty() {
+            return;
+        }
+        self.fewest_endpoints = self.fewest_endpoints.min(self.endpoints(entry).count());
+        self.has_left_service |= !has_labels(pod, &entry.selector);
+        if let Some(key) = entry.guarded.filter(|key| pod["metadata"]["labels"][key].is_null()) {
+            self.faults.insert(format!("a pod ran without its label {key}"));
+        }
+        if pod["metadata"]["ownerReferences"].is_null() {
+            self.faults.insert("a pod had no owner".into());
+        }
+        // Its ReplicaSet does not hear of this, and may have backed off for minutes.
+        let stops = is_terminating(pod) && before.is_some_and(|pod| !is_terminating(&pod));
+        if stops && !is_owned(pod) && self.live().next().is_none() {
+            self.faults
+                .insert("the last pod went while it was apart from its ReplicaSet, with no successor made".into());
+        }
+    }
+
+    /// The pods that are not as their controller made them.
+    pub fn leftovers(&self, entry: &Entry) -> Vec<&str> {
+        let is_ordinary = |pod: &Value| {
+            is_owned(pod)
+                && has_labels(pod, &entry.template["metadata"]["labels"])
+                && !pod["metadata"]["annotations"].to_string().contains("ebbtide.dev/")
+        };
+        self.pods.values().filter(|pod| !is_ordinary(pod)).map(|pod| text(pod, "/metadata/name")).collect()
+    }
+}
