@@ -84,8 +84,8 @@ impl ApiState {
 
     /// The `ip` groups in which the address is healthy, once each has been read since then or keeps failing.
     fn ip_groups_of(&self, address: &str, since: Time) -> Option<Vec<IpGroup>> {
-        let is_listed = self.listed >= Some(since) || self.attempts.persistent_error().is_some();
-        let groups = || self.balancers.iter().filter(|(_, it)| it.ip && it.attempts.persistent_error().is_none());
+        let is_listed = self.listed >= Some(since) || self.attempts.is_hopeless();
+        let groups = || self.balancers.iter().filter(|(_, it)| it.ip && !it.attempts.is_hopeless());
         // After one failed read, a group's health is not known until the next.
         let has_it = |group: &Balancer| !group.members(address).is_empty();
         let is_read = |group: &Balancer| group.read >= Some(since) && (group.polled.is_some() || !has_it(group));

@@ -66,7 +66,12 @@ impl Attempts {
         };
     }
 
-    pub fn persistent_error(&self) -> Option<&AwsError> {
+    /// Whether waiting for the read is in vain. A throttled one gets through in the end.
+    pub fn is_hopeless(&self) -> bool {
+        self.persistent_error().is_some_and(|error| !error.is_throttle())
+    }
+
+    fn persistent_error(&self) -> Option<&AwsError> {
         self.error.as_ref().filter(|_| self.failures >= PERSISTENT_FAILURES)
     }
 }
