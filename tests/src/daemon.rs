@@ -50,6 +50,11 @@ impl<'a> Launch<'a> {
         self.config("max_out_of_service = '100%'")
     }
 
+    /// Has pods evicted with no successor first, for tests of what a plain eviction does.
+    pub fn without_relabelling(self) -> Self {
+        self.config("allow.relabel_pods = false")
+    }
+
     /// Marks the queue as shared with other clusters.
     pub fn shared_queue(mut self) -> Self {
         self.config["queue"][0]["shared"] = true.into();

@@ -68,7 +68,8 @@ rules:
     resources: [networkpolicies, clusternetworkpolicies, groups, clustergroups]
     verbs: [list, watch]
   - {apiGroups: [crd.projectcalico.org], resources: [networkpolicies, globalnetworkpolicies], verbs: [list, watch]}
-  - {apiGroups: [networking.istio.io], resources: [sidecars, envoyfilters], verbs: [list, watch]}
+  - {apiGroups: [extensions.istio.io], resources: [wasmplugins], verbs: [list, watch]}
+  - {apiGroups: [networking.istio.io], resources: [sidecars, envoyfilters, gateways, destinationrules], verbs: [list, watch]}
   - apiGroups: [networking.k8s.aws]
     resources: [clusternetworkpolicies, applicationnetworkpolicies]
     verbs: [list, watch]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use ebbtide_core::record::{Account, Cost, PodStatus, RunStatus, Skipped, Waiting};
+use ebbtide_core::record::{Account, Cost, PodStatus, RunStatus, Waiting};
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 use serde_json::json;
 
@@ -99,6 +99,7 @@ fn explain(drain: &DrainObject, account: &Account) -> String {
         ("Planned by", status.policies.iter().map(author).collect()),
         ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
         ("Pods", pods(status)),
+        ("Steps skipped", skipped(status)),
         ("Remembered", status.memory.iter().map(|(key, value)| vec![key.clone(), value.clone()]).collect()),
         ("Actions", runs(status)),
         ("Timeline (UTC)", timeline(status)),
@@ -186,7 +187,6 @@ fn progress(status: &Status) -> BTreeMap<String, String> {
 
 fn pods(status: &Status) -> Rows {
     let mut progress = progress(status);
-    let skipped = BTreeMap::from_iter(status.roster.pods.values().map(|pod| (pod.key(), &pod.skipped)));
     let mut pods: Vec<(&String, &PodPlan)> = status.plan.iter().flat_map(|plan| &plan.pods).collect();
     pods.sort_by_key(|(_, pod)| (pod.stay, pod.wave));
     let planned = pods.into_iter().map(|(name, pod)| {
@@ -195,17 +195,25 @@ fn pods(status: &Status) -> Rows {
         how.extend(pod.serial.as_ref().map(|group| format!("one at a time in {group}")));
         how.extend((pod.wait > Duration::ZERO).then(|| format!("may run for {}", pod.wait)));
         how.extend(pod.paced.then(|| "paced".into()));
-        let skipped = skipped.get(name).map_or_else(Skipped::default, |it| Skipped::clone(it));
-        let no_successor = skipped.replace_first.map(|cause| format!("no successor first ({cause})"));
-        how.extend(no_successor.or(pod.replace_first.then(|| "a successor first if it would be missed".into())));
-        let ahead =
-            (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first));
-        how.extend(skipped.traffic_first.map(|cause| format!("stays in its Services ({cause})")).or(ahead));
+        how.extend(pod.replace_first.then(|| "a successor first if it would be missed".into()));
+        how.extend(
+            (pod.traffic_first > Duration::ZERO).then(|| format!("out of its Services {} ahead", pod.traffic_first)),
+        );
         how.extend(pod.hold.as_ref().map(|reason| format!("held: {reason}")));
         vec![name.clone(), how.join(", "), progress.remove(name).unwrap_or_default(), pod.reason.clone()]
     });
     let mut rows: Rows = planned.collect();
     rows.extend(progress.into_iter().map(|(name, progress)| vec![name, String::new(), progress]));
+    rows
+}
+
+fn skipped(status: &Status) -> Rows {
+    let rows = status.roster.pods.values().flat_map(|pod| {
+        let steps = [("a successor first", &pod.skipped.replace_first), ("traffic first", &pod.skipped.traffic_first)];
+        steps.into_iter().filter_map(|(step, cause)| Some(vec![pod.key(), step.into(), cause.clone()?]))
+    });
+    let mut rows: Rows = rows.collect();
+    rows.sort();
     rows
 }
 

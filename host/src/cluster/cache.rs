@@ -79,6 +79,11 @@ impl<V: PartialEq> Cache<V> {
         }
     }
 
+    /// Whether the last try to read it has failed.
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(*self.state.lock(), State::Failed(_))
+    }
+
     pub fn is_synced(&self) -> bool {
         matches!(*self.state.lock(), State::Synced)
     }

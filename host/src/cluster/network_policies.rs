@@ -1,6 +1,7 @@
 //! The labels by which pods are let in or shut out: by NetworkPolicies, and by other projects' kinds.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use backon::Retryable;
@@ -20,17 +21,21 @@ use super::on_demand::{LANE, Wakers, Watched};
 use crate::retry;
 
 /// Other projects' kinds that decide a pod's traffic by its labels, by API group. The chart's role names them too.
-const FOREIGN_KINDS: [(&str, &str); 9] = [
+const FOREIGN_KINDS: [(&str, &str); 10] = [
     ("cilium.io", "ciliumnetworkpolicies ciliumclusterwidenetworkpolicies ciliumegressgatewaypolicies"),
     ("crd.antrea.io", "networkpolicies clusternetworkpolicies groups clustergroups"),
     ("crd.projectcalico.org", "networkpolicies globalnetworkpolicies"),
-    ("networking.istio.io", "sidecars envoyfilters"),
+    ("extensions.istio.io", "wasmplugins"),
+    ("networking.istio.io", "sidecars envoyfilters gateways destinationrules"),
     ("networking.k8s.aws", "clusternetworkpolicies applicationnetworkpolicies"),
     ("policy.linkerd.io", "servers"),
     ("policy.networking.k8s.io", "adminnetworkpolicies baselineadminnetworkpolicies clusternetworkpolicies"),
     ("security.istio.io", "authorizationpolicies peerauthentications requestauthentications"),
     ("vpcresources.k8s.aws", "securitygrouppolicies"),
 ];
+/// A kind that has failed at this many looks in a row, a second apart, while NetworkPolicies could be read, is broken. So is one
+/// whose conversion webhook has gone.
+const BROKEN_AFTER: u32 = 10;
 /// Between looks at which of them are installed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -73,7 +78,10 @@ fn possible_mentions(part: &Value, found: &mut Vec<Mention>) {
                     ("matchLabels" | "labels", Some(labels)) => {
                         found.extend(labels.iter().flat_map(|(key, value)| keys_in(key, value.as_str())));
                     }
-                    _ => possible_mentions(field, found),
+                    _ => {
+                        found.extend(field.as_str().into_iter().flat_map(|value| keys_in(name, Some(value))));
+                        possible_mentions(field, found);
+                    }
                 }
             }
         }
@@ -115,7 +123,12 @@ pub struct NetworkPolicies {
     changed: Wakers,
 }
 
-type ForeignKind = (String, Cache<Vec<Mention>>);
+struct ForeignKind {
+    /// As `RESOURCE.GROUP`.
+    name: String,
+    cache: Cache<Vec<Mention>>,
+    failures: AtomicU32,
+}
 
 fn cache(changed: &Wakers) -> Cache<Vec<Mention>> {
     let changed = changed.clone();
@@ -141,7 +154,12 @@ impl NetworkPolicies {
     async fn follow_foreign(&self, api: &Api) {
         let discover = || (|| installed(api, LANE)).retry(retry::up_to(Duration::from_secs(5)));
         while let Ok(kinds) = discover().await {
-            let caches: Arc<[_]> = kinds.iter().map(|(kind, _)| (kind.clone(), cache(&self.changed))).collect();
+            let new = |(name, _): &(String, _)| ForeignKind {
+                name: name.clone(),
+                cache: cache(&self.changed),
+                failures: 0.into(),
+            };
+            let caches: Arc<[_]> = kinds.iter().map(new).collect();
             *self.foreign.lock() = Some(caches.clone());
             self.changed.wake();
             let read = |Whole(_, object)| {
@@ -150,8 +168,8 @@ impl NetworkPolicies {
                 found
             };
             let watches =
-                caches.iter().zip(&kinds).map(|((_, it), (_, path))| it.follow_calmly(api, scope(path), read));
-            let watches = join(join_all(Vec::from_iter(watches)), std::future::pending::<()>());
+                caches.iter().zip(&kinds).map(|(it, (_, path))| it.cache.follow_calmly(api, scope(path), read));
+            let watches = join(join_all(Vec::from_iter(watches)), self.count_failures(&caches));
             let others_are_installed = async {
                 while tokio::time::sleep(DISCOVERY_INTERVAL).then(|()| discover()).await.is_ok_and(|now| now == kinds) {
                 }
@@ -159,6 +177,20 @@ impl NetworkPolicies {
             tokio::select! {
                 _ = watches => {}
                 () = others_are_installed => {}
+            }
+        }
+    }
+
+    /// It never returns.
+    async fn count_failures(&self, kinds: &[ForeignKind]) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            for ForeignKind { cache, failures, .. } in kinds {
+                if !cache.has_failed() || !self.own.is_synced() {
+                    failures.store(0, Ordering::Relaxed);
+                } else if failures.fetch_add(1, Ordering::Relaxed) + 1 == BROKEN_AFTER {
+                    self.changed.wake();
+                }
             }
         }
     }
@@ -171,13 +203,17 @@ impl NetworkPolicies {
             Map::from_iter(about_it.map(|it| (it.key.clone(), kind.into())))
         };
         let (mut keys, Some(foreign)) = (Map::new(), self.foreign.lock().clone()) else { return Lookup::Loading };
-        for (kind, cache) in foreign.iter() {
-            let unread = |key: &String| (key.clone(), format!("{kind}, which RBAC does not let ebbtide read"));
-            match cache.look_up(|| keys_of(cache, kind)) {
-                Lookup::Loaded(found) => keys.extend(found),
-                Lookup::Denied => keys.extend(pod.labels.keys().map(unread)),
-                Lookup::Loading => return Lookup::Loading,
-            }
+        for ForeignKind { name, cache, failures } in foreign.iter() {
+            let why = match cache.look_up(|| keys_of(cache, name)) {
+                Lookup::Loaded(found) => {
+                    keys.extend(found);
+                    continue;
+                }
+                Lookup::Denied => "RBAC does not let ebbtide read".into(),
+                Lookup::Loading if failures.load(Ordering::Relaxed) < BROKEN_AFTER => return Lookup::Loading,
+                Lookup::Loading => format!("cannot be read: {}", cache.problem().unwrap_or_default()),
+            };
+            keys.extend(pod.labels.keys().map(|key| (key.clone(), format!("{name}, which {why}"))));
         }
         self.own.look_up(|| keys.into_iter().chain(keys_of(&self.own, "a NetworkPolicy")).collect())
     }
@@ -224,6 +260,7 @@ mod tests {
         for (spec, expected) in [
             (json!({"endpointSelector": {"matchLabels": {"k8s:app": "web"}}}), vec!["app"]),
             (json!([{"ingress": [{"fromEndpoints": [{"matchLabels": {"any.app": "web"}}]}]}]), vec!["app"]),
+            (json!({"selector": {"app": "web"}}), vec!["app"]),
             (json!({"workloadSelector": {"labels": {"app": "api", "role": "app"}}}), vec![]),
             (
                 json!({"podSelector": {"matchExpressions": [{"key": "app", "values": ["example.com/tier"]}]}}),

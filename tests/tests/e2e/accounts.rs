@@ -28,7 +28,7 @@ async fn an_outage_is_told_everywhere_and_outlives_the_termination_and_the_drain
         "settings": {"run": {"tell": {"stage": "done", "action": "tell"}}},
     });
     let (config, token) = install(&stack, values).await;
-    let daemon = stack.daemon().without("policy").config(&config).token(&token).start().await;
+    let daemon = stack.daemon().without("policy").config(&config).without_relabelling().token(&token).start().await;
 
     stack.aws.spot_warning(&node.id);
 
@@ -67,7 +67,7 @@ async fn a_daemon_that_may_not_keep_a_history_drains_and_logs_the_cost_all_the_s
     let [node, _spare] = nodes(&stack, ["a", "spare"]).await;
     stack.cluster.deployment(Pod::new("cart").prefers(&node), 1).await;
     let _denied = stack.cluster.proxy.fail("* */configmaps", Fault::status(403));
-    let daemon = stack.daemon().start().await;
+    let daemon = stack.daemon().without_relabelling().start().await;
 
     stack.aws.scale_in(&node.id);
 

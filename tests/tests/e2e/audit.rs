@@ -124,7 +124,7 @@ async fn each_cause_of_harm_is_found_and_a_real_drain_does_that_harm() {
     let ends = ["single", "huge", "bare", "local"].map(|name| workload(&report, name)["secondsDown"].is_u64());
     assert_eq!(ends, [true, false, false, false]);
 
-    let _daemon = stack.daemon().start().await;
+    let _daemon = stack.daemon().without_relabelling().start().await;
     stack.aws.scale_in(&node.id);
 
     stack.aws.released(&node.id).await;
@@ -159,7 +159,7 @@ async fn a_budget_that_allows_nothing_and_two_budgets_block_a_real_drain_and_a_s
     assert_says(&found[2], &["slow degraded replicas-together"]);
     assert_says(&workload(&report, "doubled")["causes"][0]["detail"].to_string(), &["one and other"]);
 
-    let _daemon = stack.daemon().start().await;
+    let _daemon = stack.daemon().without_relabelling().start().await;
     stack.aws.scale_in(&node.id);
 
     eventually("both pods of slow have left", || async {
@@ -184,7 +184,7 @@ async fn a_grace_longer_than_a_spot_warning_is_found_and_a_real_warning_ends_bef
     assert_eq!(verdicts(&report), ["patient degraded long-grace", "brisk safe"]);
     assert_eq!(workload(&report, "patient")["notice"], "spot");
 
-    let _daemon = stack.daemon().start().await;
+    let _daemon = stack.daemon().without_relabelling().start().await;
     stack.aws.late_spot_warning(&node.id, secs(15));
 
     cluster.seen("brisk-*", Change::Stopped).await;
@@ -218,8 +218,7 @@ async fn what_relabelling_is_said_to_save_it_saves() {
     assert_eq!(all.map(|app| &workload(&with, app)["verdict"]), ["safe", "safe", "down", "down", "safe"]);
     assert_says(&table, &["1 blocked, 3 down, 1 degraded, 0 safe", "allow.relabel_pods would make 3 workloads safe"]);
 
-    let _daemon =
-        stack.daemon().config("allow.relabel_pods = true").settings("notice.all.traffic_first = '1s'").start().await;
+    let _daemon = stack.daemon().settings("notice.all.traffic_first = '1s'").start().await;
     stack.aws.scale_in(&node.id);
 
     stack.aws.released(&node.id).await;
@@ -280,7 +279,7 @@ async fn the_nodes_of_a_zone_a_group_or_a_selector_go_at_once() {
     assert_eq!(verdicts(&everything)[0], "grouped down no-room replicas-together");
     assert_says(&stack.cli(&["audit", "--zone", "mars"]).await.failed(), &["there are: us-east-1a, us-east-1b"]);
 
-    let _daemon = stack.daemon().start().await;
+    let _daemon = stack.daemon().without_relabelling().start().await;
     for node in [&first, &second] {
         set_cordon(&stack, node, true).await;
     }
@@ -301,7 +300,12 @@ async fn it_runs_the_clusters_policies_unless_given_others() {
     let (unpaced, dir) = ("notice.all.pace = false", stack.policy_dir());
     let (bundled, flags) = (audit(&stack, &[]).await, ["--policies", dir.to_str().unwrap()]);
 
-    configmap(&stack, "ebbtide", json!({"ebbtide.toml": "policy.configmap = 'ebbtide/ours'"})).await;
+    configmap(
+        &stack,
+        "ebbtide",
+        json!({"ebbtide.toml": "policy.configmap = 'ebbtide/ours'\nallow.relabel_pods = false"}),
+    )
+    .await;
     configmap(&stack, "ours", json!({"default.toml": unpaced})).await;
     let (own, given) = (audit(&stack, &[]).await, audit(&stack, &flags).await);
 
@@ -309,7 +313,7 @@ async fn it_runs_the_clusters_policies_unless_given_others() {
     stack.write_policy("default.toml", "no_such_key = 1");
     assert_says(&stack.cli(&[&["audit"], &flags[..]].concat()).await.failed(), &["do not load", "no_such_key"]);
 
-    let _daemon = stack.daemon().settings(unpaced).start().await;
+    let _daemon = stack.daemon().without_relabelling().settings(unpaced).start().await;
     stack.aws.scale_in(&node.id);
 
     stack.aws.released(&node.id).await;
@@ -384,5 +388,5 @@ async fn simulate_sees_that_both_replicas_are_on_the_node_and_whether_there_is_r
 
     assert_eq!(lowest().await, 0);
     stack.node("b").await;
-    assert_eq!(lowest().await, 1);
+    assert_eq!(lowest().await, 2);
 }

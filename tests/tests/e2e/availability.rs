@@ -46,7 +46,7 @@ async fn is_warned_of(stack: &Stack, node: &Node, workload: &str) {
 async fn a_successor_that_is_never_ready_fails_a_request_and_keeps_a_hook_waiting() {
     let stack = Stack::start().await;
     let ((asked, _), (hooked, spare)) = tokio::join!(stuck_pair(&stack, "web", 30), stuck_pair(&stack, "cart", 30));
-    let _daemon = stack.daemon().settings(IMPATIENT).start().await;
+    let _daemon = stack.daemon().without_relabelling().settings(IMPATIENT).start().await;
 
     let outcome = stack.cli(&["drain", &asked.name]).await;
 

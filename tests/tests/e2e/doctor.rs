@@ -76,9 +76,9 @@ async fn doctor_passes_a_sound_install_and_names_each_fault_with_its_fix() {
         r#"{"deadLetterTargetArn": "dead", "maxReceiveCount": "50"}"#,
     );
     let wider = config.replace("[{url", "[{url = \"http://127.0.0.1/123456789012/lost\"}, {shared = true, url");
-    stack.write("ebbtide.toml", wider + "allow = {relabel_pods = true, terminate = true}");
+    stack.write("ebbtide.toml", wider.replace("allow = {", "allow = {terminate = true, read = ['jobs.batch'], "));
     let report = stack.cli(&line).await.failed();
-    assert_found(&report, "FAIL", "ebbtide/ebbtide may not patch pods, get replicasets");
+    assert_found(&report, "FAIL", "ebbtide/ebbtide may not list jobs, watch jobs");
     assert_found(&report, "FAIL", "/lost: ");
     assert_found(&report, "FAIL", "after 50 receives");
     assert_found(&report, "FAIL", "batch has no termination hook");

@@ -5,7 +5,7 @@ use ebbtide_tests::*;
 use crate::steps::*;
 
 #[tokio::test]
-async fn a_pair_keeps_a_pod_and_a_stateful_set_its_quorum_under_three_hooks_with_no_room_at_first() {
+async fn a_pair_keeps_both_pods_and_a_stateful_set_its_quorum_under_three_hooks_with_no_room_at_first() {
     let stack = Stack::start().await;
     let first = stack.node("a").await;
     stack.cluster.deployment(Pod::new("pair").starts_after(secs(1)), 2).await;
@@ -27,7 +27,7 @@ async fn a_pair_keeps_a_pod_and_a_stateful_set_its_quorum_under_three_hooks_with
     for node in leaving {
         stack.aws.released(&node.id).await;
     }
-    assert_eq!((stack.cluster.fewest_ready("pair", 2), stack.cluster.fewest_ready("db", 3)), (1, 2));
+    assert_eq!((stack.cluster.fewest_ready("pair", 2), stack.cluster.fewest_ready("db", 3)), (2, 2));
     let is_back = |drain: &Value| drain["status"]["workloads"]["default/Deployment/pair"]["closed"].is_string();
     stack.drain_until(&first.id, is_back).await;
 }
@@ -107,7 +107,7 @@ async fn a_turn_lasts_until_the_workload_is_back_and_a_blocked_drain_gives_it_aw
     for name in ["primary", "replica"] {
         stack.cluster.patch(&format!("nodes/{name}"), json!({"spec": {"unschedulable": true}})).await;
     }
-    let _daemon = stack.daemon().settings(settings).start().await;
+    let _daemon = stack.daemon().without_relabelling().settings(settings).start().await;
 
     request(&stack, &moving).await;
     stack.phase(&moving.id, "Completed").await;

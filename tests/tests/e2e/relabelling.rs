@@ -266,17 +266,19 @@ async fn a_role_without_the_rights_drains_plainly_and_says_so() {
 }
 
 #[tokio::test]
-async fn no_label_comes_off_while_an_installed_kind_of_policy_may_not_be_read() {
-    let stack = Stack::start().await;
-    install_foreign_kinds(&stack).await;
-    let node = stack.node("a").await;
-    stack.cluster.deployment(Pod::new("web"), 1).await;
-    let _denied = stack.cluster.proxy.fail("* */ciliumnetworkpolicies", Fault::status(403));
-    let _daemon = stack.daemon().start().await;
+async fn no_label_comes_off_while_an_installed_kind_of_policy_cannot_be_read() {
+    for (status, cause) in [(403, "RBAC does not let ebbtide read"), (500, "cannot be read")] {
+        let stack = Stack::start().await;
+        install_foreign_kinds(&stack).await;
+        let node = stack.node("a").await;
+        stack.cluster.deployment(Pod::new("web"), 1).await;
+        let _fault = stack.cluster.proxy.fail("* */ciliumnetworkpolicies", Fault::status(status));
+        let _daemon = stack.daemon().start().await;
 
-    request(&stack, &node).await;
+        request(&stack, &node).await;
 
-    let pod = stack.cluster.seen("web-*", Change::Deleting).await;
-    stack.event(&pod.name, "ciliumnetworkpolicies.cilium.io, which RBAC does not let ebbtide read").await;
-    assert!(stack.cluster.proxy.requests("patch */pods/*").is_empty());
+        let pod = stack.cluster.seen("web-*", Change::Deleting).await;
+        stack.event(&pod.name, &format!("ciliumnetworkpolicies.cilium.io, which {cause}")).await;
+        assert!(stack.cluster.proxy.requests("patch */pods/*").is_empty());
+    }
 }

@@ -84,7 +84,7 @@ async fn an_expectation_changes_nothing_of_the_run() {
         (story["expectations"].take().as_array().unwrap().len(), story)
     };
     let (_, plain) = story("").await;
-    assert_eq!(plain["workloads"][0]["lowestReady"], 2, "its pods are paced: {plain:#}");
+    assert_eq!(plain["workloads"][0]["lowestReady"], 3, "its pods are replaced first: {plain:#}");
 
     for expect in ["within = '1h'", "within = '1s'", "least_ready.web = 3", "stay = ['web']", "phase = 'Failed'"] {
         assert_eq!(story(&format!("expect.{expect}")).await, (1, plain.clone()), "{expect}");

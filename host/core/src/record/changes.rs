@@ -39,8 +39,8 @@ stored! {
         pub withdrawn: bool,
         /// When that was done.
         pub withdrawn_at: Option<Time>,
-        /// When it was taken from its ReplicaSet, for either.
-        pub released_at: Option<Time>,
+        /// When it was put on record. Its successor is no older.
+        pub since: Option<Time>,
         /// The budgets that selected it then.
         pub budgets: Vec<String>,
     }

@@ -93,6 +93,10 @@ pub struct Member {
     pub trouble: String,
     /// The scheduler has found no node for it.
     pub unschedulable: bool,
+    /// Some node would do, but for a topology spread.
+    pub misfits_spread: bool,
+    /// The same for the affinity or anti-affinity between pods.
+    pub misfits_affinity: bool,
 }
 
 /// A PodDisruptionBudget that selects a pod.

@@ -32,6 +32,7 @@ struct PodCondition {
     r#type: String,
     status: String,
     reason: String,
+    message: String,
     last_transition_time: Option<Timestamp>,
 }
 
@@ -62,6 +63,10 @@ impl PodStatus {
 
     fn is_unschedulable(&self) -> bool {
         self.condition("PodScheduled").is_some_and(|scheduled| scheduled.reason == "Unschedulable")
+    }
+
+    fn scheduler_says(&self, words: &str) -> bool {
+        self.condition("PodScheduled").is_some_and(|scheduled| scheduled.message.contains(words))
     }
 
     /// Since when all its containers have run. One that keeps exiting counts from the pod's initialisation.
@@ -119,6 +124,8 @@ impl OwnedPod {
             ip: status.pod_ip.clone(),
             trouble: if ready.is_some() { String::new() } else { status.trouble() },
             unschedulable: status.is_unschedulable(),
+            misfits_spread: status.scheduler_says("topology spread constraints"),
+            misfits_affinity: status.scheduler_says("affinity rules"),
         });
         Some(Self { workload, uid: metadata.uid, is_built_in, member })
     }

@@ -68,6 +68,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_rule_among_its_own_pods_that_reaches_past_their_node_can_keep_a_successor_away() {
+        for (rule, app, key, expected) in [
+            ("podAntiAffinity", "web", "zone", Some("anti-affinity")),
+            ("podAntiAffinity", "web", HOSTNAME, None),
+            ("podAntiAffinity", "api", "zone", None),
+            ("podAffinity", "web", HOSTNAME, Some("pod affinity")),
+            ("podAffinity", "api", HOSTNAME, None),
+        ] {
+            let term = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key});
+            let template = json!({"affinity": {rule: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
+            let template: Template = serde_json::from_value(template).unwrap();
+            assert_eq!(template.rule_among(&[("app".into(), "web".into())].into()).as_deref(), expected, "{term}");
+        }
+    }
+
+    #[test]
     fn a_spread_matters_only_while_it_is_hard_and_counts_the_old_pod() {
         let (labels, own) = (Map::from([("app".into(), "web".into())]), json!({"matchLabels": {"app": "web"}}));
         let cases: [(Value, Value, u32, Option<bool>); 10] = [

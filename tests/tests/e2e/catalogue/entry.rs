@@ -133,10 +133,12 @@ impl Entry {
         self.pod_spec(json!({"affinity": {"nodeAffinity": required}}))
     }
 
-    /// `rule` is `podAffinity` or `podAntiAffinity`, among its own pods.
-    pub fn required(self, rule: &str, key: &str) -> Self {
+    /// Required anti-affinity among its own pods.
+    pub fn apart_by(self, key: &str) -> Self {
         let term = json!({"labelSelector": self.own_pods(), "topologyKey": key});
-        self.pod_spec(json!({"affinity": {rule: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}))
+        self.pod_spec(
+            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}),
+        )
     }
 
     /// A hard spread over the zones, with these changes.

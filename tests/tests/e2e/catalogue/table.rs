@@ -64,15 +64,17 @@ pub fn entries() -> Vec<Entry> {
         entry("quota-of-memory", "old old").container(json!({"resources": {"limits": {"memory": "64Mi"}}})).keeps(1)
             .quota(json!({"hard": {"limits.memory": "150Mi"}})).says("limits.memory"),
         entry("quota-unforeseen", "old").quota(json!({"hard": {"pods": 1}, "scopes": ["BestEffort"]})).keeps(0).says("exceeded quota"),
+        entry("quota-unforeseen-pair", "old old").quota(json!({"hard": {"pods": 2}, "scopes": ["BestEffort"]})).keeps(1),
 
         // Placement
-        entry("apart-by-node", "old b c").required("podAntiAffinity", HOST),
-        entry("apart-by-zone", "old b c").required("podAntiAffinity", ZONE).pre_stop().keeps(2).says("anti-affinity"),
-        entry("apart-by-zone-abrupt", "old b c").required("podAntiAffinity", ZONE).keeps(2).leaves_service_first(),
-        entry("together-by-node", "old").required("podAffinity", HOST).keeps(0).says("pod affinity"),
+        entry("apart-by-node", "old b c").apart_by(HOST),
+        entry("apart-by-zone", "old b c").apart_by(ZONE).pre_stop().keeps(2).says("anti-affinity"),
+        entry("apart-by-zone-abrupt", "old b c").apart_by(ZONE).keeps(2).guards("app"),
+        entry("apart-by-zone-pair", "old b").apart_by(ZONE).leaves_service_first(),
         entry("hard-spread", "old b c").spread(json!({})).pre_stop().keeps(2).says("topology spread"),
         entry("hard-spread-abrupt", "old b c").spread(json!({})).keeps(2).leaves_service_first(),
         entry("hard-spread-single", "old").spread(json!({})),
+        entry("hard-spread-no-room", "old").spread(json!({})).only_on(&[]).plainly(Breaks).waits(),
         entry("spread-by-revision", "old b c").spread(json!({"matchLabelKeys": ["pod-template-hash"]})),
         entry("soft-spread", "old b c").spread(json!({"whenUnsatisfiable": "ScheduleAnyway"})),
         entry("taint-tolerated", "old").only_on(&["tainted"]).pod_spec(json!({"tolerations": [{"key": "reserved", "operator": "Exists"}]})),

@@ -199,7 +199,12 @@ impl<'a> Twin<'a> {
     /// How many replicas a scale asks for. It is down by one, unless that would leave nothing to drain to.
     fn scaled(&self) -> usize {
         let (count, is_plain) = (self.entry.places.len(), self.entry.plainly == Plainly::Moves);
-        if self.endpoints_at_first() > 1 && is_plain { count - 1 } else { count + 1 }
+        match self.entry.played {
+            // One Ready pod of two looks just like a workload that is failing, whose last pod ebbtide keeps.
+            Played::Lock => count,
+            _ if self.endpoints_at_first() > 1 && is_plain => count - 1,
+            _ => count + 1,
+        }
     }
 
     pub async fn meddle(&self, meddling: Meddling) {

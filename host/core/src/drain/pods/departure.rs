@@ -43,6 +43,8 @@ pub struct Departure {
     pub has_changed: bool,
     /// Its runs have just been found to hold it no longer.
     pub is_prepared: bool,
+    /// When this leader last heard that labels had come off it.
+    pub relabelled_at: Option<Time>,
     pub skipped: Skipped,
     /// A successor first has been tried, and is not tried again.
     pub keeps_labels: bool,

@@ -190,6 +190,8 @@ impl Departures {
             mover.find_state(it);
             mover.memory.line.count(it);
             let overdue = await_overdue(it, verdict.as_ref().err(), plan, mover);
+            // Whether a successor is given up depends on the pod's budget.
+            mover.out.needs().surroundings |= mover.relabelled.contains_key(uid) && mover.planner.has_budget(&it.pod);
             let gives_up = gates::obstacle(it, &mover.scene(plan)).map_or(Time::MAX, |(_, at)| at);
             // Runs that have begun early are looked after at every step.
             let own = [overdue, gives_up, runs_at, it.last.order].into_iter().filter(|at| *at > facts.now).min();

@@ -200,6 +200,7 @@ impl Mover<'_> {
             namespace,
             name,
             workload,
+            since: Some(self.facts.now),
             ..Relabelled::default()
         }));
         self.workloads.pacing.publish_labels(self.facts.instance_id, self.relabelled);

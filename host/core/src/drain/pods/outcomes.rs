@@ -28,11 +28,12 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
     match (task, outcome) {
         (Task::RestoreLabels(_), Outcome::Done) => {
             release();
+            departure.into_iter().for_each(|it| it.relabelled_at = None);
             relabel::strike_out(uid, mover.relabelled, mover.out);
         }
         (Task::Replace(_) | Task::Withdraw(_), Outcome::Done) => {
             let Some((record, pod)) = record.zip(pod) else { return false };
-            record.released_at = record.released_at.or((!record.is_restoring()).then_some(facts.now));
+            departure.iter_mut().for_each(|it| it.relabelled_at = Some(facts.now));
             let message = if step == Step::TrafficFirst {
                 record.withdrawn_at = record.withdrawn.then_some(facts.now);
                 format!("took {} out of its Services, ahead of its eviction", pod.key())

@@ -41,7 +41,7 @@ pub fn restore(records: &mut Records, keep: impl Fn(&str) -> bool, facts: &Facts
         if facts.pods().and_then(|pods| pods.get(&uid)).is_some_and(|pod| pod.stops_by.is_some()) {
             strike_out(&uid, records, out);
         } else if let Some(record) = records.get_mut(&uid).filter(|record| record.is_restoring() || !keep(&uid)) {
-            (record.replaced, record.withdrawn, record.withdrawn_at, record.released_at) = (false, false, None, None);
+            (record.replaced, record.withdrawn, record.withdrawn_at, record.since) = (false, false, None, None);
             let pod = PodRef { namespace: record.namespace.clone(), name: record.name.clone(), uid: uid.clone() };
             out.start(Task::RestoreLabels(uid), Effect::RestoreLabels(pod));
         }

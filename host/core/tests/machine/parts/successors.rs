@@ -38,7 +38,9 @@ fn skipped(rig: &Rig) -> [String; 2] {
 
 #[test]
 fn a_pod_that_may_be_in_its_successors_way_gets_its_labels_back_and_is_evicted() {
-    let pending = |rig| whose_successor(rig, |it| it.unschedulable = true);
+    let pending = |rig| {
+        whose_successor(rig, |it| (it.unschedulable, it.misfits_spread, it.misfits_affinity) = (true, true, true))
+    };
     let running = |rig| whose_successor(rig, |it| it.running_since = Some(at(1)));
     let cases = [
         (without_new_pods(single(), Some("exceeded quota")), 3.0, "exceeded quota"),
@@ -65,6 +67,19 @@ fn any_other_successor_is_waited_for() {
         single().workload(|it| it.placement_rule = Some("anti-affinity".into())),
         whose_successor(single(), |it| it.running_since = Some(at(1))),
         single().workload(|it| it.max_unavailable = 1),
+        // No node has room, whatever the rules.
+        whose_successor(single().workload(|it| it.spreads = spread("app", false)), |it| it.unschedulable = true),
+        whose_successor(single().workload(|it| it.placement_rule = Some("anti-affinity".into())), |it| {
+            it.unschedulable = true
+        }),
+        // Its budget allows no gap.
+        whose_successor(single().blocked("shop-0").workload(|it| it.max_unavailable = 1), |it| {
+            it.running_since = Some(at(1))
+        }),
+        // Its rolling update would not take this pod either.
+        whose_successor(single().elsewhere(1, false).workload(|it| it.max_unavailable = 1), |it| {
+            it.running_since = Some(at(1))
+        }),
     ];
     for (row, mut rig) in cases.into_iter().enumerate() {
         assert_eq!(rig.run_to(500).order(&["unlabel", "relabel", "evict"]).len(), 1, "row {row}");
@@ -72,9 +87,18 @@ fn any_other_successor_is_waited_for() {
 }
 
 #[test]
+fn another_pods_successor_does_not_hide_a_refusal() {
+    let mut rig = without_new_pods(single(), Some("exceeded quota")).workload(|it| it.wanted = 2);
+    rig.on(at(1), |rig| rig.add_member("another", true));
+    assert_eq!(rig.run_to(100).times("relabel"), [3.0]);
+}
+
+#[test]
 fn a_new_leader_gives_up_when_the_old_one_would_have() {
     let mut rig = whose_successor(single().workload(|it| it.max_unavailable = 1), |it| it.running_since = Some(at(1)));
-    rig.run_to(20).crash();
+    rig.run_to(1).crash();
+    rig.pod_watch_works = false;
+    rig.on(at(20), |rig| rig.pod_watch_works = true);
     assert_eq!(rig.run_to(100).times("evict"), [31.0]);
 }
 
@@ -108,6 +132,14 @@ fn a_refusal_to_take_the_traffic_away_leaves_the_successor() {
     rig.run_to(5).script("unlabel", 0, Some(refused()));
     assert_eq!((rig.run_to(100).times("relabel"), rig.times("evict")), (vec![], vec![10.0]));
     assert_eq!(skipped(&rig).map(|cause| cause.is_empty()), [true, false]);
+}
+
+#[test]
+fn a_pod_that_could_keep_its_successor_pending_leaves_its_service_only_after_that_has_come() {
+    let apart = |rig: Rig| rig.workload(|it| it.placement_rule = Some("anti-affinity".into()));
+    let mut not_missed = apart(withdrawing().elsewhere(3, true).workload(|it| it.max_unavailable = 1));
+    assert_eq!((not_missed.run_to(100).times("unlabel"), not_missed.times("evict")), (vec![], vec![0.0]));
+    assert_eq!(apart(withdrawing()).run_to(100).times("unlabel"), [0.0, 10.0]);
 }
 
 #[test]

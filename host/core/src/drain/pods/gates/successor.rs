@@ -14,8 +14,8 @@ use crate::view::Member;
 const ANSWER_TIME: Duration = Duration::seconds(3);
 /// How long a successor may run without turning Ready, if it may be waiting for a lock that its predecessor holds.
 const LOCK_TIMEOUT: Duration = Duration::seconds(30);
-/// How much earlier than the relabelling a successor may seem to have been created. Those times are whole seconds, of
-/// another clock, and the reply to the relabelling may have been slow.
+/// How much earlier than its pod's record a successor may seem to have been created. Those times are whole seconds, of
+/// another clock.
 const SKEW: Duration = Duration::seconds(5);
 
 /// With its labels back, its ReplicaSet removes the successor. An eviction must not cross with that.
@@ -49,22 +49,34 @@ pub fn can_come(it: &Departure, scene: &Scene) -> Verdict {
 
 /// What seems to keep the pod's successor away, and from when on that is believed.
 pub fn obstacle(it: &Departure, scene: &Scene) -> Option<(String, Time)> {
-    let since = scene.relabelled.get(&it.pod.uid).filter(|record| !record.is_restoring())?.released_at?;
+    let record = scene.relabelled.get(&it.pod.uid).filter(|record| !record.is_restoring())?;
+    let answered = record.withdrawn_at.or(it.relabelled_at)? + ANSWER_TIME;
+    let since = record.since.unwrap_or(scene.facts.started);
     let (workload, ledger) = scene.workload(it).ok()??;
     let is_new = |(uid, member): &(&String, &Member)| **uid != it.pod.uid && member.created + SKEW >= since;
     let new = || workload.members.iter().filter(is_new).map(|(_, member)| member);
-    if new().next().is_none() {
-        return Some((workload.creation_refusal.clone()?, since + ANSWER_TIME));
+    let owned = workload.members.keys().filter(|uid| !ledger.is_replaced(uid) && !ledger.is_going(uid)).count();
+    // Another pod's successor is new too, and a rollout's pods make up the number.
+    let is_absent = owned < ledger.wanted as usize || new().next().is_none();
+    if let Some(refusal) = workload.creation_refusal.clone().filter(|_| is_absent) {
+        return Some((refusal, answered));
     }
-    // A pod that has left its Services waits for no successor. That comes once the pod has gone.
-    if scene.is_withdrawn(it) || !is_missed(it, workload, ledger, scene) {
+    // Where a budget would refuse the eviction, the successor is the only way.
+    let is_closed =
+        || scene.facts.cluster.budgets(&it.pod.whole()).loaded().is_none_or(|all| all.iter().any(|it| it.allowed <= 0));
+    if scene.is_withdrawn(it) || !is_missed(it, workload, ledger, scene) || is_closed() {
         return None;
     }
-    let rule = workload.placement_rule.as_deref().or(workload.spreads.first().map(|_| "topology spread"));
-    if let Some(rule) = rule.filter(|_| new().any(|member| member.unschedulable)) {
-        return Some((format!("its successor is Pending, and its {rule} still counts this pod"), since + ANSWER_TIME));
+    let rule = |pending: &Member| {
+        // The other pods may have taken every zone that an autoscaler could add a node to.
+        let by_affinity = workload.placement_rule.as_deref().filter(|_| pending.misfits_affinity || ledger.wanted > 1);
+        by_affinity.or((pending.misfits_spread && !workload.spreads.is_empty()).then_some("topology spread"))
+    };
+    if let Some(rule) = new().filter(|member| member.unschedulable).find_map(rule) {
+        return Some((format!("its successor is Pending, and its {rule} still counts this pod"), answered));
     }
-    let running = new().filter_map(|member| member.running_since).max().filter(|_| workload.max_unavailable > 0)?;
+    let allows_gap = ledger.available(&it.pod.uid, scene.facts.now) + workload.max_unavailable >= ledger.wanted;
+    let running = new().filter_map(|member| member.running_since).max().filter(|_| allows_gap)?;
     let cause =
         "its successor runs without turning Ready, and may be waiting for this pod; its strategy allows the gap";
     Some((cause.into(), running.max(since) + LOCK_TIMEOUT))

@@ -86,6 +86,10 @@ pub fn services(it: &Departure, scene: &Scene) -> Verdict {
         if ledger.available(&pod.uid, facts.now) == 0 {
             return it.skips(Step::TrafficFirst, "its workload has no other pod to take its traffic".into());
         }
+        // The scheduler would not see the pod's going as news for a Pending successor, since its labels have changed.
+        if let Some(rule) = workload.placement_rule.as_ref().filter(|_| !ledger.is_replaced(&pod.uid)) {
+            return it.skips(Step::TrafficFirst, format!("its {rule} could keep its successor Pending meanwhile"));
+        }
         await_budgets(it, &budgets, ledger.is_losing_a_pod(), scene)?;
         // One by one, the budget's pods would not all be gone in time.
         if !budgets.is_empty() && ledger.pods_left() > 1 && it.latest_start(facts) != Time::MAX {
