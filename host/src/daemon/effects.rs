@@ -72,7 +72,9 @@ fn done_if(finished: bool) -> Outcome {
 }
 
 fn patch_outcome(error: ApiError) -> Outcome {
-    if REFUSALS.contains(&error.code) { Outcome::Refused(error.message) } else { failed(error) }
+    // Whoever reads the cause has the pod's name already, and a long one would push the cause out.
+    let cause = error.message.split_once(" is forbidden: ").map_or(error.message.as_str(), |(_, cause)| cause);
+    if REFUSALS.contains(&error.code) { Outcome::Refused(cause.into()) } else { failed(error) }
 }
 
 /// A budget, a webhook or two budgets on one pod turn an eviction down. No answer, an overload, an expired token or a lost
