@@ -99,7 +99,7 @@ pub fn entries() -> Vec<Entry> {
             .beside("crd.projectcalico.org/v1 NetworkPolicy", json!({"selector": "has(example.com/tier) && !has(x)"})),
         entry("security-group", "old").guards("app")
             .beside("vpcresources.k8s.aws/v1beta1 SecurityGroupPolicy", json!({"podSelector": labelled("app", "security-group")})),
-        entry("label-required", "old").admits("has(object.metadata.labels.app)").says("house rules"),
+        entry("label-required", "old").admits("object.metadata.?labels.?app.hasValue()").says("house rules"),
         entry("owner-required", "old").admits(&owner_is("owner.controller")).leaves_service_first(),
         entry("replica-set-required", "old").admits(&owner_is("owner.kind == 'ReplicaSet'")).keeps(0).says("house rules"),
         entry("pruned", "old").played(Pruner).leaves_service_first(),

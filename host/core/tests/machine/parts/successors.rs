@@ -89,7 +89,7 @@ fn any_other_successor_is_waited_for() {
 #[test]
 fn another_pods_successor_does_not_hide_a_refusal() {
     let mut rig = without_new_pods(single(), Some("exceeded quota")).workload(|it| it.wanted = 2);
-    rig.on(at(1), |rig| rig.add_member("another", true));
+    rig.on(at(1), |rig| rig.add_member("another", false));
     assert_eq!(rig.run_to(100).times("relabel"), [3.0]);
 }
 
