@@ -101,6 +101,7 @@ fn a_hook_that_comes_after_the_release_is_answered_at_once() {
             let story = run(
                 &format!(
                     "notice = [{{ {earlier} }}, {{ kind = '{kind}-hook', at = '1m' }}]
+                    relabel_pods = false
                     pod = [{{ name = 'web' }}]
                     settings.default.notice = {{ rebalance.action = 'cordon', {kind}-hook.action = '{action}' }}"
                 ),
