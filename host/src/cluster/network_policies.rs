@@ -33,8 +33,8 @@ const FOREIGN_KINDS: [(&str, &str); 10] = [
     ("security.istio.io", "authorizationpolicies peerauthentications requestauthentications"),
     ("vpcresources.k8s.aws", "securitygrouppolicies"),
 ];
-/// A kind that has failed at this many looks in a row, a second apart, while NetworkPolicies could be read, is broken. So is one
-/// whose conversion webhook has gone.
+/// A kind that has failed at this many looks in a row, a second apart, while NetworkPolicies could be read, is broken, as when
+/// its conversion webhook has gone.
 const BROKEN_AFTER: u32 = 10;
 /// Between looks at which of them are installed.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);

@@ -57,9 +57,7 @@ impl VolumeSpec {
         let (namespace, name) = (escaped(namespace), escaped(name));
         let path =
             format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims?fieldSelector=metadata.name%3D{name}");
-        let is_ephemeral = |claim: &Object| {
-            claim.metadata.owner_references.iter().any(|owner| owner.controller && owner.kind == "Pod")
-        };
+        let is_ephemeral = |claim: &Object| claim.metadata.controller().is_some_and(|owner| owner.kind == "Pod");
         api.get::<List<Object>>(lane, &path).await.is_ok_and(|claims| claims.items.iter().flatten().all(is_ephemeral))
     }
 }

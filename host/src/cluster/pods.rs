@@ -17,7 +17,7 @@ use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
 use super::object::{Condition, Meta, Object, escaped, is_ready, visible_annotations};
 use super::relabel;
-use super::requests::{self, Resources};
+use super::requests::{self, Amounts, Resources};
 use super::subscribers::Subscription;
 use crate::clock::from_timestamp;
 use ebbtide_core::drain::{CachedPod, PodRef};
@@ -34,6 +34,7 @@ pub type PodObject = Object<Spec, Status>;
 pub struct Spec {
     pub node_name: String,
     priority: i32,
+    pub(super) priority_class_name: String,
     restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
     host_network: bool,
@@ -95,6 +96,16 @@ pub struct Mount {
     pub ephemeral: bool,
 }
 
+impl Spec {
+    /// Its containers' requests or limits, as the scheduler and quotas add them up.
+    pub(super) fn total(&self, of: fn(&Resources) -> &Map) -> Amounts {
+        let (sidecars, init): (Vec<_>, Vec<_>) =
+            self.init_containers.iter().partition(|it| it.restart_policy.is_some());
+        let together = self.containers.iter().chain(sidecars).map(|container| of(&container.resources));
+        requests::total(together, init.iter().map(|container| of(&container.resources)))
+    }
+}
+
 impl Volume {
     fn claim_name(&self, pod: &str) -> Option<String> {
         let own = self.ephemeral.map(|_| format!("{pod}-{}", self.name));
@@ -140,8 +151,6 @@ pub fn convert(object: PodObject) -> Pod {
     relabel::show_as_before(&mut metadata);
     let controller = controller(&metadata);
     let claims = spec.volumes.iter().filter_map(|volume| volume.claim_name(&metadata.name));
-    let (sidecars, init): (Vec<_>, Vec<_>) = spec.init_containers.iter().partition(|it| it.restart_policy.is_some());
-    let together = spec.containers.iter().chain(sidecars).map(|container| &container.resources);
     Pod {
         runs_to_completion: runs_to_completion(&spec.restart_policy),
         claims: claims.collect(),
@@ -154,7 +163,7 @@ pub fn convert(object: PodObject) -> Pod {
         stops_by: metadata.deletion_timestamp.map(from_timestamp),
         ip: status.pod_ip.filter(|_| !spec.host_network),
         budgets: Vec::new(),
-        requests: requests::of_pod(together, init.iter().map(|container| &container.resources)),
+        requests: requests::rounded(&spec.total(|it| &it.requests)),
         successor: None,
         pre_stop: spec.containers.iter().any(|container| container.lifecycle.pre_stop.is_some()),
         host_port: spec.containers.iter().flat_map(|container| &container.ports).any(|port| port.host_port > 0),

@@ -3,10 +3,10 @@
 use ebbtide_sdk::Map;
 use k8s_openapi::api::core::v1::ResourceQuotaSpec;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::object::{List, Object, escaped};
+use super::pods;
 use super::requests::{self, Amounts};
 
 /// Amounts are floats, and a sum of tenths is a hair over its limit.
@@ -21,66 +21,36 @@ struct Usage {
     used: Map,
 }
 
-/// What a quota counts of a pod's spec.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodSpec {
-    priority_class_name: String,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
+/// What a quota counts of the pod, by the names that it may give them.
+fn usage(pod: &pods::Spec) -> Amounts {
+    let named = |prefix: &'static str, amounts: Amounts| {
+        amounts.into_iter().map(move |(name, amount)| (format!("{prefix}{name}"), amount))
+    };
+    let (requests, limits) = (pod.total(|it| &it.requests), pod.total(|it| &it.limits));
+    let counts = ["pods", "count/pods"].map(|name| (name.into(), 1.0));
+    named("requests.", requests.clone()).chain(requests).chain(named("limits.", limits)).chain(counts).collect()
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    resources: Resources,
-    /// An init container that has one is a sidecar.
-    restart_policy: Option<IgnoredAny>,
+/// Whether the quota is sure to count the pod. Of the scopes, only a list of priority classes is followed.
+fn is_in_scope(pod: &pods::Spec, quota: &ResourceQuotaSpec) -> bool {
+    let mut expressions = quota.scope_selector.iter().flat_map(|it| it.match_expressions.iter().flatten());
+    quota.scopes.iter().flatten().next().is_none()
+        && expressions
+            .all(|it| it.operator == "In" && it.values.iter().flatten().any(|it| *it == pod.priority_class_name))
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    requests: Map,
-    limits: Map,
-}
-
-impl PodSpec {
-    /// By the names that a quota may give them.
-    fn usage(&self) -> Amounts {
-        let (sidecars, init): (Vec<_>, Vec<_>) =
-            self.init_containers.iter().partition(|it| it.restart_policy.is_some());
-        let total = |prefix: &'static str, of: fn(&Container) -> &Map| {
-            let together = self.containers.iter().chain(sidecars.iter().copied());
-            let total = requests::total(together.map(of), init.iter().copied().map(of));
-            total.into_iter().map(move |(name, amount)| (format!("{prefix}{name}"), amount))
-        };
-        let requested = ["", "requests."].into_iter().flat_map(|prefix| total(prefix, |it| &it.resources.requests));
-        let counts = ["pods", "count/pods"].map(|name| (name.into(), 1.0));
-        requested.chain(total("limits.", |it| &it.resources.limits)).chain(counts).collect()
-    }
-
-    /// Whether the quota is sure to count the pod. Of the scopes, only a list of priority classes is followed.
-    fn is_in_scope(&self, quota: &ResourceQuotaSpec) -> bool {
-        let mut expressions = quota.scope_selector.iter().flat_map(|it| it.match_expressions.iter().flatten());
-        quota.scopes.iter().flatten().next().is_none()
-            && expressions
-                .all(|it| it.operator == "In" && it.values.iter().flatten().any(|it| *it == self.priority_class_name))
-    }
-}
-
-fn shortage(pod: &PodSpec, quota: &Quota) -> Option<String> {
-    let (used, usage) = (requests::amounts(&quota.status.used), pod.usage());
+fn shortage(pod: &pods::Spec, quota: &Quota) -> Option<String> {
+    let (used, usage) = (requests::amounts(&quota.status.used), usage(pod));
     let is_over = |(name, hard): &(String, f64)| {
         usage.get(name).is_some_and(|more| *more > 0.0 && used.get(name).unwrap_or(&0.0) + more > hard + TOLERANCE)
     };
     let (name, _) =
-        requests::amounts(&quota.status.hard).into_iter().find(is_over).filter(|_| pod.is_in_scope(&quota.spec))?;
+        requests::amounts(&quota.status.hard).into_iter().find(is_over).filter(|_| is_in_scope(pod, &quota.spec))?;
     Some(format!("the ResourceQuota {} has no room for a successor's {name}", quota.metadata.name))
 }
 
 /// What is short, if anything is known to be. Without the right to read quotas, the ReplicaSet's failure will tell.
-pub async fn check(api: &Api, lane: Lane, namespace: &str, pod: &PodSpec) -> Result<Option<String>, ApiError> {
+pub async fn check(api: &Api, lane: Lane, namespace: &str, pod: &pods::Spec) -> Result<Option<String>, ApiError> {
     let path = format!("/api/v1/namespaces/{}/resourcequotas", escaped(namespace));
     let quotas = tolerating(&[403], api.get::<List<Quota>>(lane, &path).await)?.and_then(|list| list.items);
     Ok(quotas.iter().flatten().find_map(|quota| shortage(pod, quota)))
@@ -96,7 +66,7 @@ mod tests {
     fn a_quota_is_short_if_it_counts_the_pod_and_one_more_would_go_over() {
         let container = json!({"resources": {"requests": {"cpu": "100m"}, "limits": {"memory": "1Gi"}}});
         let pod = json!({"priorityClassName": "high", "containers": [container, container]});
-        let pod: PodSpec = serde_json::from_value(pod).unwrap();
+        let pod: pods::Spec = serde_json::from_value(pod).unwrap();
         let class = |name| json!({"scopeSelector": {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": [name]}]}});
         for (name, used, hard, spec, is_short) in [
             ("pods", "1", "2", json!({}), false),

@@ -61,7 +61,7 @@ pub async fn find(api: &Api, selector: &str) -> Result<Vec<PodRef>, ApiError> {
 #[serde(try_from = "Value")]
 struct Found {
     metadata: Meta,
-    spec: quotas::PodSpec,
+    spec: pods::Spec,
     owners: Vec<Value>,
 }
 

@@ -12,7 +12,8 @@ pub type Amounts = BTreeMap<String, f64>;
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Resources {
-    requests: Map,
+    pub requests: Map,
+    pub limits: Map,
 }
 
 /// Such as `250m`, `1.5Gi` or `2e3`. The API server has checked it.
@@ -32,14 +33,6 @@ pub fn amounts(quantities: &Map) -> Amounts {
 }
 
 /// What the scheduler sets aside: the sum over the containers that run together, or more if an init container needs it.
-pub fn of_pod<'a>(
-    together: impl Iterator<Item = &'a Resources>,
-    init: impl Iterator<Item = &'a Resources>,
-) -> Requests {
-    rounded(&total(together.map(|it| &it.requests), init.map(|it| &it.requests)))
-}
-
-/// The same for any of a container's lists of quantities.
 pub fn total<'a>(together: impl Iterator<Item = &'a Map>, init: impl Iterator<Item = &'a Map>) -> Amounts {
     let mut total = Amounts::new();
     for (name, amount) in together.flat_map(amounts) {

@@ -78,6 +78,11 @@ impl Ledger {
         self.shares.values().any(|share| share.replaced.contains(uid))
     }
 
+    /// Whether the pod is neither relabelled nor on its way out.
+    pub fn is_untouched(&self, uid: &str) -> bool {
+        !self.is_replaced(uid) && !self.is_going(uid)
+    }
+
     /// Whether a pod is on its way out that the workload's watch still shows.
     pub fn is_losing_a_pod(&self) -> bool {
         self.going().next().is_some()

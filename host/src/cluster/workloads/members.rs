@@ -113,7 +113,7 @@ impl OwnedPod {
             ..Pod::default()
         };
         let workload = Workload::key_of(&pod).filter(|_| !pods::is_finished(&status.phase))?;
-        let is_built_in = metadata.owner_references.iter().any(|it| it.controller && it.api_version == "apps/v1");
+        let is_built_in = metadata.controller().is_some_and(|it| it.api_version == "apps/v1");
         let ready = status.condition("Ready").filter(|condition| condition.status == "True");
         let member = metadata.deletion_timestamp.is_none().then(|| Member {
             name: metadata.name,

@@ -131,7 +131,16 @@ impl Task {
     /// Whether its refusal is no setback: it is told in other words, or is none of ours to mend.
     pub(super) fn may_be_refused(&self) -> bool {
         use Task::*;
-        matches!(self, Answer(_) | HealthChecks | EnterStandby | CheckGroup | ListLocalVolumes | LeaveGroup)
-            || matches!(self, Replace(_) | Withdraw(_))
+        matches!(
+            self,
+            Answer(_)
+                | HealthChecks
+                | EnterStandby
+                | CheckGroup
+                | ListLocalVolumes
+                | LeaveGroup
+                | Replace(_)
+                | Withdraw(_)
+        )
     }
 }

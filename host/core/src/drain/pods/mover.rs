@@ -114,7 +114,7 @@ impl Mover<'_> {
                     self.take(it, plan);
                     self.record(it, |record| (record.withdrawn, record.budgets) = (true, budgets.clone()));
                 }
-                let sibling = self.ordinary_sibling(it, plan).filter(|_| !budgets.is_empty());
+                let sibling = if budgets.is_empty() { None } else { self.ordinary_sibling(it, plan) };
                 relabel::remove(Task::Withdraw(uid), &pod, keys.clone(), sibling, self.out);
             }
             Err(Blocker::Action(name)) => {
@@ -148,8 +148,7 @@ impl Mover<'_> {
     fn ordinary_sibling(&self, it: &Departure, plan: &Plan) -> Option<PodRef> {
         let scene = self.scene(plan);
         let (workload, ledger) = scene.workload(it).ok()??;
-        let (uid, member) =
-            workload.members.iter().find(|(uid, _)| !ledger.is_going(uid) && !ledger.is_replaced(uid))?;
+        let (uid, member) = workload.members.iter().find(|(uid, _)| ledger.is_untouched(uid))?;
         Some(PodRef { namespace: it.pod.namespace.clone(), name: member.name.clone(), uid: uid.clone() })
     }
 

@@ -55,7 +55,7 @@ pub fn obstacle(it: &Departure, scene: &Scene) -> Option<(String, Time)> {
     let (workload, ledger) = scene.workload(it).ok()??;
     let is_new = |(uid, member): &(&String, &Member)| **uid != it.pod.uid && member.created + SKEW >= since;
     let new = || workload.members.iter().filter(is_new).map(|(_, member)| member);
-    let owned = workload.members.keys().filter(|uid| !ledger.is_replaced(uid) && !ledger.is_going(uid)).count();
+    let owned = workload.members.keys().filter(|uid| ledger.is_untouched(uid)).count();
     // Another pod's successor is new too, and a rollout's pods make up the number.
     let is_absent = owned < ledger.wanted as usize || new().next().is_none();
     if let Some(refusal) = workload.creation_refusal.clone().filter(|_| is_absent) {
