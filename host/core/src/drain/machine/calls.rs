@@ -26,7 +26,7 @@ impl Step<'_> {
         if !is_spared {
             self.apply_marks(plan);
         }
-        let (status, traffic, facts) = (&mut *self.status, &self.memory.round.traffic, &self.facts);
+        let (status, traffic, facts) = (&mut *self.status, &mut self.memory.round.traffic, &self.facts);
         if plan.load_balancers.deregister {
             traffic.spared.look_up(self.memory.instance.latest(facts), facts, self.out);
         }

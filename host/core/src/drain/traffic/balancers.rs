@@ -30,6 +30,8 @@ pub struct Traffic {
     pub draining: BTreeMap<TargetRef, Time>,
     /// When the time came to leave the load balancers.
     excluding: Option<Time>,
+    /// When no controller had a reason any more to register the node. A target that is found later needs no new scan.
+    closed: Option<Time>,
     /// When nothing but a last look at them was left to wait for.
     last_look: Option<Time>,
     /// Whether the Node was Ready when targets were last to be registered again.
@@ -73,16 +75,20 @@ impl Traffic {
 
     /// Whether the Node is to have the exclusion label now. `marks` are ours on it.
     pub fn wants_label(&self, plan: &Plan, marks: &Marks, facts: &Facts) -> bool {
-        // A controller would take a labelled node out of every load balancer, also where it is the last target.
-        let kept = self.last.has_any(facts) && !marks.labels.contains_key(EXCLUDE_LABEL);
         let has_begun = self.excluding.or(facts.times.excluded).is_some();
-        has_begun && plan.load_balancers.exclude && !spared::guards_control_plane(facts) && !kept
+        let is_allowed = !spared::guards_control_plane(facts) && !self.keeps_label_off(marks, facts);
+        has_begun && plan.load_balancers.exclude && is_allowed
+    }
+
+    /// A controller would take a labelled node out of every load balancer, also where it is the last target.
+    fn keeps_label_off(&self, marks: &Marks, facts: &Facts) -> bool {
+        self.last.has_any(facts) && !marks.labels.contains_key(EXCLUDE_LABEL)
     }
 
     /// Deregisters every target that the index shows as registered, however often it comes back. `excluded` is when its
     /// connections began to drain.
     pub fn deregister(
-        &self,
+        &mut self,
         plan: &Plan,
         (ours, excluded): (&mut Targets, &mut Option<Time>),
         marks: &Marks,
@@ -105,6 +111,9 @@ impl Traffic {
         // Its connections begin to drain only now, if it has stayed as a last target.
         if due.iter().any(|it| !ours.contains(it)) && self.last.until.is_some() {
             *excluded = excluded.and(Some(facts.now));
+        }
+        if !self.keeps_label_off(marks, facts) {
+            self.closed = self.closed.or(*excluded);
         }
         ours.extend(due.iter().cloned());
         if excluded.is_none() || due.is_empty() {
@@ -149,7 +158,7 @@ impl Traffic {
         let timed_out = out.await_time(excluded + plan.load_balancers.timeout);
         let is_left = |target: &&Target| !(timed_out && target.draining || self.spared.has(target, facts));
         let left = membership.targets.iter().filter(is_left).count();
-        let clear = left == 0 && membership.scanned >= Some(excluded);
+        let clear = left == 0 && membership.scanned >= self.closed.or(Some(excluded));
         self.last_look = clear.then(|| self.last_look.filter(|since| Some(*since) >= emptied).unwrap_or(facts.now));
         if left > 0 {
             return Some(Wait::Targets(left));
@@ -161,7 +170,7 @@ impl Traffic {
     /// What the drain needs of the load balancer index.
     pub fn interest(&self, ours: &Targets, addresses: &BTreeSet<String>, facts: &Facts) -> Interest {
         let deregisters = facts.plan.as_ref().is_some_and(|plan| plan.load_balancers.deregister);
-        let scan_since = facts.times.excluded.filter(|_| deregisters);
+        let scan_since = self.closed.or(facts.times.excluded).filter(|_| deregisters);
         match facts.state {
             state if !state.is_open() || facts.times.settled.is_some() => Interest::default(),
             // The scan outlives a drain that ran out of time, so that a target found late is still taken out.

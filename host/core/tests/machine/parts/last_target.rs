@@ -152,3 +152,13 @@ fn a_last_target_leaves_once_its_last_local_pod_has_stopped() {
         assert_eq!(rig.run_to(200).times("deregister"), [left], "{replicas} on {port:?}");
     }
 }
+
+#[test]
+fn the_scan_begins_again_when_the_label_goes_on_and_not_for_each_target_that_it_finds() {
+    let mut rig = lone(Request).with(|rig| rig.drain_time = secs(100));
+    rig.on(at(40), |rig| others(rig, 1));
+    rig.on(at(50), |rig| rig.register("late"));
+    assert_eq!(rig.run_to(30).out.needs.balancers.scan_since, Some(at(0)));
+    assert_eq!(rig.run_to(60).times("deregister"), [0.0, 40.0, 50.0]);
+    assert_eq!(rig.out.needs.balancers.scan_since, Some(at(40)));
+}
