@@ -17,7 +17,13 @@ pub async fn check(client: &Client, may_restore: bool, report: &mut Report) {
         }
     };
     if may_restore && !pods.is_empty() {
-        let drains = record::api(client).list(&ListParams::default()).await.map(|list| list.items).unwrap_or_default();
+        let drains = match record::api(client).list(&ListParams::default()).await {
+            Ok(list) => list.items,
+            Err(error) => {
+                let cause = format!("cannot tell whether a Drain knows the relabelled pods: {error}");
+                return report.warn("pods", cause, "allow list on drains.ebbtide.dev");
+            }
+        };
         let known = Vec::from_iter(drains.iter().map(|drain| record::DrainObject::read(drain).status));
         pods.retain(|pod| known.iter().all(|status| !status.changes.relabelled.contains_key(&pod.uid)));
     }
