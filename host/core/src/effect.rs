@@ -40,6 +40,7 @@ pub enum Task {
     Replace(String),
     /// Takes off that, and labels that its Services and budgets select it by.
     Withdraw(String),
+    RestoreTraffic(String),
     RestoreLabels(String),
     Annotate(String),
     Unannotate(String),
@@ -133,6 +134,9 @@ pub enum Effect {
         /// A pod that stays in the budgets that this one leaves. They count again only when such a pod changes.
         sibling: Option<PodRef>,
     },
+    /// Put back the labels that are noted on the pod, but for the one that its ReplicaSet holds it by.
+    /// [`Outcome::Refused`] if that is not allowed.
+    RestoreTraffic(PodRef),
     /// Put back whatever labels are noted on the pod. [`Outcome::NotYet`] until its ReplicaSet has it again. If that is
     /// gone, delete the pod, as Kubernetes would have. [`Outcome::Refused`] if that is not allowed.
     RestoreLabels(PodRef),

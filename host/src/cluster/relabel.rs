@@ -2,7 +2,7 @@
 //! hands the pod between its ReplicaSet and its Deployment, so it is never without a controller.
 
 use ebbtide_core::drain::PodRef;
-use ebbtide_core::record::{RELABELLED_ANNOTATION, RELABELLED_FROM_ANNOTATION};
+use ebbtide_core::record::{RELABELLED_ANNOTATION, RELABELLED_FROM_ANNOTATION, TEMPLATE_HASH_LABEL};
 use ebbtide_sdk::Map;
 use http::Method;
 use serde::Deserialize;
@@ -21,6 +21,11 @@ pub const REFUSALS: [u16; 3] = [400, 403, 422];
 fn noted(metadata: &Meta) -> Map {
     let pairs = metadata.annotations.get(RELABELLED_ANNOTATION).into_iter().flat_map(|text| text.split(','));
     pairs.filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+/// Those of them that are off now.
+fn missing(metadata: &Meta) -> Map {
+    noted(metadata).into_iter().filter(|(key, _)| !metadata.labels.contains_key(key)).collect()
 }
 
 /// The name of the ReplicaSet that the pod has been taken from, unless some controller has adopted it since. Release 0.2.0
@@ -129,16 +134,23 @@ impl Relabeller<'_> {
         Ok(())
     }
 
+    /// Puts the pod back into its Services and budgets, and leaves it apart from its ReplicaSet.
+    pub async fn restore_traffic(&self) -> Result<(), ApiError> {
+        let Some(Found { metadata: pod, .. }) = self.get().await? else { return Ok(()) };
+        let mut missing = missing(&pod);
+        missing.remove(TEMPLATE_HASH_LABEL);
+        if missing.is_empty() { Ok(()) } else { self.patch(&pod, json!({"labels": missing})).await }
+    }
+
     /// True once the pod is as it was, or is going. It takes two calls, so that its ReplicaSet has seen it come back.
     pub async fn restore(&self) -> Result<bool, ApiError> {
         let Some(found) = self.get().await? else { return Ok(true) };
-        let (pod, note) = (&found.metadata, noted(&found.metadata));
+        let (pod, missing) = (&found.metadata, missing(&found.metadata));
         if !pod.annotations.contains_key(RELABELLED_ANNOTATION) {
             // A removal that was never answered may still be on its way. A new resource version makes it fail.
             let touched = self.patch(pod, json!({"annotations": {RELABELLED_ANNOTATION: ""}})).await;
             return Ok(tolerating(&REFUSALS, touched)?.is_none());
         }
-        let missing = Map::from_iter(note.clone().into_iter().filter(|(key, _)| !pod.labels.contains_key(key)));
         let Some(owner) = taken_from(pod) else {
             let annotations = json!({RELABELLED_ANNOTATION: null, RELABELLED_FROM_ANNOTATION: null});
             return self.patch(pod, json!({"labels": missing, "annotations": annotations})).await.map(|()| true);

@@ -200,6 +200,11 @@ impl Performer {
                 }
             }
             .boxed(),
+            Effect::RestoreTraffic(pod) => async move {
+                let restored = Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }.restore_traffic().await;
+                restored.map_or_else(patch_outcome, |()| Outcome::Done)
+            }
+            .boxed(),
             Effect::RestoreLabels(pod) => async move {
                 let restored = Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }.restore().await;
                 restored.map_or_else(patch_outcome, done_if)

@@ -72,6 +72,7 @@ const EVENTS: &[Sign<Event>] = &[
     ("a pause of all", |it| matches!(it, Event::Pause(pause) if pause.all)),
     ("a successor is started first", |it| matches!(it, Event::Reply(_, _, Task::Replace(_), Outcome::Done))),
     ("traffic is taken off first", |it| matches!(it, Event::Reply(_, _, Task::Withdraw(_), Outcome::Done))),
+    ("traffic is given back", |it| matches!(it, Event::Reply(_, _, Task::RestoreTraffic(_), Outcome::Done))),
     ("labels are put back", |it| matches!(it, Event::Reply(_, _, Task::RestoreLabels(_), Outcome::Done))),
     ("a notice is admitted again", |it| matches!(it, Event::Reply(_, _, Task::Admit(_), _))),
     ("an instance is in Standby", |it| matches!(it, Event::InStandby(_))),

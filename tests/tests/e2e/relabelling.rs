@@ -39,6 +39,10 @@ fn path(pod: &Value) -> String {
     format!("pods/{}", pod["metadata"]["name"].as_str().unwrap())
 }
 
+fn address(pod: &Value) -> String {
+    pod["status"]["podIP"].as_str().unwrap().to_owned()
+}
+
 fn service(app: &str) -> Value {
     let spec = json!({"selector": {"app": app}, "ports": [{"port": 80}]});
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec})
@@ -186,7 +190,6 @@ async fn a_pod_stays_until_its_successor_is_a_healthy_ip_target_unless_elb_canno
     let stack = Stack::start().await;
     let node = stack.node("a").await;
     stack.cluster.deployment(Pod::new("web"), 1).await;
-    let address = |pod: &Value| pod["status"]["podIP"].as_str().unwrap().to_owned();
     let old = pods_of(&stack, "web").await.remove(0);
     stack.aws.add_balancer(Balancer::ip_target_group("front").target(&address(&old)));
     let second = stack.node("b").await;
@@ -207,6 +210,77 @@ async fn a_pod_stays_until_its_successor_is_a_healthy_ip_target_unless_elb_canno
     request(&stack, &second).await;
     eventually("the second pod goes too", || async { stack.cluster.all(Change::Deleting).len() == 2 }).await;
     assert_eq!(stack.cluster.fewest_ready("web", 1), 1);
+}
+
+#[tokio::test]
+async fn a_cancel_keeps_the_successor_until_the_pod_that_left_its_service_is_a_healthy_ip_target_again() {
+    let stack = Stack::start().await;
+    let (config, token) = install(&stack, json!({"config": {"policy": {"dir": stack.policy_dir()}}})).await;
+    await_admission_rules(&stack).await;
+    let node = stack.node("a").await;
+    stack.cluster.deployment(Pod::new("web"), 1).await;
+    stack.cluster.create(service("web")).await;
+    let old = pods_of(&stack, "web").await.remove(0);
+    let spare = stack.node("spare").await;
+    let launch = stack.daemon().config(&config).token(&token).env("POD_NAME", "only");
+    let _daemon = launch.settings("notice.all.traffic_first = '10m'").start().await;
+    request(&stack, &node).await;
+    waits_for(&stack, &node, "it is leaving its Services first").await;
+    let new = address(&stack.cluster.pods_on(&spare).await[0]);
+    stack.aws.add_balancer(Balancer::ip_target_group("front").target(&new).unhealthy_target(&address(&old)));
+
+    stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;
+
+    stack.cluster.until(&path(&old), |pod| pod["metadata"]["labels"]["app"] == "web").await;
+    eventually("its health is polled", || async { stack.aws.calls("elbv2:DescribeTargetHealth").len() > 2 }).await;
+    assert!(stack.cluster.all(Change::Deleting).is_empty());
+    stack.aws.set_healthy("front", &address(&old), true);
+    assert_eq!(is_tidy(&stack, "web", 1).await[0]["metadata"]["uid"], old["metadata"]["uid"]);
+    stack.phase(&node.id, "Cancelled").await;
+}
+
+#[tokio::test]
+async fn a_pod_that_has_left_its_service_goes_back_into_it_when_its_successor_is_lost() {
+    let stack = Stack::start().await;
+    let node = stack.node("a").await;
+    stack.cluster.deployment(Pod::new("web"), 1).await;
+    stack.cluster.create(service("web")).await;
+    let old = pods_of(&stack, "web").await.remove(0);
+    let spare = stack.node("spare").await;
+    let daemon = stack.daemon().settings("notice.all.traffic_first = '10m'").start().await;
+    request(&stack, &node).await;
+    waits_for(&stack, &node, "it is leaving its Services first").await;
+
+    stack.cluster.patch("nodes/spare", json!({"spec": {"unschedulable": true}})).await;
+    stack.cluster.delete(&path(&stack.cluster.pods_on(&spare).await[0])).await;
+
+    stack.cluster.until(&path(&old), |pod| pod["metadata"]["labels"]["app"] == "web").await;
+    retune(&stack, &daemon, "notice.all.traffic_first = '1s'").await;
+    waits_for(&stack, &node, "its successor is Pending").await;
+    stack.node("another").await;
+    stack.phase(&node.id, "Completed").await;
+    is_tidy(&stack, "web", 1).await;
+}
+
+#[tokio::test]
+async fn a_cancel_leaves_the_successor_of_a_pod_whose_eviction_is_under_way() {
+    let stack = Stack::start().await;
+    let node = stack.node("a").await;
+    stack.cluster.deployment(Pod::new("web"), 1).await;
+    let spare = stack.node("spare").await;
+    let late = stack.cluster.proxy.fail("* */eviction", Fault::hang());
+    let _daemon = stack.daemon().start().await;
+    request(&stack, &node).await;
+    eventually("the eviction is on its way", || async { !stack.cluster.proxy.requests("* */eviction").is_empty() })
+        .await;
+    let successor = stack.cluster.pods_on(&spare).await.remove(0);
+
+    stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;
+    stack.cluster.until("nodes/a", |node| node["spec"]["unschedulable"] != true).await;
+    late.clear();
+
+    stack.phase(&node.id, "Cancelled").await;
+    assert_eq!(is_tidy(&stack, "web", 1).await[0]["metadata"]["uid"], successor["metadata"]["uid"]);
 }
 
 #[tokio::test]

@@ -145,8 +145,7 @@ impl Workloads<'_> {
                 out.step_again();
             }
         }
-        out.needs().workloads =
-            self.records.iter().filter(|(_, it)| it.is_owed()).map(|(key, _)| key.clone()).collect();
+        out.needs().workloads.extend(self.records.iter().filter(|(_, it)| it.is_owed()).map(|(key, _)| key.clone()));
         failure
     }
 

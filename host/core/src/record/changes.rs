@@ -39,6 +39,8 @@ stored! {
         pub withdrawn: bool,
         /// When that was done.
         pub withdrawn_at: Option<Time>,
+        /// It is going back into its Services, and stays apart from its ReplicaSet meanwhile.
+        pub returning: bool,
         /// When it was put on record. Its successor is no older.
         pub since: Option<Time>,
         /// The budgets that selected it then.
@@ -100,5 +102,10 @@ impl Relabelled {
     /// Whether its labels are being put back. It can be relabelled again once that is over.
     pub fn is_restoring(&self) -> bool {
         !self.replaced && !self.withdrawn
+    }
+
+    /// Turns a pod that has left its Services round.
+    pub(crate) fn begin_return(&mut self) {
+        (self.returning, self.replaced, self.withdrawn, self.withdrawn_at) = (true, true, false, None);
     }
 }

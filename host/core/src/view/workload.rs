@@ -65,6 +65,10 @@ pub struct Workload {
     pub placement_rule: Option<String>,
     /// Why its pods are not being created, if that has been refused.
     pub creation_refusal: Option<String>,
+    /// The number in the name of a StatefulSet's first pod.
+    pub first_ordinal: u32,
+    /// It has been scaled down, and its controller has yet to remove the pods that are too many.
+    pub is_shrinking: bool,
     /// Its pods on all nodes, by UID, without those that are terminating or finished.
     pub members: BTreeMap<String, Member>,
 }

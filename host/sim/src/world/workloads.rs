@@ -182,6 +182,15 @@ impl World {
         }
     }
 
+    pub(super) fn restore_traffic(&mut self, server: usize, uid: &str) {
+        let Some((_, key)) = self.relabellable(server, uid) else { return };
+        self.set_withdrawn(uid, false);
+        let it = self.replicated.entry(key.clone()).or_default();
+        let before = it.serving();
+        it.relabelled.get_mut(uid).map(|keys| keys.remove(SELECTOR_LABEL));
+        self.workload_changed(&key, before);
+    }
+
     /// Its ReplicaSet has the pod again, and deletes the one too many: one that is not Ready, or else the newest.
     pub(super) fn restore_labels(&mut self, server: usize, uid: &str) -> Outcome {
         let Some((_, key)) = self.relabellable(server, uid).filter(|_| self.is_orphan(uid)) else {

@@ -24,6 +24,14 @@ pub struct Spec {
     template: Object<Template>,
     /// Only a Deployment has one.
     strategy: Strategy,
+    /// Only a StatefulSet has them.
+    ordinals: Ordinals,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: u32,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -78,7 +86,8 @@ impl Spec {
             spreads: template.spreads(&metadata.labels, &self.selector, self.replicas),
             placement_rule: template.rule_among(&metadata.labels),
             creation_refusal: self.creation_refusal(status),
-            members: Default::default(),
+            first_ordinal: self.ordinals.start,
+            ..Workload::default()
         }
     }
 

@@ -41,7 +41,17 @@ impl Entry {
     fn build(&self, origin: Origin, controller: Option<&Workload>) -> Workload {
         let members = self.pods.iter().filter_map(|(uid, pod)| Some((uid.clone(), pod.member.clone()?))).collect();
         let by_pods = || Workload { origin, wanted: self.pods.len() as u32, ..Workload::default() };
-        Workload { members, ..controller.cloned().unwrap_or_else(by_pods) }
+        let is_shrinking = controller.is_some_and(|controller| self.exceeds(controller));
+        Workload { members, is_shrinking, ..controller.cloned().unwrap_or_else(by_pods) }
+    }
+
+    /// Whether it has a pod that its controller is sure to remove. A rollout may keep an extra pod for ever.
+    fn exceeds(&self, Workload { wanted, first_ordinal, .. }: &Workload) -> bool {
+        let live = || self.pods.values().filter(|pod| pod.member.is_some());
+        let sets = Vec::from_iter(live().filter_map(|pod| pod.replica_set.as_ref()));
+        let is_spare = |ordinal: u32| ordinal.checked_sub(*first_ordinal).is_none_or(|place| place >= *wanted);
+        sets.len() > *wanted as usize && sets.iter().all(|set| *set == sets[0])
+            || live().filter_map(|pod| pod.ordinal).any(is_spare)
     }
 
     fn answer(&mut self, origin: Origin, controller: Option<&Workload>) -> Arc<Workload> {

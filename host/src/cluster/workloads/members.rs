@@ -97,6 +97,10 @@ pub struct OwnedPod {
     pub uid: String,
     /// Whether its controller is of the API group `apps`. Other groups have kinds of the same names.
     pub is_built_in: bool,
+    /// The name of the ReplicaSet that controls it now. A relabelled pod has none.
+    pub replica_set: Option<String>,
+    /// The number in the name of a StatefulSet's pod.
+    pub ordinal: Option<u32>,
     /// `None` while it is terminating.
     pub member: Option<Member>,
 }
@@ -104,6 +108,9 @@ pub struct OwnedPod {
 impl OwnedPod {
     /// `None` if the pod is of no workload, or has finished.
     pub fn read(Object { mut metadata, spec, status }: Object<PodSpec, PodStatus>) -> Option<Self> {
+        let controller = |kind| metadata.controller().filter(|owner| owner.kind == kind);
+        let replica_set = controller("ReplicaSet").map(|owner| owner.name.clone());
+        let ordinal = controller("StatefulSet").and_then(|_| metadata.name.rsplit('-').next()?.parse().ok());
         relabel::show_as_before(&mut metadata);
         let pod = Pod {
             namespace: metadata.namespace.clone(),
@@ -127,6 +134,6 @@ impl OwnedPod {
             misfits_spread: status.scheduler_says("topology spread constraints"),
             misfits_affinity: status.scheduler_says("affinity rules"),
         });
-        Some(Self { workload, uid: metadata.uid, is_built_in, member })
+        Some(Self { workload, uid: metadata.uid, is_built_in, replica_set, ordinal, member })
     }
 }

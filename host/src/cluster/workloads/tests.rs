@@ -33,9 +33,14 @@ impl Shop {
     }
 
     fn scale_db(&self, replicas: u32) {
-        let object = json!({"metadata": {"namespace": "shop", "name": "db"}, "spec": {"replicas": replicas}});
-        let sets = self.stateful_sets();
-        sets.cache.insert("shop/db", "1", sets.describe(serde_json::from_value(object).unwrap()));
+        self.control(1, "db", json!({"replicas": replicas}));
+    }
+
+    /// Stores a controller. `kind` is its place among the built-in kinds.
+    fn control(&self, kind: usize, name: &str, spec: Value) {
+        let object = json!({"metadata": {"namespace": "shop", "name": name}, "spec": spec});
+        let all = &self.0.controllers[kind];
+        all.cache.insert(&format!("shop/{name}"), "1", all.describe(serde_json::from_value(object).unwrap()));
     }
 
     /// `owner` is `API_VERSION KIND NAME`. Each of `fields` is a JSON pointer and its value.
@@ -43,7 +48,10 @@ impl Shop {
         let owner = Vec::from_iter(owner.split(' '));
         let owner = json!({"apiVersion": owner[0], "kind": owner[1], "name": owner[2], "controller": true});
         let mut pod = json!({
-            "metadata": {"namespace": "shop", "name": name, "uid": name, "ownerReferences": [owner], "deletionTimestamp": null},
+            "metadata": {
+                "namespace": "shop", "name": name, "uid": name, "ownerReferences": [owner], "deletionTimestamp": null,
+                "labels": {}, "annotations": {},
+            },
             "spec": {"restartPolicy": "Always"},
             "status": {"phase": "Running"},
         });
@@ -159,4 +167,36 @@ fn a_drain_is_woken_only_for_its_own_workloads_and_only_while_subscribed() {
     shop.put("db-1", BUILT_IN, &[]);
     assert!(!is_woken());
     assert_eq!(shop.0.get(DB), Lookup::Loading);
+}
+
+#[test]
+fn a_stateful_set_is_shrinking_while_a_pod_past_its_last_number_has_not_been_told_to_stop() {
+    let shop = Shop::new();
+    let _subscription = shop.subscribe(DB);
+    ["db-1", "db-2"].into_iter().for_each(|name| shop.put(name, BUILT_IN, &[]));
+    for (replicas, start, is_shrinking) in [(3, 0, false), (2, 1, false), (2, 2, true), (2, 0, true)] {
+        shop.control(1, "db", json!({"replicas": replicas, "ordinals": {"start": start}}));
+        assert_eq!(shop.get(DB).is_shrinking, is_shrinking, "{replicas} from {start}");
+    }
+    shop.put("db-2", BUILT_IN, &[terminating()]);
+    assert!(!shop.get(DB).is_shrinking);
+}
+
+#[test]
+fn a_deployment_is_shrinking_while_its_only_replica_set_has_too_many_pods() {
+    let (shop, key) = (Shop::new(), "shop/Deployment/web");
+    let _subscription = shop.subscribe(key);
+    shop.0.controllers[0].cache.set_state(State::Synced);
+    shop.control(0, "web", json!({"replicas": 1}));
+    let of_set = |hash: &str| ("/metadata/labels", json!({"pod-template-hash": hash}));
+    let note = json!({"ebbtide.dev/relabelled": "pod-template-hash=a", "ebbtide.dev/relabelled-from": "web-a"});
+    shop.put("first", "apps/v1 ReplicaSet web-a", &[of_set("a")]);
+    for (owner, field, is_shrinking) in [
+        ("apps/v1 ReplicaSet web-a", of_set("a"), true),
+        ("apps/v1 ReplicaSet web-b", of_set("b"), false),
+        ("apps/v1 Deployment web", ("/metadata/annotations", note), false),
+    ] {
+        shop.put("second", owner, &[field]);
+        assert_eq!((shop.counts(key).2, shop.get(key).is_shrinking), (2, is_shrinking), "{owner}");
+    }
 }

@@ -111,7 +111,8 @@ impl Referee {
             let Some(floor) = self.workloads.by_workload.get_mut(key) else { continue };
             let (serving, wanted) = (it.serving(), it.seen.wanted);
             let before = std::mem::replace(&mut floor.serving, serving);
-            let restores = landed.is_some_and(|call| matches!(call.effect, Effect::RestoreLabels(_)));
+            let restores =
+                landed.is_some_and(|call| matches!(call.effect, Effect::RestoreTraffic(_) | Effect::RestoreLabels(_)));
             if serving > before || order.is_some() || restores {
                 floor.taken += i64::from(before) - i64::from(serving);
             }

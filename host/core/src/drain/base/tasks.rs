@@ -110,7 +110,7 @@ impl Task {
             Self::HealthChecks => "health-checks",
             Self::Deregister(_) => "deregister",
             Self::Register(_) => REGISTER,
-            Self::Replace(_) | Self::Withdraw(_) | Self::RestoreLabels(_) => "relabel",
+            Self::Replace(_) | Self::Withdraw(_) | Self::RestoreTraffic(_) | Self::RestoreLabels(_) => "relabel",
             Self::Annotate(_) | Self::Unannotate(_) => "annotate",
             Self::EnterStandby | Self::ExitStandby | Self::LeaveGroup => "standby",
             Self::CheckGroup | Self::ReadGroup => "read-group",

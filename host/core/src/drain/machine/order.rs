@@ -3,7 +3,7 @@
 use ebbtide_sdk::{Duration, NoticeKind, OnTimeout, Plan, Stage, Time};
 
 use super::step::Step;
-use crate::drain::base::{Effect, Reason, Task, Wait};
+use crate::drain::base::{Effect, Interest, Reason, Task, Wait};
 use crate::drain::capacity::{self, Surging};
 use crate::drain::notices::{doubts, hooks};
 use crate::drain::workloads::precedes_termination;
@@ -309,10 +309,12 @@ impl Step<'_> {
         needs.pods |= facts.plan.iter().flat_map(|plan| plan.runs.values()).any(|run| is_next(&run.stage));
         needs.hooks = open_hooks(facts.view.spec, &status.notices).map(|(key, _)| key.clone()).collect();
         needs.lookups = planning::queries(facts).to_vec();
-        needs.balancers = round.traffic.interest(&changes.targets, &status.roster.addresses, facts);
+        let serving = std::mem::take(&mut needs.balancers.serving);
+        needs.balancers =
+            Interest { serving, ..round.traffic.interest(&changes.targets, &status.roster.addresses, facts) };
         if facts.state == State::Draining && status.roster.pods_left > 0 {
             (needs.services, needs.network_policies) = (round.pods.namespaces.clone(), round.pods.network_policies);
-            needs.balancers.serving = round.departures.serving_addresses(&round.pods);
+            needs.balancers.serving.extend(round.departures.serving_addresses(&round.pods));
         }
         out.output.urgent = facts.horizon.is_urgent;
         fleet.barriers.set_hooked(facts.instance_id, facts.is_running && facts.has_open_hook);

@@ -80,7 +80,7 @@ impl<'a> Step<'a> {
         let is_kept =
             |(uid, it): &(&String, &_)| mover.facts.pods().is_none() || departures.keeps_relabelled(uid, it, &mover);
         let kept = BTreeSet::from_iter(mover.relabelled.iter().filter(is_kept).map(|(uid, _)| uid.clone()));
-        relabel::restore(mover.relabelled, |uid| kept.contains(uid), mover.facts, mover.out);
+        relabel::restore(mover.relabelled, &kept, mover.workloads.pacing, mover.facts, mover.out);
         let failure = mover.memory.failure.take();
         self.send_runs();
         self.fail(failure);
@@ -90,7 +90,8 @@ impl<'a> Step<'a> {
     /// Puts back the labels of every pod, since none is on its way out.
     pub fn restore_pods(&mut self) {
         self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
-        relabel::restore(&mut self.status.changes.relabelled, |_| false, &self.facts, self.out);
+        let records = &mut self.status.changes.relabelled;
+        relabel::restore(records, &BTreeSet::new(), &mut self.fleet.pacing, &self.facts, self.out);
     }
 
     pub fn await_recovery(&mut self) {

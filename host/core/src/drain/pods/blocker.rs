@@ -58,6 +58,8 @@ pub enum Blocker {
     InServices { keys: Vec<String>, budgets: Vec<String> },
     /// it is leaving its Services first
     Traffic,
+    /// it goes back into its Services, which have no other pod
+    Needed,
     /// another pod of the budget {0} is leaving
     Budget(String),
     /// run {0} is under way

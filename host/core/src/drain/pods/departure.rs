@@ -47,9 +47,9 @@ pub struct Departure {
     pub relabelled_at: Option<Time>,
     pub skipped: Skipped,
     /// A successor first has been tried, and is not tried again.
-    pub keeps_labels: bool,
+    pub skips_successor: bool,
     /// The same for traffic first.
-    pub keeps_traffic: bool,
+    pub skips_traffic_first: bool,
 }
 
 impl Departure {
@@ -85,7 +85,7 @@ impl Departure {
         self.state = match labels {
             _ if self.pod.stops_by.is_some() || calls.iter().any(|call| call.done) => PodState::Terminating,
             _ if calls.iter().any(|call| call.under_way) => PodState::Evicting,
-            Some(it) if it.is_restoring() => PodState::Restoring,
+            Some(it) if it.is_restoring() || it.returning => PodState::Restoring,
             _ if self.state >= PodState::Preparing && !self.runs.0.is_empty() => PodState::Preparing,
             Some(it) if it.withdrawn => PodState::Unrouting,
             Some(_) => PodState::Replacing,

@@ -235,9 +235,9 @@ impl Departures {
     /// Whether the pod is still to leave the way that it is relabelled for.
     pub fn keeps_relabelled(&self, uid: &str, record: &Relabelled, mover: &Mover) -> bool {
         let (facts, Some(it)) = (mover.facts, self.all.get(uid)) else { return false };
-        let withdraws = it.how.traffic_first != Duration::ZERO && !it.keeps_traffic;
+        let withdraws = it.how.traffic_first != Duration::ZERO && !it.skips_traffic_first;
         // A new leader's first plan is made without the pods if they are slow to list.
-        let is_wanted = if record.withdrawn { withdraws } else { it.how.replace_first && !it.keeps_labels }
+        let is_wanted = if record.withdrawn { withdraws } else { it.how.replace_first && !it.skips_successor }
             || !mover.planner.has_seen(&it.pod);
         let is_held = matches!(it.blocker(), Some(Blocker::Held(_))) || facts.times.yielded.is_some();
         is_wanted && !is_held && facts.cluster.may_relabel()

@@ -86,14 +86,15 @@ impl Mover<'_> {
             }
             Err(Blocker::NoSuccessor(cause)) => {
                 // Its labels go back, which also ends its ReplicaSet's back-off.
-                it.keeps_labels = true;
+                it.skips_successor = true;
                 self.skip(it, Step::ReplaceFirst, cause);
                 if self.scene(plan).is_withdrawn(it) {
-                    it.keeps_traffic = true;
+                    it.skips_traffic_first = true;
                     self.skip(it, Step::TrafficFirst, cause);
                 }
                 self.record(it, |record| (record.replaced, record.withdrawn) = (false, false));
             }
+            Err(Blocker::Needed) => self.record(it, Relabelled::begin_return),
             Err(Blocker::Denied(read)) => {
                 report_denial(&read.to_string(), self.out);
                 return self.memory.denied.insert(*read);

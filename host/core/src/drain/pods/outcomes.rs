@@ -15,8 +15,12 @@ const MOST_FAILURES: u32 = 20;
 /// True if a pod has been told to stop. `all` is by UID.
 pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outcome, mover: &mut Mover) -> bool {
     let (facts, has_stopped) = (mover.facts, mover.memory.evictions.finish(task, outcome, mover.facts, mover.out));
-    let (Task::Evict(uid) | Task::Delete(uid) | Task::Replace(uid) | Task::Withdraw(uid) | Task::RestoreLabels(uid)) =
-        task
+    let (Task::Evict(uid)
+    | Task::Delete(uid)
+    | Task::Replace(uid)
+    | Task::Withdraw(uid)
+    | Task::RestoreTraffic(uid)
+    | Task::RestoreLabels(uid)) = task
     else {
         return false;
     };
@@ -57,12 +61,19 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
             if mover.out.tasks.failures(task) >= MOST_FAILURES =>
         {
             if let Some(it) = departure {
-                it.keeps_labels = true;
+                it.skips_successor = true;
                 give_up(it, step, cause, mover);
             }
         }
-        (Task::Replace(_) | Task::Withdraw(_), _) => {}
-        (Task::RestoreLabels(_), _) => {}
+        (Task::RestoreTraffic(_), Outcome::Done) => {
+            let Some(pod) = pod else { return false };
+            mover.out.report_on(
+                Some((&**pod).into()),
+                Reason::Relabelled,
+                format!("put {} back into its Services", pod.key()),
+            );
+        }
+        (Task::Replace(_) | Task::Withdraw(_) | Task::RestoreTraffic(_) | Task::RestoreLabels(_), _) => {}
         (_, Outcome::Done) => key.iter().for_each(|key| {
             mover.workloads.confirm(key, uid);
             // Before a pod leaves its Services, it waits for every eviction of its workload to be over.
@@ -80,6 +91,6 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
 }
 
 fn give_up(it: &mut Departure, step: Step, cause: &str, mover: &mut Mover) {
-    *(if step == Step::ReplaceFirst { &mut it.keeps_labels } else { &mut it.keeps_traffic }) = true;
+    *(if step == Step::ReplaceFirst { &mut it.skips_successor } else { &mut it.skips_traffic_first }) = true;
     mover.skip(it, step, cause);
 }

@@ -184,3 +184,86 @@ fn a_successor_is_not_taken_for_the_return_of_a_pod_that_was_missing_before() {
     let mut rig = single().starting_in(10).elsewhere(1, false);
     assert_eq!(rig.run_to(100).times("evict"), [10.0]);
 }
+
+#[test]
+fn no_pod_counts_on_another_while_their_controller_is_scaling_down() {
+    let spared = |rig: Rig| rig.elsewhere(3, true).workload(|it| (it.max_unavailable, it.is_shrinking) = (1, true));
+    let with_budget = Rig::new(Request).replicas(1).relabelling().each_pod(|how| _ = how.replace_first());
+    let paced = Rig::new(Request).replicas(1).each_pod(|how| how.paced = true);
+    for mut rig in [with_budget, paced].map(spared) {
+        assert!(rig.run_to(7).waits_for("shop-0").unwrap().1.contains("it is being scaled down"));
+        rig.cluster.change(|it| it.is_shrinking = false);
+        assert_eq!(rig.run_to(100).times("evict"), [7.0]);
+    }
+}
+
+#[test]
+fn a_pod_goes_back_into_its_service_when_that_loses_its_successor_and_leaves_again_after_it() {
+    let mut rig = withdrawing();
+    let set_ready = |rig: &mut Rig, since| {
+        let new = |it: &&mut Member| it.name.starts_with(SUCCESSOR);
+        rig.cluster.change(|it| it.members.values_mut().filter(new).for_each(|it| it.ready_since = since));
+    };
+    set_ready(rig.run_to(15), None);
+    set_ready(rig.run_to(50), Some(at(50)));
+    assert_eq!((rig.run_to(100).times("rejoin"), rig.times("unlabel")), (vec![15.0], vec![0.0, 10.0, 50.0]));
+    assert_eq!((rig.times("relabel"), rig.times("evict")), (vec![], vec![70.0]));
+}
+
+/// The pod of `with_addresses`, out of its Service since 10 s, and no longer a target.
+fn withdrawn() -> Rig {
+    let rig = with_addresses().service(&["app"], &[]).with(|rig| show_targets(rig, &[]));
+    let rig = rig.workload(|it| it.members.values_mut().for_each(|it| it.ip = Some("old".into())));
+    let mut rig = rig.each_pod(|how| how.replace_first().traffic_first(secs(20)).paced = true);
+    show_beside_the_successor(rig.run_to(15), &[]);
+    rig
+}
+
+fn show_beside_the_successor(rig: &mut Rig, healthy: &[&str]) {
+    let healthy = ["new"].iter().chain(healthy).map(|it| (*it).into()).collect();
+    rig.membership.serving.insert("new".into(), vec![IpGroup { name: "front".into(), healthy }]);
+}
+
+#[test]
+fn a_pod_returns_to_its_replica_set_only_once_it_is_a_healthy_ip_target_again() {
+    let changes: [RigChange; 3] = [
+        |rig| rig.spec.cancel = true,
+        |rig| rig.cluster.brakes.pause = Some(pause()),
+        |rig| {
+            rig.spec.cancel = true;
+            rig.run_to(20).crash();
+        },
+    ];
+    for change in changes {
+        let mut rig = withdrawn().with(change);
+        assert_eq!((rig.run_to(2_000).first("rejoin"), rig.times("relabel")), (Some(15.0), vec![]));
+        assert!(rig.out.needs.balancers.serving.contains("new"));
+        show_beside_the_successor(&mut rig, &["old"]);
+        assert_eq!((rig.run_to(2_100).times("relabel"), rig.times("evict")), (vec![2_000.0], vec![]));
+    }
+}
+
+#[test]
+fn it_returns_at_once_if_no_ready_pod_would_be_removed_for_it_or_its_labels_are_refused() {
+    let scaled_up = withdrawn().workload(|it| it.wanted = 2);
+    for mut rig in [scaled_up, withdrawn().answering("rejoin", refused())] {
+        rig.spec.cancel = true;
+        assert_eq!(rig.run_to(100).times("relabel"), [15.0]);
+    }
+}
+
+#[test]
+fn that_wait_does_not_hold_up_the_next_notice() {
+    let mut rig = withdrawn().with(|rig| rig.spec.cancel = true);
+    rig.run_to(100).spec.cancel = false;
+    rig.notify(Spot);
+    assert_eq!((rig.run_to(200).times("relabel"), rig.times("evict")), (vec![], vec![120.0]));
+}
+
+#[test]
+fn a_pause_that_ends_before_then_costs_no_second_successor() {
+    let mut rig = withdrawn();
+    rig.cluster.brakes.pause = Some(Pause { until: Some(at(25)), ..pause() });
+    assert_eq!((rig.run_to(100).times("rejoin"), rig.times("relabel")), (vec![15.0], vec![]));
+    assert_eq!((rig.times("unlabel"), rig.times("evict")), (vec![0.0, 10.0, 25.0], vec![45.0]));
+}

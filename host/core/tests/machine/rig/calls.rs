@@ -47,6 +47,7 @@ fn name(effect: &Effect) -> String {
         Effect::Delete { pod, .. } => format!("delete {}", pod.name),
         Effect::DryRunEviction(pod) => format!("dry-run {}", pod.name),
         Effect::RemoveLabels { pod, keys, .. } => format!("unlabel {} {}", keys.join(","), pod.name),
+        Effect::RestoreTraffic(pod) => format!("rejoin {}", pod.name),
         Effect::RestoreLabels(pod) => format!("relabel {}", pod.name),
         Effect::Deregister(target) => format!("deregister {}", target.balancer),
         Effect::Register(target) => format!("register {}", target.balancer),

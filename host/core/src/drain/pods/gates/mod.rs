@@ -40,6 +40,7 @@ const GATES: &[(Guards, Gate)] = &[
     (Order, order::annotated),
     (Availability, successor::restored),
     (Availability, pace::recorded),
+    (Availability, pace::settled),
     (Availability, successor::started),
     (Availability, successor::can_come),
     (Availability, pace::workload),

@@ -19,6 +19,14 @@ pub fn recorded(it: &Departure, scene: &Scene) -> Verdict {
         .unless(workload.origin == Origin::Controller || stored.and_then(|it| it.baseline) >= ledger.baseline)
 }
 
+/// A controller that is scaling down may already have chosen the very pod that this one would count on.
+pub fn settled(it: &Departure, scene: &Scene) -> Verdict {
+    let is_guarded = it.how.paced && scene.plan.workload_timeout != Duration::ZERO || wants_successor(it, scene);
+    let Some(key) = it.workload.as_ref().filter(|_| is_guarded && !scene.is_withdrawn(it)) else { return Ok(()) };
+    let is_shrinking = scene.workload(it)?.is_some_and(|(workload, _)| workload.is_shrinking);
+    Blocker::Workload { name: short_name(key), cause: "it is being scaled down".into() }.unless(!is_shrinking)
+}
+
 pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
     let replacing = is_replacing(it, scene)?;
     if !(it.how.paced || replacing) || scene.plan.workload_timeout == Duration::ZERO || scene.is_withdrawn(it) {
@@ -45,7 +53,7 @@ pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
 /// Whether the pod is to go only after a successor where it would be missed.
 pub fn wants_successor(it: &Departure, scene: &Scene) -> bool {
     let is_allowed = scene.facts.cluster.may_relabel() && scene.plan.workload_timeout != Duration::ZERO;
-    it.how.replace_first && !it.keeps_labels && is_allowed
+    it.how.replace_first && !it.skips_successor && is_allowed
 }
 
 /// Whether it can, too.

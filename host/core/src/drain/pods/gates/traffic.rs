@@ -8,6 +8,7 @@ use super::labels::{Selectors, budgets};
 use crate::drain::pods::blocker::{Blocked, Blocker, Read, Step, Verdict};
 use crate::drain::pods::departure::Departure;
 use crate::drain::pods::scene::Scene;
+use crate::fleet::Ledger;
 use crate::view::{Member, Service};
 
 /// How often a pod looks whether another of its budget has gone. That may be of a workload whose drains do not wake this.
@@ -66,10 +67,12 @@ fn serves_elsewhere(it: &Departure, scene: &Scene) -> Result<bool, Blocked> {
 /// Has the pod taken out of its Services, and lets that take effect.
 pub fn services(it: &Departure, scene: &Scene) -> Verdict {
     let (facts, span) = (scene.facts, it.how.traffic_first);
-    if span == Duration::ZERO || it.keeps_traffic || !facts.cluster.may_relabel() {
+    if span == Duration::ZERO || it.skips_traffic_first || !facts.cluster.may_relabel() {
         return Ok(());
     }
     if let Some(since) = scene.relabelled.get(&it.pod.uid).and_then(|record| record.withdrawn_at) {
+        let is_alone = |(_, ledger): (_, &Ledger)| ledger.wanted > 0 && ledger.available(&it.pod.uid, facts.now) == 0;
+        Blocker::Needed.unless(!scene.workload(it)?.is_some_and(is_alone))?;
         return scene.wait(Blocker::Traffic, since + span);
     }
     let (Some((workload, ledger)), pod) = (scene.workload(it)?, it.pod.whole()) else { return Ok(()) };
