@@ -199,12 +199,7 @@ impl<'a> Twin<'a> {
     /// How many replicas a scale asks for. It is down by one, unless that would leave nothing to drain to.
     fn scaled(&self) -> usize {
         let (count, is_plain) = (self.entry.places.len(), self.entry.plainly == Plainly::Moves);
-        match self.entry.played {
-            // One Ready pod of two looks just like a workload that is failing, whose last pod ebbtide keeps.
-            Played::Lock => count,
-            _ if self.endpoints_at_first() > 1 && is_plain => count - 1,
-            _ => count + 1,
-        }
+        if self.endpoints_at_first() > 1 && is_plain { count - 1 } else { count + 1 }
     }
 
     pub async fn meddle(&self, meddling: Meddling) {
@@ -235,8 +230,10 @@ impl<'a> Twin<'a> {
     /// Waits for its drain to end, and calls off one that cannot. Then waits until the workload is at rest.
     pub async fn finish(&self, meddling: Meddling) {
         self.is_held.store(false, Ordering::Relaxed);
+        // The one Ready pod of two is the last of a workload that wants several, which a request never takes.
+        let is_last = (self.drainer, self.entry.played, meddling) == (Drainer::Ebbtide, Played::Lock, Meddling::Scale);
         if meddling != Meddling::Cancel {
-            if self.is_stuck() { self.cancel().await } else { self.is_drained().await }
+            if self.is_stuck() || is_last { self.cancel().await } else { self.is_drained().await }
         }
         let wanted = match self.entry.plainly {
             Plainly::Breaks => 0,
