@@ -134,12 +134,12 @@ impl Relabeller<'_> {
         Ok(())
     }
 
-    /// Puts the pod back into its Services and budgets, and leaves it apart from its ReplicaSet.
-    pub async fn restore_traffic(&self) -> Result<(), ApiError> {
-        let Some(Found { metadata: pod, .. }) = self.get().await? else { return Ok(()) };
+    /// Puts the pod back into its Services and budgets, and leaves it apart from its ReplicaSet. True if it was out.
+    pub async fn restore_traffic(&self) -> Result<bool, ApiError> {
+        let Some(Found { metadata: pod, .. }) = self.get().await? else { return Ok(false) };
         let mut missing = missing(&pod);
         missing.remove(TEMPLATE_HASH_LABEL);
-        if missing.is_empty() { Ok(()) } else { self.patch(&pod, json!({"labels": missing})).await }
+        if missing.is_empty() { Ok(false) } else { self.patch(&pod, json!({"labels": missing})).await.map(|()| true) }
     }
 
     /// True once the pod is as it was, or is going. It takes two calls, so that its ReplicaSet has seen it come back.

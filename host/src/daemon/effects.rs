@@ -202,7 +202,7 @@ impl Performer {
             .boxed(),
             Effect::RestoreTraffic(pod) => async move {
                 let restored = Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }.restore_traffic().await;
-                restored.map_or_else(patch_outcome, |()| Outcome::Done)
+                restored.map_or_else(patch_outcome, |_| Outcome::Done)
             }
             .boxed(),
             Effect::RestoreLabels(pod) => async move {

@@ -58,7 +58,7 @@ pub async fn run(daemon: &Daemon) {
     }
 }
 
-/// False if a Drain knows the pod.
+/// False if a Drain knows the pod, or it is left for the next round.
 async fn mend(daemon: &Daemon, pod: &PodRef) -> Result<bool, ApiError> {
     let relabeller = Relabeller { api: &daemon.api, lane: Lane::Pods { urgent: false }, pod };
     loop {
@@ -68,7 +68,13 @@ async fn mend(daemon: &Daemon, pod: &PodRef) -> Result<bool, ApiError> {
         if !drains.is_synced() || drains.all().iter().any(|it| it.status.changes.relabelled.contains_key(&pod.uid)) {
             return Ok(false);
         }
-        match relabeller.restore().await {
+        let restored = match relabeller.restore_traffic().await {
+            // Its ReplicaSet would remove the successor before this pod takes traffic again.
+            Ok(true) => return Ok(false),
+            Ok(false) => relabeller.restore().await,
+            Err(error) => Err(error),
+        };
+        match restored {
             Ok(true) => return Ok(true),
             Ok(false) | Err(ApiError { code: 409, .. }) => drop(lock),
             Err(error) => return Err(error),

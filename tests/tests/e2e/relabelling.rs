@@ -232,7 +232,10 @@ async fn a_cancel_keeps_the_successor_until_the_pod_that_left_its_service_is_a_h
     stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;
 
     stack.cluster.until(&path(&old), |pod| pod["metadata"]["labels"]["app"] == "web").await;
-    eventually("its health is polled", || async { stack.aws.calls("elbv2:DescribeTargetHealth").len() > 2 }).await;
+    eventually("explain says what it waits for", || async {
+        stack.cli(&["explain", "a"]).await.ok().contains("back in its Services, and not a healthy target of front")
+    })
+    .await;
     assert!(stack.cluster.all(Change::Deleting).is_empty());
     stack.aws.set_healthy("front", &address(&old), true);
     assert_eq!(is_tidy(&stack, "web", 1).await[0]["metadata"]["uid"], old["metadata"]["uid"]);

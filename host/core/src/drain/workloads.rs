@@ -128,7 +128,12 @@ impl Workloads<'_> {
 
     /// Closes the records of the workloads that are back or have had their time, and has those watched that are owed a pod. Says why the
     /// drain fails, if it does.
-    pub fn await_recovery(&mut self, is_held: bool, out: &mut Outbox) -> Option<String> {
+    pub fn await_recovery(
+        &mut self,
+        relabelled: &BTreeMap<String, Relabelled>,
+        is_held: bool,
+        out: &mut Outbox,
+    ) -> Option<String> {
         let (facts, mut failure) = (self.facts, None);
         // Until the node is empty, its pods may only be out of sight.
         let moving = facts.state.is_open() && facts.times.emptied.or(facts.times.drained).is_none();
@@ -137,7 +142,8 @@ impl Workloads<'_> {
         for key in open {
             let stranded = (!is_held && facts.state.is_open()).then(|| self.await_stranded(&key, out)).flatten();
             failure = failure.or(stranded);
-            let is_over = !moving && self.await_back(&key, facts.has_failed || failure.is_some(), out);
+            let is_returning = relabelled.values().any(|pod| pod.workload == key && pod.is_out());
+            let is_over = !moving && !is_returning && self.await_back(&key, facts.has_failed || failure.is_some(), out);
             if let Some(record) = self.records.get_mut(&key).filter(|_| is_over) {
                 record.closed = Some(facts.now);
                 end_outage(record, facts.now);

@@ -149,7 +149,8 @@ impl Ledger {
         // The recorded baseline is too low if the workload grew just before that leader died.
         let starting = self.inherited.take().map_or(0, |since| workload.starting_since(since, now));
         // A pod and its successor count once; otherwise a workload that was short would never be whole again.
-        let present = (available + starting as u32).saturating_sub(self.extra());
+        let successors = self.extra().min((workload.members.len() as u32).saturating_sub(self.wanted));
+        let present = (available + starting as u32).saturating_sub(successors);
         self.baseline = Some(baseline.max(present).min(self.wanted));
         for share in self.shares.values_mut() {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));

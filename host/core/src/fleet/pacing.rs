@@ -60,11 +60,9 @@ impl Pacing {
         for key in self.relabelling.remove(instance).unwrap_or_default().union(&keys) {
             let Some(Share { going, replaced, budgets, .. }) = self.share(instance, key) else { continue };
             let relabelled = || pods.iter().filter(|(_, pod)| pod.workload == *key);
-            let serving = relabelled().filter(|(_, pod)| pod.replaced && !pod.withdrawn).map(|(uid, _)| uid.clone());
+            let serving = relabelled().filter(|(_, pod)| pod.replaced && !pod.is_out()).map(|(uid, _)| uid.clone());
             let new = (serving.collect(), relabelled().flat_map(|(_, pod)| pod.budgets.iter().cloned()).collect());
-            relabelled()
-                .filter(|(_, pod)| pod.withdrawn)
-                .for_each(|(uid, _)| _ = going.entry(uid.clone()).or_default());
+            relabelled().filter(|(_, pod)| pod.is_out()).for_each(|(uid, _)| _ = going.entry(uid.clone()).or_default());
             let frees = !replaced.is_subset(&new.0) || !budgets.is_subset(&new.1);
             (*replaced, *budgets) = new;
             if frees {

@@ -39,8 +39,8 @@ stored! {
         pub withdrawn: bool,
         /// When that was done.
         pub withdrawn_at: Option<Time>,
-        /// It is going back into its Services, and stays apart from its ReplicaSet meanwhile.
-        pub returning: bool,
+        /// Since when it has been going back into its Services. It stays apart from its ReplicaSet meanwhile.
+        pub returning: Option<Time>,
         /// When it was put on record. Its successor is no older.
         pub since: Option<Time>,
         /// The budgets that selected it then.
@@ -88,7 +88,10 @@ impl Changes {
         Mark::all(marks).into_iter().filter(|mark| !kept.contains(mark)).for_each(|mark| mark.set(marks, false));
         targets.retain(|target| other.targets.contains(target));
         relabelled.retain(|uid, _| other.relabelled.contains_key(uid));
-        relabelled.iter_mut().for_each(|(uid, record)| record.withdrawn &= other.relabelled[uid].withdrawn);
+        for (uid, record) in relabelled {
+            record.withdrawn &= other.relabelled[uid].withdrawn;
+            record.returning = record.returning.and(other.relabelled[uid].returning);
+        }
         annotated.retain(|uid, _| other.annotated.contains_key(uid));
         standby.take_if(|_| other.standby.is_none());
         if let Some((own, other)) = standby.as_mut().zip(other.standby.as_ref()) {
@@ -104,8 +107,13 @@ impl Relabelled {
         !self.replaced && !self.withdrawn
     }
 
+    /// Whether it may be taking no traffic, so that nothing is to count on it.
+    pub(crate) fn is_out(&self) -> bool {
+        self.withdrawn || self.returning.is_some()
+    }
+
     /// Turns a pod that has left its Services round.
-    pub(crate) fn begin_return(&mut self) {
-        (self.returning, self.replaced, self.withdrawn, self.withdrawn_at) = (true, true, false, None);
+    pub(crate) fn begin_return(&mut self, now: Time) {
+        (self.returning, self.replaced, self.withdrawn, self.withdrawn_at) = (Some(now), true, false, None);
     }
 }

@@ -67,7 +67,7 @@ pub struct Workload {
     pub creation_refusal: Option<String>,
     /// The number in the name of a StatefulSet's first pod.
     pub first_ordinal: u32,
-    /// It has been scaled down, and its controller has yet to remove the pods that are too many.
+    /// It has been scaled down, and its ReplicaSet has yet to remove the pods that are too many.
     pub is_shrinking: bool,
     /// Its pods on all nodes, by UID, without those that are terminating or finished.
     pub members: BTreeMap<String, Member>,
@@ -95,6 +95,8 @@ pub struct Member {
     pub ip: Option<String>,
     /// Why it is not Ready, to follow "its successor", as in "is Pending: no node has room".
     pub trouble: String,
+    /// Its StatefulSet has been scaled down, and is to remove it. It never counts as available.
+    pub is_spare: bool,
     /// The scheduler has found no node for it.
     pub unschedulable: bool,
     /// Some node would do, but for a topology spread.
@@ -148,6 +150,7 @@ impl Workload {
         // Without a span, the kubelet's clock is left out of it.
         member
             .ready_since
+            .filter(|_| !member.is_spare)
             .map(|since| if self.min_ready == Duration::ZERO { Time::default() } else { since + self.min_ready })
     }
 
@@ -155,9 +158,13 @@ impl Workload {
         self.available_from(member).is_some_and(|from| from <= now)
     }
 
+    fn unavailable(&self, now: Time) -> impl Iterator<Item = &Member> {
+        self.members.values().filter(move |member| !member.is_spare && !self.is_available(member, now))
+    }
+
     /// How many pods that were created since then are not available.
     pub(crate) fn starting_since(&self, since: Time, now: Time) -> usize {
-        self.members.values().filter(|it| !self.is_available(it, now) && it.created >= since).count()
+        self.unavailable(now).filter(|it| it.created >= since).count()
     }
 
     /// When the next pod that is Ready becomes available.
@@ -167,8 +174,7 @@ impl Workload {
 
     /// Why it is short of pods: what is wrong with the newest that is not available.
     pub(crate) fn shortage(&self, now: Time) -> String {
-        let missing = self.members.values().filter(|member| !self.is_available(member, now));
-        match missing.max_by_key(|member| member.created) {
+        match self.unavailable(now).max_by_key(|member| member.created) {
             Some(newest) if newest.ready_since.is_none() => format!("its successor {}", newest.trouble),
             Some(_) => "its successor has not been Ready for minReadySeconds yet".into(),
             None => "it has no successor yet".into(),

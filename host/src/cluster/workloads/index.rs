@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use ebbtide_core::drain::{Lookup, Origin, Workload};
+use ebbtide_core::drain::{Lookup, Member, Origin, Workload};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -39,19 +39,18 @@ impl Entry {
     }
 
     fn build(&self, origin: Origin, controller: Option<&Workload>) -> Workload {
-        let members = self.pods.iter().filter_map(|(uid, pod)| Some((uid.clone(), pod.member.clone()?))).collect();
         let by_pods = || Workload { origin, wanted: self.pods.len() as u32, ..Workload::default() };
-        let is_shrinking = controller.is_some_and(|controller| self.exceeds(controller));
-        Workload { members, is_shrinking, ..controller.cloned().unwrap_or_else(by_pods) }
-    }
-
-    /// Whether it has a pod that its controller is sure to remove. A rollout may keep an extra pod for ever.
-    fn exceeds(&self, Workload { wanted, first_ordinal, .. }: &Workload) -> bool {
-        let live = || self.pods.values().filter(|pod| pod.member.is_some());
-        let sets = Vec::from_iter(live().filter_map(|pod| pod.replica_set.as_ref()));
-        let is_spare = |ordinal: u32| ordinal.checked_sub(*first_ordinal).is_none_or(|place| place >= *wanted);
-        sets.len() > *wanted as usize && sets.iter().all(|set| *set == sets[0])
-            || live().filter_map(|pod| pod.ordinal).any(is_spare)
+        let workload = controller.cloned().unwrap_or_else(by_pods);
+        let ordinals = workload.first_ordinal..workload.first_ordinal.saturating_add(workload.wanted);
+        let members = self.pods.iter().filter_map(|(uid, pod)| {
+            let is_spare = controller.and(pod.ordinal).is_some_and(|ordinal| !ordinals.contains(&ordinal));
+            Some((uid.clone(), Member { is_spare, ..pod.member.clone()? }))
+        });
+        let sets =
+            Vec::from_iter(self.pods.values().filter_map(|pod| pod.member.as_ref().and(pod.replica_set.as_ref())));
+        // A rollout may keep an extra pod for ever.
+        let is_shrinking = sets.len() > workload.wanted as usize && sets.iter().all(|set| *set == sets[0]);
+        Workload { members: members.collect(), is_shrinking, ..workload }
     }
 
     fn answer(&mut self, origin: Origin, controller: Option<&Workload>) -> Arc<Workload> {

@@ -130,6 +130,7 @@ impl OwnedPod {
             running_since: status.running_since().filter(|_| ready.is_none()).map(from_timestamp),
             ip: status.pod_ip.clone(),
             trouble: if ready.is_some() { String::new() } else { status.trouble() },
+            is_spare: false,
             unschedulable: status.is_unschedulable(),
             misfits_spread: status.scheduler_says("topology spread constraints"),
             misfits_affinity: status.scheduler_says("affinity rules"),

@@ -170,16 +170,20 @@ fn a_drain_is_woken_only_for_its_own_workloads_and_only_while_subscribed() {
 }
 
 #[test]
-fn a_stateful_set_is_shrinking_while_a_pod_past_its_last_number_has_not_been_told_to_stop() {
+fn a_stateful_sets_pods_outside_its_numbers_are_spare() {
     let shop = Shop::new();
     let _subscription = shop.subscribe(DB);
     ["db-1", "db-2"].into_iter().for_each(|name| shop.put(name, BUILT_IN, &[]));
-    for (replicas, start, is_shrinking) in [(3, 0, false), (2, 1, false), (2, 2, true), (2, 0, true)] {
+    for (replicas, start, spare) in
+        [(3, 0, [false; 2]), (2, 1, [false; 2]), (2, 2, [true, false]), (2, 0, [false, true])]
+    {
         shop.control(1, "db", json!({"replicas": replicas, "ordinals": {"start": start}}));
-        assert_eq!(shop.get(DB).is_shrinking, is_shrinking, "{replicas} from {start}");
+        assert_eq!(
+            Vec::from_iter(shop.get(DB).members.values().map(|it| it.is_spare)),
+            spare,
+            "{replicas} from {start}"
+        );
     }
-    shop.put("db-2", BUILT_IN, &[terminating()]);
-    assert!(!shop.get(DB).is_shrinking);
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub async fn check(client: &Client, may_restore: bool, report: &mut Report) {
         (false, true) => report.warn(
             "pods",
             format!("relabelled, and known to no Drain: {names}"),
-            "a leader restores these within a minute",
+            "a leader restores these within two minutes",
         ),
         (false, false) => report.fail(
             "pods",

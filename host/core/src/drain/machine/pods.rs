@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, Plan, Pod};
 
 use super::step::Step;
 use crate::drain::base::{Effect, Outbox, Outcome, Seen, Task, Wait, claims, pod_plan};
-use crate::drain::pods::{Departures, Mover, annotate, outcomes, relabel, roster};
+use crate::drain::pods::{Departures, Mover, annotate, outcomes, restoring, roster};
 use crate::drain::workloads::{Workloads, termination_brings_room};
 use crate::notice::Power;
 use crate::record::State;
@@ -80,7 +80,7 @@ impl<'a> Step<'a> {
         let is_kept =
             |(uid, it): &(&String, &_)| mover.facts.pods().is_none() || departures.keeps_relabelled(uid, it, &mover);
         let kept = BTreeSet::from_iter(mover.relabelled.iter().filter(is_kept).map(|(uid, _)| uid.clone()));
-        relabel::restore(mover.relabelled, &kept, mover.workloads.pacing, mover.facts, mover.out);
+        restoring::restore(&kept, &mut mover);
         let failure = mover.memory.failure.take();
         self.send_runs();
         self.fail(failure);
@@ -90,8 +90,7 @@ impl<'a> Step<'a> {
     /// Puts back the labels of every pod, since none is on its way out.
     pub fn restore_pods(&mut self) {
         self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
-        let records = &mut self.status.changes.relabelled;
-        relabel::restore(records, &BTreeSet::new(), &mut self.fleet.pacing, &self.facts, self.out);
+        restoring::restore(&BTreeSet::new(), &mut self.mover().0);
     }
 
     pub fn await_recovery(&mut self) {
@@ -99,8 +98,8 @@ impl<'a> Step<'a> {
             self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
         }
         let is_held = self.hold.is_some();
-        let (mut workloads, out) = self.workloads();
-        let failure = workloads.await_recovery(is_held, out);
+        let (mut mover, _) = self.mover();
+        let failure = mover.workloads.await_recovery(mover.relabelled, is_held, mover.out);
         self.fail(failure);
         self.fleet.pacing.publish(self.facts.instance_id, &self.status.workloads, &self.status.changes.relabelled);
     }

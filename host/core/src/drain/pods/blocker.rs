@@ -2,8 +2,13 @@
 
 use displaydoc::Display;
 use ebbtide_sdk::Time;
+use ebbtide_text::brief;
 
-use crate::record::Skipped;
+use crate::drain::base::name_of;
+use crate::record::{Skipped, Waiting};
+
+/// Bounds the Drain's size.
+const MESSAGE_BYTES: usize = 200;
 
 /// A gate's answer. `Ok` lets the pod on to the next gate.
 pub type Verdict = Result<(), Blocked>;
@@ -60,6 +65,10 @@ pub enum Blocker {
     Traffic,
     /// it goes back into its Services, which have no other pod
     Needed,
+    /// its successor has failed before, and has only just turned Ready again
+    Unsteady,
+    /// it is back in its Services, and not a healthy target of {0} yet
+    Returning(String),
     /// another pod of the budget {0} is leaving
     Budget(String),
     /// run {0} is under way
@@ -99,6 +108,12 @@ impl Step {
     /// Where it is noted why the step is skipped.
     pub fn cause(self, skipped: &mut Skipped) -> &mut Option<String> {
         if self == Self::ReplaceFirst { &mut skipped.replace_first } else { &mut skipped.traffic_first }
+    }
+}
+
+impl From<&Blocker> for Waiting {
+    fn from(why: &Blocker) -> Self {
+        Self { reason: name_of(why), message: brief(&why.to_string(), MESSAGE_BYTES) }
     }
 }
 

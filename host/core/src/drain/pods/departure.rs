@@ -45,6 +45,8 @@ pub struct Departure {
     pub is_prepared: bool,
     /// When this leader last heard that labels had come off it.
     pub relabelled_at: Option<Time>,
+    /// It has had to go back into its Services, for a successor that was Ready and then was not.
+    pub was_needed: bool,
     pub skipped: Skipped,
     /// A successor first has been tried, and is not tried again.
     pub skips_successor: bool,
@@ -85,7 +87,7 @@ impl Departure {
         self.state = match labels {
             _ if self.pod.stops_by.is_some() || calls.iter().any(|call| call.done) => PodState::Terminating,
             _ if calls.iter().any(|call| call.under_way) => PodState::Evicting,
-            Some(it) if it.is_restoring() || it.returning => PodState::Restoring,
+            Some(it) if it.is_restoring() || it.returning.is_some() => PodState::Restoring,
             _ if self.state >= PodState::Preparing && !self.runs.0.is_empty() => PodState::Preparing,
             Some(it) if it.withdrawn => PodState::Unrouting,
             Some(_) => PodState::Replacing,

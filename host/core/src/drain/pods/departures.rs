@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ebbtide_sdk::{Duration, Plan, Time};
-use ebbtide_text::brief;
 
 use super::blocker::{Blocked, Blocker};
 use super::departure::{Departure, PodState};
@@ -12,16 +11,15 @@ use super::line::Line;
 use super::mover::{Memory, Mover};
 use super::patience::{await_overdue, await_stuck, note_stop};
 use super::{gates, roster};
-use crate::drain::base::{CachedPod, Facts, Task, Wait, claims, name_of, pod_plan};
+use crate::drain::base::{CachedPod, Facts, Task, Wait, claims, pod_plan};
 use crate::fleet::{Demand, Pacing};
 use crate::notice::Horizon;
-use crate::record::{Relabelled, Waiting};
+use crate::record::Relabelled;
 
 /// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
 const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
-/// These bound the Drain's size.
+/// Bounds the Drain's size.
 const MAX_BYPASS_TIMES: usize = 128;
-const MESSAGE_BYTES: usize = 200;
 /// How many pods a message names.
 const NAMED: usize = 3;
 
@@ -208,9 +206,7 @@ impl Departures {
         }
         let refusal = mover.memory.evictions.refused_since(&it.pod).and(mover.out.setback(&key));
         let why = refusal.map(|cause| Blocker::Refused(cause.into())).or(it.blocker().cloned());
-        let waits_for =
-            why.map(|why| Waiting { reason: name_of(&why), message: brief(&why.to_string(), MESSAGE_BYTES) });
-        mover.roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = waits_for);
+        mover.roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = why.as_ref().map(Into::into));
     }
 
     /// Tells the other drains what this one still wants of these workloads.

@@ -11,7 +11,8 @@ mod line;
 mod mover;
 pub mod outcomes;
 mod patience;
-pub mod relabel;
+mod relabel;
+pub mod restoring;
 pub mod roster;
 mod scene;
 

@@ -94,7 +94,11 @@ impl Mover<'_> {
                 }
                 self.record(it, |record| (record.replaced, record.withdrawn) = (false, false));
             }
-            Err(Blocker::Needed) => self.record(it, Relabelled::begin_return),
+            Err(Blocker::Needed) => {
+                let now = self.facts.now;
+                it.was_needed = true;
+                self.record(it, |record| record.begin_return(now));
+            }
             Err(Blocker::Denied(read)) => {
                 report_denial(&read.to_string(), self.out);
                 return self.memory.denied.insert(*read);

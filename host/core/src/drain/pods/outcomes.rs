@@ -66,12 +66,9 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
             }
         }
         (Task::RestoreTraffic(_), Outcome::Done) => {
-            let Some(pod) = pod else { return false };
-            mover.out.report_on(
-                Some((&**pod).into()),
-                Reason::Relabelled,
-                format!("put {} back into its Services", pod.key()),
-            );
+            let Some(pod) = record.map(|record| relabel::pod_of(uid, record)) else { return false };
+            let message = format!("put {} back into its Services", pod.key());
+            mover.out.report_on(Some(pod), Reason::Relabelled, message);
         }
         (Task::Replace(_) | Task::Withdraw(_) | Task::RestoreTraffic(_) | Task::RestoreLabels(_), _) => {}
         (_, Outcome::Done) => key.iter().for_each(|key| {

@@ -198,16 +198,55 @@ fn no_pod_counts_on_another_while_their_controller_is_scaling_down() {
 }
 
 #[test]
-fn a_pod_goes_back_into_its_service_when_that_loses_its_successor_and_leaves_again_after_it() {
-    let mut rig = withdrawing();
-    let set_ready = |rig: &mut Rig, since| {
-        let new = |it: &&mut Member| it.name.starts_with(SUCCESSOR);
-        rig.cluster.change(|it| it.members.values_mut().filter(new).for_each(|it| it.ready_since = since));
+fn a_stateful_sets_spare_pod_may_go_and_is_not_counted_on() {
+    let trio = |spare: &'static str| {
+        let rig = Rig::new(Request).replicas(1).elsewhere(3, true).controlled_by("StatefulSet", &[]);
+        rig.each_pod(|how| how.paced = true).workload(|it| {
+            it.wanted = 3;
+            it.members.get_mut("other-2").unwrap().ready_since = None;
+            it.members.iter_mut().for_each(|(uid, it)| it.is_spare = it.name == spare || uid == spare);
+        })
     };
-    set_ready(rig.run_to(15), None);
-    set_ready(rig.run_to(50), Some(at(50)));
-    assert_eq!((rig.run_to(100).times("rejoin"), rig.times("unlabel")), (vec![15.0], vec![0.0, 10.0, 50.0]));
-    assert_eq!((rig.times("relabel"), rig.times("evict")), (vec![], vec![70.0]));
+    assert_eq!(trio("shop-0").run_to(100).times("evict"), [0.0]);
+    assert!(trio("other-3").run_to(100).times("evict").is_empty());
+}
+
+#[test]
+fn a_pod_that_heals_before_the_successor_is_made_is_not_taken_for_it() {
+    let mut rig = single().starting_in(10).elsewhere(1, false).slow("unlabel", 5);
+    rig.run_to(2).cluster.change(|it| it.members.get_mut("other-2").unwrap().ready_since = Some(at(2)));
+    assert_eq!(rig.run_to(100).times("evict"), [15.0]);
+}
+
+fn set_successor_ready(rig: &mut Rig, is_ready: bool) {
+    let (new, now) = (|it: &&mut Member| it.name.starts_with(SUCCESSOR), rig.now);
+    let set =
+        |it: &mut Member| (it.ready_since, it.running_since) = (is_ready.then_some(now), (!is_ready).then_some(at(1)));
+    rig.cluster.change(|it| it.members.values_mut().filter(new).for_each(set));
+}
+
+#[test]
+fn a_pod_goes_back_into_its_service_when_its_successor_fails_and_leaves_again_once_that_is_steady() {
+    // A successor that has been Ready waits for no lock.
+    for mut rig in [withdrawing(), withdrawing().workload(|it| it.max_unavailable = 1)] {
+        set_successor_ready(rig.run_to(15), false);
+        set_successor_ready(rig.run_to(50), true);
+        assert_eq!((rig.run_to(100).times("rejoin"), rig.times("unlabel")), (vec![15.0], vec![0.0, 10.0, 70.0]));
+        assert_eq!((rig.times("relabel"), rig.times("evict")), (vec![], vec![90.0]));
+    }
+}
+
+#[test]
+fn a_successor_that_keeps_failing_fails_a_request_in_time() {
+    for (ready_for, withdrawals) in [(10, 1..2), (30, 2..20)] {
+        let mut rig = withdrawing();
+        for fails in (15..700).step_by(40) {
+            set_successor_ready(rig.run_to(fails), false);
+            set_successor_ready(rig.run_to(fails + 40 - ready_for), true);
+        }
+        assert_eq!((rig.stored.phase, rig.times("evict")), (Phase::Failed, vec![]));
+        assert!(withdrawals.contains(&(rig.times("unlabel").len() - 1)));
+    }
 }
 
 /// The pod of `with_addresses`, out of its Service since 10 s, and no longer a target.
@@ -236,11 +275,31 @@ fn a_pod_returns_to_its_replica_set_only_once_it_is_a_healthy_ip_target_again() 
     ];
     for change in changes {
         let mut rig = withdrawn().with(change);
+        assert_eq!(rig.run_to(100).waits_for("shop-0").unwrap().0, "Returning");
+        assert!(rig.stored.journal.setbacks.is_empty());
         assert_eq!((rig.run_to(2_000).first("rejoin"), rig.times("relabel")), (Some(15.0), vec![]));
+        assert!(rig.stored.journal.setbacks["relabel"].contains("not a healthy target of front"));
         assert!(rig.out.needs.balancers.serving.contains("new"));
         show_beside_the_successor(&mut rig, &["old"]);
         assert_eq!((rig.run_to(2_100).times("relabel"), rig.times("evict")), (vec![2_000.0], vec![]));
     }
+}
+
+#[test]
+fn no_other_drain_counts_on_it_meanwhile_also_under_a_new_leader() {
+    let mut first = withdrawn().with(|rig| rig.spec.cancel = true);
+    first.run_to(1_000).crash();
+    first.run_to(1_001);
+    let second = Rig::new(Request).beside(&first, "i-1").replicas(1).relabelling();
+    let mut second = second.starting_in(10).each_pod(|how| how.replace_first().paced = true);
+    run_together(&mut [&mut first, &mut second], 1_100);
+    assert_eq!((second.times("unlabel"), second.times("evict")), (vec![1_001.0], vec![1_011.0]));
+}
+
+#[test]
+fn it_goes_back_into_its_service_only_once_that_is_on_record() {
+    let mut rig = withdrawn().slow("store", 5).with(|rig| rig.spec.cancel = true);
+    assert_eq!(rig.run_to(100).times("rejoin"), [20.0]);
 }
 
 #[test]

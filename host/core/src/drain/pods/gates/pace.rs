@@ -19,7 +19,7 @@ pub fn recorded(it: &Departure, scene: &Scene) -> Verdict {
         .unless(workload.origin == Origin::Controller || stored.and_then(|it| it.baseline) >= ledger.baseline)
 }
 
-/// A controller that is scaling down may already have chosen the very pod that this one would count on.
+/// A ReplicaSet that is scaling down may already have chosen the very pod that this one would count on.
 pub fn settled(it: &Departure, scene: &Scene) -> Verdict {
     let is_guarded = it.how.paced && scene.plan.workload_timeout != Duration::ZERO || wants_successor(it, scene);
     let Some(key) = it.workload.as_ref().filter(|_| is_guarded && !scene.is_withdrawn(it)) else { return Ok(()) };

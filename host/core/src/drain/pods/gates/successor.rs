@@ -76,7 +76,7 @@ pub fn obstacle(it: &Departure, scene: &Scene) -> Option<(String, Time)> {
         return Some((format!("its successor is Pending, and its {rule} still counts this pod"), answered));
     }
     let allows_gap = ledger.available(&it.pod.uid, scene.facts.now) + workload.max_unavailable >= ledger.wanted;
-    let running = new().filter_map(|member| member.running_since).max().filter(|_| allows_gap)?;
+    let running = new().filter_map(|member| member.running_since).max().filter(|_| allows_gap && !it.was_needed)?;
     let cause =
         "its successor runs without turning Ready, and may be waiting for this pod; its strategy allows the gap";
     Some((cause.into(), running.max(since) + LOCK_TIMEOUT))

@@ -89,6 +89,12 @@ pub fn services(it: &Departure, scene: &Scene) -> Verdict {
         if ledger.available(&pod.uid, facts.now) == 0 {
             return it.skips(Step::TrafficFirst, "its workload has no other pod to take its traffic".into());
         }
+        if it.was_needed {
+            let others = workload.members.iter().filter(|(uid, _)| **uid != pod.uid && !ledger.is_going(uid));
+            let steady =
+                others.filter_map(|(_, other)| other.ready_since).min().map_or(Time::MAX, |since| since + span);
+            scene.wait(Blocker::Unsteady, steady)?;
+        }
         // The scheduler would not see the pod's going as news for a Pending successor, since its labels have changed.
         if let Some(rule) = workload.placement_rule.as_ref().filter(|_| !ledger.is_replaced(&pod.uid)) {
             return it.skips(Step::TrafficFirst, format!("its {rule} could keep its successor Pending meanwhile"));
