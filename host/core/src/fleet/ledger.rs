@@ -149,8 +149,9 @@ impl Ledger {
         // The recorded baseline is too low if the workload grew just before that leader died.
         let starting = self.inherited.take().map_or(0, |since| workload.starting_since(since, now));
         // A pod and its successor count once; otherwise a workload that was short would never be whole again.
-        let successors = self.extra().min((workload.members.len() as u32).saturating_sub(self.wanted));
-        let present = (available + starting as u32).saturating_sub(successors);
+        let counted = self.shares.values().flat_map(|share| &share.replaced).filter(|uid| !self.is_going(uid));
+        let successors = counted.count().min(workload.members.len().saturating_sub(self.wanted as usize));
+        let present = (available + starting as u32).saturating_sub(successors as u32);
         self.baseline = Some(baseline.max(present).min(self.wanted));
         for share in self.shares.values_mut() {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));

@@ -35,8 +35,13 @@ pub struct Replicated {
 impl Replicated {
     /// How many of its pods take requests.
     pub fn serving(&self) -> u32 {
-        let withdrawn = |uid: &str| self.relabelled.get(uid).is_some_and(|keys| keys.contains(SELECTOR_LABEL));
-        self.seen.members.iter().filter(|(uid, member)| member.ready_since.is_some() && !withdrawn(uid)).count() as u32
+        self.seen.members.iter().filter(|(uid, member)| member.ready_since.is_some() && !self.is_withdrawn(uid)).count()
+            as u32
+    }
+
+    /// Whether the pod is out of its Service.
+    pub fn is_withdrawn(&self, uid: &str) -> bool {
+        self.relabelled.get(uid).is_some_and(|keys| keys.contains(SELECTOR_LABEL))
     }
 }
 

@@ -78,11 +78,14 @@ fn report_overdue(pod: PodRef, why: &Blocker, out: &mut Outbox) {
 
 /// Awaits that the pod is a healthy `ip` target wherever a pod is that its ReplicaSet may remove for it.
 fn await_traffic(uid: &str, record: &Relabelled, facts: &Facts, out: &mut Outbox) -> Result<(), Blocker> {
+    if !facts.view.settings.aws {
+        return Ok(());
+    }
     out.needs().workloads.insert(record.workload.clone());
     let Lookup::Loaded(workload) = facts.cluster.workload(&record.workload) else {
         return Err(Blocker::Loading(Read::Workload));
     };
-    let Some(workload) = workload.filter(|_| facts.view.settings.aws) else { return Ok(()) };
+    let Some(workload) = workload else { return Ok(()) };
     let mut ready = Vec::from_iter(workload.members.iter().filter(|(_, member)| member.ready_since.is_some()));
     let own = ready.extract_if(.., |(it, _)| *it == uid).next().and_then(|(_, member)| member.ip.as_ref());
     // A ReplicaSet removes the pods that are not Ready first.

@@ -326,3 +326,10 @@ fn a_pause_that_ends_before_then_costs_no_second_successor() {
     assert_eq!((rig.run_to(100).times("rejoin"), rig.times("relabel")), (vec![15.0], vec![]));
     assert_eq!((rig.times("unlabel"), rig.times("evict")), (vec![0.0, 10.0, 25.0], vec![45.0]));
 }
+
+#[test]
+fn a_pod_that_heals_while_a_replaced_one_is_being_evicted_counts() {
+    let mut rig = single().starting_in(10).elsewhere(1, false).slow("evict", 9);
+    rig.run_to(12).cluster.change(|it| it.members.get_mut("other-2").unwrap().ready_since = Some(at(12)));
+    assert_eq!(rig.run_to(18).stored.workloads.values().next().unwrap().baseline, Some(2));
+}
