@@ -118,5 +118,7 @@ pub(crate) fn broken_connection() -> Response {
 /// An HTTP client that ignores proxy settings and trusts only `certificate` (PEM), if any.
 pub fn http_client(certificate: Option<&str>) -> reqwest::Client {
     let roots = certificate.map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()).expect("a certificate"));
-    reqwest::Client::builder().no_proxy().tls_certs_only(roots).build().expect("an HTTP client")
+    // The API server closes a connection that has been unused for its first 32 s, and a request could cross with that.
+    let builder = reqwest::Client::builder().pool_idle_timeout(std::time::Duration::from_secs(10));
+    builder.no_proxy().tls_certs_only(roots).build().expect("an HTTP client")
 }
