@@ -56,11 +56,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     for node in waiting {
         let status = board.of_node(node).map(|drain| drain.status.clone()).unwrap_or_default();
         let why = match status.times.restoring {
-            Some(_) => status
-                .journal
-                .setbacks
-                .iter()
-                .fold(status.message, |text, (step, why)| format!("{text}; {step}: {why}")),
+            Some(_) => {
+                let relabelled = status.changes.relabelled.keys().filter_map(|uid| status.roster.pods.get(uid));
+                let pods = relabelled.filter_map(|pod| Some((&pod.name, &pod.waits_for.as_ref()?.message)));
+                let causes = status.journal.setbacks.iter().chain(pods);
+                causes.fold(status.message.clone(), |text, (subject, why)| format!("{text}; {subject}: {why}"))
+            }
             None => operator::NO_DAEMON.into(),
         };
         fail(node, format!("called off, but not restored within {}: {why}", args.timeout));

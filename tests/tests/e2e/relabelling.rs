@@ -229,13 +229,13 @@ async fn a_cancel_keeps_the_successor_until_the_pod_that_left_its_service_is_a_h
     let new = address(&stack.cluster.pods_on(&spare).await[0]);
     stack.aws.add_balancer(Balancer::ip_target_group("front").target(&new).unhealthy_target(&address(&old)));
 
-    stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;
-
-    stack.cluster.until(&path(&old), |pod| pod["metadata"]["labels"]["app"] == "web").await;
-    eventually("explain says what it waits for", || async {
-        stack.cli(&["explain", "a"]).await.ok().contains("back in its Services, and not a healthy target of front")
+    eventually("cancel says what it waits for", || async {
+        let said = stack.cli(&["cancel", "a", "--timeout=1s"]).await.failed();
+        said.contains("back in its Services, and not a healthy target of front").then_some(()).ok_or(said)
     })
     .await;
+
+    assert_eq!(stack.cluster.get(&path(&old)).await["metadata"]["labels"]["app"], "web");
     assert!(stack.cluster.all(Change::Deleting).is_empty());
     stack.aws.set_healthy("front", &address(&old), true);
     assert_eq!(is_tidy(&stack, "web", 1).await[0]["metadata"]["uid"], old["metadata"]["uid"]);
@@ -299,8 +299,10 @@ async fn a_pod_that_no_drain_knows_is_restored_by_any_leader_that_may_and_named_
     request(&stack, &node).await;
     let pods = [relabelled(&stack, "web").await, relabelled(&stack, "older").await];
     daemon.kill();
-    // As release 0.2.0 left it.
-    stack.cluster.patch(&path(&pods[1]), json!({"metadata": {"ownerReferences": null}})).await;
+    // As release 0.2.0 left one that was out of its Service.
+    let note = format!("app=older,{}", pods[1]["metadata"]["annotations"][NOTE].as_str().unwrap());
+    let older = json!({"ownerReferences": null, "labels": {"app": null}, "annotations": {NOTE: note}});
+    stack.cluster.patch(&path(&pods[1]), json!({"metadata": older})).await;
     stack.cluster.patch("nodes/a", json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}})).await;
     stack.cluster.patch(&format!("drains/{}", node.id), json!({"metadata": {"finalizers": null}})).await;
     stack.cluster.delete(&format!("drains/{}", node.id)).await;
@@ -314,6 +316,11 @@ async fn a_pod_that_no_drain_knows_is_restored_by_any_leader_that_may_and_named_
     daemon.kill();
 
     install(&stack, json!({})).await;
+    let daemon = launch(&off).start().await;
+    let older = stack.cluster.until(&path(&pods[1]), |pod| pod["metadata"]["labels"]["app"] == "older").await;
+    assert!(older["metadata"]["labels"][HASH].is_null(), "it went back to its ReplicaSet at once");
+    // A new term does not wait for the next round.
+    daemon.kill();
     let _daemon = launch(&off).start().await;
     for (app, pod) in ["web", "older"].into_iter().zip(pods) {
         assert_eq!(is_tidy(&stack, app, 1).await[0]["metadata"]["uid"], pod["metadata"]["uid"]);
