@@ -54,3 +54,10 @@ fn a_gate_that_says_no_is_not_said_to_have_succeeded() {
     rig.run_to(100);
     assert_eq!((rig.reported(Reason::ActionRepeated), rig.reported(Reason::ActionSucceeded)), (vec![0.0], vec![20.0]));
 }
+
+#[test]
+fn a_workload_was_down_only_if_it_had_ready_pods_and_then_none() {
+    let cost = |(ready, lowest_ready)| ebbtide_core::record::Cost { ready, lowest_ready, ..Default::default() };
+    let counts = [(Some(1), Some(0)), (Some(2), Some(1)), (Some(0), Some(0)), (Some(1), None)];
+    assert_eq!(counts.map(|it| cost(it).was_down()), [true, false, false, false]);
+}

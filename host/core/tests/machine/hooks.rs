@@ -77,6 +77,17 @@ fn an_ignored_hook_waits_for_a_running_drain_but_not_for_a_scheduled_one_and_is_
 }
 
 #[test]
+fn an_ignored_hook_waits_for_the_plan_of_a_notice_that_came_with_it() {
+    let mut rig = Rig::new(Request).policy(|drain, plan| {
+        plan.start_at = drain.notices.iter().all(|notice| notice.kind == Request).then(|| at(500));
+    });
+    rig.run_to(10).script("plan", 3, None);
+    [Spot, TerminationHook].into_iter().for_each(|kind| rig.notify(kind));
+    rig.entry(TerminationHook).ignored = true;
+    assert_eq!(rig.run_to(100).order(&["evict", "answer"])[0], "evict web");
+}
+
+#[test]
 fn the_end_of_a_launch_does_not_answer_an_ignored_termination_hook_during_a_pause() {
     let mut rig = Rig::new(LaunchHook).with(|rig| rig.notify(TerminationHook));
     (rig.entry(TerminationHook).ignored, rig.cluster.brakes.pause) =

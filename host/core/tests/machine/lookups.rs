@@ -138,6 +138,8 @@ fn a_path_picks_keys_and_items_and_gives_text() {
 fn secrets_are_never_read_and_answers_are_bounded() {
     let kinds = ["configmaps", "clusters.postgresql.cnpg.io", "secrets", "secrets.v1", "Secrets", "pods/log", "*", ""];
     assert_eq!(Vec::from_iter(kinds.into_iter().filter(|kind| lookup::check_kind(kind).is_ok())), kinds[..2]);
+    let fields = [("data".into(), "value".into())].into();
+    assert_eq!(lookup::size(&Object { namespace: "ops".into(), name: "freeze".into(), fields }), 18);
     let sizes = [(MAX_OBJECTS, MAX_BYTES), (MAX_OBJECTS + 1, 0), (1, MAX_BYTES + 1)];
     assert_eq!(sizes.map(|(objects, bytes)| lookup::check_size(objects, bytes).is_ok()), [true, false, false]);
 }

@@ -119,6 +119,7 @@ fn tries_to_register_a_stopped_instance_thin_out_start_again_when_it_is_ready_an
     assert!((3..20).contains(&back.times("register").into_iter().filter(|time| *time > 320.0).count()));
     back.node().ready = true;
     assert_eq!(back.run_to(10_000).times("register").last(), Some(&10_000.0));
+    assert!(back.run_to(10_100).times("register").into_iter().filter(|time| *time > 10_000.0).count() > 5);
 
     let mut forgotten = stopped();
     assert_eq!(forgotten.run_to(2_000_000).reported(Reason::Setback).last(), Some(&(320.0 + 14.0 * 86_400.0)));

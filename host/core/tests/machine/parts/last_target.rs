@@ -162,3 +162,11 @@ fn the_scan_begins_again_when_the_label_goes_on_and_not_for_each_target_that_it_
     assert_eq!(rig.run_to(60).times("deregister"), [0.0, 40.0, 50.0]);
     assert_eq!(rig.out.needs.balancers.scan_since, Some(at(40)));
 }
+
+#[test]
+fn a_last_target_leaves_only_once_it_has_the_label_that_keeps_it_out() {
+    let mut rig = lone(Request);
+    rig.run_to(39).script("mark", 0.5, None);
+    rig.on(at(40), |rig| others(rig, 1));
+    assert_eq!(rig.run_to(100).times("deregister lone"), [40.5]);
+}

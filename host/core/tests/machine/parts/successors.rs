@@ -180,6 +180,12 @@ fn a_successor_counts_once_it_is_healthy_in_each_ip_target_group_of_the_old_pod(
 }
 
 #[test]
+fn target_groups_are_not_read_for_a_pod_that_counts_on_no_new_one() {
+    let mut rig = with_addresses().each_pod(|how| _ = how.hold("not yet"));
+    assert!(rig.run_to(5).out.needs.balancers.serving.is_empty());
+}
+
+#[test]
 fn a_successor_is_not_taken_for_the_return_of_a_pod_that_was_missing_before() {
     let mut rig = single().starting_in(10).elsewhere(1, false);
     assert_eq!(rig.run_to(100).times("evict"), [10.0]);
