@@ -48,6 +48,14 @@ fn service(app: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec})
 }
 
+/// One pod of `web` behind a Service. Returns its node `a`, the pod, and the empty node `spare`.
+async fn single_replica(stack: &Stack) -> (Node, Value, Node) {
+    let node = stack.node("a").await;
+    stack.cluster.deployment(Pod::new("web"), 1).await;
+    stack.cluster.create(service("web")).await;
+    (node, pods_of(stack, "web").await.remove(0), stack.node("spare").await)
+}
+
 #[tokio::test]
 async fn the_chart_lets_the_daemon_hand_a_pod_to_its_deployment_and_back_and_change_nothing_else() {
     let stack = Stack::start().await;
@@ -171,11 +179,8 @@ async fn kubectl_can_drain_a_node_that_has_a_relabelled_pod() {
 #[tokio::test]
 async fn a_budget_stops_counting_a_pod_that_has_left_its_service_after_its_successor_came() {
     let stack = Stack::start().await;
-    let node = stack.node("a").await;
-    stack.cluster.deployment(Pod::new("web"), 1).await;
+    let (node, ..) = single_replica(&stack).await;
     stack.cluster.budget("web", "web", 1).await;
-    stack.cluster.create(service("web")).await;
-    stack.node("spare").await;
     let _daemon = stack.daemon().settings("notice.all.traffic_first = '10m'").start().await;
 
     request(&stack, &node).await;
@@ -217,11 +222,7 @@ async fn a_cancel_keeps_the_successor_until_the_pod_that_left_its_service_is_a_h
     let stack = Stack::start().await;
     let (config, token) = install(&stack, json!({"config": {"policy": {"dir": stack.policy_dir()}}})).await;
     await_admission_rules(&stack).await;
-    let node = stack.node("a").await;
-    stack.cluster.deployment(Pod::new("web"), 1).await;
-    stack.cluster.create(service("web")).await;
-    let old = pods_of(&stack, "web").await.remove(0);
-    let spare = stack.node("spare").await;
+    let (node, old, spare) = single_replica(&stack).await;
     let launch = stack.daemon().config(&config).token(&token).env("POD_NAME", "only");
     let _daemon = launch.settings("notice.all.traffic_first = '10m'").start().await;
     request(&stack, &node).await;
@@ -245,11 +246,7 @@ async fn a_cancel_keeps_the_successor_until_the_pod_that_left_its_service_is_a_h
 #[tokio::test]
 async fn a_pod_that_has_left_its_service_goes_back_into_it_when_its_successor_is_lost() {
     let stack = Stack::start().await;
-    let node = stack.node("a").await;
-    stack.cluster.deployment(Pod::new("web"), 1).await;
-    stack.cluster.create(service("web")).await;
-    let old = pods_of(&stack, "web").await.remove(0);
-    let spare = stack.node("spare").await;
+    let (node, old, spare) = single_replica(&stack).await;
     let daemon = stack.daemon().settings("notice.all.traffic_first = '10m'").start().await;
     request(&stack, &node).await;
     waits_for(&stack, &node, "it is leaving its Services first").await;
@@ -331,10 +328,7 @@ async fn a_pod_that_no_drain_knows_is_restored_by_any_leader_that_may_and_named_
 async fn a_role_without_the_rights_drains_plainly_and_says_so() {
     let stack = Stack::start().await;
     let (_, token) = install(&stack, json!({"config": {"allow": {"relabel_pods": false}}})).await;
-    let node = stack.node("a").await;
-    stack.cluster.deployment(Pod::new("web"), 1).await;
-    stack.cluster.create(service("web")).await;
-    stack.node("spare").await;
+    let (node, ..) = single_replica(&stack).await;
     let launch = stack.daemon().token(&token);
     let daemon = launch.clone().start().await;
 

@@ -142,8 +142,9 @@ impl Workloads<'_> {
         for key in open {
             let stranded = (!is_held && facts.state.is_open()).then(|| self.await_stranded(&key, out)).flatten();
             failure = failure.or(stranded);
-            let is_returning = relabelled.values().any(|pod| pod.workload == key && pod.is_out());
-            let is_over = !moving && !is_returning && self.await_back(&key, facts.has_failed || failure.is_some(), out);
+            let is_returning = || relabelled.values().any(|pod| pod.workload == key && pod.is_out());
+            let is_over =
+                !moving && !is_returning() && self.await_back(&key, facts.has_failed || failure.is_some(), out);
             if let Some(record) = self.records.get_mut(&key).filter(|_| is_over) {
                 record.closed = Some(facts.now);
                 end_outage(record, facts.now);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ebbtide_sdk::{Duration, Time};
 
 use super::size::Size;
-use crate::view::{Origin, Workload};
+use crate::view::{Member, Origin, Workload};
 
 /// How far the API server's clock may be behind ours.
 const CLOCK_SKEW: Duration = Duration::minutes(1);
@@ -81,6 +81,12 @@ impl Ledger {
     /// Whether the pod is neither relabelled nor on its way out.
     pub fn is_untouched(&self, uid: &str) -> bool {
         !self.is_replaced(uid) && !self.is_going(uid)
+    }
+
+    /// The pods that are not going, besides the one of this UID.
+    pub fn others(&self, besides: &str) -> impl Iterator<Item = &Member> {
+        let members = self.workload().into_iter().flat_map(|workload| &workload.members);
+        members.filter(move |(uid, _)| *uid != besides && !self.is_going(uid)).map(|(_, member)| member)
     }
 
     /// Whether a pod is on its way out that the workload's watch still shows.

@@ -38,7 +38,8 @@ pub fn await_stuck(it: &mut Departure, unreachable: Option<Time>, plan: &Plan, m
 pub fn await_overdue(it: &mut Departure, blocked: Option<&Blocked>, plan: &Plan, mover: &mut Mover) -> Time {
     let (facts, timeout, why) = (mover.facts, plan.workload_timeout, blocked.map(|it| &it.why));
     let Some(why) = why.filter(|why| why.can_be_overdue() && timeout != Duration::ZERO) else {
-        // A new plan holds every pod for a moment, which must not start the time again. Nor must each moment for which a failing successor is Ready.
+        // A new plan holds every pod for a moment, which must not start the time again. Nor must each moment for which
+        // a failing successor is Ready.
         let runs_on = matches!(why, Some(Blocker::Node | Blocker::Plan)) || it.was_needed && why.is_some();
         if it.waiting_since.take_if(|_| !runs_on).is_some() && mover.memory.evictions.refused_since(&it.pod).is_none() {
             mover.out.clear_setback(&it.pod.key());

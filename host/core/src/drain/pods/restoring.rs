@@ -64,7 +64,7 @@ fn advance(uid: &str, is_kept: bool, mover: &mut Mover) {
     if !record.is_restoring() {
         show(None);
     }
-    (record.replaced, record.returning, record.since) = (false, None, None);
+    (record.replaced, record.returning, record.withdrawn_at, record.since) = (false, None, None, None);
     out.start(Task::RestoreLabels(uid.into()), Effect::RestoreLabels(pod));
 }
 

@@ -15,8 +15,7 @@ pub fn healthy(it: &Departure, scene: &Scene) -> Verdict {
     let may_wait = is_guarded && facts.view.settings.aws && scene.plan.workload_timeout != Duration::ZERO;
     let Some(address) = it.pod.ip.as_ref().filter(|_| may_wait && !scene.is_withdrawn(it)) else { return Ok(()) };
     let Some((workload, ledger)) = scene.workload(it)? else { return Ok(()) };
-    let others = workload.members.iter().filter(|(uid, _)| **uid != it.pod.uid && !ledger.is_going(uid));
-    let new = Vec::from_iter(others.map(|(_, member)| member).filter(|member| {
+    let new = Vec::from_iter(ledger.others(&it.pod.uid).filter(|member| {
         let is_new = member.ready_since.is_some_and(|since| since + REGISTRATION_TIME > facts.first_started);
         is_new && workload.is_available(member, facts.now)
     }));

@@ -90,10 +90,8 @@ pub fn services(it: &Departure, scene: &Scene) -> Verdict {
             return it.skips(Step::TrafficFirst, "its workload has no other pod to take its traffic".into());
         }
         if it.was_needed {
-            let others = workload.members.iter().filter(|(uid, _)| **uid != pod.uid && !ledger.is_going(uid));
-            let steady =
-                others.filter_map(|(_, other)| other.ready_since).min().map_or(Time::MAX, |since| since + span);
-            scene.wait(Blocker::Unsteady, steady)?;
+            let since = ledger.others(&pod.uid).filter_map(|other| other.ready_since).min();
+            scene.wait(Blocker::Unsteady, since.map_or(Time::MAX, |since| since + span))?;
         }
         // The scheduler would not see the pod's going as news for a Pending successor, since its labels have changed.
         if let Some(rule) = workload.placement_rule.as_ref().filter(|_| !ledger.is_replaced(&pod.uid)) {
