@@ -90,8 +90,13 @@ impl Run {
 
     pub fn until_rest(&mut self) -> Checked {
         while let Some(event) = self.world.advance() {
-            self.events += 1;
-            self.moves_on()?;
+            // The agenda keeps steps that an earlier one has made needless. Thousands can fall on one far-off time-out.
+            let is_needless = matches!(event, Event::Step(server, id)
+                if self.world.driver(server).is_none_or(|it| (it.id, it.due) != (id, Some(self.world.now))));
+            if !is_needless {
+                self.events += 1;
+                self.moves_on()?;
+            }
             self.variety.note(&self.world, &event);
             let landed = if let Event::Land(call) = &event { Some(call.clone()) } else { None };
             self.trace.iter_mut().for_each(|trace| trace.event(&self.world, &event));
@@ -105,13 +110,10 @@ impl Run {
                     Some(Cue::Probe(server)) => self.probe(server)?,
                     None => {}
                 },
-                Event::Step(server, id) => {
-                    // The agenda keeps steps that an earlier one has made needless.
-                    let now = Some(self.world.now);
-                    if self.world.driver(server).is_some_and(|driver| (driver.id, driver.due) == (id, now)) {
-                        self.world.handle(event);
-                        self.stepped(server)?;
-                    }
+                Event::Step(..) if is_needless => {}
+                Event::Step(server, _) => {
+                    self.world.handle(event);
+                    self.stepped(server)?;
                 }
                 Event::Land(ref call) => {
                     let server = call.server;
