@@ -2,7 +2,7 @@
 //! of reach, so that nobody leads, it takes instances that are sure to end out of their load balancers.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ebbtide_core::notice::open_hooks;
 use ebbtide_core::notice::outage;
@@ -21,7 +21,7 @@ const PASS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Looks after the Drains as they were last seen, for as long as this is polled.
 pub async fn run(daemon: &Arc<Daemon>) {
-    let mut live = Vec::new();
+    let (mut live, began) = (Vec::new(), Instant::now());
     loop {
         let drains = daemon.drains.mirror.all();
         let hooks = drains.iter().flat_map(|drain| open_hooks(&drain.spec, &drain.status.notices));
@@ -30,7 +30,7 @@ pub async fn run(daemon: &Arc<Daemon>) {
         drop(std::mem::replace(&mut live, current));
         // First, so that a replica that is merely starting has read the Lease before it would act.
         tokio::time::sleep(PASS_INTERVAL).await;
-        if *daemon.role.borrow() != Role::Follower {
+        if *daemon.role.borrow() != Role::Follower && began.elapsed() >= outage::HANDOVER.into() {
             let under_way = drains.iter().filter_map(|drain| outage::under_way(&drain.spec, &drain.status));
             join_all(under_way.map(|(notice, plan)| deregister(daemon, notice, plan))).await;
         }

@@ -53,7 +53,7 @@ impl World {
             return;
         }
         self.log(None, "Leader", "dies".into());
-        self.watched = Default::default();
+        (self.watched, self.led_until) = (Default::default(), self.now);
         // The other replica's heartbeats go on.
         (0..self.servers.len()).for_each(|server| self.sync_heartbeats(server));
         self.after(gap, Event::Elect);

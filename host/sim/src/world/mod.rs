@@ -91,6 +91,8 @@ pub struct World {
     pub blind: bool,
     /// If set, machines step only at multiples of this from the start, as in a busy daemon. One step then serves many wake-ups.
     pub tick: Option<Duration>,
+    /// When the last leader died.
+    led_until: Time,
     policies: Box<dyn Policies>,
     reloads: u64,
     pause: Option<Pause>,
@@ -125,6 +127,7 @@ impl World {
             replicated: BTreeMap::new(),
             watched: workloads::Watches::default(),
             blind: false,
+            led_until: Time::default(),
             tick: None,
             policies,
             reloads: 0,

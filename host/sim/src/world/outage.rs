@@ -13,6 +13,9 @@ const READ_LAG: Duration = Duration::seconds(2);
 impl World {
     /// Nobody leads. A replica looks after the Drains as they were last seen.
     pub(super) fn stand_in(&mut self) {
+        if self.now < self.led_until + outage::HANDOVER {
+            return;
+        }
         for server in 0..self.servers.len() {
             let drain = self.servers[server].drain.as_ref();
             if let Some((notice, plan)) = drain.and_then(|(spec, status)| outage::under_way(spec, status)) {
