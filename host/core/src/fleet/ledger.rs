@@ -44,6 +44,8 @@ pub struct Ledger {
 pub(super) struct Share {
     /// The pods that no longer count, though the workload's watch may still show them. True once that is certain.
     pub going: BTreeMap<String, bool>,
+    /// The pods that were told to stop before they were Ready. They are not missed, and stand in for no other either.
+    pub dismissed: BTreeSet<String>,
     /// The pods that have been relabelled to have a successor started, and still serve. One that has left its Services
     /// is like a terminating one, which a rolling update does not count either.
     pub replaced: BTreeSet<String>,
@@ -74,19 +76,23 @@ impl Ledger {
         self.shares.values().any(|share| share.going.contains_key(uid))
     }
 
+    fn is_leaving(&self, uid: &str) -> bool {
+        self.is_going(uid) || self.shares.values().any(|share| share.dismissed.contains(uid))
+    }
+
     pub fn is_replaced(&self, uid: &str) -> bool {
         self.shares.values().any(|share| share.replaced.contains(uid))
     }
 
     /// Whether the pod is neither relabelled nor on its way out.
     pub fn is_untouched(&self, uid: &str) -> bool {
-        !self.is_replaced(uid) && !self.is_going(uid)
+        !self.is_replaced(uid) && !self.is_leaving(uid)
     }
 
     /// The pods that are not going, besides the one of this UID.
     pub fn others(&self, besides: &str) -> impl Iterator<Item = &Member> {
         let members = self.workload().into_iter().flat_map(|workload| &workload.members);
-        members.filter(move |(uid, _)| *uid != besides && !self.is_going(uid)).map(|(_, member)| member)
+        members.filter(move |(uid, _)| *uid != besides && !self.is_leaving(uid)).map(|(_, member)| member)
     }
 
     /// Whether a pod is on its way out that the workload's watch still shows.
@@ -99,7 +105,8 @@ impl Ledger {
         let is_available = |uid: &&str| {
             self.workload().is_some_and(|it| it.members.get(*uid).is_some_and(|member| it.is_available(member, now)))
         };
-        let out = self.going().map(String::as_str).filter(|uid| *uid != besides).chain([besides]);
+        let dismissed = self.shares.values().flat_map(|share| &share.dismissed).filter(|uid| !self.is_going(uid));
+        let out = self.going().chain(dismissed).map(String::as_str).filter(|uid| *uid != besides).chain([besides]);
         self.counted.1.saturating_sub(out.filter(is_available).count() as u32)
     }
 
@@ -175,6 +182,14 @@ impl Ledger {
         self.first_taken.get_or_insert(now);
         self.version += 1;
         true
+    }
+
+    /// The pod is being told to stop, whether it was [taken](Self::take) or not.
+    pub fn dismiss(&mut self, instance: &str, uid: &str) {
+        self.size.taken.insert(uid.into());
+        if let Some(share) = self.shares.get_mut(instance).filter(|it| !it.going.contains_key(uid)) {
+            share.dismissed.insert(uid.into());
+        }
     }
 
     /// The pod that was [taken](Self::take) is on its way out.

@@ -180,7 +180,7 @@ impl Mover<'_> {
                 .extend(ports.map(|(port, service)| (port, (it.pod.clone(), service))));
             self.take(it, plan);
             let ledger = it.workload.as_ref().and_then(|key| self.workloads.pacing.ledgers.get_mut(key));
-            ledger.map(|ledger| ledger.size.taken.insert(it.pod.uid.clone()));
+            ledger.map(|ledger| ledger.dismiss(self.facts.instance_id, &it.pod.uid));
             self.out.start(task, effect);
         }
     }

@@ -141,3 +141,19 @@ fn long_names_make_the_batches_smaller_so_that_the_drain_can_be_stored() {
     assert_eq!((rig.status().roster.pods.len(), rig.status().roster.pods_left), (414, 737));
     assert!(size < 1 << 20, "{size}");
 }
+
+#[test]
+fn a_pod_that_turns_ready_while_it_is_being_evicted_stands_in_for_no_other_unless_the_eviction_is_refused() {
+    for (is_refused, goes) in [(false, 15.0), (true, 5.0)] {
+        let mut rig = paced(2, "Deployment", &[]).slow("evict shop-1", 5);
+        if is_refused {
+            rig.script("evict shop-1", 5, Some(refused()));
+        }
+        let starting = rig.pods.values().find(|pod| pod.name == "shop-1").unwrap().whole();
+        let uid = starting.uid.clone();
+        rig.cluster.change(|it| it.members.get_mut(&uid).unwrap().ready_since = None);
+        rig.put_pod(Pod { ready: false, ..starting });
+        rig.run_to(2).cluster.change(|it| it.members.get_mut(&uid).unwrap().ready_since = Some(at(2)));
+        assert_eq!(rig.run_to(100).first("evict shop-0"), Some(goes), "{is_refused}");
+    }
+}
