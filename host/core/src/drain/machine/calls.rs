@@ -1,6 +1,6 @@
 //! The calls of `order` that concern the Node, its traffic, its group and the runs.
 
-use ebbtide_sdk::{Duration, Marks, Plan, Stage, Taint, TaintEffect, Time};
+use ebbtide_sdk::{Duration, Marks, Plan, Stage, Taint, TaintEffect, Terminate, Time};
 
 use super::step::Step;
 use crate::drain::base::{Effect, Reason, Task, Wait};
@@ -106,10 +106,15 @@ impl Step<'_> {
 
     pub fn await_termination(&mut self, plan: &Plan) -> Option<Wait> {
         let how = self.outstanding_termination(plan).filter(|_| self.facts.is_drained && !self.facts.has_failed)?;
+        self.start_termination(how);
+        (!how.early).then_some(Wait::Termination)
+    }
+
+    /// An instance that is leaving Standby may be owed its place in the group, which would go with it.
+    pub fn start_termination(&mut self, how: &Terminate) {
         if self.status.changes.leaving_standby().is_none() {
             self.out.start(Task::Terminate, Effect::Terminate(how.clone()));
         }
-        (!how.early).then_some(Wait::Termination)
     }
 
     pub fn await_stage(&mut self, plan: &Plan, stage: Stage, limit: Time) -> Option<Wait> {

@@ -128,7 +128,7 @@ impl Step<'_> {
 
         self.take_out_of_service(plan, gate.is_some());
         if let Some(how) = self.outstanding_termination(plan).filter(|how| how.early) {
-            self.out.start(Task::Terminate, Effect::Terminate(how.clone()));
+            self.start_termination(how);
         }
 
         // It fails on these only if AWS does not take the instance anyway.

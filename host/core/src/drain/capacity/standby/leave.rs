@@ -138,7 +138,10 @@ impl Surge<'_> {
                         Reason::Setback,
                         "the group stays one larger: none of its instances is a replacement".into(),
                     );
-                } else if is_going && standby.shrunk && group.desired < standby.size {
+                } else if is_going
+                    && standby.shrunk
+                    && group.desired < standby.size + u32::from(self.is_draining_surplus(group))
+                {
                     self.out.report(
                         Reason::Setback,
                         "the group may be one smaller: the instance ended as it left Standby".into(),

@@ -151,6 +151,26 @@ fn an_instance_under_a_spot_warning_stays_in_standby_and_its_group_keeps_its_siz
 }
 
 #[test]
+fn an_instance_that_is_owed_its_place_in_the_group_is_not_terminated_early() {
+    let mut rig = limits(surging().blocked("web"), 0, 1);
+    joins(&mut rig, 40, "new");
+    rig.run_to(1900).reload(|plan| plan.terminate = Some(Terminate { early: true, ..Terminate::default() }));
+    rig.notify(Spot);
+    rig.run_to(1950).group().terminate("new", true);
+    rig.run_to(2020).power(InstanceState::Terminated);
+    assert_eq!(size(rig.run_to(2400)).0, 1);
+}
+
+#[test]
+fn a_group_that_loses_an_instance_while_its_replacement_is_being_drained_is_said_to_be_smaller() {
+    let mut rig = limits(surging().blocked("web"), 0, 1);
+    joins(&mut rig, 40, "new");
+    rig.run_to(1900).group().set_state("i-0", "Terminating:Wait");
+    let said = rig.run_to(2000).said(Reason::Setback);
+    assert!(said.contains(&"the group may be one smaller: the instance ended as it left Standby"), "{said:?}");
+}
+
+#[test]
 fn a_roll_that_is_resumed_while_its_instance_leaves_standby_surges_afresh() {
     let mut rig = surging().slow("shrink", 90);
     rig.run_to(101).record(Notice { key: "again".into(), time: at(101), ..Notice::of(Request) });
