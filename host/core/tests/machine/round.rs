@@ -165,6 +165,29 @@ fn a_node_that_is_sure_to_end_is_cordoned_and_emptied_again_if_something_uncordo
 }
 
 #[test]
+fn a_node_that_is_uncordoned_while_its_release_waits_is_emptied_again_before_its_hook_is_answered() {
+    let waiting = |plan: &mut Plan| plan.run("last", "job").at(Stage::PreRelease).blocking = true;
+    let mut rig = Rig::new(TerminationHook).plan(waiting).slow("run", 20);
+    assert_eq!(rig.run_to(23).phase(), Phase::Releasing);
+    let deadline = rig.status().deadline;
+    rig.node().cordoned = false;
+    rig.put_pod(Pod::named("late"));
+    assert_eq!((rig.run_to(24).times("evict late"), rig.status().deadline), (vec![23.0], deadline));
+    assert_eq!((rig.run_to(100).times("answer"), rig.times("run")), (vec![28.0], vec![5.0]));
+}
+
+#[test]
+fn a_drain_that_is_put_off_is_undone_also_if_its_cordon_has_just_been_lifted() {
+    let mut rig = Rig::of(maintenance(Fate::Terminate, 2000)).target("front");
+    assert_eq!(rig.run_to(100).phase(), Phase::Completed);
+    rig.crash();
+    rig.node().cordoned = false;
+    rig.entry(Maintenance).notice.deadline = Some(at(9000));
+    rig.reload(|plan| plan.start_at = Some(at(8000)));
+    assert_eq!((rig.run_to(120).phase(), &rig.stored.changes), (Phase::Scheduled, &Changes::default()));
+}
+
+#[test]
 fn a_node_that_registers_anew_after_its_drain_is_drained_again_if_it_is_to_end() {
     let mut rig = Rig::new(Spot);
     rig.on(at(30), |rig| {

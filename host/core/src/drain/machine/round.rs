@@ -28,6 +28,8 @@ impl Step<'_> {
                     // Pods may have landed since.
                     self.set_condition(ConditionType::Cordoned, false, "Uncordoned");
                     self.drain_again();
+                } else if self.facts.state == State::Releasing && self.facts.is_drained && self.has_lost_cordon() {
+                    self.resume_draining();
                 }
                 return;
             }
@@ -139,12 +141,12 @@ impl Step<'_> {
         true
     }
 
-    /// Whether a drain that has started is now to start much later: because AWS has moved its deadline, or because new
-    /// settings say so before any pod has moved.
+    /// Whether a drain that has started, or has marks on the Node, is now to start much later: because AWS has moved its
+    /// deadline, or because new settings say so before any pod has moved.
     fn is_put_off(&self, previous: &Plan, plan: &Plan) -> bool {
         let deadline = self.facts.view.spec.notices.get(&previous.cause).and_then(|entry| entry.notice.deadline);
         let rescheduled = self.status.cause_deadline.is_some_and(|planned_for| deadline > Some(planned_for));
-        self.status.times.started.is_some()
+        (self.status.times.started.is_some() || self.status.changes.marks != Marks::default())
             && (rescheduled || self.facts.state == State::Draining && !self.status.roster.moved)
             && plan.start_at.is_some_and(|start| start >= self.facts.now + WORTH_RESTORING && !plan.mark_early)
     }
@@ -170,6 +172,15 @@ impl Step<'_> {
         self.set_condition(ConditionType::Drained, false, "Draining");
         self.set_phase(if started.is_some() { Phase::Draining } else { Phase::Pending }, "looking at the node again");
         self.refresh();
+    }
+
+    /// Pods may have landed while the release waited. The clock runs on; otherwise a controller that keeps lifting the
+    /// cordon could keep a hook open for good.
+    fn resume_draining(&mut self) {
+        (self.status.times.drained, self.status.times.emptied) = (None, None);
+        self.set_condition(ConditionType::Cordoned, false, "Uncordoned");
+        self.set_condition(ConditionType::Drained, false, "Draining");
+        self.set_phase(Phase::Draining, "looking at the node again");
     }
 
     /// Works on undoing the round, and ends it once that is done.
