@@ -76,17 +76,15 @@ impl Workloads<'_> {
             for uid in self.pacing.ledgers.get(key).map(|it| it.uncertain(facts.instance_id)).unwrap_or_default() {
                 let calls = [Task::Evict, Task::Delete].map(|task| out.tasks.get(&task(uid.clone())));
                 let is_going = facts.pods().is_some_and(|pods| pods.get(&uid).is_none_or(|it| it.stops_by.is_some()));
+                let Some(ledger) = self.pacing.ledgers.get_mut(key) else { continue };
+                // One that has been taken keeps its place in the pace for the next try.
+                let has_place =
+                    ledger.is_going(&uid) && (facts.state == State::Draining || relabelled.contains_key(&uid));
                 if is_going || calls.iter().any(|call| call.done) {
-                    self.pacing
-                        .ledgers
-                        .get_mut(key)
-                        .into_iter()
-                        .for_each(|it| it.confirm(facts.instance_id, &uid, facts.now));
-                    record.last_left = Some(facts.now);
-                } else if facts.state != State::Draining
-                    && !relabelled.contains_key(&uid)
-                    && !calls.iter().any(|it| it.under_way)
-                {
+                    if ledger.confirm(facts.instance_id, &uid, facts.now) {
+                        record.last_left = Some(facts.now);
+                    }
+                } else if !has_place && !calls.iter().any(|it| it.under_way) {
                     self.pacing.release(facts.instance_id, key, &uid);
                 }
             }

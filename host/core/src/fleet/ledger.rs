@@ -45,7 +45,8 @@ pub(super) struct Share {
     /// The pods that no longer count, though the workload's watch may still show them. True once that is certain.
     pub going: BTreeMap<String, bool>,
     /// The pods that were told to stop before they were Ready. They are not missed, and stand in for no other either.
-    pub dismissed: BTreeSet<String>,
+    /// True once that is certain.
+    pub dismissed: BTreeMap<String, bool>,
     /// The pods that have been relabelled to have a successor started, and still serve. One that has left its Services
     /// is like a terminating one, which a rolling update does not count either.
     pub replaced: BTreeSet<String>,
@@ -77,7 +78,11 @@ impl Ledger {
     }
 
     fn is_leaving(&self, uid: &str) -> bool {
-        self.is_going(uid) || self.shares.values().any(|share| share.dismissed.contains(uid))
+        self.is_going(uid) || self.shares.values().any(|share| share.dismissed.contains_key(uid))
+    }
+
+    pub(super) fn is_ready(&self, uid: &str) -> bool {
+        self.workload().and_then(|it| it.members.get(uid)).is_some_and(|member| member.ready_since.is_some())
     }
 
     pub fn is_replaced(&self, uid: &str) -> bool {
@@ -105,7 +110,7 @@ impl Ledger {
         let is_available = |uid: &&str| {
             self.workload().is_some_and(|it| it.members.get(*uid).is_some_and(|member| it.is_available(member, now)))
         };
-        let dismissed = self.shares.values().flat_map(|share| &share.dismissed).filter(|uid| !self.is_going(uid));
+        let dismissed = self.shares.values().flat_map(|share| share.dismissed.keys()).filter(|uid| !self.is_going(uid));
         let out = self.going().chain(dismissed).map(String::as_str).filter(|uid| *uid != besides).chain([besides]);
         self.counted.1.saturating_sub(out.filter(is_available).count() as u32)
     }
@@ -188,21 +193,24 @@ impl Ledger {
     pub fn dismiss(&mut self, instance: &str, uid: &str) {
         self.size.taken.insert(uid.into());
         if let Some(share) = self.shares.get_mut(instance).filter(|it| !it.going.contains_key(uid)) {
-            share.dismissed.insert(uid.into());
+            share.dismissed.insert(uid.into(), false);
         }
     }
 
-    /// The pod that was [taken](Self::take) is on its way out.
-    pub fn confirm(&mut self, instance: &str, uid: &str, now: Time) {
-        if let Some(certain @ false) = self.shares.get_mut(instance).and_then(|share| share.going.get_mut(uid)) {
+    /// The pod is on its way out. True if it was [taken](Self::take), and so is missed.
+    pub fn confirm(&mut self, instance: &str, uid: &str, now: Time) -> bool {
+        let Some(share) = self.shares.get_mut(instance) else { return false };
+        share.dismissed.entry(uid.into()).and_modify(|certain| *certain = true);
+        if let Some(certain @ false) = share.going.get_mut(uid) {
             (*certain, self.last_left, self.whole_at, self.version) = (true, now, None, self.version + 1);
         }
+        share.going.contains_key(uid)
     }
 
-    /// The drain's pods that have been taken, with no word yet of how that went.
+    /// The drain's pods that have been taken or dismissed, with no word yet of how that went.
     pub fn uncertain(&self, instance: &str) -> Vec<String> {
-        let going = self.shares.get(instance).into_iter().flat_map(|share| &share.going);
-        going.filter(|(_, certain)| !**certain).map(|(uid, _)| uid.clone()).collect()
+        let pods = self.shares.get(instance).into_iter().flat_map(|share| share.going.iter().chain(&share.dismissed));
+        pods.filter(|(_, certain)| !**certain).map(|(uid, _)| uid.clone()).collect()
     }
 
     /// Whether another drain waits with a pod that has less time.

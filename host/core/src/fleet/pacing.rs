@@ -89,25 +89,13 @@ impl Pacing {
     /// The pod turns out not to be going after all.
     pub fn release(&mut self, instance: &str, key: &str, uid: &str) {
         self.ledgers.get_mut(key).map(|ledger| ledger.size.taken.remove(uid));
-        self.recall(instance, key, uid);
-        if self.share(instance, key).and_then(|share| share.going.remove(uid)).is_some() {
-            self.wake_all(key);
+        let Some(share) = self.share(instance, key) else { return };
+        let was_dismissed = share.dismissed.remove(uid).is_some();
+        if share.going.remove(uid).is_some() || was_dismissed && self.ledgers[key].is_ready(uid) {
+            self.wake_waiters(key);
+            // Those that have no pod left may be waiting for it to be whole.
+            self.wakeups.extend(self.ledgers[key].shares.keys().cloned());
         }
-    }
-
-    /// A call to stop the pod has failed, so it counts again if it has turned Ready.
-    pub fn recall(&mut self, instance: &str, key: &str, uid: &str) {
-        let was_dismissed = self.share(instance, key).is_some_and(|share| share.dismissed.remove(uid));
-        let is_ready = || self.ledgers.get(key)?.workload()?.members.get(uid)?.ready_since;
-        if was_dismissed && is_ready().is_some() {
-            self.wake_all(key);
-        }
-    }
-
-    /// Drains that have no pod left may be waiting for the workload to be whole.
-    fn wake_all(&mut self, key: &str) {
-        self.wake_waiters(key);
-        self.wakeups.extend(self.ledgers[key].shares.keys().cloned());
     }
 
     /// Has the drains that still have pods of the workload to move look at those again.

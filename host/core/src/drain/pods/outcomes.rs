@@ -82,7 +82,7 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
             departure.into_iter().for_each(|it| give_up(it, Step::TrafficFirst, cause, mover));
         }
         (_, Outcome::Refused(_) | Outcome::NotYet) => release(),
-        _ => key.iter().for_each(|key| mover.workloads.pacing.recall(facts.instance_id, key, uid)),
+        _ => {}
     }
     has_stopped
 }

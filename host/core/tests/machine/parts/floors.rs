@@ -157,3 +157,20 @@ fn a_pod_that_turns_ready_while_it_is_being_evicted_stands_in_for_no_other_unles
         assert_eq!(rig.run_to(100).first("evict shop-0"), Some(goes), "{is_refused}");
     }
 }
+
+#[test]
+fn a_pod_whose_eviction_fails_after_a_cancellation_counts_again_for_other_drains() {
+    let mut first = Rig::new(Request).replicas(1).each_pod(|how| how.paced = true);
+    first.script("evict", 5, Some(failed()));
+    let pod = first.pods.values().next().unwrap().whole();
+    let uid = pod.uid.clone();
+    first.cluster.change(|it| it.members.get_mut(&uid).unwrap().ready_since = None);
+    first.put_pod(Pod { ready: false, ..pod });
+    let mut second = Rig::new(Request).beside(&first, "i-1").replicas(1).each_pod(|how| how.paced = true);
+    first.on(at(2), move |rig| {
+        rig.cluster.change(|it| it.members.get_mut(&uid).unwrap().ready_since = Some(at(2)));
+        (rig.spec.cancel, rig.pod_watch_works) = (true, false);
+    });
+    run_together(&mut [&mut first, &mut second], 100);
+    assert_eq!(second.times("evict"), [5.0]);
+}
