@@ -13,7 +13,7 @@ use crate::record::{Entry, Pause, Spec, Status};
 pub const UNRECORDED_TIMEOUT: Duration = Duration::seconds(4);
 /// A deregistration that has not been sent this long after [`has_turn`] allowed it has to ask again.
 pub const WRITE_TIMEOUT: Duration = Duration::seconds(1);
-/// A replica stands in only this long after it began to: a leader's last deregistrations have then come to show in ELB.
+/// A replica waits this long before it stands in, so that ELB shows the leader's last deregistrations.
 pub const HANDOVER: Duration = Duration::seconds(3);
 /// An older read of health says nothing of what other replicas have done since.
 const MAX_READ_AGE: Duration = Duration::seconds(3);

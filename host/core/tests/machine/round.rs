@@ -165,7 +165,7 @@ fn a_node_that_is_sure_to_end_is_cordoned_and_emptied_again_if_something_uncordo
 }
 
 #[test]
-fn a_node_that_is_uncordoned_while_its_release_waits_is_emptied_again_before_its_hook_is_answered() {
+fn a_pod_that_lands_while_the_release_waits_is_moved_before_the_hook_is_answered() {
     let waiting = |plan: &mut Plan| plan.run("last", "job").at(Stage::PreRelease).blocking = true;
     let mut rig = Rig::new(TerminationHook).plan(waiting).slow("run", 20);
     assert_eq!(rig.run_to(23).phase(), Phase::Releasing);
@@ -174,6 +174,16 @@ fn a_node_that_is_uncordoned_while_its_release_waits_is_emptied_again_before_its
     rig.put_pod(Pod::named("late"));
     assert_eq!((rig.run_to(24).times("evict late"), rig.status().deadline), (vec![23.0], deadline));
     assert_eq!((rig.run_to(100).times("answer"), rig.times("run")), (vec![28.0], vec![5.0]));
+}
+
+#[test]
+fn a_node_that_is_uncordoned_after_its_timeout_and_stays_empty_is_terminated() {
+    let mut rig = Rig::new(Request).slow("run", 50).plan(|plan| {
+        plan.run("last", "job").at(Stage::PreRelease).blocking = true;
+        (plan.timeout, plan.terminate) = (secs(20), Some(Terminate::default()));
+    });
+    rig.run_to(30).node().cordoned = false;
+    assert_eq!((rig.run_to(100).times("terminate"), rig.phase()), (vec![55.0], Phase::Completed));
 }
 
 #[test]

@@ -163,11 +163,8 @@ impl Step<'_> {
 
     /// Whether somebody has lifted our cordon since the drain finished.
     pub fn is_uncordoned(&self) -> bool {
-        self.facts.state.is_finished() && self.status.changes.marks.cordon && self.has_lost_cordon()
-    }
-
-    pub fn has_lost_cordon(&self) -> bool {
-        self.status.has(ConditionType::Cordoned) && self.facts.node().is_some_and(|node| !node.cordoned)
+        let ours = self.status.changes.marks.cordon && self.status.has(ConditionType::Cordoned);
+        self.facts.state.is_finished() && ours && self.facts.node().is_some_and(|node| !node.cordoned)
     }
 
     /// Takes in once each `extend` and `let-go` of this round, with a line in the timeline.

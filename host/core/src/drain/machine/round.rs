@@ -3,7 +3,7 @@
 use ebbtide_sdk::{Duration, HookState, Marks, Node, NoticeKind, Plan, Time};
 
 use super::step::{RoundMemory, Step};
-use crate::drain::base::{REGISTER, Reason, Task};
+use crate::drain::base::{REGISTER, Reason, Task, pod_plan};
 use crate::drain::capacity::terminate;
 use crate::drain::notices::{doubts, hooks};
 use crate::drain::pods::annotate;
@@ -28,7 +28,7 @@ impl Step<'_> {
                     // Pods may have landed since.
                     self.set_condition(ConditionType::Cordoned, false, "Uncordoned");
                     self.drain_again();
-                } else if self.facts.state == State::Releasing && self.facts.is_drained && self.has_lost_cordon() {
+                } else if self.facts.state == State::Releasing && self.facts.is_drained && self.has_pod_to_move() {
                     self.resume_draining();
                 }
                 return;
@@ -174,11 +174,16 @@ impl Step<'_> {
         self.refresh();
     }
 
-    /// Pods may have landed while the release waited. The clock runs on; otherwise a controller that keeps lifting the
-    /// cordon could keep a hook open for good.
+    fn has_pod_to_move(&self) -> bool {
+        let Some((plan, pods)) = self.facts.plan.as_ref().zip(self.facts.pods()) else { return false };
+        let mut others = pods.values().filter(|pod| self.facts.view.settings.own_pod.as_ref() != Some(&pod.uid));
+        others.any(|pod| pod.stops_by.is_none() && pod_plan(plan, pod).is_some())
+    }
+
+    /// A pod has landed while the release waited. The clock runs on; otherwise a controller that keeps lifting the cordon
+    /// could keep a hook open for good.
     fn resume_draining(&mut self) {
-        (self.status.times.drained, self.status.times.emptied) = (None, None);
-        self.set_condition(ConditionType::Cordoned, false, "Uncordoned");
+        (self.status.times.drained, self.status.times.emptied, self.memory.round.overdue) = (None, None, None);
         self.set_condition(ConditionType::Drained, false, "Draining");
         self.set_phase(Phase::Draining, "looking at the node again");
     }
