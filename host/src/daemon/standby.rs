@@ -30,7 +30,7 @@ pub async fn run(daemon: &Arc<Daemon>) {
         drop(std::mem::replace(&mut live, current));
         // First, so that a replica that is merely starting has read the Lease before it would act.
         tokio::time::sleep(PASS_INTERVAL).await;
-        if *daemon.role.borrow() != Role::Follower && began.elapsed() >= outage::HANDOVER.into() {
+        if *daemon.role.borrow() != Role::Follower && began.elapsed() >= Duration::from(outage::HANDOVER) {
             let under_way = drains.iter().filter_map(|drain| outage::under_way(&drain.spec, &drain.status));
             join_all(under_way.map(|(notice, plan)| deregister(daemon, notice, plan))).await;
         }

@@ -179,8 +179,9 @@ impl Mover<'_> {
                 .ports_without_endpoints
                 .extend(ports.map(|(port, service)| (port, (it.pod.clone(), service))));
             self.take(it, plan);
-            let ledger = it.workload.as_ref().and_then(|key| self.workloads.pacing.ledgers.get_mut(key));
-            ledger.map(|ledger| ledger.dismiss(self.facts.instance_id, &it.pod.uid));
+            if let Some(ledger) = it.workload.as_ref().and_then(|key| self.workloads.pacing.ledgers.get_mut(key)) {
+                ledger.dismiss(self.facts.instance_id, &it.pod.uid);
+            }
             self.out.start(task, effect);
         }
     }
