@@ -34,7 +34,7 @@ spec:
       schema:
         # Unknown fields are kept, so a newer daemon loses nothing under an older copy of this definition.
         openAPIV3Schema:
-          description: The departure of one EC2 instance from the cluster, named by instance id.
+          description: The departure of one node from the cluster, named by its instance id if it has one.
           type: object
           properties:
             spec:
@@ -69,6 +69,12 @@ spec:
                       round: {description: The status.round that it is for., type: integer, minimum: 0}
                       pod: {description: As NAMESPACE/NAME., type: string}
                       run: {description: By its name in the plan., type: string}
+                evictions:
+                  description: The pods that other tools have asked to evict, by UID. The webhook writes it.
+                  type: object
+                  # As for the status.
+                  x-kubernetes-map-type: atomic
+                  x-kubernetes-preserve-unknown-fields: true
                 notices:
                   description: What AWS and operators have said about the instance, by key.
                   type: object
@@ -132,6 +138,18 @@ metadata:
   annotations:
     eks.amazonaws.com/role-arn: ROLE_ARN
 ---
+# Source: ebbtide/templates/webhook.yaml
+# The daemon keeps its certificate here. The chart makes the Secret so that uninstalling removes it.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: ebbtide-webhook
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.3.0"
+---
 # Source: ebbtide/templates/config.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -146,6 +164,7 @@ data:
   ebbtide.toml: |
     allow = {relabel_pods = true}
     cluster = "CLUSTER_NAME"
+    eviction_webhook = {}
     namespace = "ebbtide"
     policy = {configmap = "ebbtide/ebbtide-policies"}
     queue = [{url = "QUEUE_URL"}]
@@ -192,6 +211,14 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
   # Optional: shows policies the labels of the leaving pods' namespaces.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  # Keeps the caBundle of the eviction webhook up to date.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [ebbtide]
+    verbs: [get, patch]
+  # Optional: tells when Karpenter stops waiting for a node's pods.
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   # Optional: starts a pod's successor first, and takes its traffic away first.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
@@ -263,6 +290,7 @@ rules:
       - ebbtide-history-6
       - ebbtide-history-7
     verbs: [get, create, patch]
+  - {apiGroups: [""], resources: [secrets], resourceNames: [ebbtide-webhook], verbs: [get, create, patch]}
 ---
 # Source: ebbtide/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -325,6 +353,24 @@ spec:
     app.kubernetes.io/component: daemon
   ports:
     - {name: http, port: 8080, targetPort: http}
+---
+# Source: ebbtide/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: ebbtide-webhook
+  namespace: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  selector:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/component: daemon
+  ports:
+    - {name: https, port: 443, targetPort: webhook}
 ---
 # Source: ebbtide/templates/deployment.yaml
 apiVersion: apps/v1
@@ -393,10 +439,12 @@ spec:
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # The config is read once, so a change has to replace the pods.
-            - {name: CONFIG_DIGEST, value: "7e0697648900a464"}
+            - {name: CONFIG_DIGEST, value: "a61c26f0de6a1f48"}
           ports:
             - name: http
               containerPort: 8080
+            - name: webhook
+              containerPort: 9443
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -418,6 +466,30 @@ spec:
             - {name: config, mountPath: /etc/ebbtide/config, readOnly: true}
       volumes:
         - {name: config, configMap: {name: ebbtide}}
+---
+# Source: ebbtide/templates/webhook.yaml
+# The daemon adds the caBundle. It is left out here, so that neither Helm nor a GitOps tool puts it back.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: ebbtide
+  labels:
+    app.kubernetes.io/name: ebbtide
+    app.kubernetes.io/instance: "ebbtide"
+    app.kubernetes.io/version: "0.3.0"
+webhooks:
+  - name: evictions.ebbtide.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: ebbtide-webhook, namespace: ebbtide}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+    objectSelector:
+      matchExpressions:
+        - {key: ebbtide.dev/own, operator: DoesNotExist}
+    failurePolicy: Ignore
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
 ---
 # Source: ebbtide/templates/relabel-policy.yaml
 # RBAC can only let the daemon patch any part of any pod. This narrows that to the annotations that the config lists, to
@@ -441,12 +513,15 @@ spec:
         request.userInfo.username ==
         "system:serviceaccount:ebbtide:ebbtide"
   variables:
-    - name: ours
-      expression: "[\"ebbtide.dev/relabelled\",\"ebbtide.dev/relabelled-from\"]"
     - name: after
       expression: object.metadata.?annotations.orValue({})
     - name: before
       expression: oldObject.metadata.?annotations.orValue({})
+    # Karpenter's annotation is the daemon's to change where it is noted as that.
+    - name: ours
+      expression: >-
+        ["ebbtide.dev/relabelled","ebbtide.dev/relabelled-from","ebbtide.dev/do-not-disrupt"] + ([variables.before, variables.after].all(it,
+        it[?"karpenter.sh/do-not-disrupt"] == it[?"ebbtide.dev/do-not-disrupt"]) ? ["karpenter.sh/do-not-disrupt"] : [])
     - name: labelsAfter
       expression: object.metadata.?labels.orValue({}).map(key, key + "=" + object.metadata.labels[key])
     - name: labelsBefore

@@ -17,6 +17,11 @@ settings: {}
 #  notice:
 #    termination-hook: {drain_timeout: 15m}
 
+evictionWebhook:
+  # Protects the drains of Karpenter, cluster-autoscaler, node group updates and kubectl. The control plane has to reach
+  # port 9443 of the pods. To only record those drains at first, set config.eviction_webhook.mode to report.
+  enabled: true
+
 policies:
   # The ConfigMap that holds default.toml and your own policies. By default, NAME-policies.
   configMap: ""
@@ -67,7 +72,7 @@ affinity: {}
 # By default, replicas keep to different nodes and zones where there is a choice.
 topologySpreadConstraints: []
 # For a daemon that uses its node's instance profile where pods cannot reach the metadata service, as on kOps.
-# Each replica then needs a node of its own, on which the port of server.listen is free.
+# Each replica then needs a node of its own, on which the ports 8080 and 9443 are free.
 hostNetwork: false
 # By default ClusterFirst, also on the host's network.
 dnsPolicy: ""

@@ -22,6 +22,7 @@ mod retry;
 mod setup;
 mod simulate;
 mod sources;
+mod webhook;
 mod yaml;
 
 pub use self::cli::main;

@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 
+use ebbtide_core::record::Drainer;
 use ebbtide_sdk::NoticeKind;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -46,6 +47,10 @@ pub struct Metrics {
     pub pods: By<Counter>,
     pub workloads: By<Counter>,
     pub workload_down_seconds: Counter<f64, AtomicU64>,
+    pub evictions: By<Counter>,
+    pub drainer_drains: By<Counter>,
+    pub drainer_down_seconds: By<Counter<f64, AtomicU64>>,
+    pub webhook_unreachable: Gauge,
     pub deadlines_missed: Counter,
     pub budgets_bypassed: Counter,
     pub hooks_waiting: Gauge,
@@ -77,6 +82,8 @@ impl Metrics {
         let counter: fn() -> Counter = Counter::default;
         let gauge: fn() -> Gauge = Gauge::default;
         let kind = ("kind", NoticeKind::WORDS);
+        let drainers = Drainer::ALL.map(|drainer| drainer.to_string());
+        let drainers = drainers.each_ref().map(String::as_str);
         Self {
             messages: b.by(
                 "messages",
@@ -121,6 +128,26 @@ impl Metrics {
                 &[("outcome", &["up", "short", "down", "unknown"])],
             ),
             workload_down_seconds: b.one("workload_down_seconds", "Time that drains left workloads with no Ready pod"),
+            evictions: b.by(
+                "evictions",
+                "Other tools' evictions, by how the webhook answered",
+                counter,
+                &[("drainer", &[&drainers[..], &["none"]].concat()), ("answer", &["admitted", "held", "unchecked"])],
+            ),
+            drainer_drains: b.by(
+                "drainer_drains",
+                "Drains by other tools that have ended",
+                counter,
+                &[("drainer", &drainers)],
+            ),
+            drainer_down_seconds: b.by(
+                "drainer_down_seconds",
+                "Time that other tools' drains left workloads with no Ready pod",
+                Counter::default,
+                &[("drainer", &drainers)],
+            ),
+            webhook_unreachable: b
+                .one("webhook_unreachable", "1 while the API server does not reach the eviction webhook"),
             deadlines_missed: b.one("deadlines_missed", "Drains that ran out of time with pods left"),
             budgets_bypassed: b.one("budgets_bypassed", "Pods deleted after their eviction was refused"),
             hooks_waiting: b.one("hooks_waiting", "Lifecycle hooks that this replica keeps alive"),

@@ -28,6 +28,8 @@ words! {
         Terminated = "terminated",
         /// The instance is running, perhaps again.
         Running = "running",
+        /// Another tool, such as Karpenter or `kubectl drain`, has asked to evict a pod from a node that it is draining.
+        Eviction = "eviction",
     }
 }
 
@@ -58,6 +60,8 @@ words! {
         Poll = "poll",
         /// The reaper, which found the instance gone.
         Reaper = "reaper",
+        /// The eviction webhook.
+        Webhook = "webhook",
     }
 }
 
@@ -110,8 +114,8 @@ record! {
         /// The AWS region, where the source says.
         #[serde(skip_serializing_if = "is_default")]
         pub region: Option<String>,
-        /// The rest: `code` of a Health event, `state` of a state change, `action` of a spot warning, and a request's
-        /// options.
+        /// The rest: `code` of a Health event, `state` of a state change, `action` of a spot warning, a request's
+        /// options, and `drainer` and `user` of an eviction.
         #[serde(skip_serializing_if = "is_default")]
         pub details: Map,
     }

@@ -62,7 +62,11 @@ impl Notice {
             NoticeKind::Stopping => (Fate::Stop, None, None),
             _ => (Fate::Unknown, None, None),
         };
-        let source = if kind == NoticeKind::Request { Source::Operator } else { Source::Queue };
+        let source = match kind {
+            NoticeKind::Request => Source::Operator,
+            NoticeKind::Eviction => Source::Webhook,
+            _ => Source::Queue,
+        };
         let (key, deadline) = (kind.to_string(), warning.map(|warning| NOW + warning));
         Self { key, instance_id: INSTANCE.into(), kind, source, time: NOW, fate, deadline, hook, ..Self::default() }
     }

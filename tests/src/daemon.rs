@@ -55,6 +55,12 @@ impl<'a> Launch<'a> {
         self.config("allow.relabel_pods = false")
     }
 
+    /// Has it serve the eviction webhook at the stack's address for that.
+    pub fn webhook(self) -> Self {
+        let (port, url) = (self.stack.webhook_port.number, self.stack.webhook_url());
+        self.config(&format!("eviction_webhook = {{ listen = '127.0.0.1:{port}', url = '{url}' }}"))
+    }
+
     /// Marks the queue as shared with other clusters.
     pub fn shared_queue(mut self) -> Self {
         self.config["queue"][0]["shared"] = true.into();
@@ -100,10 +106,14 @@ impl<'a> Launch<'a> {
         self.stack.write(&format!("config-{:08x}.toml", fastrand::u32(..)), toml)
     }
 
-    /// Starts it, and waits until `/readyz` succeeds.
+    /// Starts it, and waits until `/readyz` succeeds and the API server reaches its webhook, if it has one.
     pub async fn start(self) -> Daemon {
+        let has_webhook = self.config["eviction_webhook"]["url"].is_string();
         let daemon = self.spawn().await;
         daemon.ready().await;
+        if has_webhook {
+            daemon.logged("the API server reaches the eviction webhook").await;
+        }
         daemon
     }
 

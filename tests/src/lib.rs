@@ -27,6 +27,7 @@
 mod aws;
 mod cluster;
 mod daemon;
+mod drainers;
 mod moto;
 pub mod real;
 mod receiver;
@@ -44,6 +45,7 @@ pub use self::cluster::{
     Api, Change, Cluster, Happening, KubeRequest, Lines, Node, Play, Pod, Proxy, Update, has_condition, merge,
 };
 pub use self::daemon::{Daemon, Launch};
+pub use self::drainers::{Draining, Tool};
 pub use self::moto::Moto;
 pub use self::receiver::{Received, Receiver, Reply};
 pub use self::stack::{NAMESPACE, Stack};

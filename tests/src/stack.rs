@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
 use crate::support::process::command;
-use crate::{Aws, Cluster, Launch, Node, Output, Process, aws, binary, cluster, eventually, has_condition};
+use crate::{Aws, Cluster, Launch, Node, Output, Port, Process, aws, binary, cluster, eventually, has_condition};
 
 /// The namespace of the daemon's Lease and Jobs.
 pub const NAMESPACE: &str = "ebbtide";
@@ -23,6 +23,8 @@ pub struct Stack {
     pub cluster: Cluster,
     /// AWS.
     pub aws: Aws,
+    /// Where a daemon serves the eviction webhook.
+    pub webhook_port: Port,
     crd: OnceCell<()>,
 }
 
@@ -35,7 +37,7 @@ impl Stack {
     /// The same around a cluster that was started with flags of its own.
     pub async fn on(cluster: Cluster) -> Self {
         cluster.namespace(NAMESPACE).await;
-        let stack = Self { cluster, aws: Aws::start(), crd: OnceCell::new() };
+        let stack = Self { cluster, aws: Aws::start(), webhook_port: Port::free(), crd: OnceCell::new() };
         fs::create_dir(stack.policy_dir()).expect("a policy directory");
         stack
     }
@@ -103,6 +105,11 @@ impl Stack {
     /// Puts a module or a settings file in the policy directory.
     pub fn write_policy(&self, name: &str, contents: impl AsRef<[u8]>) {
         self.write(&format!("policies/{name}"), contents);
+    }
+
+    /// The address of [`Self::webhook_port`].
+    pub fn webhook_url(&self) -> String {
+        format!("https://127.0.0.1:{}/", self.webhook_port.number)
     }
 
     /// Prepares a daemon that reads the usual queue, and reaches Kubernetes as the administrator through the proxy.

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: An ebbtide replica has not been ready for 5 minutes.
           description: Its /readyz names the cause.
+      - alert: EbbtideWebhookUnreachable
+        expr: max(ebbtide_webhook_unreachable) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server does not reach ebbtide's eviction webhook, so other tools' drains are not protected.
+          description: The pods' /readyz and `ebbtide doctor` name the cause.
       - alert: EbbtideMissedDeadline
         expr: sum(increase(ebbtide_deadlines_missed_total[15m])) > 0
         labels: {severity: warning}

@@ -58,6 +58,11 @@ true
 {{- if kindIs "invalid" $allow.relabel_pods -}}
 {{- $_ := set $config "allow" (set $allow "relabel_pods" (not (empty (include "ebbtide.hasAdmissionPolicy" .)))) -}}
 {{- end -}}
+{{- if and (dig "enabled" true (.Values.evictionWebhook | default dict)) (not $config.dry_run) -}}
+{{- $_ := set $config "eviction_webhook" ($config.eviction_webhook | default dict) -}}
+{{- else -}}
+{{- $_ := unset $config "eviction_webhook" -}}
+{{- end -}}
 {{- with .Values.queueUrl -}}
 {{- $urls := list -}}
 {{- range $config.queue }}{{ $urls = append $urls .url }}{{ end -}}

@@ -67,6 +67,10 @@ spec:
           ports:
             - name: http
               containerPort: {{ fromJson $config | dig "server" "listen" ":8080" | splitList ":" | last }}
+            {{- if hasKey (fromJson $config) "eviction_webhook" }}
+            - name: webhook
+              containerPort: {{ fromJson $config | dig "eviction_webhook" "listen" ":9443" | splitList ":" | last }}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

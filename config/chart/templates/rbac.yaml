@@ -42,6 +42,16 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
   # Optional: shows policies the labels of the leaving pods' namespaces.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  {{- if hasKey $config "eviction_webhook" }}
+  # Keeps the caBundle of the eviction webhook up to date.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [ebbtide]
+    verbs: [get, patch]
+  # Optional: tells when Karpenter stops waiting for a node's pods.
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- end }}
   {{- range dig "allow" "read" list $config }}
   {{- $parts := splitList "." . }}
   {{- if or (eq (first $parts) "secrets") (not (regexMatch "^[a-z0-9-]+([.][a-z0-9-]+)*$" .)) }}
@@ -112,6 +122,9 @@ rules:
       - ebbtide-history-{{ . }}
       {{- end }}
     verbs: [get, create, patch]
+  {{- if hasKey $config "eviction_webhook" }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [ebbtide-webhook], verbs: [get, create, patch]}
+  {{- end }}
   {{- if $jobs }}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
   {{- end }}

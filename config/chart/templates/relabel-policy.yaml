@@ -1,6 +1,6 @@
 {{- $relabels := (include "ebbtide.config" . | fromJson).allow.relabel_pods }}
 {{- $keys := dig "allow" "annotate_pods" list .Values.config | default list }}
-{{- if $relabels }}{{ $keys = concat $keys (list "ebbtide.dev/relabelled" "ebbtide.dev/relabelled-from") }}{{ end }}
+{{- if $relabels }}{{ $keys = concat $keys (list "ebbtide.dev/relabelled" "ebbtide.dev/relabelled-from" "ebbtide.dev/do-not-disrupt") }}{{ end }}
 {{- if and (include "ebbtide.hasAdmissionPolicy" .) $keys }}
 {{- $name := printf "%s-relabel" (include "ebbtide.fullname" .) }}
 # RBAC can only let the daemon patch any part of any pod. This narrows that to the annotations that the config lists, to
@@ -21,12 +21,15 @@ spec:
         request.userInfo.username ==
         "system:serviceaccount:{{ .Release.Namespace }}:{{ include "ebbtide.serviceAccountName" . }}"
   variables:
-    - name: ours
-      expression: {{ toJson $keys | quote }}
     - name: after
       expression: object.metadata.?annotations.orValue({})
     - name: before
       expression: oldObject.metadata.?annotations.orValue({})
+    # Karpenter's annotation is the daemon's to change where it is noted as that.
+    - name: ours
+      expression: >-
+        {{ toJson $keys }} + ([variables.before, variables.after].all(it,
+        it[?"karpenter.sh/do-not-disrupt"] == it[?"ebbtide.dev/do-not-disrupt"]) ? ["karpenter.sh/do-not-disrupt"] : [])
     - name: labelsAfter
       expression: object.metadata.?labels.orValue({}).map(key, key + "=" + object.metadata.labels[key])
     - name: labelsBefore

@@ -133,6 +133,8 @@ pub enum Effect {
         keys: Vec<String>,
         /// A pod that stays in the budgets that this one leaves. They count again only when such a pod changes.
         sibling: Option<PodRef>,
+        /// Until when Karpenter is to buy no room for the pod. The same patch tells it so.
+        keep_karpenter_off: Option<Time>,
     },
     /// Put back the labels that are noted on the pod, but for the one that its ReplicaSet holds it by.
     /// [`Outcome::Refused`] if that is not allowed.

@@ -7,6 +7,7 @@ pub mod backoff;
 pub mod check;
 pub mod drain;
 mod effect;
+pub mod eviction;
 pub mod fence;
 mod fleet;
 pub mod group;

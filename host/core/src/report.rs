@@ -38,6 +38,7 @@ pub enum Reason {
     RelabelSkipped,
     ActionRepeated,
     Standby,
+    Cleared,
     // From here on, they are warnings.
     Setback,
     EvictionBlocked,

@@ -1,5 +1,6 @@
 //! Words of a scenario that no list can check, because users have their own. A slip in one must not pass for another word.
 
+use ebbtide_core::record::{DRAINER, Drainer};
 use ebbtide_sdk::{Map, NoticeKind};
 
 use super::scenario::{Flaw, Scenario, one_of, require};
@@ -60,6 +61,14 @@ pub(super) fn check(scenario: &Scenario) -> Result<(), Flaw> {
     }
     for (index, notice) in scenario.notice.iter().enumerate().filter(|(_, it)| it.kind == NoticeKind::Request) {
         check_options(&format!("notice.{index}.details"), &notice.details)?;
+    }
+    let drainers = Drainer::ALL.map(|drainer| drainer.to_string());
+    for (index, notice) in scenario.notice.iter().enumerate().filter(|(_, it)| it.kind == NoticeKind::Eviction) {
+        for (name, value) in &notice.details {
+            let key = format!("notice.{index}.details.{name}");
+            one_of(key.clone(), name, &[DRAINER])?;
+            one_of(key, value, &drainers.each_ref().map(String::as_str))?;
+        }
     }
     for (name, group) in &scenario.group {
         let size = scenario.node.iter().filter(|node| node.group == *name).count() as u32;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use ebbtide_core::record::{Account, Cost, PodStatus, RunStatus, Waiting};
+use ebbtide_core::record::{Account, Cost, DRAINER, PodStatus, RunStatus, Waiting};
 use ebbtide_sdk::{Duration, Plan, PodPlan, Time};
 use serde_json::json;
 
@@ -66,8 +66,17 @@ fn with_sections(mut text: String, sections: impl IntoIterator<Item = (&'static 
 fn recall(account: &Account) -> String {
     let Account { node, instance_id, phase, message, .. } = account;
     let heading = format!("{} ({instance_id}): {phase}, from the history", node.as_ref().unwrap_or(instance_id));
-    let sections = [("Driven by", driver(account)), ("Workloads", workloads(&account.workloads))];
+    let sections = [
+        ("Drained by", drainer(account)),
+        ("Driven by", driver(account)),
+        ("Workloads", workloads(&account.workloads)),
+    ];
     with_sections(format!("{}\n{}\n", safe(heading), safe(message)), sections)
+}
+
+fn drainer(account: &Account) -> Rows {
+    let user = account.user.as_ref().map(|user| format!("as the user {user}")).unwrap_or_default();
+    Vec::from_iter(account.drainer.clone().map(|drainer| vec![drainer, user]))
 }
 
 fn driver(account: &Account) -> Rows {
@@ -94,10 +103,11 @@ fn explain(drain: &DrainObject, account: &Account) -> String {
         (if status.phase.is_final() { "Setbacks" } else { "Blocked by" }, setbacks),
         ("Deleted past its budget, if it is still there", bypasses(status)),
         ("Workloads", workloads(&account.workloads)),
+        ("Drained by", drainer(account)),
         ("Driven by", driver(account)),
         ("Notices", notices(drain)),
         ("Planned by", status.policies.iter().map(author).collect()),
-        ("Plan", status.plan.as_ref().map(|made| plan(made, status.deadline)).unwrap_or_default()),
+        ("Plan", status.plan.as_ref().map(|made| plan(made, status)).unwrap_or_default()),
         ("Pods", pods(status)),
         ("Steps skipped", skipped(status)),
         ("Remembered", status.memory.iter().map(|(key, value)| vec![key.clone(), value.clone()]).collect()),
@@ -128,7 +138,8 @@ fn notices(drain: &DrainObject) -> Rows {
             Some(None) => "in force".into(),
             None => "not taken up yet".to_owned(),
         }];
-        facts.extend(notice.deadline.map(|deadline| format!("AWS acts at {deadline}")));
+        let actor = notice.detail(DRAINER).unwrap_or("AWS");
+        facts.extend(notice.deadline.map(|deadline| format!("{actor} acts at {deadline}")));
         let state = status.and_then(|status| status.hook.clone()).unwrap_or_default();
         facts.extend(notice.hook.as_ref().map(|hook| format!("hook {} is {state}", hook.name)));
         let deciders = entry.admitted_by.iter().filter(|author| !author.reason.is_empty() || author.error.is_some());
@@ -150,14 +161,18 @@ fn verdict(author: &Author) -> String {
     }
 }
 
-fn plan(plan: &Plan, deadline: Option<Time>) -> Rows {
+fn plan(plan: &Plan, status: &Status) -> Rows {
+    let deadline = status.deadline;
     let budgets = if plan.bypass_budgets { "bypassed when time runs short" } else { "never bypassed" };
     let groups = plan.groups.iter().map(|(name, group)| format!("{name} ({} at a time)", group.limit));
     let facts = [
         ("starts", plan.start_at.map(|time| time.to_string())),
         ("takes turns in", Some(groups.collect::<Vec<_>>().join(", ")).filter(|groups| !groups.is_empty())),
         ("ends by", deadline.map(|time| time.to_string())),
-        ("may take", deadline.is_none().then(|| operator::whole(plan.timeout).to_string())),
+        (
+            if status.is_foreign() { "holds a pod for" } else { "may take" },
+            deadline.is_none().then(|| operator::whole(plan.timeout).to_string()),
+        ),
         ("budgets", Some(if plan.evict { budgets } else { "no pod is evicted" }.into())),
         (
             "reads",

@@ -66,7 +66,7 @@ fn table(rounds: &[Account], each: bool) -> String {
         let mut head = vec![
             round.started.or(round.planned).unwrap_or_default().to_string()[..19].replace('T', " "),
             round.node.clone().unwrap_or_else(|| round.instance_id.clone()),
-            round.cause.clone(),
+            operator::cause(&round.cause, round.drainer.as_deref()),
             round.phase.to_string(),
             took.unwrap_or_else(|| "-".into()),
         ];

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use ebbtide_core::record::Drainer;
 use ebbtide_sdk::Time;
 use serde::Serialize;
 
@@ -49,6 +50,8 @@ struct Summary {
     held: Option<String>,
     /// How many pods wait, by reason.
     waiting: BTreeMap<String, u32>,
+    /// The other tool that drains the node.
+    drainer: Option<String>,
 }
 
 impl Summary {
@@ -66,6 +69,7 @@ impl Summary {
             message: status.message.clone(),
             held: status.held_by().map(String::from),
             waiting: waiting(status),
+            drainer: status.drainer_notice(&drain.spec).map(|notice| Drainer::of(notice).to_string()),
         }
     }
 }
@@ -154,7 +158,9 @@ fn table(board: &Board) -> String {
     let heading =
         ["NODE", "INSTANCE", "CAUSE", "PHASE", "PODS LEFT", "WAITING", "TIME LEFT", "AGE", "MESSAGE"].map(String::from);
     let rows = sorted(board).map(|drain| {
-        let Summary { instance_id, node, cause, phase, pods_left, created, message, waiting, .. } = Summary::of(drain);
+        let Summary { instance_id, node, cause, phase, pods_left, created, message, waiting, drainer, .. } =
+            Summary::of(drain);
+        let cause = operator::cause(&cause, drainer.as_deref());
         let counts = Vec::from_iter(waiting.iter().map(|(reason, count)| format!("{count} {reason}")));
         let waiting = (!counts.is_empty()).then(|| counts.join(", "));
         let left = operator::time_left(drain).map(|left| left.to_string());

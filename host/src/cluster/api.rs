@@ -47,11 +47,13 @@ pub enum Lane {
     Control { urgent: bool },
     /// The leader's evictions and deletions.
     Pods { urgent: bool },
+    /// The reads that an eviction waits for. They are never paused.
+    Webhook,
 }
 
 impl Lane {
     /// Calls at once. Together they stay well inside the API server's share for one workload.
-    const WIDTHS: [usize; 8] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32];
+    const WIDTHS: [usize; 9] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32, 64];
 
     fn index(self) -> usize {
         match self {
@@ -60,6 +62,7 @@ impl Lane {
             Self::Intake { urgent } => 2 + usize::from(urgent),
             Self::Control { urgent } => 4 + usize::from(urgent),
             Self::Pods { urgent } => 6 + usize::from(urgent),
+            Self::Webhook => 8,
         }
     }
 }
@@ -100,8 +103,8 @@ pub struct Api(Arc<Connection>);
 
 struct Connection {
     client: kube::Client,
-    lanes: [Semaphore; 8],
-    slow_calls: [Semaphore; 8],
+    lanes: [Semaphore; 9],
+    slow_calls: [Semaphore; 9],
     paused_until: Mutex<Instant>,
     /// How many watches are silent, by the collection's path.
     silent_watches: Mutex<BTreeMap<String, usize>>,
@@ -175,6 +178,12 @@ impl Api {
         self.send(lane, Call { method: Method::PATCH, path, content_type, body: patch.to_string() }).await
     }
 
+    /// A server-side apply, which also creates the object.
+    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
+        let (path, content_type) = (&format!("{path}?fieldManager=ebbtide"), "application/apply-patch+yaml");
+        self.send(Lane::Background, Call { method: Method::PATCH, path, content_type, body: object.to_string() }).await
+    }
+
     /// Hands each item of one page of a list to `take` as it arrives. The page is never in memory as a whole.
     pub(super) async fn list_page<T: DeserializeOwned>(
         &self,
@@ -234,7 +243,7 @@ impl Api {
     ) -> Result<T, ApiError> {
         let place = self.0.lanes[lane.index()].acquire().await;
         let paused_until = *self.0.paused_until.lock();
-        if lane != Lane::Lease && paused_until > Instant::now() {
+        if !matches!(lane, Lane::Lease | Lane::Webhook) && paused_until > Instant::now() {
             tokio::time::sleep_until(paused_until).await;
         }
         if matches!(lane, Lane::Control { .. } | Lane::Pods { .. }) && !(self.0.leads)() {

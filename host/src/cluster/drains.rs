@@ -1,8 +1,10 @@
 //! Drain objects: their cache, merging notices in, and the leader's writes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ebbtide_core::record::{FINALIZER, stored};
+use ebbtide_core::eviction::Record;
+use ebbtide_core::record::{Ask, FINALIZER, stored};
 use ebbtide_text::brief;
 use http::Method;
 use serde::de::IgnoredAny;
@@ -86,6 +88,17 @@ impl Drains {
 
     /// Merges a notice into its instance's Drain. Once this succeeds, the notice is safe. After a 422, a retry fails too.
     pub async fn record(&self, api: &Api, lane: Lane, entry: &Entry) -> Result<(), ApiError> {
+        self.record_asks(api, lane, entry, &BTreeMap::new()).await
+    }
+
+    /// The same, with the pods that the notice's drainer has asked for, by UID.
+    pub async fn record_asks(
+        &self,
+        api: &Api,
+        lane: Lane,
+        entry: &Entry,
+        asks: &BTreeMap<String, Ask>,
+    ) -> Result<(), ApiError> {
         let instance = &entry.notice.instance_id;
         let mut known = self.mirror.get(instance);
         if known.is_none() {
@@ -93,7 +106,7 @@ impl Drains {
                 "apiVersion": "ebbtide.dev/v1",
                 "kind": "Drain",
                 "metadata": {"name": instance, "finalizers": [FINALIZER]},
-                "spec": {"notices": {&entry.notice.key: entry}},
+                "spec": Spec { notices: [(entry.notice.key.clone(), entry.clone())].into(), evictions: asks.clone(), ..Spec::default() },
             });
             if let Some(created) = tolerating(&[409], api.call(lane, Method::POST, PATH, &drain).await)? {
                 self.cache_reply(created);
@@ -103,9 +116,13 @@ impl Drains {
         }
         let known = known.ok_or_else(|| ApiError::unanswered("the Drain was deleted meanwhile"))?;
         let unprocessable = |message| ApiError { code: 422, message, throttled: false };
-        let Some(spec) = merge::patch(&known.spec, &known.status, entry).map_err(unprocessable)? else {
+        let mut spec = merge::patch(&known.spec, &known.status, entry).map_err(unprocessable)?.unwrap_or_default();
+        if let Some(asks) = (Record { spec: &known.spec, status: &known.status }).patch(asks, clock::now()) {
+            spec["evictions"] = asks;
+        }
+        if spec.is_null() {
             return Ok(());
-        };
+        }
         let patched = api.call(lane, Method::PATCH, &format!("{PATH}/{instance}"), &json!({"spec": spec})).await;
         if patched.as_ref().is_err_and(|error| error.code == 404) {
             self.mirror.remove(instance);

@@ -83,7 +83,7 @@ pub struct Elector {
     pub identity: String,
     /// The node that this replica runs on, if it runs in the cluster.
     pub node: Option<String>,
-    pub is_cordoned: Box<dyn Fn(&str) -> bool + Send + Sync>,
+    pub is_leaving: Box<dyn Fn(&str) -> bool + Send + Sync>,
     /// Whether this replica cannot reach AWS.
     pub is_cut_off: Box<dyn Fn() -> bool + Send + Sync>,
     pub powers: Box<dyn Fn() -> Powers + Send + Sync>,
@@ -155,7 +155,7 @@ impl Elector {
             self.set_role(Role::Leader);
         } else {
             self.set_role(Role::Follower);
-            let leaving = |node: Option<&String>| node.is_some_and(|node| (self.is_cordoned)(node));
+            let leaving = |node: Option<&String>| node.is_some_and(|node| (self.is_leaving)(node));
             // Losing AWS is worse than being on a node that is leaving.
             let leader = (annotation(CUT_OFF_ANNOTATION).is_some(), leaving(annotation(NODE_ANNOTATION)));
             if ((self.is_cut_off)(), leaving(self.node.as_ref())) < leader && annotation(SUCCESSOR_ANNOTATION).is_none()

@@ -8,6 +8,7 @@ pub mod drains;
 pub mod events;
 mod follow;
 pub mod history;
+pub mod karpenter;
 pub mod lease;
 mod list_reader;
 pub mod lookups;

@@ -18,9 +18,10 @@ use tokio::time::Instant;
 use super::annotations::{self, Hidden};
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
-use super::object::{Condition, Object, is_ready};
+use super::object::{Condition, Object, Owner, escaped, is_ready};
 use crate::aws::is_instance_id;
 use crate::clock::{self, from_timestamp};
+use crate::config::Config;
 use crate::record::NodeRef;
 
 const PATH: &str = "/api/v1/nodes";
@@ -95,7 +96,15 @@ pub struct CachedNode {
     is_virtual: bool,
     /// The agent's report.
     pub notices: Option<String>,
+    /// Karpenter's object for it.
+    pub node_claim: Option<Box<NodeClaim>>,
     hidden_annotations: Hidden,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct NodeClaim {
+    pub name: String,
+    pub uid: String,
 }
 
 impl CachedNode {
@@ -117,6 +126,8 @@ impl CachedNode {
         let elsewhere = is_virtual || spec.provider_id.starts_with("eks-hybrid:");
         let address = status.addresses.into_iter().find(|address| address.r#type == "InternalIP");
         let unmatched_address = address.filter(|_| instance_id.is_none() && !elsewhere).map(|address| address.address);
+        let node_claim = metadata.owner_references.into_iter().find(|owner| owner.kind == "NodeClaim");
+        let node_claim = node_claim.map(|Owner { name, uid, .. }| Box::new(NodeClaim { name, uid }));
         let notices = metadata.annotations.remove(NOTICES_ANNOTATION);
         let (annotations, hidden_annotations) = annotations::split(metadata.annotations);
         let node = Node {
@@ -131,7 +142,12 @@ impl CachedNode {
             unreachable: super::object::is_readiness_unknown(&status.conditions),
             boot_id,
         };
-        Self { node, instance_id, unmatched_address, system_uuid, is_virtual, notices, hidden_annotations }
+        Self { node, instance_id, unmatched_address, system_uuid, is_virtual, notices, node_claim, hidden_annotations }
+    }
+
+    /// What its Drain is called, and stands for its instance: the instance's id, or else a name made of the Node's UID.
+    pub fn drain_name(&self) -> String {
+        self.instance_id.clone().unwrap_or_else(|| format!("node-{}", self.node.uid))
     }
 
     /// Whether other nodes' pods can move here, or could until a drain cordoned it.
@@ -146,9 +162,15 @@ impl CachedNode {
         self.hidden_annotations.matches(key, value)
     }
 
-    /// A made-up termination notice, with which to ask the policies whether they cover this Node.
-    pub fn trial_arrival(&self, cluster: &str, instance: Option<Instance>) -> Option<Arrival> {
-        let (instance_id, now, kind) = (self.instance_id.clone()?, clock::now(), NoticeKind::TerminationHook);
+    /// A made-up notice, with which to ask the policies whether they cover this Node. It is of a termination, unless only
+    /// other tools' drains of it can be heard of.
+    pub fn trial_arrival(&self, config: &Config, instance: Option<Instance>) -> Option<Arrival> {
+        let kind = match (&self.instance_id, config.webhook()) {
+            (None, None) => return None,
+            (None, Some(_)) => NoticeKind::Eviction,
+            (Some(_), _) => NoticeKind::TerminationHook,
+        };
+        let (instance_id, now, cluster) = (self.drain_name(), clock::now(), &config.cluster);
         let notice = Notice { instance_id, kind, source: Source::Queue, time: now, ..Notice::default() };
         let node = Some(self.node.clone());
         Some(Arrival { now, cluster: cluster.into(), notice, node, instance, instance_missing: false })
@@ -201,8 +223,7 @@ impl Nodes {
                 was.inspect(|was| _ = ages.remove(was));
                 ages.extend(is);
             }
-            let [old, new] =
-                [old, new].map(|member| member.and_then(|it| Some((it.instance_id.clone()?, it.node.name.clone()))));
+            let [old, new] = [old, new].map(|member| member.map(|it| (it.drain_name(), it.node.name.clone())));
             if old != new {
                 let mut index = index.lock();
                 if let Some((id, name)) = &old {
@@ -236,7 +257,7 @@ impl Nodes {
     pub fn of(&self, instance: &str) -> Seen<Arc<CachedNode>> {
         let names = self.names.lock().get(instance).cloned().unwrap_or_default();
         let members = names.iter().filter_map(|name| self.mirror.get(name));
-        let own = members.filter(|member| member.instance_id.as_deref() == Some(instance));
+        let own = members.filter(|member| member.drain_name() == instance);
         match own.max_by_key(|member| (member.node.created, member.node.ready)) {
             Some(member) => Seen::Present(member),
             None if self.mirror.is_synced() => Seen::Absent,
@@ -276,6 +297,12 @@ impl Nodes {
             }
         }
         Ok(self.of(instance).present())
+    }
+
+    /// Reads one Node afresh, and updates the cache with it.
+    pub async fn read(&self, api: &Api, lane: Lane, name: &str) -> Result<Option<Arc<CachedNode>>, ApiError> {
+        let found = tolerating(&[404], api.get(lane, &format!("{PATH}/{}", escaped(name))).await)?;
+        Ok(found.map(|found| self.cache_reply(found)).and_then(|()| self.mirror.get(name)))
     }
 
     fn cache_reply(&self, found: NodeObject) {

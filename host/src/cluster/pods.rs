@@ -23,6 +23,9 @@ use crate::clock::from_timestamp;
 use ebbtide_core::drain::{CachedPod, PodRef};
 use ebbtide_core::record::TEMPLATE_HASH_LABEL;
 
+/// On the Evictions that ebbtide makes itself, which its webhook is not asked about. The user's name would not tell them
+/// apart where the daemon runs with an operator's kubeconfig.
+pub const OWN_EVICTION_LABEL: &str = "ebbtide.dev/own";
 /// The longest that setting the `DisruptionTarget` condition delays a deletion.
 const CONDITION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -296,7 +299,7 @@ async fn post_eviction(
         json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "metadata": {"namespace": pod.namespace, "name": pod.name, "labels": {OWN_EVICTION_LABEL: "true"}},
             "deleteOptions": options(pod, grace),
         })
     };

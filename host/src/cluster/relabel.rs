@@ -2,8 +2,8 @@
 //! hands the pod between its ReplicaSet and its Deployment, so it is never without a controller.
 
 use ebbtide_core::drain::PodRef;
-use ebbtide_core::record::{RELABELLED_ANNOTATION, RELABELLED_FROM_ANNOTATION, TEMPLATE_HASH_LABEL};
-use ebbtide_sdk::Map;
+use ebbtide_core::record::{DO_NOT_DISRUPT, RELABELLED_ANNOTATION, RELABELLED_FROM_ANNOTATION, TEMPLATE_HASH_LABEL};
+use ebbtide_sdk::{Map, Time};
 use http::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -16,6 +16,16 @@ use super::{pods, quotas};
 
 /// The statuses with which RBAC or an admission rule turns a patch down.
 pub const REFUSALS: [u16; 3] = [400, 403, 422];
+
+/// Repeats the value of [`DO_NOT_DISRUPT`] where that is ours.
+const DO_NOT_DISRUPT_NOTE: &str = "ebbtide.dev/do-not-disrupt";
+
+fn has_our_do_not_disrupt(metadata: &Meta) -> bool {
+    metadata
+        .annotations
+        .get(DO_NOT_DISRUPT_NOTE)
+        .is_some_and(|note| metadata.annotations.get(DO_NOT_DISRUPT) == Some(note))
+}
 
 /// The labels that are noted as taken off: `KEY=VALUE,KEY=VALUE`, which the chart's admission policy can read too.
 fn noted(metadata: &Meta) -> Map {
@@ -45,6 +55,10 @@ pub fn show_as_before(metadata: &mut Meta) {
         metadata.owner_references.retain(|owner| !owner.controller);
         metadata.owner_references.push(Owner { api_version, kind, name, controller: true, ..Owner::default() });
     }
+    if has_our_do_not_disrupt(metadata) {
+        metadata.annotations.remove(DO_NOT_DISRUPT);
+    }
+    metadata.annotations.remove(DO_NOT_DISRUPT_NOTE);
     metadata.annotations.remove(RELABELLED_ANNOTATION);
     metadata.annotations.remove(RELABELLED_FROM_ANNOTATION);
 }
@@ -68,6 +82,7 @@ struct Found {
     metadata: Meta,
     spec: pods::Spec,
     owners: Vec<Value>,
+    started: Option<Time>,
 }
 
 impl TryFrom<Value> for Found {
@@ -75,7 +90,13 @@ impl TryFrom<Value> for Found {
 
     fn try_from(pod: Value) -> serde_json::Result<Self> {
         let Object::<_, IgnoredAny> { metadata, spec, .. } = Object::deserialize(&pod)?;
-        Ok(Self { metadata, spec, owners: pod["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default() })
+        let started = pod["status"]["startTime"].as_str().and_then(|time| time.parse().ok());
+        Ok(Self {
+            metadata,
+            spec,
+            started,
+            owners: pod["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default(),
+        })
     }
 }
 
@@ -99,7 +120,11 @@ pub struct Relabeller<'a> {
 
 impl Relabeller<'_> {
     /// The keys include the template hash, unless that is off already. Says why not, if no successor could come.
-    pub async fn remove(&self, keys: &[String]) -> Result<Result<(), String>, ApiError> {
+    pub async fn remove(
+        &self,
+        keys: &[String],
+        keep_karpenter_off: Option<Time>,
+    ) -> Result<Result<(), String>, ApiError> {
         let Some(found) = self.get().await? else { return Ok(Ok(())) };
         let taken = Map::from_iter(found.metadata.labels.clone().into_iter().filter(|(key, _)| keys.contains(key)));
         if taken.is_empty() {
@@ -110,6 +135,14 @@ impl Relabeller<'_> {
         let note = Vec::from_iter(note.iter().map(|(key, value)| format!("{key}={value}"))).join(",");
         let labels: Value = taken.into_keys().map(|key| (key, Value::Null)).collect();
         let mut patch = json!({"labels": labels, "annotations": {RELABELLED_ANNOTATION: note}});
+        if let Some(until) = keep_karpenter_off.filter(|_| !found.metadata.annotations.contains_key(DO_NOT_DISRUPT)) {
+            // Karpenter counts a duration from the pod's start, so it ends without us.
+            let Some(started) = found.started else {
+                return Ok(Err("it has no start time to tell Karpenter by".into()));
+            };
+            let span = json!(format!("{}s", (until - started).as_seconds() + 1));
+            (patch["annotations"][DO_NOT_DISRUPT], patch["annotations"][DO_NOT_DISRUPT_NOTE]) = (span.clone(), span);
+        }
         if let Some(owner) = found.metadata.controller().filter(|owner| owner.kind == "ReplicaSet") {
             if let Some(shortage) = quotas::check(self.api, self.lane, &self.pod.namespace, &found.spec).await? {
                 return Ok(Err(shortage));
@@ -152,7 +185,11 @@ impl Relabeller<'_> {
             return Ok(tolerating(&REFUSALS, touched)?.is_none());
         }
         let Some(owner) = taken_from(pod) else {
-            let annotations = json!({RELABELLED_ANNOTATION: null, RELABELLED_FROM_ANNOTATION: null});
+            let mut annotations =
+                json!({RELABELLED_ANNOTATION: null, RELABELLED_FROM_ANNOTATION: null, DO_NOT_DISRUPT_NOTE: null});
+            if has_our_do_not_disrupt(pod) {
+                annotations[DO_NOT_DISRUPT] = Value::Null;
+            }
             return self.patch(pod, json!({"labels": missing, "annotations": annotations})).await.map(|()| true);
         };
         let Some(set) = self.replica_set(owner).await? else {

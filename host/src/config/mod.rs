@@ -41,6 +41,8 @@ pub struct Config {
     pub poll: Option<Poll>,
     /// Present when Nodes of vanished instances are removed.
     pub reaper: Option<Reaper>,
+    /// Present when other tools' drains are protected.
+    pub eviction_webhook: Option<EvictionWebhook>,
     pub aws: Aws,
     pub load_balancers: LoadBalancers,
     pub allow: Allow,
@@ -79,6 +81,23 @@ pub struct Poll {
 pub struct Reaper {
     pub interval: Duration,
     pub max_per_pass: usize,
+}
+
+/// The webhook on evictions.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EvictionWebhook {
+    pub mode: WebhookMode,
+    pub listen: SocketAddr,
+    /// Where the API server reaches it, if not through the chart's Service.
+    pub url: Option<Url>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WebhookMode {
+    Protect,
+    Report,
 }
 
 /// Which AWS to talk to.
@@ -180,6 +199,7 @@ impl Default for Config {
             queues: Vec::new(),
             poll: None,
             reaper: None,
+            eviction_webhook: None,
             aws: Aws::default(),
             load_balancers: LoadBalancers::default(),
             allow: Allow::default(),
@@ -210,6 +230,12 @@ impl Default for LoadBalancers {
     fn default() -> Self {
         // Five reads are half the account's rate: the rest is for deregistrations and ingress controllers.
         Self { target_groups: true, classic: true, refresh: Duration::minutes(10), reads_per_second: 5 }
+    }
+}
+
+impl Default for EvictionWebhook {
+    fn default() -> Self {
+        Self { mode: WebhookMode::Protect, listen: (std::net::Ipv6Addr::UNSPECIFIED, 9443).into(), url: None }
     }
 }
 
@@ -244,6 +270,11 @@ impl Config {
     /// Whether the daemon talks to AWS at all.
     pub fn uses_aws(&self) -> bool {
         self.aws.enabled.unwrap_or_else(|| self.needs_aws())
+    }
+
+    /// The eviction webhook, if it is served. A dry run could record no eviction.
+    pub fn webhook(&self) -> Option<&EvictionWebhook> {
+        self.eviction_webhook.as_ref().filter(|_| !self.dry_run)
     }
 
     fn needs_aws(&self) -> bool {
@@ -286,6 +317,10 @@ impl Config {
         if let Some(reaper) = &self.reaper {
             require(reaper.interval >= second, "reaper.interval", "must be 1s or more")?;
             require(reaper.max_per_pass > 0, "reaper.max_per_pass", "must be 1 or more")?;
+        }
+        if let Some(url) = self.eviction_webhook.as_ref().and_then(|webhook| webhook.url.as_ref()) {
+            let is_bare = url.username().is_empty() && [url.password(), url.query(), url.fragment()] == [None; 3];
+            require(url.scheme() == "https" && is_bare, "eviction_webhook.url", "must look like https://HOST:9443")?;
         }
         require(self.load_balancers.refresh >= second, "load_balancers.refresh", "must be 1s or more")?;
         require(self.load_balancers.reads_per_second > 0, "load_balancers.reads_per_second", "must be 1 or more")?;

@@ -19,13 +19,17 @@ const RETRIES: usize = 5;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub async fn give(daemon: &Daemon, account: &Account) {
-    let Account { node, round, cause, reason, phase, workloads, .. } = account;
+    let Account { node, round, cause, reason, phase, workloads, drainer, .. } = account;
     let down = workloads.iter().filter(|cost| cost.was_down()).count();
     let seconds_down: f64 = workloads.iter().fold(0.0, |sum, cost| sum + cost.seconds_down);
     let costs = ebbtide_text::escape_json(&json!(workloads).to_string());
     let reason = ebbtide_text::brief(reason, 300);
-    info!(node, round, cause, reason, %phase, down, seconds_down, workloads = %costs, "what the drain cost");
+    info!(node, round, cause, drainer, reason, %phase, down, seconds_down, workloads = %costs, "what the drain cost");
     METRICS.workload_down_seconds.inc_by(seconds_down);
+    if let Some(drainer) = drainer {
+        METRICS.drainer_drains.with(&[drainer]).inc();
+        METRICS.drainer_down_seconds.with(&[drainer]).inc_by(seconds_down);
+    }
     for cost in workloads {
         let outcome = match cost.back {
             _ if cost.was_down() => "down",

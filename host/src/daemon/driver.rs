@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebbtide_core::drain::{
-    Brakes, Budget, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, View, Workload,
+    Brakes, Budget, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, Settings, View, Workload,
 };
 use ebbtide_sdk::{Map, Node, Pod, Query, Replacement, Time};
 use tokio::sync::{Notify, mpsc};
@@ -33,6 +33,7 @@ pub struct Driver {
     term: Arc<Term>,
     drain: Arc<Stored>,
     machine: Machine,
+    settings: Settings,
     wake: Arc<Notify>,
     /// Hears of the budgets and volumes around the node. It causes a step only while the machine waits for such news.
     nearby: Arc<Notify>,
@@ -44,7 +45,8 @@ pub struct Driver {
 impl Driver {
     pub fn new(daemon: Arc<Daemon>, term: Arc<Term>, drain: Arc<Stored>, machine: Machine, wake: Arc<Notify>) -> Self {
         let (nearby, watches) = Default::default();
-        Self { daemon, term, drain, machine, wake, nearby, pods: None, watches, hooks: BTreeMap::new() }
+        let settings = Settings { aws: daemon.aws_for(&drain.instance_id).is_some(), ..daemon.settings.clone() };
+        Self { daemon, term, drain, machine, settings, wake, nearby, pods: None, watches, hooks: BTreeMap::new() }
     }
 
     /// Runs until the Drain is deleted, or turns out to have been written by another leader.
@@ -52,7 +54,8 @@ impl Driver {
         let daemon = self.daemon.clone();
         let (answer, mut answers) = mpsc::unbounded_channel();
         let performer = Performer::new(daemon.clone(), &self.term, &self.drain, answer);
-        let balancers = daemon.aws.as_ref().map(|aws| aws.balancers.watch(&self.drain.instance_id, self.wake.clone()));
+        let id = self.drain.instance_id.clone();
+        let balancers = daemon.aws_for(&id).map(|aws| aws.balancers.watch(&id, self.wake.clone()));
         let mut reporter = Reporter::new(&self.drain.instance_id, self.machine.status());
         let mut effects = JoinSet::new();
         let (mut surroundings, mut nodes) = (daemon.surroundings_changed.subscribe(), daemon.nodes_changed.subscribe());
@@ -127,7 +130,7 @@ impl Driver {
         let instance = daemon.aws.as_ref().and_then(|aws| aws.instances.warm(id));
         let view = View {
             now: clock::now(),
-            settings: &daemon.settings,
+            settings: &self.settings,
             spec: &self.drain.spec,
             node,
             pods: pods.as_deref(),
@@ -176,7 +179,7 @@ impl Daemon {
             addresses: Some(BTreeSet::new()),
             serving: BTreeMap::new(),
         };
-        self.aws.as_ref().map_or_else(none, |aws| aws.balancers.view(instance))
+        self.aws_for(instance).map_or_else(none, |aws| aws.balancers.view(instance))
     }
 }
 

@@ -190,10 +190,10 @@ impl Performer {
             Effect::DryRunEviction(pod) => {
                 async move { it.unless_held(pods::dry_run_eviction(&daemon.api, pod_lane, &pod)).await }.boxed()
             }
-            Effect::RemoveLabels { pod, keys, sibling } => async move {
+            Effect::RemoveLabels { pod, keys, sibling, keep_karpenter_off } => async move {
                 let (_unswept, relabeller) =
                     (daemon.sweep.read().await, Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod });
-                match (relabeller.remove(&keys).await, &sibling) {
+                match (relabeller.remove(&keys, keep_karpenter_off).await, &sibling) {
                     (Ok(Ok(())), Some(pod)) => done(Relabeller { pod, ..relabeller }.touch().await),
                     (Ok(removed), _) => removed.map_or_else(Outcome::Refused, |()| Outcome::Done),
                     (Err(error), _) => patch_outcome(error),

@@ -117,7 +117,8 @@ async fn rule(daemon: &Daemon, entry: Entry) -> Ruling {
     let account = aws.and_then(|aws| aws.account.get()).map(String::as_str);
     let home = Home { account, region: aws.and_then(|aws| aws.sdk.region()).map(AsRef::as_ref) };
     let drain = daemon.drains.mirror.get(&id);
-    if let Some(ruling) = intake::screen(&entry, home, drain.as_ref().map(|drain| (&drain.spec, &drain.status))) {
+    let stored = drain.as_ref().map(|drain| (&drain.spec, &drain.status));
+    if let Some(ruling) = intake::screen(&entry, home, stored) {
         return ruling;
     }
     let (instance, instance_missing) =
@@ -132,7 +133,7 @@ async fn rule(daemon: &Daemon, entry: Entry) -> Ruling {
         instance_missing,
     };
     let decision = daemon.policies.admit(arrival.clone()).await;
-    let Judgement { ruling, ignored } = intake::judge(entry, &arrival, node.map(drop), drain.is_some(), decision);
+    let Judgement { ruling, ignored } = intake::judge(entry, &arrival, node.map(drop), stored, decision);
     if let Some(message) = ignored {
         info!(instance = id, "{message}");
         if let Some(node) = arrival.node {
@@ -144,7 +145,7 @@ async fn rule(daemon: &Daemon, entry: Entry) -> Ruling {
 
 /// The instance if it is known, and whether EC2 has denied it.
 async fn find_instance(daemon: &Daemon, notice: &Notice, has_node: bool) -> (Option<Instance>, bool) {
-    let Some(aws) = &daemon.aws else { return (None, false) };
+    let Some(aws) = daemon.aws_for(&notice.instance_id) else { return (None, false) };
     let warm = aws.instances.warm(&notice.instance_id);
     let limit = match notice.kind {
         _ if !has_node => Some(Duration::MAX),

@@ -1,4 +1,4 @@
-//! The socket of the daemon's HTTP server.
+//! The sockets of the daemon's HTTP servers.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
 
-/// What tokio's own `bind` uses.
-const BACKLOG: u32 = 128;
+/// The API server opens a connection for each eviction that it has under way.
+const BACKLOG: u32 = 4_096;
 
 /// Listens on the address. `[::]` takes IPv4 too, and on a kernel without IPv6 it takes only that.
 pub fn bind(mut address: SocketAddr) -> io::Result<TcpListener> {

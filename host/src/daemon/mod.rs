@@ -4,6 +4,7 @@ mod accounts;
 mod blocked;
 mod driver;
 mod effects;
+mod evictions;
 mod heartbeats;
 mod intake;
 mod listener;
@@ -14,11 +15,13 @@ mod survey;
 mod sweep;
 mod term;
 mod watches;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use anyhow::Context;
 use aws_config::SdkConfig;
 use backon::Retryable;
 use parking_lot::Mutex;
@@ -51,6 +54,7 @@ use crate::record::Pause;
 use crate::retry;
 use crate::sources;
 use ebbtide_core::drain::{Reason, Settings};
+use ebbtide_core::record::is_leaving;
 
 /// How long start-up waits on the API server. After that the queues are read regardless, to keep hooks alive.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
@@ -85,6 +89,9 @@ pub struct Daemon {
     actions: Actions,
     history: History,
     heartbeats: Heartbeats,
+    client: kube::Client,
+    webhook: webhook::Webhook,
+    evictions: evictions::Evictions,
     /// The operator's pause, as the Lease last had it.
     pause: watch::Sender<Option<Pause>>,
     /// Since when each queue that cannot be read has been so.
@@ -127,6 +134,11 @@ impl Daemon {
     /// Keeps the daemon from being ready until this part has said how it is.
     pub fn expect(&self, part: &str) {
         self.problems.lock().insert(part.into(), "not tried yet".into());
+    }
+
+    /// The AWS side, if the Drain of this name is for an EC2 instance.
+    fn aws_for(&self, drain: &str) -> Option<&Aws> {
+        self.aws.as_ref().filter(|_| crate::aws::is_instance_id(drain))
     }
 
     /// The current term, while this replica leads.
@@ -215,7 +227,10 @@ impl Daemon {
             problems: Mutex::new([("start-up".into(), "not finished".into())].into()),
             term: Mutex::default(),
             heartbeats: Heartbeats::default(),
-            history: History::new(client, &namespace),
+            history: History::new(client.clone(), &namespace),
+            client,
+            webhook: Default::default(),
+            evictions: Default::default(),
             pause: watch::Sender::new(None),
             failing_sources: Mutex::default(),
             policies: policies?,
@@ -273,9 +288,14 @@ async fn remove_finalizers(daemon: &Daemon) {
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut tasks = JoinSet::new();
+    // The first set outlasts the second, so that evictions are answered until the API server has turned to another replica.
+    let (mut serving, mut tasks) = (JoinSet::new(), JoinSet::new());
     let served = Arc::new(OnceLock::new());
-    tasks.spawn(server::start(config.server.listen, served.clone()).await?);
+    serving.spawn(server::start(config.server.listen, served.clone()).await?);
+    let bind = |address| {
+        listener::bind(address).with_context(|| format!("cannot listen on {address} (eviction_webhook.listen)"))
+    };
+    let evictions = config.webhook().map(|webhook| bind(webhook.listen)).transpose()?;
     let (daemon, namespace, node) = Daemon::new(config).await?;
     let daemon = served.get_or_init(|| Arc::new(daemon)).clone();
     info!(
@@ -285,6 +305,10 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         "starting"
     );
 
+    if let Some(listener) = evictions {
+        daemon.expect(webhook::PART);
+        serving.spawn(webhook::run(daemon.clone(), listener, namespace.clone()));
+    }
     let (nodes, reach, powers) = (daemon.clone(), daemon.clone(), daemon.clone());
     // The election has a thread and a connection of its own. A leader that is short of processor time would otherwise
     // lose the Lease, take every drain up afresh, and be shorter of it still.
@@ -298,7 +322,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         namespace,
         identity: daemon.identity.clone(),
         node,
-        is_cordoned: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.node.cordoned)),
+        is_leaving: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| is_leaving(&member.node))),
         is_cut_off: Box::new(move || reach.is_cut_off()),
         powers: Box::new(move || Powers {
             terminate: powers.config.allow.terminate,
@@ -308,10 +332,11 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         role: daemon.role.clone(),
         pause: daemon.pause.clone(),
     });
+    let (of_nodes, of_drains) = (daemon.clone(), daemon.clone());
+    serving.spawn(async move { of_nodes.nodes.follow(&of_nodes.api).await });
+    serving.spawn(async move { of_drains.drains.follow(&of_drains.api).await });
     let mut spawn =
         |work: fn(Arc<Daemon>) -> futures::future::BoxFuture<'static, ()>| tasks.spawn(work(daemon.clone()));
-    spawn(|daemon| Box::pin(async move { daemon.nodes.follow(&daemon.api).await }));
-    spawn(|daemon| Box::pin(async move { daemon.drains.follow(&daemon.api).await }));
     spawn(|daemon| Box::pin(async move { daemon.cluster.follow(&daemon.api).await }));
     spawn(|daemon| Box::pin(survey::run(daemon)));
     spawn(|_| Box::pin(crate::memory::keep_trim()));
@@ -339,15 +364,19 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         _ = interrupt.recv() => Ok(()),
         // None of them ever ends. If one does, a restart is safer than carrying on without it.
         ended = tasks.join_next() => Err(anyhow::anyhow!("a part of the daemon stopped: {ended:?}")),
+        ended = serving.join_next() => Err(anyhow::anyhow!("a part of the daemon stopped: {ended:?}")),
     };
     info!("stopping");
     let led = daemon.leads();
     tasks.shutdown().await;
-    if !daemon.config.dry_run && !matches!(timeout(STOP_TIMEOUT, elector.resign()).await, Ok(Ok(()))) {
-        warn!("could not free the Lease; another replica takes over when it runs out");
-    }
-    if led && timeout(FINALIZERS_TIMEOUT, remove_finalizers(&daemon)).await.is_err() {
-        warn!("could not take the finalizer off every Drain; those cannot be deleted until a daemon runs again");
-    }
+    let hand_over = async {
+        if !daemon.config.dry_run && !matches!(timeout(STOP_TIMEOUT, elector.resign()).await, Ok(Ok(()))) {
+            warn!("could not free the Lease; another replica takes over when it runs out");
+        }
+        if led && timeout(FINALIZERS_TIMEOUT, remove_finalizers(&daemon)).await.is_err() {
+            warn!("could not take the finalizer off every Drain; those cannot be deleted until a daemon runs again");
+        }
+    };
+    tokio::join!(hand_over, webhook::stop(&daemon));
     outcome
 }

@@ -55,6 +55,12 @@ async fn readyz(State(served): State<Served>) -> (StatusCode, String) {
         let lesser = [("EC2", aws.instances.problem()), ("load balancers", aws.balancers.problem())];
         lines.extend(lesser.into_iter().filter_map(|(part, problem)| Some(format!("degraded, {part}: {}", problem?))));
     }
+    lines.extend(
+        served
+            .get()
+            .and_then(|it| it.webhook.problem())
+            .map(|problem| format!("degraded, eviction webhook: {problem}")),
+    );
     (status, lines.join("\n") + "\n")
 }
 

@@ -110,7 +110,7 @@ async fn survey(daemon: &Arc<Daemon>) {
         METRICS.nodes.set(members.len() as i64);
         METRICS.covered_nodes.set(covered as i64);
         let none = covered == 0 && !members.is_empty();
-        if none && !warned {
+        if none && !warned && daemon.config.webhook().is_none() {
             warn!(
                 nodes = members.len(),
                 "no node is covered: none has an instance id, or the ownership rule matches none"
@@ -141,6 +141,6 @@ async fn warm(daemon: Arc<Daemon>, member: Arc<CachedNode>) -> (String, Surveyed
 /// Whether a termination of this node would be ours.
 fn is_covered(daemon: &Daemon, member: &CachedNode) -> bool {
     let instance = daemon.aws.as_ref().zip(member.instance_id.as_ref()).and_then(|(aws, id)| aws.instances.warm(id));
-    let arrival = member.trial_arrival(&daemon.config.cluster, instance.map(|instance| (*instance).clone()));
+    let arrival = member.trial_arrival(&daemon.config, instance.map(|instance| (*instance).clone()));
     arrival.is_some_and(|arrival| daemon.policies.chain().admit(&arrival).answer.owner == Owner::Ours)
 }

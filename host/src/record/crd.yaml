@@ -27,7 +27,7 @@ spec:
       schema:
         # Unknown fields are kept, so a newer daemon loses nothing under an older copy of this definition.
         openAPIV3Schema:
-          description: The departure of one EC2 instance from the cluster, named by instance id.
+          description: The departure of one node from the cluster, named by its instance id if it has one.
           type: object
           properties:
             spec:
@@ -62,6 +62,12 @@ spec:
                       round: {description: The status.round that it is for., type: integer, minimum: 0}
                       pod: {description: As NAMESPACE/NAME., type: string}
                       run: {description: By its name in the plan., type: string}
+                evictions:
+                  description: The pods that other tools have asked to evict, by UID. The webhook writes it.
+                  type: object
+                  # As for the status.
+                  x-kubernetes-map-type: atomic
+                  x-kubernetes-preserve-unknown-fields: true
                 notices:
                   description: What AWS and operators have said about the instance, by key.
                   type: object

@@ -40,7 +40,21 @@ fn is_ignored(kind: &NoticeKind, key: &str) -> bool {
         "annotations",
         "taints",
     ];
+    // The node is the other tool's to end, and that tool has chosen when.
+    let of_our_own = [
+        "ahead",
+        "await_replacement",
+        "bypass_budgets",
+        "join_wait",
+        "max_parallel",
+        "max_per_zone",
+        "max_per_group",
+        "max_share",
+        "queue_timeout",
+        "terminate_early",
+    ];
     match kind {
+        Eviction => of_our_own.contains(&key),
         LaunchHook => !of_a_launch.contains(&key),
         Request | TerminationHook => matches!(key, "ahead" | "terminate_early"),
         Rebalance => key == "ahead",
@@ -92,6 +106,13 @@ fn defaults(kind: &NoticeKind) -> Tuning {
             ..none
         },
         NoticeKind::Request => Tuning { priority: Some(10), ..none },
+        // The annotations that ask for no disruption are meant for the drainer, which has decided already.
+        NoticeKind::Eviction => Tuning {
+            drain_timeout: Some(Duration::minutes(10)),
+            respect_do_not_disrupt: Some(false),
+            respect_safe_to_evict: Some(false),
+            ..none
+        },
         NoticeKind::Stopping | NoticeKind::Terminated => {
             Tuning { priority: Some(100), on_timeout: Some(OnTimeout::Complete), expire_after, ..none }
         }

@@ -38,7 +38,8 @@ fn whose(settings: &Settings, arrival: &Arrival) -> Verdict {
         node.is_some_and(|node| node.label(key).is_some())
             || instance.is_some_and(|instance| instance.tag(key).is_some())
     };
-    if settings.leave_karpenter && KARPENTER.iter().any(karpenters) {
+    // An eviction starts no drain: it helps one that is under way.
+    if settings.leave_karpenter && arrival.notice.kind != NoticeKind::Eviction && KARPENTER.iter().any(karpenters) {
         return Verdict::Another("Karpenter manages it".into());
     }
     if node.is_some_and(|node| !node.matches(&settings.node_selector)) {

@@ -57,6 +57,7 @@ impl<'a> Reading<'a> {
             Stopping,
             HealthIssue,
             Rebalance,
+            Eviction,
         ];
         let gravity = gravest_first.iter().position(|kind| *kind == self.kind).unwrap_or(gravest_first.len());
         let answered =
@@ -107,6 +108,9 @@ pub fn plan(settings: &Settings, drain: &Drain, plan: &mut Plan) {
         return;
     }
     plan.because(match lead.deadline {
+        _ if lead.kind == NoticeKind::Eviction => {
+            format!("eviction: move the pods that {} asks for", lead.notice.detail("drainer").unwrap_or("another tool"))
+        }
         Some(deadline) => format!("{}: drain by {deadline}", lead.kind),
         None => format!("{}: drain for up to {}", lead.kind, lead.rules.drain_timeout.unwrap_or(plan.timeout)),
     });
@@ -136,6 +140,8 @@ fn timing(lead: &Reading, drain: &Drain, plan: &mut Plan) {
     let started = drain.started.unwrap_or(drain.now);
     let own_time = (lead.notice.time.min(drain.now) - started) + span.unwrap_or(plan.timeout);
     plan.timeout = match lead.deadline {
+        // There it counts for each pod, from when that is first asked for.
+        _ if lead.kind == NoticeKind::Eviction => span.unwrap_or(plan.timeout),
         Some(deadline) if span.is_none() => deadline - started,
         Some(deadline) => own_time.min(deadline - started),
         None => own_time,
@@ -191,7 +197,7 @@ fn marks(lead: &Reading, plan: &mut Plan) {
     set(&mut marks.labels, &lead.rules.labels);
     set(&mut marks.annotations, &lead.rules.annotations);
     marks.taints.extend(lead.rules.taints.iter().flatten().map(|KeyedTaint(key, taint)| (key.clone(), taint.clone())));
-    if lead.kind != NoticeKind::LaunchHook {
+    if !matches!(lead.kind, NoticeKind::LaunchHook | NoticeKind::Eviction) {
         marks.labels.insert("ebbtide.dev/leaving".into(), lead.kind.to_string());
     }
 }

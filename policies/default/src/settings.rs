@@ -55,6 +55,7 @@ pub struct Notices {
     stopping: Tuning,
     terminated: Tuning,
     request: Tuning,
+    eviction: Tuning,
 }
 
 impl Notices {
@@ -71,6 +72,7 @@ impl Notices {
             NoticeKind::Stopping => &self.stopping,
             NoticeKind::Terminated => &self.terminated,
             NoticeKind::Request => &self.request,
+            NoticeKind::Eviction => &self.eviction,
             _ => return None,
         })
     }

@@ -40,6 +40,12 @@ named! {
         NoOrphanLeft = "no-orphans/at-rest",
         NoSparePod = "no-orphans/spare-pod",
 
+        TheirNode = "their-drain/node",
+        TheirEvictions = "their-drain/evictions",
+        TheirPods = "their-drain/pods",
+        KarpenterIsTold = "their-drain/karpenter",
+        HoldEnds = "holds-end",
+        AdmittedOnceCleared = "admitted-once-cleared",
         OwnNode = "own-node-only/patch",
         OwnReplacement = "own-node-only/replacement",
         OwnPods = "own-node-only/pod",

@@ -42,7 +42,8 @@ pub struct Run {
 impl Run {
     pub fn new(seed: u64) -> Self {
         let mut dice = Dice::new(seed);
-        let scenario = cast::scenario(&mut dice);
+        let mut scenario = cast::scenario(&mut dice);
+        cast::drainers::perhaps(seed, &mut scenario);
         let mut world = World::new(&scenario, Native::new(seed, &scenario));
         let faults = Faults::new(dice, &mut world);
         Self::of(seed, world, faults)
@@ -98,7 +99,7 @@ impl Run {
                 self.moves_on()?;
             }
             self.variety.note(&self.world, &event);
-            let landed = if let Event::Land(call) = &event { Some(call.clone()) } else { None };
+            let mut landed = if let Event::Land(call) = &event { Some(call.clone()) } else { None };
             self.trace.iter_mut().for_each(|trace| trace.event(&self.world, &event));
             self.referee.before(&self.world, &event)?;
             match event {
@@ -110,6 +111,12 @@ impl Run {
                     Some(Cue::Probe(server)) => self.probe(server)?,
                     None => {}
                 },
+                Event::TryEviction(server, uid) => {
+                    landed = self.referee.before_try(&self.world, server, &uid).map(Box::new);
+                    if let Some(answered) = self.world.try_eviction(server, &uid) {
+                        self.referee.after_try(&self.world, server, &uid, &answered)?;
+                    }
+                }
                 Event::Step(..) if is_needless => {}
                 Event::Step(server, _) => {
                     self.world.handle(event);

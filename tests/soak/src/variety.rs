@@ -15,7 +15,7 @@ use crate::faults::HOP;
 use crate::invariants::table;
 
 /// Reasons of Events, and of the story's other lines.
-const REASONS: &str = "ActionFailed ActionSucceeded Balancer BudgetBypassed DrainCancelled DrainExtended DrainFailed \
+const REASONS: &str = "ActionFailed ActionSucceeded Balancer BudgetBypassed Cleared DrainCancelled DrainExtended DrainFailed \
     DrainScheduled EvictionBlocked HookAnswered HookLost Kubernetes Leader LetGo NodeDeleted NoticeIgnored PodStuck \
     PolicyFailed Restored RollHalted Standby TerminationRequested TurnYielded";
 const NOTICES: [NoticeKind; 10] = {
@@ -68,6 +68,7 @@ const EVENTS: &[Sign<Event>] = &[
     ("a Node is deleted by others", |it| matches!(it, Event::RemoveNode(_))),
     ("a Node is uncordoned", |it| matches!(it, Event::Uncordon(_))),
     ("a target is registered by others", |it| matches!(it, Event::Reregister(..))),
+    ("another tool tries an eviction", |it| matches!(it, Event::TryEviction(..))),
     ("a Drain is deleted", |it| matches!(it, Event::DeleteDrain(_))),
     ("a pause of all", |it| matches!(it, Event::Pause(pause) if pause.all)),
     ("a successor is started first", |it| matches!(it, Event::Reply(_, _, Task::Replace(_), Outcome::Done))),

@@ -107,9 +107,10 @@ impl Servers {
         let for_nodes = match nodes {
             Nodes::Played => format!("{played},ResourceQuota --runtime-config={APIS_OFF}"),
             Nodes::PlayedInFull => played,
+            // As on EKS, the API server runs no kube-proxy, and calls a webhook's pods at their own addresses.
             Nodes::Real => format!(
                 "--advertise-address={GATEWAY} --service-cluster-ip-range={API_SERVICE}/24 \
-                 --kubelet-preferred-address-types=InternalIP"
+                 --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing"
             ),
         };
         let api_flags = format!(

@@ -8,7 +8,9 @@ use crate::packaging::{documents, read};
 
 /// Installs the chart, and returns the config that it rendered and its ServiceAccount's token.
 pub async fn install(stack: &Stack, mut values: Value) -> (String, String) {
-    merge(&mut values, json!({"cluster": CLUSTER, "queueUrl": stack.aws.queue_url(QUEUE)}));
+    // No pod stands behind the webhook's Service here, and its address is not on loopback.
+    let webhook = json!({"enabled": values["config"]["eviction_webhook"]["url"].is_string()});
+    merge(&mut values, json!({"evictionWebhook": webhook, "cluster": CLUSTER, "queueUrl": stack.aws.queue_url(QUEUE)}));
     let (chart, file) = (root().join("config/chart"), stack.write("values.json", values.to_string()));
     let (chart, file) = (chart.to_str().unwrap(), file.to_str().unwrap());
     stack.cluster.helm(&["upgrade", "--install", "ebbtide", chart, "-n", NAMESPACE, "-f", file]).await.ok();

@@ -101,6 +101,18 @@ impl Workloads<'_> {
         }
     }
 
+    /// Counts a pod that another tool took at this time as missing, like any other.
+    pub fn count_lost(&mut self, key: &str, uid: &str, at: Time, batch: usize, out: &mut Outbox) {
+        let instance = self.facts.instance_id;
+        self.pacing.join(instance, key);
+        self.pacing.ledgers.get_mut(key).map(|ledger| ledger.take(instance, uid, at));
+        self.track(key, false, batch, |_| false, out);
+        if let Some((ledger, record)) = self.pacing.ledgers.get_mut(key).zip(self.records.get_mut(key)) {
+            ledger.confirm(instance, uid, at);
+            record.last_left = record.last_left.max(Some(at));
+        }
+    }
+
     /// Why the workload is not known to be back from the last pod that this drain took, and when that was.
     fn not_back(&self, key: &str) -> Option<(String, Time)> {
         let (left, ledger) = (self.records.get(key)?.last_left?, self.pacing.ledgers.get(key)?);

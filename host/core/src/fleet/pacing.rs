@@ -2,8 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_sdk::{Duration, Time};
+
 use super::ledger::{Demand, Ledger, Share};
 use crate::record::{Relabelled, Status, WorkloadStatus};
+
+/// How long a move that Karpenter has asked for is remembered.
+const MOVES_SPAN: Duration = Duration::minutes(10);
 
 #[derive(Debug, Default)]
 pub struct Pacing {
@@ -13,6 +18,8 @@ pub struct Pacing {
     keys: BTreeMap<String, BTreeSet<String>>,
     /// By instance, those of them that had relabelled pods when it last published.
     relabelling: BTreeMap<String, BTreeSet<String>>,
+    /// When successors were started for Karpenter, by workload. A new leader begins without these.
+    moves: BTreeMap<String, Vec<Time>>,
     pub(super) wakeups: BTreeSet<String>,
 }
 
@@ -26,6 +33,22 @@ impl Pacing {
             ledger.inherited = ledger.inherited.into_iter().chain(status.times.started).min();
             ledger.version += 1;
         }
+        // Another tool may evict these at any moment.
+        for (uid, key) in &status.roster.cleared {
+            self.share(instance, key).map(|share| share.going.entry(uid.clone()).or_default());
+        }
+    }
+
+    pub fn note_move(&mut self, key: &str, now: Time) {
+        self.moves.retain(|_, times| {
+            times.retain(|at| *at + MOVES_SPAN > now);
+            !times.is_empty()
+        });
+        self.moves.entry(key.into()).or_default().push(now);
+    }
+
+    pub fn recent_moves(&self, key: &str, now: Time) -> usize {
+        self.moves.get(key).into_iter().flatten().filter(|at| **at + MOVES_SPAN > now).count()
     }
 
     /// Brings the drain's shares in line with its records.

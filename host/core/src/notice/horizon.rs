@@ -134,7 +134,8 @@ impl Horizon {
         // A launching instance may be stopped for a while yet.
         let is_down =
             power == Power::Gone || !is_on && times.started.is_some() && plan.is_some_and(|it| !it.await_ready);
-        let running = times.started.filter(|_| times.paused.is_none()).zip(plan);
+        // Another tool's drain takes as long as that tool likes. There, the plan's timeout is for each pod's hold.
+        let running = times.started.filter(|_| times.paused.is_none() && !status.is_foreign()).zip(plan);
         let outlook = Outlook::of(notices, status);
         // While the plan answers a request, or a drill that was refused, whatever AWS has announced is still far off, and
         // gets a drain of its own.

@@ -58,13 +58,17 @@ pub fn judge(
     mut entry: Entry,
     arrival: &Arrival,
     node: Seen<()>,
-    has_drain: bool,
+    drain: Option<(&Spec, &Status)>,
     Decision { answer: Admission { owner, act, reason }, authors }: Decision<Admission>,
 ) -> Judgement {
-    let notice = &arrival.notice;
+    let (notice, has_drain) = (&arrival.notice, drain.is_some());
+    let is_warning = matches!(notice.kind, NoticeKind::Spot | NoticeKind::CapacityReclaim);
+    let holds_pods = drain.is_some_and(|(_, status)| status.is_foreign() && status.is_running());
     let quietly = |ruling| Judgement { ruling, ignored: None };
     entry.ignored = match owner {
         Owner::Ours => !act,
+        // We start no drain of such a node, but must not keep its pods until the instance is taken.
+        _ if is_warning && holds_pods => false,
         // Its Node has gone since we took the instance on, and the tags may have too. Its hook is still ours to answer.
         _ if node == Seen::Absent && has_drain => notice.hook.is_none(),
         Owner::Another if node != Seen::Unknown => return quietly(Ruling::Another(reason)),
@@ -73,7 +77,7 @@ pub fn judge(
         _ => return quietly(Ruling::CannotTell(reason)),
     };
     let started_since = arrival.instance.as_ref().is_some_and(|instance| instance.launched > notice.time);
-    if started_since && !matches!(notice.kind, NoticeKind::Request | NoticeKind::LaunchHook) {
+    if started_since && !matches!(notice.kind, NoticeKind::Request | NoticeKind::LaunchHook | NoticeKind::Eviction) {
         return quietly(Ruling::Stale("the instance has been started since".into()));
     }
     // A withdrawal is kept only if it came from a queue, which may deliver what it withdraws later.

@@ -1,7 +1,8 @@
 //! What a round has cost. Commands print this as JSON and the history keeps it, so fields may be added, never changed.
 
-use ebbtide_sdk::{Duration, Time};
+use ebbtide_sdk::{Duration, Notice, Time};
 
+use super::evictions::{Drainer, USER};
 use super::plain::stored;
 use super::spec::Spec;
 use super::status::{DrivenBy, Phase, Status};
@@ -37,6 +38,9 @@ stored! {
         ..
         /// The `roll` option of its request, by which `ebbtide drain` resumes a roll.
         pub roll: Option<String>,
+        /// The other tool that drained the node, and the user that it ran as.
+        pub drainer: Option<String>,
+        pub user: Option<String>,
     }
 
     /// What a round has cost one workload. A count is `None` if the workload could not be watched.
@@ -79,6 +83,11 @@ impl Cost {
 }
 
 impl Status {
+    /// The notice of the other tool that has drained the node in this round, if one has.
+    pub fn drainer_notice<'s>(&self, spec: &'s Spec) -> Option<&'s Notice> {
+        spec.notices.get(self.drainer.as_ref()?).map(|entry| &entry.notice)
+    }
+
     /// What this round has cost so far.
     pub fn costs(&self, now: Time) -> Vec<Cost> {
         let mut costs = Vec::from_iter(self.workloads.iter().map(|(key, record)| Cost::of(key, record, now)));
@@ -90,7 +99,10 @@ impl Status {
 impl Account {
     pub fn of(instance_id: &str, spec: &Spec, status: &Status, now: Time) -> Self {
         let driven = status.driven_by.clone().unwrap_or_else(|| DrivenBy::current(status, now));
+        let eviction = status.drainer_notice(spec);
         Self {
+            drainer: eviction.map(|notice| Drainer::of(notice).to_string()),
+            user: eviction.and_then(|notice| notice.detail(USER)).map(String::from),
             instance_id: instance_id.into(),
             node: status.node.as_ref().map(|node| node.name.clone()),
             round: status.round,

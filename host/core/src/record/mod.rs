@@ -2,6 +2,7 @@
 
 mod account;
 mod changes;
+mod evictions;
 mod journal;
 mod marks;
 pub mod merge;
@@ -19,6 +20,7 @@ mod workloads;
 
 pub use self::account::*;
 pub use self::changes::*;
+pub use self::evictions::*;
 pub use self::journal::*;
 pub use self::marks::*;
 pub use self::pause::Pause;

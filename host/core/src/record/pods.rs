@@ -17,6 +17,8 @@ stored! {
         pub bypass_at: BTreeMap<String, Time>,
         /// The pods that have to leave or have left, by UID.
         pub pods: BTreeMap<String, PodStatus>,
+        /// The pods whose eviction the webhook admits, by UID, each with its workload if it has one.
+        pub cleared: BTreeMap<String, String>,
         /// The leaving pods' addresses, if the plan waits for them.
         pub addresses: BTreeSet<String>,
         /// How many pods of each workload have landed since the cordon.

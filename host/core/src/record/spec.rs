@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Duration, Notice, Time};
 use serde::{Deserialize, Serialize};
 
+use super::evictions::Ask;
 use super::plain::stored;
 
 /// The most notices that one Drain holds. Real instances collect fewer than ten.
@@ -28,6 +29,8 @@ stored! {
         pub extend: BTreeMap<String, Extension>,
         /// Pods and runs that are to hold the drain up no longer, each under a key of its writer's choosing.
         pub let_go: BTreeMap<String, LetGo>,
+        /// The pods that other tools have asked to evict, by UID.
+        pub evictions: BTreeMap<String, Ask>,
     }
 
     /// An operator's word that the drain's timeout comes later. AWS's deadline stays where it is.

@@ -1,7 +1,8 @@
 //! Where a round stands. The stored times are read for that here, and nowhere else.
 
-use ebbtide_sdk::{Plan, Roll, Time};
+use ebbtide_sdk::{Duration, Plan, Roll, Time};
 
+use super::evictions::{LONGEST_HOLD, USUAL_HOLD, is_foreign};
 use super::marks::EXCLUDE_LABEL;
 use super::status::{Phase, Status};
 
@@ -80,6 +81,17 @@ impl Status {
         !State::of(self).is_open() || self.phase == Phase::Scheduled && self.conditions.is_empty()
     }
 
+    /// Whether the plan only helps another tool's drain.
+    pub fn is_foreign(&self) -> bool {
+        is_foreign(&self.cause)
+    }
+
+    /// For how long the webhook holds one pod, unless its drainer has less patience.
+    pub fn longest_hold(&self) -> Duration {
+        let plan = self.plan.as_ref().filter(|_| self.is_foreign() && State::of(self).is_open());
+        plan.map_or(USUAL_HOLD, |plan| (plan.timeout + self.extended).min(LONGEST_HOLD))
+    }
+
     pub(crate) fn roll(&self) -> Option<&Roll> {
         self.plan.as_ref()?.roll.as_ref()
     }
@@ -93,11 +105,13 @@ impl Status {
             && (stranded || self.phase == Phase::Failed && !self.roster.moved)
     }
 
-    /// Whether the node counts against the ceiling: from our first change until it is restored or gone.
+    /// Whether the node counts against the ceiling: from our first change until it is restored or gone. One that
+    /// another tool drains does not.
     pub(crate) fn is_out_of_service(&self) -> bool {
         let (marks, times) = (&self.changes.marks, &self.times);
         let marked = marks.cordon || !marks.taints.is_empty() || marks.labels.contains_key(EXCLUDE_LABEL);
         let started = times.started.is_some() && self.plan.as_deref().is_some_and(takes_out_of_service);
-        (marked || started || !self.changes.targets.is_empty()) && times.restored.is_none() && times.settled.is_none()
+        let is_ours = (marked || started || !self.changes.targets.is_empty()) && !self.is_foreign();
+        is_ours && times.restored.is_none() && times.settled.is_none()
     }
 }

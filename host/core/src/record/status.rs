@@ -63,6 +63,8 @@ stored! {
         /// What the policies have asked to remember.
         pub memory: Map,
         pub driven_by: Option<DrivenBy>,
+        /// The key of the first notice of this round by which another tool has asked for pods.
+        pub drainer: Option<String>,
         /// Whether the round's account has gone to the log, the metrics and the history.
         pub accounted: bool,
         /// The leaving pods' workloads, by `NAMESPACE/KIND/NAME`.

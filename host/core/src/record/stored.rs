@@ -24,6 +24,7 @@ pub fn read_spec(instance_id: &str, raw: &Value) -> (Spec, Vec<String>) {
         cancel: raw["cancel"] == true,
         extend: read_each(raw, "extend", &mut complaints).collect(),
         let_go: read_each(raw, "letGo", &mut complaints).collect(),
+        evictions: read_each(raw, "evictions", &mut complaints).collect(),
         ..Spec::default()
     };
     for (key, entry) in &mut spec.notices {

@@ -38,6 +38,10 @@ pub enum Over {
     Halted,
     /// refused
     Refused,
+    /// its drainer has given the node back
+    GivenBack,
+    /// its drainer has stopped asking
+    Abandoned,
 }
 
 impl Status {

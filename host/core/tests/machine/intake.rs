@@ -24,7 +24,7 @@ fn judge(entry: Entry, owner: Owner, act: bool, node: Seen<()>, has_drain: bool)
     let arrival = Arrival { notice: entry.notice.clone(), instance, ..Arrival::default() };
     let decision =
         Decision { answer: Admission { owner, act, reason: "why".into() }, authors: vec![Author::default()] };
-    intake::judge(entry, &arrival, node, has_drain, decision)
+    intake::judge(entry, &arrival, node, has_drain.then_some((&Spec::default(), &Status::default())), decision)
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::drain::{CachedPod, Outcome, Task};
-use ebbtide_core::record::{Entry, Pause};
+use ebbtide_core::record::{Ask, Entry, Pause};
 use ebbtide_sdk::{Duration, Fate, Time};
 
 use super::{Call, World};
@@ -18,6 +18,12 @@ pub enum Event {
     Deliver(usize, Box<Entry>),
     /// An operator sets `spec.cancel`.
     Cancel(usize),
+    /// Another tool goes over its pods again.
+    RetryEvictions(usize),
+    /// It tries to evict the pod of this UID.
+    TryEviction(usize, String),
+    /// The webhook's replica writes its notice and its tries to the Drain.
+    RecordAsks(usize, Box<Entry>, BTreeMap<String, Ask>),
     Pause(Pause),
     /// An operator lets the first pod of the scenario's table of this index go, or the run of this name.
     LetGo(usize, Option<usize>, Option<String>),
@@ -101,6 +107,9 @@ impl World {
             Event::Issue(server, notice) => self.issue(server, notice),
             Event::Deliver(server, entry) => self.deliver(server, *entry),
             Event::Cancel(server) => self.cancel(server),
+            Event::RetryEvictions(server) => self.retry_evictions(server),
+            Event::TryEviction(server, uid) => drop(self.try_eviction(server, &uid)),
+            Event::RecordAsks(server, entry, asks) => self.record_asks(server, *entry, &asks),
             Event::Pause(pause) => self.set_pause(Some(pause)),
             Event::LetGo(server, table, run) => self.let_go(server, table, run),
             Event::Extend(server, time) => self.extend(server, time),

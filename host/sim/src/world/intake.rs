@@ -30,7 +30,11 @@ impl World {
     pub(super) fn issue(&mut self, server: usize, index: usize) {
         let spec = self.scenario.notice[index].clone();
         self.servers[server].story.noticed.get_or_insert(self.now);
-        self.issue_as(server, &spec);
+        if spec.kind == NoticeKind::Eviction {
+            self.begin_draining(server, &spec)
+        } else {
+            self.issue_as(server, &spec)
+        }
     }
 
     pub(super) fn issue_as(&mut self, server: usize, spec: &NoticeSpec) {
@@ -170,7 +174,7 @@ impl World {
         self.sync_heartbeats(server);
     }
 
-    fn admit(&mut self, server: usize, entry: &Entry) -> Ruling {
+    pub(super) fn admit(&mut self, server: usize, entry: &Entry) -> Ruling {
         let it = &self.servers[server];
         if let Some(ruling) = intake::screen(entry, Home::default(), it.drain.as_ref().map(|(spec, it)| (spec, it))) {
             return ruling;
@@ -185,8 +189,13 @@ impl World {
             instance_missing: false,
         };
         let (decision, lines) = self.policies.admit_logged(&arrival);
-        let Judgement { ruling, ignored } =
-            intake::judge(entry.clone(), &arrival, node.map(drop), it.drain.is_some(), decision);
+        let Judgement { ruling, ignored } = intake::judge(
+            entry.clone(),
+            &arrival,
+            node.map(drop),
+            it.drain.as_ref().map(|(spec, it)| (spec, it)),
+            decision,
+        );
         self.log_policies(server, lines);
         if let Some(message) = ignored.filter(|_| !self.blind) {
             self.log(Some(server), &Reason::NoticeIgnored.to_string(), message);
@@ -194,7 +203,7 @@ impl World {
         ruling
     }
 
-    fn merge(&mut self, server: usize, entry: Entry) {
+    pub(super) fn merge(&mut self, server: usize, entry: Entry) {
         let (spec, status) = self.servers[server].drain.get_or_insert_default();
         let Ok(Some(patch)) = merge::patch(spec, status, &entry) else { return };
         let mut merged = serde_json::json!(spec);

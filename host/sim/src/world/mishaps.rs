@@ -64,6 +64,7 @@ impl World {
     pub(super) fn uncordon(&mut self, server: usize) {
         if let Some(node) = self.servers[server].node.as_mut().filter(|_| !self.blind) {
             node.cordoned = false;
+            self.servers[server].has_their_cordon = false;
             self.log(Some(server), "Operator", "uncordons the Node".into());
             self.node_changed(server);
         }

@@ -5,6 +5,7 @@
 
 mod aws;
 mod calls;
+mod drainers;
 mod event;
 mod groups;
 mod heartbeats;
@@ -24,6 +25,7 @@ use std::collections::BTreeMap;
 use ebbtide_sdk::{Admission, Arrival, Drain, Duration, Plan, Query, Time};
 
 pub use self::calls::{Call, Calm, Network, Passage};
+pub use self::drainers::{Answered, Draining};
 pub use self::event::Event;
 pub use self::groups::{Group, Launched};
 pub use self::leader::{Driver, Leader};

@@ -30,6 +30,10 @@ pub struct Server {
     pub hooks: BTreeMap<String, Hook>,
     /// Its Drain, as the API server has it.
     pub drain: Option<(Spec, Status)>,
+    /// Another tool, while it drains the node.
+    pub draining: Option<super::Draining>,
+    /// Such a tool has cordoned the Node, and nobody has lifted that since.
+    pub has_their_cordon: bool,
     pub story: NodeStory,
     /// By kind and whatever tells those of a kind apart.
     pub bars: BTreeMap<(Kind, String), Bar>,
@@ -169,6 +173,7 @@ impl World {
 
     pub(super) fn remove_node(&mut self, server: usize) {
         if self.servers[server].node.take().is_some() {
+            self.servers[server].has_their_cordon = false;
             self.log(Some(server), "Node", "is gone".into());
             self.node_changed(server);
             self.collect_pods(server);

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 pub use self::board::Board;
 pub use self::leases::{Leases, Namespace, describe as describe_pause};
 pub use self::overrides::{Override, unfinished};
-pub use self::past::{costs, rounds};
+pub use self::past::{cause, costs, rounds};
 pub use self::selection::{Selection, connect as connect_to_aws, instance_id, keep_outdated, zone};
 use crate::clock;
 use crate::record::{self, DrainObject, Entry};

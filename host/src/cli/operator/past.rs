@@ -32,6 +32,11 @@ pub async fn rounds(client: &Client, board: &Board, namespace: &Namespace) -> (V
     (rounds, trouble)
 }
 
+/// The kind of notice that drove a round, with the other tool that drained the node if one did.
+pub fn cause(cause: &str, drainer: Option<&str>) -> String {
+    drainer.map_or(cause.into(), |drainer| format!("{cause} ({drainer})"))
+}
+
 /// What a round has cost a workload, in words.
 pub fn costs(cost: &Cost) -> String {
     let Some((lowest, ready)) = cost.lowest_ready.zip(cost.ready) else { return "not watched".into() };

@@ -43,7 +43,7 @@ pub async fn check(
     }
     let unmatched = members.iter().filter(|member| member.instance_id.is_none() && member.unmatched_address.is_some());
     let unmatched: Vec<_> = unmatched.map(|member| member.node.name.clone()).collect();
-    if !unmatched.is_empty() {
+    if !unmatched.is_empty() && (config.uses_aws() || config.webhook().is_none()) {
         let fix = "set its providerID, set instance_id_label, or tag its instance kubernetes.io/cluster/NAME";
         report.fail("nodes", format!("no instance is known for {}", some_of(&unmatched)), fix);
     }
@@ -74,19 +74,24 @@ fn judge(chain: &Chain, config: &Config, members: &[CachedNode], instances: &[In
     let mut left_out: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for member in members {
         let instance = instances.iter().find(|instance| member.instance_id.as_ref() == Some(&instance.id));
-        let Some(arrival) = member.trial_arrival(&config.cluster, instance.cloned()) else { continue };
+        let Some(arrival) = member.trial_arrival(config, instance.cloned()) else { continue };
         match chain.admit(&arrival).answer {
             admission if admission.owner == Owner::Ours => covered += 1,
             admission => left_out.entry(admission.reason).or_default().push(member.node.name.clone()),
         }
     }
     let (count, fix) = (format!("covered: {covered} of {}", members.len()), "check the policies and their settings");
-    if covered == 0 && !members.is_empty() {
+    if covered == 0 && !members.is_empty() && config.webhook().is_none() {
         report.fail("nodes", count, fix);
     } else {
         report.ok("nodes", count);
     }
+    let apart = if config.webhook().is_some() { " for AWS's notices" } else { "" };
     for (reason, names) in left_out {
-        report.warn("nodes", format!("not covered: {} ({reason})", some_of(&names)), format!("if unintended, {fix}"));
+        report.warn(
+            "nodes",
+            format!("not covered{apart}: {} ({reason})", some_of(&names)),
+            format!("if unintended, {fix}"),
+        );
     }
 }

@@ -13,6 +13,7 @@ mod route;
 mod rules;
 mod services;
 mod statements;
+mod webhook;
 
 use std::time::Duration;
 
@@ -49,13 +50,15 @@ pub async fn examine(config: &Config, mut subject: Subject) -> Report {
         namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
         crd(client, &mut report).await;
         rbac::check(client, config, &namespace, &mut subject, &mut report).await;
+        webhook::check(client, config, &namespace, &mut report).await;
         rivals::check(client, config, &mut report).await;
     }
     let chain = policies(config, client.as_ref(), &mut report).await;
 
     let aws = if config.uses_aws() { aws(config, &mut report).await } else { None };
     let sdk = aws.as_ref().map(|(sdk, _)| sdk);
-    if config.queues.is_empty() && config.poll.is_none() {
+    // The webhook is all that a cluster outside AWS can have.
+    if config.queues.is_empty() && config.poll.is_none() && (config.uses_aws() || config.webhook().is_none()) {
         let fix = "unless agents run on the nodes, add a [[queue]] made by `ebbtide enroll`, or [poll]";
         report.warn("sources", "the config has no queue and does not poll", fix);
     }

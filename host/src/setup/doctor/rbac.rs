@@ -16,6 +16,7 @@ use crate::actions::config::Kind;
 use crate::cluster::api::{self, Lane};
 use crate::cluster::network_policies;
 use crate::config::Config;
+use crate::webhook::{certificate, registration};
 
 const FIX: &str = "upgrade the chart with this config in its values, or add the rules by hand";
 
@@ -76,6 +77,13 @@ fn optional(config: &Config, namespace: &str, policy_kinds: &[String]) -> Vec<(V
             "a quota with no room for a successor is found out only by trying",
         ));
     }
+    if config.webhook().is_some() {
+        optional.push((
+            [rule("karpenter.sh", "nodeclaims", "get", None, None), rule("", "events", "list", Some("default"), None)]
+                .concat(),
+            "Karpenter's deadlines are not known, and the pods of its spot nodes are held for 80 s at most",
+        ));
+    }
     let pages = crate::cluster::history::names();
     optional.push((
         pages.flat_map(|name| rule("", "configmaps", "get create patch", Some(namespace), Some(&name))).collect(),
@@ -106,6 +114,16 @@ fn needs(config: &Config, namespace: &str) -> Vec<ResourceAttributes> {
     need("storage.k8s.io", "volumeattachments", "list watch", None, None);
     need("coordination.k8s.io", "leases", "create", Some(namespace), None);
     need("coordination.k8s.io", "leases", "get list watch patch", Some(namespace), Some("ebbtide"));
+    if config.webhook().is_some() {
+        need("", "secrets", "get create patch", Some(namespace), Some(certificate::SECRET));
+        need(
+            "admissionregistration.k8s.io",
+            "validatingwebhookconfigurations",
+            "get patch",
+            None,
+            Some(registration::NAME),
+        );
+    }
     for kind in &config.allow.read {
         let (resource, group) = kind.split_once('.').unwrap_or((kind, ""));
         need(group, resource, "list watch", None, None);

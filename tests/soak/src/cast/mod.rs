@@ -1,5 +1,6 @@
 //! What a seed holds: its nodes, pods, budgets, notices and settings.
 
+pub mod drainers;
 mod notices;
 mod plots;
 mod settings;

@@ -18,6 +18,9 @@ impl Referee {
         let (server, it) = (call.server, &world.servers[call.server]);
         let (Some(drain @ (_, status)), Some(stored)) = (drain(world, server), it.status()) else { return Ok(()) };
         self.heeds_the_brakes(world, call, drain)?;
+        if status.is_foreign() {
+            self.leaves_it_to_the_drainer(world, call, drain)?;
+        }
         let terminates = live(drain).any(|notice| notice.fate == Fate::Terminate);
         let ending = terminates || self.history[server].terminated.is_some() && status.times.terminated.is_some();
         let deletes_node = status.plan.as_ref().is_some_and(|plan| plan.delete_node != DeleteNode::Never);

@@ -7,6 +7,7 @@ mod balancers;
 mod brakes;
 mod calls;
 mod drained;
+mod drainers;
 mod ending;
 mod ends;
 mod history;

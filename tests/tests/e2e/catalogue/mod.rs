@@ -1,5 +1,6 @@
 //! Small workloads of every shape, on Kubernetes' real controllers, and with the daemon under the chart's rights. Each is
-//! drained by `kubectl drain` and by ebbtide, which must never do worse. To add one, add a line to `table`.
+//! drained by a plain `kubectl drain`, and by ebbtide or a tool that ebbtide helps, which must never do worse.
+//! To add one, add a line to `table`.
 //!
 //! `CATALOGUE=lock,pruned` runs only those entries.
 
@@ -14,10 +15,12 @@ use futures::future::join_all;
 use self::entry::ZONE;
 use self::twin::{Drainer, Meddling, Twin};
 use crate::install::{await_admission_rules, install};
-use crate::steps::retune;
+use crate::steps::{leads, retune};
 
-/// Until the meddling is over, a pod that has left its Service stays so.
-const SETTINGS: [&str; 2] = ["notice.all.traffic_first = '2m'", "notice.all.traffic_first = '1s'"];
+/// The webhook admits the plain drain's evictions at once.
+fn settings(traffic_first: &str) -> String {
+    format!("node_selector.side = 'ebbtide'\nnotice.all.traffic_first = '{traffic_first}'")
+}
 
 async fn create(stack: &Stack, objects: Vec<Value>) {
     let file = stack.write("objects.json", json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());
@@ -26,18 +29,23 @@ async fn create(stack: &Stack, objects: Vec<Value>) {
 
 pub async fn install_foreign_kinds(stack: &Stack) {
     for kind in table::FOREIGN_KINDS {
-        let [group, version, kind, plural] = Vec::from_iter(kind.split(' '))[..] else { panic!("{kind}") };
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let spec = json!({
-            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        });
-        let (api_version, metadata) = ("apiextensions.k8s.io/v1", json!({"name": format!("{plural}.{group}")}));
-        let crd =
-            json!({"apiVersion": api_version, "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
-        stack.cluster.create(crd).await;
-        stack.cluster.until(&format!("/apis/{group}/{version}"), |it| it.to_string().contains(plural)).await;
+        install_kind(stack, kind, "Namespaced").await;
     }
+}
+
+/// `kind` is `GROUP VERSION KIND PLURAL`.
+pub async fn install_kind(stack: &Stack, kind: &str, scope: &str) {
+    let [group, version, kind, plural] = Vec::from_iter(kind.split(' '))[..] else { panic!("{kind}") };
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+    });
+    let (api_version, metadata) = ("apiextensions.k8s.io/v1", json!({"name": format!("{plural}.{group}")}));
+    let crd =
+        json!({"apiVersion": api_version, "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
+    stack.cluster.create(crd).await;
+    stack.cluster.until(&format!("/apis/{group}/{version}"), |it| it.to_string().contains(plural)).await;
 }
 
 /// What ebbtide has done worse than kubectl, or than its entry says.
@@ -64,13 +72,14 @@ async fn judge(stack: &Stack, [plain, ours]: &[Twin<'_>; 2], meddling: Meddling)
     faults.into_iter().map(|fault| format!("{}: {fault}", entry.name)).collect()
 }
 
-async fn run(meddling: Meddling) {
+async fn run(drainer: Drainer, meddling: Meddling) {
     let stack = &Stack::on(Cluster::with_all_controllers().await).await;
-    let (config, token) = install(stack, json!({"config": {"policy": {"dir": stack.policy_dir()}}})).await;
+    let config = json!({"policy": {"dir": stack.policy_dir()}, "eviction_webhook": {"url": stack.webhook_url()}});
+    let (config, token) = install(stack, json!({"config": config})).await;
     install_foreign_kinds(stack).await;
     let (mut entries, only) = (table::entries(), std::env::var("CATALOGUE"));
     entries.retain(|entry| only.as_ref().map_or(true, |only| only.split(',').any(|name| name == entry.name)));
-    let pairs = entries.iter().map(|entry| [Drainer::Kubectl, Drainer::Ebbtide].map(|by| Twin::new(stack, entry, by)));
+    let pairs = entries.iter().map(|entry| [Drainer::Kubectl, drainer].map(|by| Twin::new(stack, entry, by)));
     let pairs = Vec::from_iter(pairs);
     let twins = || pairs.iter().flatten();
 
@@ -87,16 +96,29 @@ async fn run(meddling: Meddling) {
         for node in &nodes[..4] {
             stack.cluster.patch(&format!("nodes/{}", node.name), json!({"spec": {"unschedulable": null}})).await;
         }
-        let launch = stack.daemon().config(&config).without_ceiling().token(&token).direct().env("POD_NAME", "only");
-        let mut daemon = launch.clone().settings(SETTINGS[0]).start().await;
-
+        let launch = stack.daemon().config(&config).webhook().without_ceiling().token(&token).direct();
+        // Until the meddling is over, a pod that has left its Service stays so. cluster-autoscaler leaves no time for that.
+        let launch = launch.settings(&settings(if drainer == Drainer::Helped(Tool::Autoscaler) { "2s" } else { "2m" }));
+        // The replica that the API server calls is not the one that is killed, since the webhook would fail open meanwhile.
+        let port = Port::free();
+        let leader = launch.clone().config(&format!("eviction_webhook.listen = '127.0.0.1:{}'", port.number));
+        let leader = leader.env("POD_NAME", "leader");
+        let (mut daemon, _other) = match (drainer, meddling) {
+            (Drainer::Helped(_), Meddling::KilledLeader) => {
+                let daemon = leader.clone().spawn().await;
+                leads(stack, "leader").await;
+                (daemon, Some(launch.start().await))
+            }
+            _ => (leader.clone().webhook().start().await, None),
+        };
         join_all(twins().map(Twin::begin)).await;
         join_all(twins().map(|twin| twin.meddle(meddling))).await;
         if meddling == Meddling::KilledLeader {
             daemon.kill();
-            daemon = launch.start().await;
+            daemon = leader.spawn().await;
+            daemon.ready().await;
         }
-        retune(stack, &daemon, SETTINGS[1]).await;
+        retune(stack, &daemon, &settings("1s")).await;
         join_all(twins().map(|twin| twin.finish(meddling))).await;
 
         join_all(pairs.iter().map(|pair| judge(stack, pair, meddling))).await.concat()
@@ -114,30 +136,65 @@ async fn run(meddling: Meddling) {
 
 #[tokio::test]
 async fn ebbtide_never_does_worse_than_kubectl() {
-    run(Meddling::None).await;
+    run(Drainer::Ebbtide, Meddling::None).await;
 }
 
 #[tokio::test]
 async fn nor_when_the_drain_is_cancelled() {
-    run(Meddling::Cancel).await;
+    run(Drainer::Ebbtide, Meddling::Cancel).await;
 }
 
 #[tokio::test]
 async fn nor_when_the_workload_is_scaled() {
-    run(Meddling::Scale).await;
+    run(Drainer::Ebbtide, Meddling::Scale).await;
 }
 
 #[tokio::test]
 async fn nor_when_the_workload_is_rolled_out() {
-    run(Meddling::Rollout).await;
+    run(Drainer::Ebbtide, Meddling::Rollout).await;
 }
 
 #[tokio::test]
 async fn nor_when_another_tool_evicts_a_pod() {
-    run(Meddling::Eviction).await;
+    run(Drainer::Ebbtide, Meddling::Eviction).await;
 }
 
 #[tokio::test]
 async fn nor_when_the_leader_is_killed() {
-    run(Meddling::KilledLeader).await;
+    run(Drainer::Ebbtide, Meddling::KilledLeader).await;
+}
+
+#[tokio::test]
+async fn kubectl_does_no_worse_with_ebbtides_help() {
+    run(Drainer::Helped(Tool::Kubectl), Meddling::None).await;
+}
+
+#[tokio::test]
+async fn nor_does_cluster_autoscaler() {
+    run(Drainer::Helped(Tool::Autoscaler), Meddling::None).await;
+}
+
+#[tokio::test]
+async fn nor_does_karpenter() {
+    run(Drainer::Helped(Tool::Karpenter), Meddling::None).await;
+}
+
+#[tokio::test]
+async fn nor_cluster_autoscaler_when_it_gives_up() {
+    run(Drainer::Helped(Tool::Autoscaler), Meddling::Cancel).await;
+}
+
+#[tokio::test]
+async fn nor_kubectl_when_the_workload_is_scaled() {
+    run(Drainer::Helped(Tool::Kubectl), Meddling::Scale).await;
+}
+
+#[tokio::test]
+async fn nor_kubectl_when_the_workload_is_rolled_out() {
+    run(Drainer::Helped(Tool::Kubectl), Meddling::Rollout).await;
+}
+
+#[tokio::test]
+async fn nor_karpenter_when_the_leader_is_killed() {
+    run(Drainer::Helped(Tool::Karpenter), Meddling::KilledLeader).await;
 }

@@ -1,19 +1,23 @@
 //! One entry under one drainer. Each entry runs twice, side by side.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ebbtide_tests::*;
 use parking_lot::Mutex;
 
-use super::entry::{Entry, HOST, Plainly, Played, REVISION};
+use super::entry::{Entry, Plainly, Played, REVISION};
 use super::witness::{Witness, is_terminating, text};
 use crate::steps::request_with;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Drainer {
+    /// With no help from ebbtide.
     Kubectl,
     Ebbtide,
+    /// Another tool, behind ebbtide's webhook.
+    Helped(Tool),
 }
 
 /// What happens once every drain has begun, and before any new pod is Ready.
@@ -37,15 +41,19 @@ pub struct Twin<'a> {
     pub witness: Mutex<Witness>,
     /// While this is set, no pod turns Ready.
     pub is_held: AtomicBool,
-    kubectl: Mutex<Option<Process>>,
+    tool: Mutex<Option<Arc<Draining>>>,
 }
 
 impl<'a> Twin<'a> {
     pub fn new(stack: &'a Stack, entry: &'a Entry, drainer: Drainer) -> Self {
-        let name = format!("{}-{drainer:?}", entry.name).to_lowercase();
-        let node = Node::new(&name).label(super::entry::ZONE, "a").with(json!({"spec": {"unschedulable": true}}));
-        let (witness, is_held, kubectl) = Default::default();
-        Self { stack, entry, drainer, name, node, witness, is_held, kubectl }
+        let side = if drainer == Drainer::Kubectl { "kubectl" } else { "ebbtide" };
+        let name = format!("{}-{side}", entry.name);
+        let node = Node::new(&name)
+            .label(super::entry::ZONE, "a")
+            .label("side", side)
+            .with(json!({"spec": {"unschedulable": true}}));
+        let (witness, is_held, tool) = Default::default();
+        Self { stack, entry, drainer, name, node, witness, is_held, tool }
     }
 
     fn localise(&self, object: &Value) -> Value {
@@ -168,12 +176,10 @@ impl<'a> Twin<'a> {
     pub async fn begin(&self) {
         self.is_held.store(true, Ordering::Relaxed);
         self.witness.lock().begin(self.entry);
-        if self.drainer == Drainer::Ebbtide {
-            request_with(self.stack, &self.node, "true").await;
-        } else {
-            let mut command = self.stack.command(tool("kubectl"));
-            command.args(["drain", "--selector", &format!("{HOST}={}", self.name)]);
-            *self.kubectl.lock() = Some(Process::start("kubectl", command, self.stack.dir()));
+        match self.drainer {
+            Drainer::Ebbtide => request_with(self.stack, &self.node, "true").await,
+            Drainer::Kubectl => *self.tool.lock() = Some(Tool::Kubectl.drain(self.stack, &self.name).into()),
+            Drainer::Helped(tool) => *self.tool.lock() = Some(tool.drain(self.stack, &self.name).into()),
         }
         eventually(&format!("{}: its drain has begun", self.name), || async {
             let has_moved = self.witness.lock().has_moved();
@@ -184,11 +190,11 @@ impl<'a> Twin<'a> {
 
     /// Whether its drain cannot empty the node.
     fn is_stuck(&self) -> bool {
-        if self.drainer == Drainer::Ebbtide { self.entry.waits } else { self.entry.plainly == Plainly::Blocks }
+        if self.drainer == Drainer::Kubectl { self.entry.plainly == Plainly::Blocks } else { self.entry.waits }
     }
 
     async fn is_waiting(&self) -> bool {
-        if let Some(kubectl) = &*self.kubectl.lock() {
+        if let Some(kubectl) = self.tool.lock().as_ref().filter(|_| self.drainer == Drainer::Kubectl) {
             return kubectl.log().contains("error when evicting");
         }
         let drain = self.stack.drain(&self.node.id).await.unwrap_or_default();
@@ -220,10 +226,22 @@ impl<'a> Twin<'a> {
     }
 
     async fn cancel(&self) {
-        if self.kubectl.lock().take().is_none() {
-            let patch = json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}});
-            self.stack.cluster.patch(&format!("nodes/{}", self.name), patch).await;
-            self.stack.drain_until(&self.node.id, |drain| has_condition(drain, "Restored")).await;
+        self.tool.lock().take();
+        match self.drainer {
+            Drainer::Kubectl => {}
+            Drainer::Ebbtide => {
+                let patch = json!({"metadata": {"annotations": {"ebbtide.dev/drain": null}}});
+                self.stack.cluster.patch(&format!("nodes/{}", self.name), patch).await;
+                self.stack.drain_until(&self.node.id, |drain| has_condition(drain, "Restored")).await;
+            }
+            Drainer::Helped(tool) => {
+                tool.give_back(&self.stack.cluster, &self.name).await;
+                // A pod that has left its Service has a successor that is up, or needs none, so its move is finished.
+                let is_finishing = |drain: &Value| drain["status"]["relabelled"].to_string().contains("withdrawn");
+                self.stack
+                    .drain_until(&self.node.id, |drain| has_condition(drain, "Restored") || is_finishing(drain))
+                    .await;
+            }
         }
     }
 
@@ -231,7 +249,8 @@ impl<'a> Twin<'a> {
     pub async fn finish(&self, meddling: Meddling) {
         self.is_held.store(false, Ordering::Relaxed);
         // The one Ready pod of two is the last of a workload that wants several, which a request never takes.
-        let is_last = (self.drainer, self.entry.played, meddling) == (Drainer::Ebbtide, Played::Lock, Meddling::Scale);
+        let is_last =
+            self.drainer != Drainer::Kubectl && (self.entry.played, meddling) == (Played::Lock, Meddling::Scale);
         if meddling != Meddling::Cancel {
             if self.is_stuck() || is_last { self.cancel().await } else { self.is_drained().await }
         }
@@ -248,10 +267,11 @@ impl<'a> Twin<'a> {
     }
 
     async fn is_drained(&self) {
-        let kubectl = self.kubectl.lock().take();
-        if let Some(kubectl) = kubectl {
-            kubectl.finished().await.ok();
-        } else {
+        let tool = self.tool.lock().take();
+        if let Some(tool) = tool {
+            tool.succeeds().await;
+        }
+        if self.drainer != Drainer::Kubectl {
             self.stack.phase(&self.node.id, "Completed").await;
         }
         self.until("its node is empty", |it| it.pods.values().all(|pod| pod["spec"]["nodeName"] != self.name)).await;

@@ -81,6 +81,7 @@ impl Witness {
             is_owned(pod)
                 && has_labels(pod, &entry.template["metadata"]["labels"])
                 && !pod["metadata"]["annotations"].to_string().contains("ebbtide.dev/")
+                && pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"].is_null()
         };
         self.pods.values().filter(|pod| !is_ordinary(pod)).map(|pod| text(pod, "/metadata/name")).collect()
     }

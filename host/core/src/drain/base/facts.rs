@@ -34,6 +34,8 @@ pub struct Facts<'a> {
     pub first_started: Time,
     /// How long the drain's clock has stood still, with the time that operators have granted.
     pub extended: Duration,
+    /// See [`Status::longest_hold`].
+    pub longest_hold: Duration,
     pub is_running: bool,
     pub is_drained: bool,
     pub has_moved: bool,
@@ -64,6 +66,7 @@ impl<'a> Facts<'a> {
             started,
             first_started: status.driven_by.as_ref().map_or(started, |driven| driven.since),
             extended: status.extended,
+            longest_hold: status.longest_hold(),
             is_running: status.is_running(),
             is_drained: status.has(ConditionType::Drained),
             has_moved: status.roster.moved,
@@ -133,7 +136,7 @@ impl<'a> Facts<'a> {
     }
 }
 
-static UNNAMED: PodPlan = PodPlan {
+pub(super) static UNNAMED: PodPlan = PodPlan {
     wave: 0,
     stay: false,
     grace: None,

@@ -45,6 +45,8 @@ pub enum Wait {
     NewPods,
     /// for {0}
     Pods(String),
+    /// for the drainer to ask for the other pods
+    Drainer,
     /// to patch the Node
     Marks,
     /// for the volume of {0} to detach

@@ -9,7 +9,7 @@ use crate::check;
 use crate::drain::base::{Effect, RunOrder, Task, Wait, pod_plan};
 use crate::drain::planning::{self, Proposal, Shown, Sources, carry};
 use crate::drain::runs::Runs;
-use crate::record::{Decision, Status};
+use crate::record::{Decision, Status, is_leaving};
 
 fn sources(status: &Status, others: u64) -> Sources<'_> {
     Sources { runs: &status.runs, roster: &status.roster, others }
@@ -81,7 +81,7 @@ impl Step<'_> {
                 || self.out.await_time(facts.horizon.deadline_is_near_at))
             && memory.readmissions.await_all(&self.status.policies, memory.instance.latest(facts), facts, self.out);
         if !is_usable {
-            self.is_cordon_pending = !facts.state.is_finished() && facts.node().is_some_and(|node| !node.cordoned);
+            self.is_cordon_pending = !facts.state.is_finished() && facts.node().is_some_and(|node| !is_leaving(node));
         }
         facts.plan.clone().filter(|_| is_usable)
     }

@@ -48,6 +48,8 @@ impl Step<'_> {
         if self.memory.round.traffic.wants_label(plan, ours, &self.facts) {
             wanted.labels.insert(EXCLUDE_LABEL.into(), "true".into());
         }
+        // Another tool has found our cordon in place of its own, and needs it for as long as it drains.
+        wanted.cordon |= self.facts.is_foreign() && ours.cordon && self.facts.node().is_some_and(|node| node.cordoned);
         // A new leader keeps the taint until it has heard from EC2 itself.
         let inherited = self.memory.instance.state().is_none() && ours.taints.contains_key(OUT_OF_SERVICE_TAINT);
         if plan.out_of_service && (self.facts.power >= Power::Stopped || inherited) {

@@ -8,7 +8,7 @@ use crate::drain::capacity::terminate;
 use crate::drain::notices::ending::Case;
 use crate::drain::notices::{doubts, hooks};
 use crate::notice::{is_doubtful, is_maintenance_window};
-use crate::record::{ConditionType, Entry, LetGo, NodeRef, NoticeStatus, Over, State};
+use crate::record::{ConditionType, DRAINER, Entry, LetGo, NodeRef, NoticeStatus, Over, State};
 
 impl Step<'_> {
     /// Hands an outcome to the part that asked for it.
@@ -114,7 +114,8 @@ impl Step<'_> {
         self.memory.instance.forget_state(seen);
         if !ignored {
             let deadline = notice.deadline.map(|deadline| format!(", deadline {deadline}")).unwrap_or_default();
-            self.out.report(Reason::NoticeReceived, format!("{} notice from {}{deadline}", notice.kind, notice.source));
+            let source = notice.detail(DRAINER).unwrap_or(notice.source.as_str());
+            self.out.report(Reason::NoticeReceived, format!("{} notice from {source}{deadline}", notice.kind));
         }
     }
 
@@ -137,6 +138,7 @@ impl Step<'_> {
             pinned: self.status.node.as_ref(),
             is_uncordoned: self.is_uncordoned(),
             is_halted: halt.is_some(),
+            changes: &self.status.changes,
         };
         let why = case.await_end(&self.facts, self.out)?;
         halt.into_iter().filter(|_| why == Over::Halted).for_each(|halt| self.out.report(Reason::RollHalted, halt));

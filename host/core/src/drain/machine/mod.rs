@@ -2,6 +2,7 @@
 
 mod briefing;
 mod calls;
+mod drainer;
 mod intake;
 mod order;
 mod pods;

@@ -35,11 +35,14 @@ impl Step<'_> {
         self.refresh();
         self.follow_brakes();
         self.follow_pods();
-        if !self.facts.state.is_open() || self.facts.notices.is_empty() {
-            self.publish_hold(None);
-        } else if let Some(plan) = self.await_plan() {
-            self.carry_out(&plan);
+        let is_wanted = self.facts.state.is_open() && !self.facts.notices.is_empty();
+        let plan = is_wanted.then(|| self.await_plan()).flatten();
+        match &plan {
+            Some(plan) => self.carry_out(plan),
+            None if !is_wanted => self.publish_hold(None),
+            None => {}
         }
+        self.follow_clearances(plan.as_deref());
         self.answer_ignored_hooks();
         let notices = &self.status.notices;
         self.memory.instance.inspect(doubts::any(notices), notices, &self.facts, self.out);
@@ -72,7 +75,8 @@ impl Step<'_> {
             return;
         }
         if !self.facts.state.is_finished() {
-            self.status.deadline = Some(self.end()).filter(|end| *end != Time::MAX);
+            self.status.deadline =
+                [self.end()].into_iter().chain(self.last_hold_ends()).min().filter(|end| *end != Time::MAX);
         }
         if self.hold.is_some() {
             // Nothing that would take the node further out.
@@ -151,7 +155,7 @@ impl Step<'_> {
             .or(rest)
             .or_else(|| precedes_termination(plan).then(|| self.workloads().0.first_short())?);
         let read = self.memory.round.fresh_read.await_it(plan, wait.is_none(), &self.facts, self.out);
-        self.conclude(plan, wait.or(read), essential.is_some(), is_trying);
+        self.conclude(plan, wait.or(read), essential.is_some_and(|it| it != Wait::Drainer), is_trying);
     }
 
     /// What has to happen before a pod moves, one thing after another.

@@ -139,7 +139,7 @@ impl<'a> Step<'a> {
     }
 
     pub fn evict_own_pod(&mut self, plan: &Plan, is_result_stored: bool) {
-        let has_to_go = self.facts.is_drained || self.facts.horizon.is_forced;
+        let has_to_go = (self.facts.is_drained || self.facts.horizon.is_forced) && !self.facts.is_foreign();
         let Some(pod) = self.own_pod(plan).filter(|pod| has_to_go && pod.stops_by.is_none()) else { return };
         self.out.needs().pods = true;
         let task = Task::Evict(pod.uid.clone());

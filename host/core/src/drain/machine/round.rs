@@ -3,7 +3,7 @@
 use ebbtide_sdk::{Duration, HookState, Marks, Node, NoticeKind, Plan, Time};
 
 use super::step::{RoundMemory, Step};
-use crate::drain::base::{REGISTER, Reason, Task, pod_plan};
+use crate::drain::base::{REGISTER, Reason, Task};
 use crate::drain::capacity::terminate;
 use crate::drain::notices::{doubts, hooks};
 use crate::drain::pods::annotate;
@@ -31,6 +31,7 @@ impl Step<'_> {
                 } else if self.facts.state == State::Releasing && self.facts.is_drained && self.has_pod_to_move() {
                     self.resume_draining();
                 }
+                self.follow_drainer();
                 return;
             }
             if doubts::any(&self.status.notices) {
@@ -69,6 +70,7 @@ impl Step<'_> {
     fn open(&mut self) {
         self.give_account();
         self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
+        self.keep_clearances(false);
         let old = std::mem::take(self.status);
         // A workload that the last round has left short is still short by our doing.
         let still_short = |(key, it): (&String, &WorkloadStatus)| {
@@ -152,7 +154,7 @@ impl Step<'_> {
     }
 
     /// A further notice or a wider plan for a node that has had its drain: look again, and repeat no run.
-    fn drain_again(&mut self) {
+    pub(super) fn drain_again(&mut self) {
         let Times { planned, excluded, terminated, .. } = self.status.times;
         // To queue again would hand its place on before its workloads are back.
         let has_place =
@@ -177,7 +179,7 @@ impl Step<'_> {
     fn has_pod_to_move(&self) -> bool {
         let Some((plan, pods)) = self.facts.plan.as_ref().zip(self.facts.pods()) else { return false };
         let mut others = pods.values().filter(|pod| self.facts.view.settings.own_pod.as_ref() != Some(&pod.uid));
-        others.any(|pod| pod.stops_by.is_none() && pod_plan(plan, pod).is_some())
+        others.any(|pod| pod.stops_by.is_none() && self.facts.departure(plan, pod, false).is_some())
     }
 
     /// A pod has landed while the release waited. The clock runs on; otherwise a controller that keeps lifting the cordon

@@ -1,5 +1,7 @@
 //! One step of the machine, and how it hands each part what that part needs.
 
+use std::collections::BTreeSet;
+
 use ebbtide_sdk::{Plan, Terminate, Time};
 use ebbtide_text::brief;
 
@@ -44,6 +46,8 @@ pub struct RoundMemory {
     pub regained_turn: Time,
     /// When this machine first found the drain's time up.
     pub overdue: Option<Time>,
+    /// The asks, each by its UID and its first try, that came after the node was empty.
+    pub late_asks: BTreeSet<(String, Time)>,
 }
 
 pub struct Step<'a> {

@@ -3,9 +3,9 @@
 use ebbtide_sdk::{Duration, Fate, HookState, Node, Notice, NoticeKind, Time};
 
 use super::instance::InstanceWatch;
-use crate::drain::base::{Facts, Outbox};
+use crate::drain::base::{Facts, MARK_LAG, Outbox};
 use crate::notice::{InForce, Power, is_maintenance_window, is_open};
-use crate::record::{Entry, NodeRef, NoticeStatus, Over};
+use crate::record::{Changes, Drainer, Entry, NodeRef, NoticeStatus, Over, State};
 
 /// How long the instance may run on after a hook that is not ours to answer, before the hook is taken to have come to
 /// nothing.
@@ -27,6 +27,7 @@ pub struct Case<'c> {
     pub is_uncordoned: bool,
     /// It is a request, and its roll gives the node back.
     pub is_halted: bool,
+    pub changes: &'c Changes,
 }
 
 impl Case<'_> {
@@ -41,9 +42,34 @@ impl Case<'_> {
             () if self.is_called_off(facts) => Over::Cancelled,
             () if status.refused.is_some() && facts.state.is_finished() && !facts.has_moved => Over::Refused,
             () if self.is_halted => Over::Halted,
+            () if let Some(why) = self.await_drainer(facts, out) => why,
             () if out.await_time(self.expiry(facts)) && self.instance.is_up(facts) => Over::Expired,
             () => return None,
         })
+    }
+
+    /// Why the tool of an `eviction` notice is no longer at work, once the moves that can be finished have been.
+    fn await_drainer(&self, facts: &Facts, out: &mut Outbox) -> Option<Over> {
+        let (notice, seen) = (&self.entry.notice, self.status.seen);
+        let is_moving =
+            || self.changes.relabelled.iter().any(|(uid, it)| !it.is_restoring() && facts.ask(uid).is_some());
+        if notice.kind != NoticeKind::Eviction || !out.await_time(seen + MARK_LAG) || is_moving() {
+            return None;
+        }
+        if facts.is_given_back(notice, seen) {
+            return Some(Over::GivenBack);
+        }
+        // A cordon outlasts the tool that set it. A node that it has emptied stays out of service with it, unless the cordon
+        // is ours.
+        let asks = facts.all_asks().filter(|(_, ask, _)| ask.notice == self.key);
+        let silent =
+            asks.map(|(_, ask, _)| ask.lapses(notice)).fold(seen + Drainer::of(notice).longest_silence(), Time::max);
+        let has_pods_left = || match facts.plan.as_deref().filter(|_| facts.state == State::Draining) {
+            Some(plan) => facts.unasked(plan).next().is_some(),
+            None => !facts.is_drained && facts.node().is_some(),
+        };
+        let is_silent = Drainer::of(notice).taint().is_none() && out.await_time(silent);
+        (is_silent && (self.changes.marks.cordon || !facts.is_foreign() || has_pods_left())).then_some(Over::Abandoned)
     }
 
     /// When the notice lapses if the instance is still up: by the plan, or by the host's own limits.
@@ -80,7 +106,10 @@ impl Case<'_> {
     /// Whether the instance has been through what the notice announced, and is in service again.
     fn has_returned(&self, facts: &Facts) -> bool {
         let notice = &self.entry.notice;
-        if matches!(notice.kind, NoticeKind::Request | NoticeKind::LaunchHook | NoticeKind::Running) {
+        if matches!(
+            notice.kind,
+            NoticeKind::Request | NoticeKind::LaunchHook | NoticeKind::Running | NoticeKind::Eviction
+        ) {
             return false;
         }
         let started_since = self.instance.latest(facts).is_some_and(|instance| instance.launched > notice.time);

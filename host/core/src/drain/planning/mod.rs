@@ -2,6 +2,7 @@
 
 mod basis;
 pub mod carry;
+mod foreign;
 mod lookups;
 mod planner;
 pub mod pods;

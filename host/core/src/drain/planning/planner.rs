@@ -190,6 +190,9 @@ impl Planner {
         if cause.is_some_and(is_drill) {
             (plan.terminate, plan.delete_node) = (None, DeleteNode::AfterTermination);
         }
+        if let Some(eviction) = cause.filter(|notice| notice.kind == NoticeKind::Eviction) {
+            super::foreign::confine(&mut plan, eviction);
+        }
         Some(Proposal { plan, authors, is_provisional, cause: cause.cloned(), basis })
     }
 

@@ -73,6 +73,10 @@ pub enum Blocker {
     Budget(String),
     /// run {0} is under way
     Action(String),
+    /// it is the last pod, and keeps the node until load balancers have stopped sending to that
+    LastPod,
+    /// it may go, once its drainer asks again
+    Cleared,
     /// other evictions are under way
     Evictions,
     /// {0}
@@ -135,6 +139,6 @@ impl Blocker {
     /// Whether it is a setback if it outlasts the plan's `workload_timeout`. These have an end or a setback of their own.
     pub fn can_be_overdue(&self) -> bool {
         use Blocker::*;
-        !self.is_in_line() && !matches!(self, Held(_) | LastTarget | InServices { .. } | Traffic | Action(_))
+        !self.is_in_line() && !matches!(self, Held(_) | LastTarget | LastPod | InServices { .. } | Traffic | Action(_))
     }
 }

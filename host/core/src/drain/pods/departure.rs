@@ -7,6 +7,9 @@ use crate::drain::base::{CachedPod, Facts, Task, Tasks, Workload};
 use crate::notice::LastMoments;
 use crate::record::{Relabelled, Skipped};
 
+/// How long before the end of its hold a pod's runs begin at the earliest. It is half of the shortest hold.
+const RUNS_AHEAD: Duration = Duration::seconds(50);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum PodState {
     #[default]
@@ -19,6 +22,8 @@ pub enum PodState {
     Unrouting,
     /// The runs ahead of its eviction have begun.
     Preparing,
+    /// The webhook admits its eviction. It is judged on until that has come.
+    Cleared,
     Evicting,
     /// It has been told to stop.
     Terminating,
@@ -34,6 +39,8 @@ pub struct Departure {
     /// The names of the runs ahead of its eviction, and how long the blocking ones may take.
     pub runs: (Vec<String>, Duration),
     pub last: LastMoments,
+    /// In another tool's drain, when the webhook stops holding it.
+    pub hold_ends: Option<Time>,
     pub state: PodState,
     /// The gates' last answer, if they hold it.
     pub blocked: Option<Blocked>,
@@ -64,6 +71,9 @@ impl Departure {
         (self.pod, self.workload, self.how, self.has_changed) = (pod.clone(), Workload::key_of(pod), how.clone(), true);
         self.last =
             if facts.is_pod_let_go(pod) { LastMoments::default() } else { facts.horizon.last_moments(self.grace()) };
+        self.hold_ends = facts.is_foreign().then(|| facts.hold_ends(&pod.uid));
+        let (last, ends) = (&mut self.last, self.hold_ends.unwrap_or(Time::MAX));
+        (last.order, last.availability) = (last.order.min(ends), last.availability.min(ends));
     }
 
     pub fn grace(&self) -> Duration {
@@ -72,22 +82,25 @@ impl Departure {
 
     /// When it has to begin, to be gone by the end of its drain.
     pub fn latest_start(&self, facts: &Facts) -> Time {
-        facts.horizon.latest_start(self.grace() + self.runs.1)
+        facts.horizon.latest_start(self.grace() + self.runs.1).min(self.hold_ends.unwrap_or(Time::MAX))
     }
 
     /// When its runs begin whatever holds the pod, since they need their time as well. That does not bring its turn.
     pub fn force_runs_at(&self, facts: &Facts) -> Time {
-        if self.runs.0.is_empty() { Time::MAX } else { facts.horizon.force_at(self.grace() + self.runs.1) }
+        let by_hold = self.hold_ends.filter(|ends| *ends != Time::MAX).map(|ends| ends - self.runs.1.min(RUNS_AHEAD));
+        let by_end = facts.horizon.force_at(self.grace() + self.runs.1);
+        if self.runs.0.is_empty() { Time::MAX } else { by_end.min(by_hold.unwrap_or(Time::MAX)) }
     }
 
     /// Its state follows from what is on record and under way. Only a new leader has a pod whose runs have begun wait for
     /// its turn again, since a deadline may have begun them.
-    pub fn find_state(&mut self, labels: Option<&Relabelled>, tasks: &Tasks) {
+    pub fn find_state(&mut self, labels: Option<&Relabelled>, is_cleared: bool, tasks: &Tasks) {
         let calls = [Task::Evict, Task::Delete].map(|task| tasks.get(&task(self.pod.uid.clone())));
         self.state = match labels {
             _ if self.pod.stops_by.is_some() || calls.iter().any(|call| call.done) => PodState::Terminating,
             _ if calls.iter().any(|call| call.under_way) => PodState::Evicting,
             Some(it) if it.is_restoring() || it.returning.is_some() => PodState::Restoring,
+            _ if is_cleared => PodState::Cleared,
             _ if self.state >= PodState::Preparing && !self.runs.0.is_empty() => PodState::Preparing,
             Some(it) if it.withdrawn => PodState::Unrouting,
             Some(_) => PodState::Replacing,

@@ -9,9 +9,9 @@ use super::blocker::{Blocked, Blocker};
 use super::departure::{Departure, PodState};
 use super::line::Line;
 use super::mover::{Memory, Mover};
-use super::patience::{await_overdue, await_stuck, note_stop};
-use super::{gates, roster};
-use crate::drain::base::{CachedPod, Facts, Task, Wait, claims, pod_plan};
+use super::patience::{await_overdue, await_stuck, note_stop, report_end_of_hold};
+use super::{clearing, gates, roster};
+use crate::drain::base::{CachedPod, Facts, Task, Wait, claims};
 use crate::fleet::{Demand, Pacing};
 use crate::notice::Horizon;
 use crate::record::Relabelled;
@@ -23,14 +23,17 @@ const MAX_BYPASS_TIMES: usize = 128;
 /// How many pods a message names.
 const NAMED: usize = 3;
 
+/// The horizon, how many pods have been let go, the cordon, and for each ask whether it stands and when its hold ends.
+type Basis = (Horizon, usize, bool, Vec<(bool, bool, Time)>);
+
 #[derive(Debug, Default)]
 pub struct Departures {
     /// By UID.
     pub all: BTreeMap<String, Departure>,
     /// Their UIDs by workload.
     by_workload: BTreeMap<String, BTreeSet<String>>,
-    /// What they were last updated from: the plan, the horizon, how many have been let go, and the cordon.
-    basis: Option<(Arc<Plan>, (Horizon, usize, bool))>,
+    /// What they were last updated from.
+    basis: Option<(Arc<Plan>, Basis)>,
     /// Since when no kubelet has answered for the node.
     unreachable: Option<Time>,
     /// Since when nothing has been moving but refusals.
@@ -50,7 +53,11 @@ impl Departures {
         let Some(pods) = mover.facts.pods() else { return (Some(Wait::PodList), true) };
         let mut touched = self.follow(plan, pods, mover);
         let refusals = self.leaving().map(|it| (it, mover.memory.evictions.refused_since(&it.pod)));
-        let line = Line::of(refusals, hold.is_some(), mover.drains, mover.out);
+        let mut line = Line::of(refusals, hold.is_some(), mover.drains, mover.out);
+        let is_gathering = mover.facts.is_foreign() && !mover.out.await_time(mover.facts.gathers_until());
+        if is_gathering {
+            mover.facts.unasked(plan).for_each(|how| line.expect(how));
+        }
         // While there is room, it does not matter how much.
         let has_moved = Line { room: line.room, ..mover.memory.line.clone() } != line || mover.memory.line.room == 0;
         // A pod that waits for its workload has to give up its place in that line, and one that is ahead again may go.
@@ -98,6 +105,9 @@ impl Departures {
             |it: &Departure| it.last.availability != Time::MAX && it.blocker().is_some_and(Blocker::can_be_overdue);
         self.outlasts_timeout |= horizon.is_forced && horizon.soft <= *now && self.leaving().any(is_kept);
         if mover.roster.pods_left == 0 {
+            if is_gathering || mover.facts.unasked(plan).next().is_some() {
+                return (Some(Wait::Drainer), false);
+            }
             let wait = await_proof(pods, hold.is_some(), mover);
             return (wait.clone(), wait.is_some());
         }
@@ -106,7 +116,7 @@ impl Departures {
 
     /// Takes in the pods, the plan and the workloads as they are now. Names the workloads that have lost a pod here.
     fn follow(&mut self, plan: &Arc<Plan>, pods: &BTreeMap<String, CachedPod>, mover: &mut Mover) -> BTreeSet<String> {
-        let (facts, mut touched, mut lost) = (mover.facts, BTreeSet::new(), Vec::new());
+        let (facts, mut touched, mut lost) = (mover.facts, clearing::count_unseen(mover), Vec::new());
         mover.traffic.note_draining(facts);
         mover.memory.census.update(pods, facts.is_closed());
         for uid in mover.memory.evictions.follow(pods, &mut mover.roster.moved, mover.out) {
@@ -115,7 +125,9 @@ impl Departures {
             it.workload.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, &uid));
         }
         self.unreachable = facts.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(facts.now));
-        let rest = (facts.horizon.clone(), facts.view.spec.let_go.len(), facts.is_closed());
+        let is_relabelled = |uid: &String| mover.relabelled.contains_key(uid);
+        let asks = facts.all_asks().map(|(uid, ..)| (facts.is_asked(uid), is_relabelled(uid), facts.hold_ends(uid)));
+        let rest = (facts.horizon.clone(), facts.view.spec.let_go.len(), facts.is_closed(), asks.collect());
         let old = self.basis.replace((plan.clone(), rest.clone()));
         let is_same = old.is_some_and(|old| Arc::ptr_eq(&old.0, plan) && old.1 == rest);
         let mut left = Vec::from_iter(self.all.keys().filter(|uid| !pods.contains_key(*uid)).cloned());
@@ -123,7 +135,7 @@ impl Departures {
             if is_same && self.all.get(uid).is_some_and(|it| it.pod.is_same(pod)) {
                 continue;
             }
-            let Some(how) = pod_plan(plan, pod) else {
+            let Some(how) = facts.departure(plan, pod, is_relabelled(uid)) else {
                 left.extend(self.all.contains_key(uid).then(|| uid.clone()));
                 continue;
             };
@@ -175,8 +187,10 @@ impl Departures {
     /// Asks the gates about one pod, acts on their answer, and puts that on record.
     fn judge(&mut self, uid: &str, plan: &Plan, mover: &mut Mover) {
         let (facts, Some(it)) = (mover.facts, self.all.get_mut(uid)) else { return };
+        report_end_of_hold(it, mover);
         (it.has_changed, it.is_prepared, it.blocked) = (false, false, None);
         if it.state < PodState::Evicting {
+            let had_begun = it.has_begun();
             let runs_at = if facts.is_pod_let_go(&it.pod) { Time::MAX } else { it.force_runs_at(facts) };
             if mover.out.await_time(runs_at) && mover.planner.has_seen(&it.pod) {
                 mover.await_runs(it, plan);
@@ -185,8 +199,14 @@ impl Departures {
             while mover.advance(it, &mut verdict, plan) {
                 verdict = gates::judge(it, &mover.scene(plan));
             }
+            // A new plan holds every pod for a moment, in which the drainer's next try must not be turned away.
+            if verdict.as_ref().is_err_and(|it| !it.why.is_in_line()) && mover.roster.cleared.contains_key(uid) {
+                clearing::withdraw(|other| other == uid, mover.roster, mover.workloads.pacing, facts);
+                mover.out.hurry();
+            }
             mover.find_state(it);
             mover.memory.line.count(it);
+            mover.memory.line.yet_to_begin -= usize::from(it.has_begun() && !had_begun);
             let overdue = await_overdue(it, verdict.as_ref().err(), plan, mover);
             // Whether a successor is given up depends on the pod's budget.
             mover.out.needs().surroundings |= mover.relabelled.contains_key(uid) && mover.planner.has_budget(&it.pod);
@@ -205,7 +225,8 @@ impl Departures {
             mover.roster.bypass_at.insert(key.clone(), bypass);
         }
         let refusal = mover.memory.evictions.refused_since(&it.pod).and(mover.out.setback(&key));
-        let why = refusal.map(|cause| Blocker::Refused(cause.into())).or(it.blocker().cloned());
+        let cleared = (it.state == PodState::Cleared).then_some(Blocker::Cleared);
+        let why = cleared.or(refusal.map(|cause| Blocker::Refused(cause.into()))).or(it.blocker().cloned());
         mover.roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = why.as_ref().map(Into::into));
     }
 
@@ -236,7 +257,10 @@ impl Departures {
         let is_wanted = if record.withdrawn { withdraws } else { it.how.replace_first && !it.skips_successor }
             || !mover.planner.has_seen(&it.pod);
         let is_held = matches!(it.blocker(), Some(Blocker::Held(_))) || facts.times.yielded.is_some();
-        is_wanted && !is_held && facts.cluster.may_relabel()
+        // With its drainer gone, a move is finished only if its successor is up.
+        let is_abandoned = facts.is_foreign() && !facts.is_asked(uid) && facts.karpenter_wants(uid).is_none();
+        let lacks_successor = matches!(it.blocker(), Some(Blocker::Workload { .. } | Blocker::Successor));
+        is_wanted && !is_held && !(is_abandoned && lacks_successor) && facts.cluster.may_relabel()
     }
 
     /// The addresses whose `ip` target groups a gate may ask for. All are named at once, since each new one has every

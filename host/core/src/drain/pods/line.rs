@@ -23,6 +23,8 @@ pub struct Line {
     pub imposed_wave: Option<i32>,
     /// The one-at-a-time groups that have a pod leaving.
     pub busy_groups: BTreeSet<String>,
+    /// How many pods' turns have yet to come.
+    pub yet_to_begin: usize,
     /// How many more evictions may be sent.
     pub room: usize,
 }
@@ -50,8 +52,15 @@ impl Line {
                 line.imposed_wave = line.imposed_wave.min(Some(it.how.wave));
             }
             line.count(it);
+            line.yet_to_begin += usize::from(!it.has_begun());
         }
         line
+    }
+
+    /// Keeps the later waves waiting for a pod that its drainer is about to ask for.
+    pub fn expect(&mut self, how: &PodPlan) {
+        self.lowest_wave = Some(self.lowest_wave.map_or(how.wave, |lowest| lowest.min(how.wave)));
+        self.imposed_wave = self.imposed_wave.min(Some(how.wave));
     }
 
     /// Takes in a pod that may have begun to go.

@@ -3,6 +3,7 @@
 pub mod annotate;
 mod blocker;
 mod census;
+pub mod clearing;
 mod departure;
 mod departures;
 mod evictions;

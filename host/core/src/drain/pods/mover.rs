@@ -65,13 +65,15 @@ impl Mover<'_> {
     }
 
     pub fn find_state(&self, it: &mut Departure) {
-        it.find_state(self.relabelled.get(&it.pod.uid), &self.out.tasks);
+        let uid = &it.pod.uid;
+        it.find_state(self.relabelled.get(uid), self.roster.cleared.contains_key(uid), &self.out.tasks);
     }
 
     /// Does what the verdict calls for. True if that has already cleared the way, so that the gates are to be asked again.
     pub fn advance(&mut self, it: &mut Departure, verdict: &mut Verdict, plan: &Plan) -> bool {
         let (pod, uid) = (it.pod.clone(), it.pod.uid.clone());
         match verdict.as_mut().map_err(|blocked| &mut blocked.why) {
+            Ok(()) if self.is_left_to_drainer(it) => self.clear(it, plan),
             Ok(()) => self.evict(it, plan),
             Err(Blocker::Record) => self.out.hurry(),
             Err(Blocker::Loading(read @ (Read::Services | Read::NetworkPolicies))) => {
@@ -107,9 +109,9 @@ impl Mover<'_> {
                 self.record(it, |record| record.replaced = true);
                 // They are read while the successor starts.
                 self.memory.target_groups = true;
-                relabel::remove(Task::Replace(uid), &pod, vec![TEMPLATE_HASH_LABEL.into()], None, self.out);
+                relabel::remove(Task::Replace(uid), &pod, vec![TEMPLATE_HASH_LABEL.into()], None, self.facts, self.out);
             }
-            Err(Blocker::LastTarget) => _ = self.traffic.last.awaited.get_or_insert(self.facts.now),
+            Err(Blocker::LastTarget | Blocker::LastPod) => _ = self.traffic.last.awaited.get_or_insert(self.facts.now),
             Err(Blocker::InServices { keys, budgets }) => {
                 // Without its labels, the pod is out of its budget's sight.
                 if !self.scene(plan).is_withdrawn(it) {
@@ -120,7 +122,7 @@ impl Mover<'_> {
                     self.record(it, |record| (record.withdrawn, record.budgets) = (true, budgets.clone()));
                 }
                 let sibling = if budgets.is_empty() { None } else { self.ordinary_sibling(it, plan) };
-                relabel::remove(Task::Withdraw(uid), &pod, keys.clone(), sibling, self.out);
+                relabel::remove(Task::Withdraw(uid), &pod, keys.clone(), sibling, self.facts, self.out);
             }
             Err(Blocker::Action(name)) => {
                 let holder = self.await_runs(it, plan);
@@ -173,16 +175,21 @@ impl Mover<'_> {
             if self.facts.is_closed() {
                 self.memory.census.add_witness(&it.pod.uid);
             }
-            let ports = gates::ports_left_without_endpoints(it, &self.scene(plan)).into_iter();
-            self.traffic
-                .last
-                .ports_without_endpoints
-                .extend(ports.map(|(port, service)| (port, (it.pod.clone(), service))));
-            self.take(it, plan);
-            if let Some(ledger) = it.workload.as_ref().and_then(|key| self.workloads.pacing.ledgers.get_mut(key)) {
-                ledger.dismiss(self.facts.instance_id, &it.pod.uid);
-            }
+            self.let_go(it, plan);
             self.out.start(task, effect);
+        }
+    }
+
+    /// Counts on the pod no longer, as it is about to be evicted.
+    pub fn let_go(&mut self, it: &Departure, plan: &Plan) {
+        let ports = gates::ports_left_without_endpoints(it, &self.scene(plan)).into_iter();
+        self.traffic
+            .last
+            .ports_without_endpoints
+            .extend(ports.map(|(port, service)| (port, (it.pod.clone(), service))));
+        self.take(it, plan);
+        if let Some(ledger) = it.workload.as_ref().and_then(|key| self.workloads.pacing.ledgers.get_mut(key)) {
+            ledger.dismiss(self.facts.instance_id, &it.pod.uid);
         }
     }
 
@@ -201,6 +208,9 @@ impl Mover<'_> {
     fn record(&mut self, it: &Departure, change: impl FnOnce(&mut Relabelled)) {
         let (namespace, name, workload) =
             (it.pod.namespace.clone(), it.pod.name.clone(), it.workload.clone().unwrap_or_default());
+        if self.facts.karpenter_wants(&it.pod.uid).is_some() && !self.relabelled.contains_key(&it.pod.uid) {
+            self.workloads.pacing.note_move(&workload, self.facts.now);
+        }
         change(self.relabelled.entry(it.pod.uid.clone()).or_insert(Relabelled {
             namespace,
             name,

@@ -33,8 +33,8 @@ pub fn await_stuck(it: &mut Departure, unreachable: Option<Time>, plan: &Plan, m
     true
 }
 
-/// A wait that outlasts the plan's `workload_timeout` is a setback, and fails a drain that AWS does not force. It never lets
-/// the pod go. Says when that is.
+/// A wait that outlasts the plan's `workload_timeout` is a setback, and fails a drain that neither AWS nor another
+/// tool forces. It never lets the pod go. Says when that is.
 pub fn await_overdue(it: &mut Departure, blocked: Option<&Blocked>, plan: &Plan, mover: &mut Mover) -> Time {
     let (facts, timeout, why) = (mover.facts, plan.workload_timeout, blocked.map(|it| &it.why));
     let Some(why) = why.filter(|why| why.can_be_overdue() && timeout != Duration::ZERO) else {
@@ -59,9 +59,19 @@ pub fn await_overdue(it: &mut Departure, blocked: Option<&Blocked>, plan: &Plan,
         if mover.out.set_back(&it.pod.key(), &why.to_string()) {
             mover.out.report_on(Some((&*it.pod).into()), Reason::Setback, message.clone());
         }
-        mover.memory.failure = mover.memory.failure.take().or((!facts.horizon.is_forced).then_some(message));
+        let can_fail = !facts.horizon.is_forced && !facts.is_foreign();
+        mover.memory.failure = mover.memory.failure.take().or(can_fail.then_some(message));
     }
     due
+}
+
+/// Warns once of a pod whose hold has run out while it still had something to wait for.
+pub fn report_end_of_hold(it: &Departure, mover: &mut Mover) {
+    let has_ended = it.hold_ends.is_some_and(|ends| ends <= mover.facts.now) && it.state < PodState::Cleared;
+    if let Some(why) = it.blocker().filter(|why| has_ended && !matches!(why, Blocker::Plan | Blocker::LastPod)) {
+        let message = format!("{} can be held no longer, though {why}", it.pod.key());
+        mover.out.report_on(Some((&*it.pod).into()), Reason::DeadlineMissed, message);
+    }
 }
 
 /// A pod with state has a successor only once it has gone, so the wait for that counts from then.

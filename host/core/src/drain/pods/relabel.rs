@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use ebbtide_sdk::Pod;
 
-use crate::drain::base::{Effect, Outbox, PodRef, Task};
+use crate::drain::base::{Effect, Facts, Outbox, PodRef, Task};
 use crate::record::Relabelled;
 
 /// The calls that change a pod's labels.
@@ -15,11 +15,12 @@ const TASKS: [fn(String) -> Task; 4] = [Task::Replace, Task::Withdraw, Task::Res
 type Records = BTreeMap<String, Relabelled>;
 
 /// Takes these labels off a pod, once the stored status says that they may be off.
-pub fn remove(task: Task, pod: &Pod, keys: Vec<String>, sibling: Option<PodRef>, out: &mut Outbox) {
+pub fn remove(task: Task, pod: &Pod, keys: Vec<String>, sibling: Option<PodRef>, facts: &Facts, out: &mut Outbox) {
     // A pod that is on record for its successor alone would not count as missing for the next leader.
     let names_it = |record: &Relabelled| record.withdrawn || !matches!(task, Task::Withdraw(_));
     if !is_busy(&pod.uid, out) && out.await_record(|stored| stored.relabelled.get(&pod.uid).is_some_and(names_it)) {
-        out.start(task, Effect::RemoveLabels { pod: pod.into(), keys, sibling });
+        let keep_karpenter_off = facts.karpenter_wants(&pod.uid).map(|_| facts.hold_ends(&pod.uid));
+        out.start(task, Effect::RemoveLabels { pod: pod.into(), keys, sibling, keep_karpenter_off });
     }
 }
 

@@ -2,6 +2,7 @@
 
 use ebbtide_sdk::{Map, Pod};
 
+use super::drainer::karpenter_obstacle;
 use crate::drain::pods::blocker::{Blocked, Read};
 use crate::drain::pods::scene::Scene;
 use crate::record::TEMPLATE_HASH_LABEL;
@@ -114,6 +115,9 @@ pub fn may_run_extra(pod: &Pod, workload: &Workload, scene: &Scene) -> Result<Po
         _ if workload.max_surge > 0 => {}
         _ if pod.controlled_by("Deployment") => return Ok(Err("its strategy allows no extra pod".into())),
         _ => return Ok(Err("only a Deployment can run an extra pod".into())),
+    }
+    if let Some(cause) = karpenter_obstacle(pod, workload, scene) {
+        return Ok(Err(cause));
     }
     // An ephemeral volume's claim is named after its pod, and the successor gets its own.
     let is_ephemeral = |claim: &&String| claim.strip_prefix(&pod.name).is_some_and(|rest| rest.starts_with('-'));

@@ -1,5 +1,6 @@
 //! When a pod may go. A gate only answers, and the first that holds the pod is its reason to wait.
 
+mod drainer;
 mod labels;
 mod order;
 mod pace;
@@ -46,6 +47,7 @@ const GATES: &[(Guards, Gate)] = &[
     (Availability, pace::workload),
     (Availability, targets::healthy),
     (Availability, traffic::node_traffic),
+    (Order, drainer::last_pod),
     (Availability, traffic::services),
     (Availability, traffic::shared_budget),
     (Order, order::prepared),

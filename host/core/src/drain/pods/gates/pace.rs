@@ -64,7 +64,7 @@ pub fn is_replacing(it: &Departure, scene: &Scene) -> Result<bool, Blocked> {
     Ok(scene.relabelled.contains_key(&it.pod.uid)
         || match is_missed(it, workload, ledger, scene) {
             true => Selectors::of(&it.pod.whole(), workload, scene)?.and_then(|it| it.replacement()).is_ok(),
-            false => may_run_extra(&it.pod, workload, scene)?.is_ok(),
+            false => may_run_extra(&it.pod.whole(), workload, scene)?.is_ok(),
         })
 }
 

@@ -1,0 +1,27 @@
+//! Probes the eviction webhook, as the daemon does.
+
+use kube::Client;
+
+use super::Report;
+use crate::config::{Config, WebhookMode};
+use crate::webhook::probe;
+
+pub async fn check(client: &Client, config: &Config, namespace: &str, report: &mut Report) {
+    let Some(webhook) = config.webhook() else { return };
+    match (probe::send(client, namespace).await, webhook.mode) {
+        (Ok(()), WebhookMode::Protect) => {
+            report.ok("webhook", "the API server reaches it, so other tools' drains are protected")
+        }
+        (Ok(()), WebhookMode::Report) => {
+            report.ok("webhook", "the API server reaches it, and other tools' drains are only recorded")
+        }
+        (Err(cause), _) => {
+            let fix = format!(
+                "see that a daemon is ready and what its /readyz says, and let the control plane reach its port {}; \
+                 on an overlay network that takes hostNetwork",
+                webhook.listen.port()
+            );
+            report.fail("webhook", cause, fix);
+        }
+    }
+}
