@@ -138,3 +138,32 @@ async fn the_agents_daemon_set_reports_a_spot_warning_from_its_own_node() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_charts_two_pods_protect_kubectls_drain_of_the_leaders_node_through_their_service() {
+    sandbox::test(async {
+        let site = site().await;
+        install(&site, json!({"extraEnv": [{"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}]}), 2).await;
+        let (leaving, first_leader) = (leaders_machine(&site).await, site.leader().await);
+        let trial = deploy(&site, leaving, &["away", "web", "single", "single-pdb", "pair", "nosleep"]).await;
+
+        let drain = async {
+            let kubectl = Tool::Kubectl.drain(&site, &leaving.name);
+            within(DRAIN_TIMEOUT, "kubectl ends", || async { !kubectl.is_running() }).await;
+            kubectl.succeeds().await;
+            assert!(kubectl.log().contains("ebbtide holds default/single-"), "{}", kubectl.log());
+            // Without AWS rights, only the exclusion label takes the node out of its load balancer.
+            eventually("nothing depends on the node", || async { trial.is_vacated(leaving) }).await;
+            site.phase(&leaving.instance.id, "Completed").await;
+            site.aws.set_state(&leaving.instance.id, "terminated");
+        };
+        assert_harmless(&site, &trial.measure(drain).await);
+
+        assert_ne!(site.leader().await, first_leader);
+        for pod in all_ready(&site, 2).await {
+            let log = log(&site, &pod).await;
+            assert!(!log.to_lowercase().contains("forbidden"), "the chart's rights fall short:\n{log}");
+        }
+    })
+    .await;
+}

@@ -51,12 +51,21 @@ impl Record<'_> {
         self.status.notices.get(key)?.over.as_deref()
     }
 
-    /// The drainer's notice that is in force, or else a new one. All replicas give that the same key.
+    fn is_called_off(&self, key: &str) -> bool {
+        [Over::Cancelled, Over::Ignored].iter().any(|why| self.over(key) == Some(&why.to_string()))
+    }
+
+    /// The drainer's notice that is in force, or else a new one. All replicas give that the same key. One that has been
+    /// called off stands for as long as its drainer keeps asking.
     pub fn notice(&self, instance: &str, drainer: Drainer, user: &str, reports: bool, now: Time) -> Entry {
         let prefix = format!("eviction-{drainer}-");
         let latest = self.spec.notices.keys().filter_map(|key| key.strip_prefix(&prefix)?.parse::<u32>().ok()).max();
         let [key, next] = [0, 1].map(|step| format!("{prefix}{}", latest.unwrap_or(0).saturating_add(step)));
-        if let Some(entry) = self.spec.notices.get(&key).filter(|it| !it.withdrawn && self.over(&key).is_none()) {
+        let is_asking =
+            |it: &Entry| self.spec.evictions.values().any(|ask| ask.notice == key && now < ask.lapses(&it.notice));
+        let stands =
+            |it: &&Entry| !it.withdrawn && self.over(&key).is_none() || self.is_called_off(&key) && is_asking(it);
+        if let Some(entry) = self.spec.notices.get(&key).filter(stands) {
             return entry.clone();
         }
         let mut details = Map::from([(DRAINER.into(), drainer.to_string()), (USER.into(), brief(user, USER_BYTES))]);
@@ -69,15 +78,13 @@ impl Record<'_> {
     pub fn answer(&self, pod: &Pod, notice: &Notice, unrecorded: Option<&Ask>, now: Time) -> Answer {
         let known = self.spec.evictions.get(&pod.uid).into_iter().chain(unrecorded).max_by_key(|ask| ask.last);
         let is_recent = known.is_some_and(|ask| now < ask.lapses(notice));
-        let ended_as = |why: Over| known.and_then(|ask| self.over(&ask.notice)) == Some(&why.to_string());
-        let is_called_off = is_recent && (ended_as(Over::Cancelled) || ended_as(Over::Ignored));
-        if is_called_off || self.spec.deleted.is_some() || known.is_none() && self.spec.evictions.len() >= MAX_ASKS {
+        if self.spec.deleted.is_some() || known.is_none() && self.spec.evictions.len() >= MAX_ASKS {
             return Answer::default();
         }
 
         let under_way = known.filter(|ask| is_recent && self.over(&ask.notice).is_none());
         let mut ask = under_way.cloned().unwrap_or_else(|| {
-            let given_up = known.filter(|_| !ended_as(Over::GivenBack));
+            let given_up = known.filter(|ask| self.over(&ask.notice) != Some(&Over::GivenBack.to_string()));
             let held = given_up.map(|ask| ask.held_before + (ask.lapses(notice).min(now) - ask.since));
             let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
             Ask { namespace, name, since: now, held_before: held.unwrap_or_default(), ..Ask::default() }
@@ -89,7 +96,7 @@ impl Record<'_> {
         let is_cleared = under_way.is_some() && self.status.roster.cleared.contains_key(&pod.uid);
         let (ends, most) = (self.hold_ends(pod, &ask, notice), Drainer::of(notice).most_refusals());
         let may_go = is_cleared || ends <= now || most.is_some_and(|most| ask.refusals >= most);
-        let refusal = (!may_go && notice.detail(REPORT).is_none()).then(|| {
+        let refusal = (!may_go && notice.detail(REPORT).is_none() && !self.is_called_off(&notice.key)).then(|| {
             ask.refusals += u32::from(most.is_some());
             let left = Duration::seconds((ends - now).as_millis().div_ceil(1_000));
             format!("ebbtide holds {} for up to {left}: {}", pod.key(), self.cause(pod))

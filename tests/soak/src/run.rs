@@ -82,6 +82,9 @@ impl Run {
             (0..self.world.servers.len()).for_each(|server| self.world.after(Duration::ZERO, Event::Cancel(server)));
             self.until_rest()?;
             self.referee.at_rest(&self.world)?;
+            // Karpenter's moves are remembered for some minutes, whatever drains there are.
+            let later = self.world.now + Duration::hours(1);
+            self.world.leader.iter_mut().for_each(|leader| leader.fleet.forget_old_moves(later));
             self.referee.all_cancelled(&self.world)
         });
         let ended = catch_unwind(acts).ok();

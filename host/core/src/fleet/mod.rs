@@ -10,6 +10,8 @@ mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ebbtide_sdk::Time;
+
 pub(crate) use self::barriers::Barriers;
 pub(crate) use self::ledger::{Demand, Ledger};
 pub(crate) use self::others::Others;
@@ -41,6 +43,11 @@ impl Fleet {
     /// Notes that a node is known to be leaving but not cordoned, or no longer so. `who` is any unique name.
     pub fn set_uncordoned(&mut self, who: &str, uncordoned: bool) {
         self.barriers.set_uncordoned(who, uncordoned);
+    }
+
+    /// Forgets the moves for Karpenter that are too old to count, which outlast their drains.
+    pub fn forget_old_moves(&mut self, now: Time) {
+        self.pacing.forget_old_moves(now);
     }
 
     /// Forgets a drain whose machine has been dropped for good.

@@ -39,11 +39,15 @@ impl Pacing {
         }
     }
 
-    pub fn note_move(&mut self, key: &str, now: Time) {
+    pub fn forget_old_moves(&mut self, now: Time) {
         self.moves.retain(|_, times| {
             times.retain(|at| *at + MOVES_SPAN > now);
             !times.is_empty()
         });
+    }
+
+    pub fn note_move(&mut self, key: &str, now: Time) {
+        self.forget_old_moves(now);
         self.moves.entry(key.into()).or_default().push(now);
     }
 

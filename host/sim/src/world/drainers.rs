@@ -110,8 +110,8 @@ impl World {
         );
         match (tool.taint(), is_empty) {
             (Some(_), true) => {
-                self.go_down(server, &Fate::Terminate, None);
-                self.remove_node(server);
+                self.after(Duration::ZERO, Event::Down(server, self.now, Fate::Terminate, None));
+                self.after(Duration::ZERO, Event::RemoveNode(server));
             }
             (Some(key), false) => {
                 self.servers[server].node.iter_mut().for_each(|node| drop(node.taints.remove(key)));

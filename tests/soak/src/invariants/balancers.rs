@@ -51,7 +51,9 @@ impl Referee {
         };
         let mut local = world.scenario.pod.iter().filter(is_local).peekable();
         // A pod that takes traffic on the node waits for the balancer, so the node's pods cannot go first.
-        let since = if local.peek().is_some() { self.history[server].round.started } else { status.times.emptied };
+        // So does the last pod that another tool asks for.
+        let has_waiter = local.peek().is_some() || !drain.0.evictions.is_empty();
+        let since = if has_waiter { self.history[server].round.started } else { status.times.emptied };
         let is_late = ends::is_forced(drain) && world.now + LAST_MOMENT + MARGIN >= self.end(world, server, drain);
         let excuses = vec![
             (Excuse::LastMoment, is_late),

@@ -164,6 +164,8 @@ impl Referee {
         // So does a finished one whose cordon has come off, or whose Node is new.
         let is_cordoned = world.servers[server].node.as_ref().is_none_or(|it| it.cordoned);
         let lone = lone && (stored.times.finished.is_none() || is_cordoned);
+        // Or one that another tool asks for a further pod of.
+        let lone = lone && drain.0.evictions.values().all(|ask| stored.times.drained.is_none_or(|at| ask.last <= at));
         let joined = world.servers[server].node.as_ref().map(|node| node.created);
         let lone = lone && joined <= stored.times.started;
         if let Some(started) = stored.times.started.filter(|_| lone) {
@@ -189,6 +191,7 @@ impl Referee {
         let opted = |key: &str| table.annotations.get(&format!("ebbtide.dev/{key}")).map(String::as_str);
         let daemon = table.kind == "DaemonSet" && opted("evict").or(opted("wave")).is_none();
         let stays = table.kind == "Static" || daemon || opted("evict") == Some("false");
+        let stays = stays && !drain.0.evictions.contains_key(&pod.uid);
         ensure!(self.score, StayingPods, !stays, "{name} is told to stop");
         let drains = live(drain).any(|notice| notice.kind != NoticeKind::LaunchHook);
         ensure!(self.score, ForANotice, drains, "{name} is told to stop with no notice in force");

@@ -54,7 +54,10 @@ impl Referee {
                 (Excuse::LastMoment, world.now + MARGIN >= end),
                 (Excuse::Recovering, waited && self.is_recovering(world, server)),
             ];
-            ensure!(self.score, DrainedIsClosed, node.cordoned, unless excuses, "node-{server} is open to new pods");
+            // Another tool's node is that tool's to close.
+            if !status.is_foreign() {
+                ensure!(self.score, DrainedIsClosed, node.cordoned, unless excuses, "node-{server} is open to new pods");
+            }
             // A pod on a dead node is not seen to stop.
             let left =
                 must_leave(world, server).find(|pod| pod.stops_by.is_none_or(|at| world.now < at && !node.unreachable));

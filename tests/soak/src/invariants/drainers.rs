@@ -9,9 +9,9 @@ use ebbtide_sim::world::{Answered, Call, Calm, Network};
 use super::{Drain, Referee, drain, live};
 use crate::score::{Checked, ensure};
 
-/// What the tools put up with.
-const AUTOSCALER_LIMIT: Duration = Duration::seconds(110);
-const EKS_LIMIT: (Duration, u32) = (Duration::minutes(11), 15);
+/// What the tools put up with. Refusals are counted, since the time in which the webhook hears no try is not its doing.
+const AUTOSCALER_REFUSALS: u32 = 10;
+const EKS_REFUSALS: u32 = 15;
 
 impl Referee {
     /// Looks at a call that has just left, in a drain that only helps another tool's.
@@ -19,16 +19,12 @@ impl Referee {
         let (server, task) = (call.server, &call.task);
         let takes_over = match &call.effect {
             Effect::Mark { add, .. } => add.contains(&Mark::Cordon),
-            effect => matches!(
-                effect,
-                Effect::Terminate(_) | Effect::DeleteNode(_) | Effect::Delete { .. } | Effect::EnterStandby
-            ),
+            effect => matches!(effect, Effect::Terminate(_) | Effect::DeleteNode(_) | Effect::EnterStandby),
         };
         // A surge of an earlier request may still have to be undone.
-        let is_own =
-            matches!(task, Task::Mark | Task::Terminate | Task::DeleteNode | Task::Delete(_) | Task::EnterStandby);
+        let is_own = matches!(task, Task::Mark | Task::Terminate | Task::DeleteNode | Task::EnterStandby);
         ensure!(self.score, TheirNode, !(takes_over && is_own), "node-{server} sends {task:?} in another tool's drain");
-        if let Effect::Evict { pod, .. } = &call.effect {
+        if let Effect::Evict { pod, .. } | Effect::Delete { pod, .. } = &call.effect {
             let is_relabelled = status.changes.relabelled.contains_key(&pod.uid);
             ensure!(self.score, TheirEvictions, is_relabelled, "{} is evicted on its drainer's behalf", pod.name);
         }
@@ -74,8 +70,8 @@ impl Referee {
             Answered::Held(why) => {
                 let usual = it.status().map_or(Duration::minutes(10), |status| status.longest_hold());
                 let is_in_time = match draining.tool {
-                    Drainer::Autoscaler => held < AUTOSCALER_LIMIT,
-                    Drainer::Eks => held < EKS_LIMIT.0 && refusals <= EKS_LIMIT.1,
+                    Drainer::Autoscaler => refusals <= AUTOSCALER_REFUSALS,
+                    Drainer::Eks => refusals <= EKS_REFUSALS,
                     _ => Duration::seconds(5 * u64::from(refusals - 1)) <= usual,
                 };
                 let is_before_the_end = it.drain.iter().flat_map(|(spec, status)| live((spec, status))).all(|notice| {

@@ -2,7 +2,7 @@
 
 use ebbtide_core::drain::Fleet;
 use ebbtide_core::record::{Phase, Spec, Status};
-use ebbtide_sdk::{InstanceState, NoticeKind};
+use ebbtide_sdk::{InstanceState, Notice, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Line;
 
@@ -56,7 +56,10 @@ impl Referee {
         let exists = it.instance.state != InstanceState::Terminated;
         ensure!(self.score, DrainGoesWithInstance, exists, "node-{server} is gone, its Drain is not");
         let Some(node) = it.node.as_ref().filter(|node| node.ready) else { return Ok(()) };
-        let lasting = live((spec, status)).find(|notice| notice.kind != NoticeKind::Request);
+        // A node that another tool has emptied stays out of service for as long as that tool's cordon is on.
+        let is_theirs =
+            |notice: &Notice| notice.kind == NoticeKind::Eviction && node.cordoned && !status.changes.marks.cordon;
+        let lasting = live((spec, status)).find(|notice| notice.kind != NoticeKind::Request && !is_theirs(notice));
         ensure!(
             self.score,
             NoticesEnd,
@@ -94,7 +97,9 @@ impl Referee {
         let Some(node) = &it.node else { return Ok(()) };
         let mut labels = node.labels.clone();
         labels.remove("topology.kubernetes.io/zone");
-        let as_it_was = node.cordoned == before.cordoned && labels == before.labels && node.taints.is_empty();
+        let as_it_was = node.cordoned == (before.cordoned || it.has_their_cordon)
+            && labels == before.labels
+            && node.taints.is_empty();
         ensure!(self.score, MarksUndone, as_it_was, "node-{server} is left as {node:?}");
         if world.lines().iter().any(|line| line.node == before.name && line.reason == "Standby") {
             let excuses = [(Excuse::GaveUp, has_given_up(world, Some(server)))];

@@ -34,6 +34,13 @@ pub fn grace(world: &World, server: usize, pod: &PodRef, status: &Status) -> Dur
     planned.or(table(world, server, &pod.uid).map(|it| it.grace)).unwrap_or_default()
 }
 
+/// When the tool whose drain this is can be kept from the pod no longer.
+pub fn hold_ends(pod: &PodRef, (spec, status): Drain) -> Time {
+    let ask = spec.evictions.get(&pod.uid).filter(|_| status.is_foreign());
+    let ends = ask.and_then(|ask| Some(ask.hold_ends(&spec.notices.get(&ask.notice)?.notice, status.longest_hold())));
+    ends.unwrap_or(Time::MAX)
+}
+
 /// How long the runs ahead of the pod's eviction may take.
 pub fn preparation(pod: &PodRef, plan: &Plan) -> Duration {
     let runs = plan.runs.values().filter(|run| run.stage == Stage::PreEvict && run.pod == Some(pod.key()));
@@ -86,7 +93,8 @@ impl Referee {
     }
 
     pub(super) fn is_last_moment(&self, world: &World, server: usize, pod: &PodRef, drain: Drain) -> bool {
-        world.now >= self.last_moment(world, server, grace(world, server, pod, drain.1), drain)
+        let by_end = self.last_moment(world, server, grace(world, server, pod, drain.1), drain);
+        world.now >= by_end.min(hold_ends(pod, drain))
     }
 
     /// Whether the pod has to go although its workload cannot spare it. A grace that is cut short anyway is no reason.
@@ -101,7 +109,8 @@ impl Referee {
         } else {
             grace
         };
-        world.now >= (self.deadline(world, server, drain) - (span + MARGIN)).min(by_hook(span))
+        let by_aws = self.deadline(world, server, drain) - (span + MARGIN);
+        world.now >= by_aws.min(by_hook(span)).min(hold_ends(pod, drain))
     }
 
     pub(super) fn is_sure_to_end(&self, world: &World, server: usize, drain: Drain) -> bool {

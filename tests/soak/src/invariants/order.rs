@@ -52,7 +52,7 @@ impl Referee {
         // The runs ahead of a pod begin early enough for their timeout, and the pod then goes as soon as they are over.
         let span = ends::grace(world, server, pod, drain.1) + ends::preparation(pod, plan);
         let mut out_of_turn = excuses;
-        out_of_turn[0].1 = world.now >= self.last_moment(world, server, span, drain);
+        out_of_turn[0].1 = world.now >= self.last_moment(world, server, span, drain).min(ends::hold_ends(pod, drain));
         let stop = Stop { server, pod, drain, plan, started, excuses: out_of_turn };
         self.waves_are_in_order(world, &stop)?;
         self.has_waited(world, &stop)?;

@@ -82,7 +82,10 @@ impl Referee {
         for pod in must_leave(world, server).filter(|pod| is_moving && is_let_go(&pod.key(), drain)) {
             let is_new = history.landed.get(&pod.uid).is_some_and(|at| world.now <= *at + REACTION);
             let (name, excuses) = (&pod.name, [(Excuse::NotSeenYet, is_new)]);
-            ensure!(self.score, LetGoGoes, pod.stops_by.is_some(), unless excuses, "{name} is let go, and runs on");
+            // In another tool's drain, it goes when that tool asks and its budget allows.
+            let is_asked = drain.0.evictions.get(&pod.uid).is_some_and(|ask| world.now < ask.last + REACTION);
+            let is_free = status.is_foreign() && (status.roster.cleared.contains_key(&pod.uid) || !is_asked);
+            ensure!(self.score, LetGoGoes, pod.stops_by.is_some() || is_free, unless excuses, "{name} is let go, and runs on");
         }
         if free <= WINDING_UP {
             return Ok(());

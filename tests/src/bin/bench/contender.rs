@@ -67,14 +67,15 @@ impl Contender {
     }
 
     pub fn enters(&self, scenario: Scenario) -> bool {
-        !self.skip.contains(&scenario)
-            && (![Scenario::Plan, Scenario::Audit, Scenario::Roll].contains(&scenario) || self.name == EBBTIDE)
+        let is_ours = [Scenario::Plan, Scenario::Evictions, Scenario::Audit, Scenario::Roll].contains(&scenario);
+        !self.skip.contains(&scenario) && (!is_ours || self.name == EBBTIDE)
     }
 
     /// Starts it, and waits until it is ready: ebbtide by `/readyz`, and any other by its first read of the queue.
     pub async fn start(&self, rig: &Rig) -> Running {
         if [EBBTIDE, BASELINE].contains(&self.name.as_str()) {
             let launch = rig.daemon().binary(self.binary.as_deref().unwrap_or_else(|| binary()));
+            let launch = if self.name == EBBTIDE { launch.webhook() } else { launch };
             return Running::Ebbtide(launch.direct().token(&rig.token).start().await);
         }
         let mut command;

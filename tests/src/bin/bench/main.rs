@@ -5,6 +5,7 @@ mod backlog;
 mod balancers;
 mod chart;
 mod contender;
+mod evictions;
 mod fleet;
 mod floor;
 mod footprint;
@@ -37,6 +38,7 @@ enum Scenario {
     Storm,
     RealisticStorm,
     Backlog,
+    Evictions,
     Footprint,
     Balancers,
     Idle,
@@ -75,7 +77,7 @@ struct Args {
 /// How many nodes each scenario has. ebbtide also runs it with a tenth of them.
 #[derive(Clone, Copy, clap::Args)]
 struct Sizes {
-    /// Nodes that are interrupted in `storm`
+    /// Nodes that are interrupted in `storm`, and drained in `evictions`
     #[arg(long, value_name = "COUNT", default_value_t = storm::USUAL, value_parser = at_least(10))]
     storm_nodes: usize,
     /// Nodes that are interrupted in `realistic-storm`
@@ -125,6 +127,11 @@ async fn main() -> anyhow::Result<()> {
     }
     let entries = field(Scenario::Backlog).map(|it| (it, ())).collect();
     turns::take(entries, args.rounds, async |it, ()| backlog::run(it, &results).await).await;
+    for contender in field(Scenario::Evictions) {
+        for _ in 0..args.rounds {
+            evictions::run(contender, &results, args.sizes.storm_nodes).await;
+        }
+    }
     footprint::run(field(Scenario::Footprint).collect(), &results, args.rounds, args.sizes.idle_nodes).await;
     if field(Scenario::Audit).next().is_some() {
         audit::run(&results, args.rounds, args.sizes.audit_nodes, &args.out).await?;

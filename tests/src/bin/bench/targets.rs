@@ -47,6 +47,8 @@ pub fn table(results: &Results, sizes: Sizes) -> String {
         ("Storm of 200: peak memory, resident, MB", ours(StormMemory(full)), AtMost(64.0)),
         ("Backlog: spot nodes cordoned, s", ours(SpotCordoned), AtMost(2.0)),
         ("Backlog: hooks expired", worst(HooksExpired), AtMost(0.0)),
+        ("An admitted eviction, times one with no webhook", growth(AdmittedEviction, PlainEviction), AtMost(1.5)),
+        ("Evictions from many nodes at once: failed open", worst(FailedOpen(sizes.storm_nodes)), AtMost(0.0)),
         ("Target groups: first deregistration, s", ours(FirstDeregistration), AtMost(1.0)),
         ("Target groups: release after the last target, s", ours(BalancerRelease), AtMost(2.0)),
         (

@@ -1,4 +1,5 @@
-//! `make demo`: the real daemon drains two nodes of a local cluster, with a live timeline of what happens.
+//! `make demo`: the real daemon drains two nodes of a local cluster and protects kubectl's drain of a third, with a live
+//! timeline of what happens.
 
 mod timeline;
 
@@ -57,7 +58,7 @@ async fn show() {
     let body = r#"{"text": "{{ node.name }} is leaving ({{ notice.kind }}), with {{ pods | length }} pods to move"}"#;
     let config = format!("[actions.chat]\ntype = 'webhook'\nurl = '{}'\nbody = '{body}'", chat.url());
     let settings = "[run.tell-chat]\nstage = 'pre-drain'\naction = 'chat'";
-    let _daemon = stack.daemon().config(&config).settings(settings).start().await;
+    let _daemon = stack.daemon().webhook().config(&config).settings(settings).start().await;
     println!("  ebbtide is running, with its default policy and a webhook to a chat channel");
     show_nodes(&stack, &nodes).await;
 
@@ -71,12 +72,25 @@ async fn show() {
     stack.aws.spot_warning(&nodes[1].id);
     timeline.follow(&nodes[1]).await;
 
+    let pods = stack.cluster.list(&format!("pods?labelSelector=app={SINGLE}")).await;
+    let third = nodes[2..].iter().find(|node| pods.iter().any(|pod| pod["spec"]["nodeName"] == node.name));
+    let third = third.expect("the single replica has moved");
+    heading(&format!("An operator runs a plain `kubectl drain {}`, where {SINGLE} now is", third.name));
+    let kubectl = Tool::Kubectl.drain(&stack, &third.name);
+    timeline.follow(third).await;
+    kubectl.succeeds().await;
+    heading(&format!("What kubectl said of {SINGLE}, and its last line"));
+    let log = kubectl.log();
+    let said =
+        log.lines().filter(|line| line.contains(SINGLE) && !line.starts_with("evicting") || line.ends_with("drained"));
+    said.for_each(|line| println!("  {line}"));
+
     show_nodes(&stack, &nodes).await;
     for args in [&["status"][..], &["explain", "node-b"]] {
         heading(&format!("$ ebbtide {}", args.join(" ")));
         print!("{}", stack.cli(args).await.ok());
     }
-    heading("Both nodes were drained");
+    heading("All three nodes were drained");
     for (app, replicas, available) in APPS.into_iter().chain([(SINGLE, 1, 1)]) {
         let fewest = stack.cluster.fewest_ready(app, replicas);
         println!("  {app} never had fewer than {fewest} of its {replicas} pods ready");

@@ -104,7 +104,7 @@ fn reported(status: &Value, node: &Node) -> impl Iterator<Item = Line> {
         let message = moment["message"].as_str()?;
         let text = match moment["reason"].as_str()? {
             "DrainStarted" => format!("starts on {}: {message}", node.name),
-            "EvictionBlocked" => message.into(),
+            "EvictionBlocked" | "Cleared" => message.into(),
             "DrainCompleted" => format!("{} is drained", node.name),
             _ => return None,
         };

@@ -89,15 +89,17 @@ impl Contender {
 
     pub fn enters(&self, cause: Cause) -> bool {
         match self {
-            // The cause makes no difference to these two.
+            // Another tool's drain is run alone, and with ebbtide's help.
+            _ if cause.tool().is_some() => matches!(self, Self::None | Self::Ebbtide),
+            // AWS's notices make no difference to these two.
             Self::Control | Self::None => cause != Cause::Spot,
             Self::Peer(peer) => !(peer.skip.iter().any(|it| it == SCENARIO) || peer.hooks_only && cause == Cause::Spot),
             _ => true,
         }
     }
 
-    pub fn only_evicts(&self) -> bool {
-        matches!(self, Self::Script | Self::Peer(_))
+    pub fn only_evicts(&self, cause: Cause) -> bool {
+        matches!(self, Self::Script | Self::Peer(_)) || *self == Self::None && cause.tool().is_some()
     }
 
     /// Starts its process, if it has one, and waits until it is ready.
@@ -105,7 +107,7 @@ impl Contender {
         Some(match self {
             Self::Control | Self::None | Self::Script => return None,
             Self::Peer(peer) => Running::Peer(peer.start(stack).await),
-            Self::Ebbtide => Running::Ebbtide(stack.daemon().direct().start().await),
+            Self::Ebbtide => Running::Ebbtide(stack.daemon().direct().webhook().start().await),
         })
     }
 

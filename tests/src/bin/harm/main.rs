@@ -28,7 +28,7 @@ struct Args {
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     who: Vec<String>,
     /// What takes the node away
-    #[arg(long, value_delimiter = ',', default_value = "hook,spot")]
+    #[arg(long, value_delimiter = ',', default_value = "hook,spot,kubectl,autoscaler,karpenter")]
     cause: Vec<Cause>,
     /// What makes it harder
     #[arg(long, value_delimiter = ',', default_value = "plain")]
@@ -93,8 +93,8 @@ impl Args {
     }
 
     fn workloads(&self, contender: &Contender, cause: Cause) -> Vec<String> {
-        // Such a budget would hold the hook until it times out, and the run would measure nothing but that.
-        let blocks = |it: &Workload| it.forbids_eviction() && cause != Cause::Spot && contender.only_evicts();
+        // Such a budget would hold the drain until it times out, and the run would measure nothing but that.
+        let blocks = |it: &Workload| it.forbids_eviction() && cause != Cause::Spot && contender.only_evicts(cause);
         let wanted = |it: &&Workload| match &self.workloads[..] {
             [] => !blocks(it),
             named => named.iter().any(|name| name == it.name),

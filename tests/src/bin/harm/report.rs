@@ -36,6 +36,9 @@ pub fn title(cause: Cause, condition: Condition) -> String {
         Cause::Hook => "A termination hook",
         Cause::Spot => "A spot warning",
         Cause::ThreeHooks => "Three hooks at once",
+        Cause::Kubectl => "`kubectl drain`",
+        Cause::Autoscaler => "A played cluster-autoscaler",
+        Cause::Karpenter => "A played Karpenter",
     };
     let condition = match condition {
         Condition::Plain => "",

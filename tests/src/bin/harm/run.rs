@@ -32,6 +32,24 @@ pub enum Cause {
     Spot,
     /// Three of five nodes are scaled in at once, with all members of the StatefulSet
     ThreeHooks,
+    /// `kubectl drain` empties one of three nodes, which is terminated at once
+    Kubectl,
+    /// The same by a played cluster-autoscaler
+    Autoscaler,
+    /// The same by a played Karpenter
+    Karpenter,
+}
+
+impl Cause {
+    /// The tool that drains the node, unless AWS takes it.
+    pub fn tool(self) -> Option<Tool> {
+        match self {
+            Self::Hook | Self::Spot | Self::ThreeHooks => None,
+            Self::Kubectl => Some(Tool::Kubectl),
+            Self::Autoscaler => Some(Tool::Autoscaler),
+            Self::Karpenter => Some(Tool::Karpenter),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
@@ -100,6 +118,13 @@ impl Order {
         let (aws, id) = (&trial.site.aws, &machine.instance.id);
         if self.contender == Contender::Control {
             return sleep(CONTROL_TIME).await;
+        }
+        if let Some(tool) = self.cause.tool() {
+            trial.note(&format!("{tool:?} drains {}", machine.link));
+            let draining = tool.drain(trial.site, &machine.name);
+            _ = timeout(LONGEST_DRAIN, until(|| !draining.is_running())).await;
+            aws.set_state(id, "terminated");
+            return draining.succeeds().await;
         }
         trial.note(&format!("{} gets its notice", machine.link));
         if self.cause == Cause::Spot {

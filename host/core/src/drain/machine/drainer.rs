@@ -17,7 +17,9 @@ impl Step<'_> {
         }
         if facts.is_foreign() && facts.state.is_finished() && facts.is_drained && !facts.has_failed {
             let has_left = |uid: &String| status.roster.pods.get(uid).is_some_and(|pod| pod.stopped);
-            let late = facts.all_asks().filter(|(uid, ..)| facts.is_asked(uid) && !has_left(uid));
+            let late = facts
+                .all_asks()
+                .filter(|(uid, ask, _)| Some(ask.last) > facts.times.drained && facts.is_asked(uid) && !has_left(uid));
             if late.filter(|(uid, ask, _)| self.memory.round.late_asks.insert((uid.to_string(), ask.since))).count() > 0
             {
                 self.drain_again();

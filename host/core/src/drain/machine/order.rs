@@ -8,7 +8,7 @@ use crate::drain::capacity::{self, Surging};
 use crate::drain::notices::{doubts, hooks};
 use crate::drain::workloads::precedes_termination;
 use crate::drain::{node, planning};
-use crate::notice::open_hooks;
+use crate::notice::{Power, open_hooks};
 use crate::record::{ConditionType, Phase, State};
 
 /// Once time is up, how long the last tries of evictions and marks may still take.
@@ -188,7 +188,9 @@ impl Step<'_> {
             return;
         }
         // Load balancers and volumes often outlast a spot warning. That is no failure once the pods are safe.
-        if !is_essential && self.facts.horizon.is_forced {
+        // Nor is it one if another tool has emptied the node and ended it.
+        let is_taken = self.facts.has(NoticeKind::Eviction) && self.facts.power != Power::On;
+        if !is_essential && (self.facts.horizon.is_forced || is_taken) {
             return self.end_draining(done);
         }
         if plan.on_timeout == OnTimeout::Fail {

@@ -28,7 +28,7 @@ impl Mover<'_> {
     pub fn clear(&mut self, it: &Departure, plan: &Plan) {
         let (facts, uid) = (self.facts, &it.pod.uid);
         let is_cleared = self.roster.cleared.contains_key(uid);
-        if self.planner.has_budget(&it.pod) && !facts.only_reports() {
+        if self.planner.has_budget(&it.pod) && !facts.only_reports() && !facts.is_pod_let_go(&it.pod) {
             self.out.needs().surroundings = true;
             let is_open = || {
                 facts.cluster.budgets(&it.pod.whole()).loaded().is_some_and(|all| all.iter().all(|it| it.allowed > 0))

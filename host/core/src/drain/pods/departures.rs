@@ -199,8 +199,9 @@ impl Departures {
             while mover.advance(it, &mut verdict, plan) {
                 verdict = gates::judge(it, &mover.scene(plan));
             }
-            // A new plan holds every pod for a moment, in which the drainer's next try must not be turned away.
-            if verdict.as_ref().is_err_and(|it| !it.why.is_in_line()) && mover.roster.cleared.contains_key(uid) {
+            // A new plan or a fresh read holds a pod for a moment, in which the drainer's next try must not be turned away.
+            let is_momentary = |why: &Blocker| why.is_in_line() || matches!(why, Blocker::Loading(_));
+            if verdict.as_ref().is_err_and(|it| !is_momentary(&it.why)) && mover.roster.cleared.contains_key(uid) {
                 clearing::withdraw(|other| other == uid, mover.roster, mover.workloads.pacing, facts);
                 mover.out.hurry();
             }

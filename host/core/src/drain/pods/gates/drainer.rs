@@ -1,6 +1,6 @@
 //! The gates that only another tool's drain needs.
 
-use ebbtide_sdk::{Pod, Time};
+use ebbtide_sdk::{NoticeKind, Pod, Time};
 
 use crate::drain::pods::blocker::{Blocker, Verdict};
 use crate::drain::pods::departure::Departure;
@@ -15,7 +15,7 @@ const MOST_MOVES: usize = 5;
 pub fn last_pod(it: &Departure, scene: &Scene) -> Verdict {
     let (facts, wish) = (scene.facts, &scene.plan.load_balancers);
     let is_last = !it.has_begun() && scene.line.yet_to_begin == 1;
-    if !(facts.is_foreign() && is_last && wish.deregister && !wish.after_pods) || facts.has_open_hook {
+    if !(facts.has(NoticeKind::Eviction) && is_last && wish.deregister && !wish.after_pods) || facts.has_open_hook {
         return Ok(());
     }
     let (membership, excluded) = (facts.view.membership, facts.times.excluded.unwrap_or(Time::MAX));
