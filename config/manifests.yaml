@@ -449,7 +449,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz/webhook, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           resources:

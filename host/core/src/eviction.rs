@@ -7,7 +7,7 @@ use ebbtide_sdk::{Duration, Map, Node, Notice, NoticeKind, Pod, Source, Time};
 use ebbtide_text::brief;
 use serde_json::{Value, json};
 
-use crate::record::{Ask, DRAINER, Drainer, Entry, Over, REPORT, Spec, Status, USER};
+use crate::record::{Ask, DRAINER, Drainer, Entry, Over, REPORT, RETRY_TIME, Spec, Status, USER};
 use crate::view::Workload;
 
 /// How old the recorded time of a pod's last try may get. Each write costs as much as an eviction.
@@ -16,8 +16,10 @@ pub const RECORD_INTERVAL: Duration = Duration::seconds(10);
 const MAX_ASKS: usize = 1_000;
 const KEEP_ASKS: Duration = Duration::hours(1);
 const USER_BYTES: usize = 200;
-/// Before the instance ends, a pod is left its grace up to the first, and the second for its drainer to try again.
-const LAST_MOMENT: (Duration, Duration) = (Duration::seconds(30), Duration::seconds(10));
+/// Before the instance ends, a pod is left its grace up to this.
+const LEAST_GRACE: Duration = Duration::seconds(30);
+/// How much of one attempt at a drain counts against the next. Whoever mends the cause and tries again has time left.
+const MOST_CARRIED_OVER: Duration = Duration::minutes(2);
 
 /// A node's Drain. One that has none has an empty one.
 #[derive(Clone, Copy)]
@@ -84,8 +86,11 @@ impl Record<'_> {
 
         let under_way = known.filter(|ask| is_recent && self.over(&ask.notice).is_none());
         let mut ask = under_way.cloned().unwrap_or_else(|| {
-            let given_up = known.filter(|ask| self.over(&ask.notice) != Some(&Over::GivenBack.to_string()));
-            let held = given_up.map(|ask| ask.held_before + (ask.lapses(notice).min(now) - ask.since));
+            let is_given_back = |ask: &Ask| self.over(&ask.notice) == Some(&Over::GivenBack.to_string());
+            let given_up = known
+                .filter(|ask| now < ask.last + KEEP_ASKS && !is_given_back(ask) && !self.is_called_off(&ask.notice));
+            let held =
+                given_up.map(|ask| ask.held_before + (ask.lapses(notice).min(now) - ask.since).min(MOST_CARRIED_OVER));
             let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
             Ask { namespace, name, since: now, held_before: held.unwrap_or_default(), ..Ask::default() }
         });
@@ -111,8 +116,8 @@ impl Record<'_> {
         let warnings = standing.map(|(_, it)| &it.notice).chain([notice]);
         let deadlines =
             warnings.filter(|it| matches!(it.kind, Spot | CapacityReclaim | Eviction)).filter_map(|it| it.deadline);
-        let last_moments = deadlines.map(|deadline| deadline - (pod.grace.min(LAST_MOMENT.0) + LAST_MOMENT.1));
-        last_moments.fold(ask.hold_ends(notice, self.status.longest_hold()), Time::min)
+        let last_moments = deadlines.map(|deadline| deadline - (pod.grace.min(LEAST_GRACE) + RETRY_TIME));
+        last_moments.fold(ask.hold_ends(notice, self.status.longest_hold(), pod.grace), Time::min)
     }
 
     fn cause(&self, pod: &Pod) -> String {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use ebbtide_core::record::OLD_KARPENTER;
+use ebbtide_core::record::{CLAIM_DEADLINE, OLD_KARPENTER};
 use ebbtide_sdk::{Notice, Time};
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,11 +13,13 @@ use tokio::time::Instant;
 use super::api::{Api, ApiError, Lane};
 use super::nodes::CachedNode;
 use super::object::{List, Meta, Object, escaped};
-use crate::clock::from_timestamp;
+use crate::clock::{self, from_timestamp};
 
 const LANE: Lane = Lane::Intake { urgent: true };
 const DEADLINE_ANNOTATION: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 const SPOT_WARNING: ebbtide_sdk::Duration = ebbtide_sdk::Duration::minutes(2);
+/// For how long Events may fail to be read, before a spot node is taken to have had a warning.
+const UNREAD_TIMEOUT: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(30);
 /// The first that reads `karpenter.sh/do-not-disrupt` as a duration.
 const LEAST_VERSION: [u32; 2] = [1, 12];
 /// For how long all nodes share one list.
@@ -55,8 +57,8 @@ struct Event {
 }
 
 impl Karpenter {
-    /// Adds to its notice what is known by now.
-    pub async fn complete(&self, api: &Api, node: &CachedNode, notice: &mut Notice) {
+    /// Adds to its notice what is known by now. `last_read` is when Events were last read for it.
+    pub async fn complete(&self, api: &Api, node: &CachedNode, notice: &mut Notice, last_read: &mut Time) {
         let of_claim = async {
             let path = format!("/apis/karpenter.sh/v1/nodeclaims/{}", escaped(&node.node_claim.as_ref()?.name));
             let claim: Object = api.get(LANE, &path).await.ok()?;
@@ -66,13 +68,16 @@ impl Karpenter {
             node.node.has_label("karpenter.sh/capacity-type", "spot").then_some(())?;
             // If it cannot be told why the node leaves, that may be a spot warning.
             let Ok(warned) = self.interruptions.get(interruptions(api)).await else {
-                return Some(notice.time + SPOT_WARNING);
+                let since = notice.time.max(*last_read);
+                return (since + UNREAD_TIMEOUT <= clock::now()).then(|| since + SPOT_WARNING);
             };
+            *last_read = clock::now();
             let uids = node.node_claim.iter().map(|claim| &claim.uid).chain([&node.node.uid]);
             uids.filter_map(|uid| warned.get(uid)).min().map(|at| *at + SPOT_WARNING)
         };
         let (of_claim, of_spot, version) = tokio::join!(of_claim, of_spot, self.old_version.get(old_version(api)));
         notice.deadline = [notice.deadline, of_claim, of_spot].into_iter().flatten().min();
+        notice.details.extend(of_claim.map(|deadline| (CLAIM_DEADLINE.into(), deadline.to_string())));
         notice.details.extend(version.ok().flatten().map(|version| (OLD_KARPENTER.into(), version)));
     }
 }

@@ -33,6 +33,8 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(200);
 const UNRECORDED_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it stands that the policies want no part in a drain.
 const DECLINE_LIFE: Duration = Duration::from_secs(30);
+/// With fewer evictions under way, it is not their number that makes one slow.
+const CROWD: usize = 50;
 const BUSY: &str = "ebbtide has more evictions to look at than it has time for";
 
 /// What this replica knows that the Drains do not say yet.
@@ -40,8 +42,10 @@ const BUSY: &str = "ebbtide has more evictions to look at than it has time for";
 pub struct Evictions {
     /// By the Drain's name.
     nodes: Mutex<HashMap<String, Arc<Inbox>>>,
-    /// When the API server last showed a pod.
-    last_read: Mutex<Option<Instant>>,
+    /// When an eviction was last looked at to the end.
+    last_decided: Mutex<Option<Instant>>,
+    /// Each eviction that is being looked at holds a reference.
+    under_way: Arc<()>,
     karpenter: Karpenter,
 }
 
@@ -72,14 +76,21 @@ pub async fn answer(daemon: &Arc<Daemon>, request: &Request) -> Option<String> {
         let Some((pod, node, drainer)) = look_up(daemon, request).await? else { return Ok((None, None)) };
         Ok::<_, ApiError>((Some(drainer), hold(daemon, &pod, &node, drainer, request.user()).await))
     };
+    let under_way = daemon.evictions.under_way.clone();
+    let is_crowded = || Arc::strong_count(&under_way) > CROWD;
+    let came_into_crowd = is_crowded();
     let decided = match (is_paused, has_leader) {
         (false, true) => timeout(ANSWER_TIMEOUT, decide).await,
         (true, _) => Ok(Ok((None, None))),
         (false, false) => Ok(Err(ApiError::unanswered("no replica leads"))),
     };
-    // While reads do get through, this one has only queued behind others, and will not next time.
-    let is_busy =
-        || !reports(daemon) && daemon.evictions.last_read.lock().is_some_and(|at| at.elapsed() < ANSWER_TIMEOUT);
+    let last_decided = &daemon.evictions.last_decided;
+    if matches!(decided, Ok(Ok(_))) {
+        *last_decided.lock() = Some(Instant::now());
+    }
+    // While others do get through, this one has only queued behind them, and will not next time.
+    let is_moving = || last_decided.lock().is_some_and(|at| at.elapsed() < ANSWER_TIMEOUT);
+    let is_busy = || !reports(daemon) && (came_into_crowd || is_crowded()) && is_moving();
     let (drainer, refusal, answer) = match decided {
         Ok(Ok((drainer, None))) => (drainer, None, "admitted"),
         Ok(Ok((drainer, refusal))) => (drainer, refusal, "held"),
@@ -102,7 +113,6 @@ fn reports(daemon: &Daemon) -> bool {
 async fn look_up(daemon: &Daemon, request: &Request) -> Result<Option<(Pod, Arc<CachedNode>, Drainer)>, ApiError> {
     let path = pods::path(&request.namespace, &request.name);
     let found = tolerating(&[404], daemon.api.get::<PodObject>(Lane::Webhook, &path).await)?;
-    *daemon.evictions.last_read.lock() = Some(Instant::now());
     let Some((name, pod)) = found.map(|it| (it.spec.node_name.clone(), pods::convert(it))) else { return Ok(None) };
     if name.is_empty() || !request.is_for(&pod.uid) || !eviction::can_help(&pod) {
         return Ok(None);
@@ -133,13 +143,17 @@ async fn hold(daemon: &Arc<Daemon>, pod: &Pod, node: &CachedNode, drainer: Drain
     if record.spec.notices.contains_key(&wanted.notice.key) {
         tries.entry = Some(wanted);
     } else if tries.entry.as_ref().is_none_or(|it| it.notice.key != wanted.notice.key) {
-        tries.entry = daemon.admit(wanted).await.ok().filter(|entry| !entry.ignored);
+        // Another replica may record it meanwhile.
+        let (key, admitted) = (wanted.notice.key.clone(), daemon.admit(wanted).await.ok());
+        let recorded = || daemon.drains.mirror.get(&name)?.spec.notices.get(&key).cloned();
+        tries.entry = admitted.or_else(recorded).filter(|entry| !entry.ignored);
         tries.declined_at = tries.entry.is_none().then(Instant::now);
     }
     let answer = record.answer(pod, &tries.entry.as_ref()?.notice, tries.asks.get(&pod.uid), now);
     tries.asks.insert(pod.uid.clone(), answer.ask?);
     inbox.changed.notify_one();
-    answer.refusal.filter(|_| tries.failing_since.is_none_or(|since| since.elapsed() < UNRECORDED_TIMEOUT))
+    let is_recorded = tries.failing_since.is_none_or(|since| since.elapsed() < UNRECORDED_TIMEOUT);
+    answer.refusal.filter(|_| is_recorded && !reports(daemon))
 }
 
 fn empty((spec, status): &(crate::record::Spec, crate::record::Status)) -> Record<'_> {
@@ -148,7 +162,7 @@ fn empty((spec, status): &(crate::record::Spec, crate::record::Status)) -> Recor
 
 /// Writes one node's tries to its Drain, until its drainer has gone.
 async fn record(daemon: Arc<Daemon>, name: String, inbox: Arc<Inbox>) {
-    let mut looked_up: Option<Instant> = None;
+    let (mut looked_up, mut events_read) = (None::<Instant>, clock::now());
     loop {
         let is_quiet = timeout(RECORD_INTERVAL.into(), inbox.changed.notified()).await.is_err();
         let (entry, asks, is_declined) = {
@@ -172,7 +186,7 @@ async fn record(daemon: Arc<Daemon>, name: String, inbox: Arc<Inbox>) {
             }
             entry = recorded.unwrap_or(entry);
             if let Some(node) = daemon.nodes.of(&name).present().filter(|_| is_karpenter && is_due) {
-                daemon.evictions.karpenter.complete(&daemon.api, &node, &mut entry.notice).await;
+                daemon.evictions.karpenter.complete(&daemon.api, &node, &mut entry.notice, &mut events_read).await;
                 looked_up = Some(Instant::now());
             }
             let written = daemon.drains.record_asks(&daemon.api, Lane::Intake { urgent: false }, &entry, &asks).await;

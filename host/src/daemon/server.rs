@@ -1,6 +1,7 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
@@ -21,8 +22,8 @@ type Served = Arc<OnceLock<Arc<Daemon>>>;
 pub async fn start(address: SocketAddr, daemon: Served) -> anyhow::Result<impl Future<Output = ()>> {
     let listener =
         super::listener::bind(address).with_context(|| format!("cannot listen on {address} (server.listen)"))?;
-    let routes =
-        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readyz)).route("/metrics", get(metrics));
+    let routes = Router::new().route("/healthz", get("ok\n")).route("/metrics", get(metrics));
+    let routes = routes.route("/readyz", get(readyz)).route("/readyz/webhook", get(serves_webhook));
     Ok(async move { drop(axum::serve(listener, routes.with_state(daemon)).await) })
 }
 
@@ -62,6 +63,17 @@ async fn readyz(State(served): State<Served>) -> (StatusCode, String) {
             .map(|problem| format!("degraded, eviction webhook: {problem}")),
     );
     (status, lines.join("\n") + "\n")
+}
+
+/// As `/readyz`, except that a replica which has once been ready stays so while only sources fail. Otherwise trouble with
+/// SQS would take all replicas out of the webhook's Service.
+async fn serves_webhook(State(served): State<Served>) -> (StatusCode, String) {
+    static HAS_BEEN_READY: AtomicBool = AtomicBool::new(false);
+    let sources = served.get().map_or(0, |daemon| daemon.failing_sources.lock().len());
+    let count = problems(&served).len();
+    let is_ready = HAS_BEEN_READY.fetch_or(count == 0, Ordering::Relaxed) && count <= sources;
+    let (status, body) = readyz(State(served)).await;
+    (if is_ready { StatusCode::OK } else { status }, body)
 }
 
 async fn metrics(State(served): State<Served>) -> impl IntoResponse {

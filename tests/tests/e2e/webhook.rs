@@ -137,6 +137,21 @@ async fn a_daemon_that_the_api_server_cannot_reach_says_so_and_one_that_stops_un
 }
 
 #[tokio::test]
+async fn a_replica_stays_in_the_service_while_only_its_queue_fails_but_not_without_kubernetes() {
+    let stack = Stack::start().await;
+    let daemon = stack.daemon().webhook().start().await;
+    let answers = async |path, status| daemon.get(path).await.0 == status;
+    assert!(answers("/readyz/webhook", 200).await);
+
+    stack.aws.stop();
+    eventually("the queue fails /readyz", || answers("/readyz", 503)).await;
+    assert!(answers("/readyz/webhook", 200).await);
+
+    stack.cluster.stop_api();
+    eventually("it leaves the Service", || answers("/readyz/webhook", 503)).await;
+}
+
+#[tokio::test]
 async fn an_old_certificate_is_renewed_and_served_until_the_new_one_is_trusted_and_a_lost_one_is_made_again() {
     let stack = Stack::start().await;
     let (config, token) = install(&stack, json!({"config": {"eviction_webhook": {"url": stack.webhook_url()}}})).await;

@@ -2,7 +2,7 @@
 
 use ebbtide_sdk::{Admission, Arrival, Notice, NoticeKind, Owner, Source};
 
-use crate::record::{Decision, Entry, Spec, Status, merge};
+use crate::record::{Decision, Entry, REPORT, Spec, Status, merge};
 use crate::view::Seen;
 
 /// What becomes of a notice.
@@ -63,7 +63,10 @@ pub fn judge(
 ) -> Judgement {
     let (notice, has_drain) = (&arrival.notice, drain.is_some());
     let is_warning = matches!(notice.kind, NoticeKind::Spot | NoticeKind::CapacityReclaim);
-    let holds_pods = drain.is_some_and(|(_, status)| status.is_foreign() && status.is_running());
+    let holds_pods = drain.is_some_and(|(spec, status)| {
+        let cause = status.plan.as_ref().and_then(|plan| spec.notices.get(&plan.cause));
+        status.is_foreign() && status.is_running() && cause.is_none_or(|it| it.notice.detail(REPORT).is_none())
+    });
     let quietly = |ruling| Judgement { ruling, ignored: None };
     entry.ignored = match owner {
         Owner::Ours => !act,

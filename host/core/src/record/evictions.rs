@@ -11,6 +11,8 @@ pub const USER: &str = "user";
 pub const REPORT: &str = "report";
 /// Karpenter's version, if that is too old to read [`DO_NOT_DISRUPT`] as a duration.
 pub const OLD_KARPENTER: &str = "old-karpenter";
+/// The deadline of the node's NodeClaim. Karpenter deletes each pod its whole grace before that.
+pub const CLAIM_DEADLINE: &str = "claim-deadline";
 
 /// Karpenter buys no room for a pod that has this annotation.
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -24,6 +26,10 @@ const AUTOSCALER_HOLD: Duration = Duration::seconds(100);
 /// EKS gives a node up after 15 minutes, or after 20 tries of one pod.
 const EKS_HOLD: Duration = Duration::minutes(10);
 const EKS_REFUSALS: u32 = 15;
+/// Tries that come faster than this are taken for the start of a back-off.
+const LEAST_RETRY_INTERVAL: Duration = Duration::seconds(5);
+/// What a drainer is left for its next try, before it would lose the pod.
+pub(crate) const RETRY_TIME: Duration = Duration::seconds(10);
 
 /// A tool that drains nodes through the Eviction API. Each variant's comment is its stored name.
 #[derive(Clone, Copy, Debug, PartialEq, displaydoc::Display)]
@@ -105,7 +111,7 @@ stored! {
         ..
         /// The workload that it served, as `NAMESPACE/KIND/NAME`. The pod may be gone before the leader sees it.
         pub workload: Option<String>,
-        /// How long it was held for drainers that gave up. Otherwise one that gives up early would never get it.
+        /// What counts of its holds under drainers that gave up. Otherwise one that gives up early would never get it.
         pub held_before: Duration,
         /// Counted only for a drainer that counts them itself.
         pub refusals: u32,
@@ -118,14 +124,26 @@ impl Ask {
         self.last + Drainer::of(notice).longest_silence()
     }
 
-    /// When the hold ends, whatever else happens. `longest` is the drain's own limit.
-    pub fn hold_ends(&self, notice: &Notice, longest: Duration) -> Time {
+    /// When the hold ends, whatever else happens. `longest` is the drain's own limit, and `grace` the pod's.
+    pub fn hold_ends(&self, notice: &Notice, longest: Duration, grace: Duration) -> Time {
+        let claim = notice.detail(CLAIM_DEADLINE).and_then(|deadline| deadline.parse::<Time>().ok());
         let by_drainer = match Drainer::of(notice) {
             Drainer::Autoscaler => self.since + AUTOSCALER_HOLD,
-            Drainer::Eks => notice.time + EKS_HOLD,
-            Drainer::Karpenter | Drainer::Kubectl | Drainer::Other => Time::MAX,
+            Drainer::Eks => (notice.time + EKS_HOLD).min(self.last_refusal(EKS_REFUSALS)),
+            Drainer::Karpenter => claim.map_or(Time::MAX, |deadline| deadline - (grace + RETRY_TIME)),
+            Drainer::Kubectl | Drainer::Other => Time::MAX,
         };
         by_drainer.min(self.since + (longest - self.held_before))
+    }
+
+    /// When it will have been refused this often, at the rate so far.
+    fn last_refusal(&self, most: u32) -> Time {
+        let Some(interval) = (self.last - self.since).as_millis().checked_div(self.refusals.saturating_sub(1).into())
+        else {
+            return Time::MAX;
+        };
+        let left = u64::from(most.saturating_sub(self.refusals));
+        self.last + Duration::millis(interval.max(LEAST_RETRY_INTERVAL.as_millis()).saturating_mul(left))
     }
 }
 

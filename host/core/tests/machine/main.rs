@@ -10,6 +10,7 @@ mod ceiling;
 mod certainty;
 mod check;
 mod doubts;
+mod drainers;
 mod fence;
 mod heartbeat;
 mod holds;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_core::drain::ClusterView;
 use ebbtide_core::eviction::{self, Record};
 use ebbtide_core::notice::intake::Ruling;
-use ebbtide_core::record::{Ask, DRAINER, Drainer, Entry};
+use ebbtide_core::record::{Ask, CLAIM_DEADLINE, DRAINER, Drainer, Entry};
 use ebbtide_sdk::{Duration, Fate, NoticeKind, Pod, Taint, TaintEffect, Time};
 
 use super::{Event, World};
@@ -146,6 +146,7 @@ impl World {
         let (spec, status) = it.drain.as_ref().unwrap_or(&none);
         let mut entry = Record { spec, status }.notice(&it.instance.id, drainer, user(draining.tool), false, now);
         entry.notice.deadline = entry.notice.deadline.or(draining.deadline);
+        entry.notice.details.extend(draining.deadline.map(|deadline| (CLAIM_DEADLINE.into(), deadline.to_string())));
         if let Some(known) = draining.entry.as_ref().filter(|it| it.notice.key == entry.notice.key) {
             entry = known.clone();
         } else if !spec.notices.contains_key(&entry.notice.key) {

@@ -34,11 +34,14 @@ pub fn grace(world: &World, server: usize, pod: &PodRef, status: &Status) -> Dur
     planned.or(table(world, server, &pod.uid).map(|it| it.grace)).unwrap_or_default()
 }
 
-/// When the tool whose drain this is can be kept from the pod no longer.
-pub fn hold_ends(pod: &PodRef, (spec, status): Drain) -> Time {
-    let ask = spec.evictions.get(&pod.uid).filter(|_| status.is_foreign());
-    let ends = ask.and_then(|ask| Some(ask.hold_ends(&spec.notices.get(&ask.notice)?.notice, status.longest_hold())));
-    ends.unwrap_or(Time::MAX)
+/// When another tool first asked for the pod, and when it can be kept from that no longer.
+pub fn hold(world: &World, server: usize, pod: &PodRef, (spec, status): Drain) -> (Time, Time) {
+    let grace = table(world, server, &pod.uid).map(|it| it.grace).unwrap_or_default();
+    let hold = spec.evictions.get(&pod.uid).and_then(|ask| {
+        let notice = live((spec, status)).find(|notice| notice.key == ask.notice)?;
+        Some((ask.since, ask.hold_ends(notice, status.longest_hold(), grace)))
+    });
+    hold.unwrap_or((Time::MAX, Time::MAX))
 }
 
 /// How long the runs ahead of the pod's eviction may take.
@@ -94,7 +97,7 @@ impl Referee {
 
     pub(super) fn is_last_moment(&self, world: &World, server: usize, pod: &PodRef, drain: Drain) -> bool {
         let by_end = self.last_moment(world, server, grace(world, server, pod, drain.1), drain);
-        world.now >= by_end.min(hold_ends(pod, drain))
+        world.now >= by_end.min(hold(world, server, pod, drain).1)
     }
 
     /// Whether the pod has to go although its workload cannot spare it. A grace that is cut short anyway is no reason.
@@ -110,7 +113,7 @@ impl Referee {
             grace
         };
         let by_aws = self.deadline(world, server, drain) - (span + MARGIN);
-        world.now >= by_aws.min(by_hook(span)).min(hold_ends(pod, drain))
+        world.now >= by_aws.min(by_hook(span)).min(hold(world, server, pod, drain).1)
     }
 
     pub(super) fn is_sure_to_end(&self, world: &World, server: usize, drain: Drain) -> bool {

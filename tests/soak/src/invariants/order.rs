@@ -52,7 +52,8 @@ impl Referee {
         // The runs ahead of a pod begin early enough for their timeout, and the pod then goes as soon as they are over.
         let span = ends::grace(world, server, pod, drain.1) + ends::preparation(pod, plan);
         let mut out_of_turn = excuses;
-        out_of_turn[0].1 = world.now >= self.last_moment(world, server, span, drain).min(ends::hold_ends(pod, drain));
+        out_of_turn[0].1 =
+            world.now >= self.last_moment(world, server, span, drain).min(ends::hold(world, server, pod, drain).1);
         let stop = Stop { server, pod, drain, plan, started, excuses: out_of_turn };
         self.waves_are_in_order(world, &stop)?;
         self.has_waited(world, &stop)?;
@@ -69,6 +70,8 @@ impl Referee {
         let (it, plan) = (&world.servers[stop.server], stop.plan);
         let wave = |key: &str| plan.pods.get(key).filter(|how| !how.stay).map(|how| how.wave);
         let Some(own) = wave(&stop.pod.key()) else { return Ok(()) };
+        let (asked, ends) = ends::hold(world, stop.server, stop.pod, stop.drain);
+        let is_halfway = asked <= world.now && world.now - asked >= ends - world.now;
         let imposed = plan.pods.get(&stop.pod.key()).is_some_and(|how| how.imposed_wave == Some(how.wave));
         let refused =
             it.bars.values().filter(|bar| bar.start.is_none() || bar.start > Some(world.now - crate::faults::LAG));
@@ -86,7 +89,11 @@ impl Referee {
             let history = &self.history[stop.server];
             let began = history.preparing.get(&stop.pod.uid).copied().unwrap_or(world.now);
             let is_new = left.is_some_and(|pod| history.has_just_landed(&pod.uid, began));
-            let excuses = stop.excuses_and(&[(Excuse::NotSeenYet, is_new), (Excuse::LongRefused, long_refused)]);
+            let excuses = stop.excuses_and(&[
+                (Excuse::NotSeenYet, is_new),
+                (Excuse::LongRefused, long_refused),
+                (Excuse::LastMoment, is_halfway),
+            ]);
             let table = it.bars.values().find(|bar| bar.name == key).map(|bar| &bar.table);
             let is_member = world.scenario.pod.iter().any(|it| Some(&it.name) == table && it.kind == "StatefulSet");
             let check = if is_member { Check::WavesOfStatefulSets } else { Check::Waves };

@@ -58,7 +58,8 @@ impl<'a> Facts<'a> {
 
     /// From when on the webhook admits the pod's eviction, whatever this drain waits for.
     pub fn hold_ends(&self, uid: &str) -> Time {
-        self.ask(uid).map_or(Time::MAX, |(ask, notice)| ask.hold_ends(notice, self.longest_hold))
+        let grace = self.pods().and_then(|pods| pods.get(uid)).map(|pod| pod.grace).unwrap_or_default();
+        self.ask(uid).map_or(Time::MAX, |(ask, notice)| ask.hold_ends(notice, self.longest_hold, grace))
     }
 
     /// Until when more asks are to be expected.

@@ -39,7 +39,7 @@ pub struct Departure {
     /// The names of the runs ahead of its eviction, and how long the blocking ones may take.
     pub runs: (Vec<String>, Duration),
     pub last: LastMoments,
-    /// In another tool's drain, when the webhook stops holding it.
+    /// When the webhook stops holding it, if another tool wants it.
     pub hold_ends: Option<Time>,
     pub state: PodState,
     /// The gates' last answer, if they hold it.
@@ -71,13 +71,19 @@ impl Departure {
         (self.pod, self.workload, self.how, self.has_changed) = (pod.clone(), Workload::key_of(pod), how.clone(), true);
         self.last =
             if facts.is_pod_let_go(pod) { LastMoments::default() } else { facts.horizon.last_moments(self.grace()) };
-        self.hold_ends = facts.is_foreign().then(|| facts.hold_ends(&pod.uid));
+        self.hold_ends = (facts.is_foreign() || facts.is_asked(&pod.uid)).then(|| facts.hold_ends(&pod.uid));
         let (last, ends) = (&mut self.last, self.hold_ends.unwrap_or(Time::MAX));
         (last.order, last.availability) = (last.order.min(ends), last.availability.min(ends));
     }
 
     pub fn grace(&self) -> Duration {
         self.how.grace.unwrap_or(self.pod.grace)
+    }
+
+    /// When half of its hold is over.
+    pub fn halfway(&self, facts: &Facts) -> Time {
+        let span = facts.ask(&self.pod.uid).zip(self.hold_ends).map(|((ask, _), ends)| (ask.since, ends - ask.since));
+        span.map_or(Time::MAX, |(since, span)| since + Duration::millis(span.as_millis() / 2))
     }
 
     /// When it has to begin, to be gone by the end of its drain.

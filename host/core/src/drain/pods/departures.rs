@@ -18,8 +18,6 @@ use crate::record::Relabelled;
 
 /// How long from its start a drain goes without a cordon before an empty node counts as drained all the same.
 const FAILING_CORDON_TIMEOUT: Duration = Duration::seconds(20);
-/// How long a budget may refuse a move that its drainer has left behind, before that is undone.
-const ABANDONED_REFUSAL: Duration = Duration::minutes(1);
 /// Bounds the Drain's size.
 const MAX_BYPASS_TIMES: usize = 128;
 /// How many pods a message names.
@@ -260,18 +258,18 @@ impl Departures {
         let is_wanted = if record.withdrawn { withdraws } else { it.how.replace_first && !it.skips_successor }
             || !mover.planner.has_seen(&it.pod);
         let is_held = matches!(it.blocker(), Some(Blocker::Held(_))) || facts.times.yielded.is_some();
-        // With its drainer gone, a move is finished only if its successor is up, and its budget allows it before long.
+        // With its drainer gone, a move is finished only if its successor is up, and its budget allows it.
         let is_abandoned = facts.is_foreign() && !facts.is_asked(uid) && facts.karpenter_wants(uid).is_none();
         let lacks_successor = matches!(it.blocker(), Some(Blocker::Workload { .. } | Blocker::Successor));
-        let is_refused =
-            mover.memory.evictions.refused_since(&it.pod).is_some_and(|at| at + ABANDONED_REFUSAL <= facts.now);
+        let is_refused = mover.memory.evictions.refused_since(&it.pod).is_some();
         is_wanted && !is_held && !(is_abandoned && (lacks_successor || is_refused)) && facts.cluster.may_relabel()
     }
 
     /// The addresses whose `ip` target groups a gate may ask for. All are named at once, since each new one has every
     /// group read again.
     pub fn serving_addresses(&self, memory: &Memory) -> BTreeSet<String> {
-        let pods = self.all.values().filter(|it| memory.target_groups && it.workload.is_some() && !it.has_begun());
+        let is_judged = |it: &&Departure| it.state < PodState::Evicting && it.state != PodState::Unrouting;
+        let pods = self.all.values().filter(|it| memory.target_groups && it.workload.is_some()).filter(is_judged);
         pods.filter_map(|it| it.pod.ip.clone()).collect()
     }
 

@@ -131,6 +131,7 @@ impl Asked {
             facts.pods().and_then(|pods| pods.get(&self.pod.uid)).is_some_and(|pod| facts.is_pod_let_go(pod));
         let why = if is_let_go { "it is let go" } else { "time is short" };
         let (reason, message) = match evicted {
+            true if facts.is_foreign() => (Reason::Evicted, format!("evicted {key}, as its drainer has asked")),
             true => (Reason::Evicted, format!("evicted {key} for a {} notice", facts.cause)),
             false => (Reason::BudgetBypassed, format!("deleted {key}, as {why}: {refusal}")),
         };

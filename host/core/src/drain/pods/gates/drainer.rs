@@ -1,6 +1,6 @@
 //! The gates that only another tool's drain needs.
 
-use ebbtide_sdk::{NoticeKind, Pod, Time};
+use ebbtide_sdk::{Pod, Time};
 
 use crate::drain::pods::blocker::{Blocker, Verdict};
 use crate::drain::pods::departure::Departure;
@@ -15,7 +15,9 @@ const MOST_MOVES: usize = 5;
 pub fn last_pod(it: &Departure, scene: &Scene) -> Verdict {
     let (facts, wish) = (scene.facts, &scene.plan.load_balancers);
     let is_last = !it.has_begun() && scene.line.yet_to_begin == 1;
-    if !(facts.has(NoticeKind::Eviction) && is_last && wish.deregister && !wish.after_pods) || facts.has_open_hook {
+    let is_wanted = |uid: &str| facts.is_asked(uid) || facts.karpenter_wants(uid).is_some();
+    let has_drainer = || facts.all_asks().any(|(uid, ..)| is_wanted(uid));
+    if !(is_last && has_drainer() && wish.deregister && !wish.after_pods) || facts.has_open_hook {
         return Ok(());
     }
     let (membership, excluded) = (facts.view.membership, facts.times.excluded.unwrap_or(Time::MAX));
@@ -23,7 +25,9 @@ pub fn last_pod(it: &Departure, scene: &Scene) -> Verdict {
     if has_left && membership.scanned >= Some(excluded) {
         Ok(())
     } else {
-        scene.wait(Blocker::LastPod, excluded + wish.timeout)
+        // What comes after this gate needs its time too.
+        let latest = it.last.order.min(it.last.availability) - (it.how.traffic_first + it.runs.1);
+        scene.wait(Blocker::LastPod, latest.min(excluded + wish.timeout))
     }
 }
 

@@ -17,8 +17,13 @@ pub fn planned(it: &Departure, scene: &Scene) -> Verdict {
     Blocker::Plan.unless(scene.planner.is_up_to_date(&it.pod))
 }
 
+/// A pod that another tool wants keeps half of its hold for its successor.
 pub fn wave(it: &Departure, scene: &Scene) -> Verdict {
-    Blocker::Wave.unless(it.has_begun() || scene.line.is_open(&it.how))
+    if it.has_begun() || scene.line.is_open(&it.how) {
+        Ok(())
+    } else {
+        scene.wait(Blocker::Wave, it.halfway(scene.facts))
+    }
 }
 
 pub fn finishing(it: &Departure, scene: &Scene) -> Verdict {

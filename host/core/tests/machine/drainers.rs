@@ -1,0 +1,337 @@
+//! Other tools' drains: what the webhook answers, and what the machine does for the pods that they ask for.
+
+use std::collections::BTreeMap;
+
+use ebbtide_core::eviction::{self, Record};
+
+use crate::rig::*;
+
+const CORDONING: Drainer = Drainer::Kubectl;
+
+impl Rig {
+    /// The tool has marked the Node.
+    fn marked_by(self, tool: Drainer) -> Self {
+        self.with(|rig| match tool.taint() {
+            Some(key) => drop(rig.node().taints.insert(key.into(), Taint::new("", TaintEffect::NoSchedule))),
+            None => rig.node().cordoned = true,
+        })
+    }
+
+    fn give_back(&mut self) {
+        (self.node().cordoned, self.node().taints) = Default::default();
+    }
+
+    /// One try, answered from the stored Drain and put on record. Gives the refusal.
+    fn ask(&mut self, tool: Drainer, name: &str) -> Option<String> {
+        let pod = self.pods.values().find(|pod| pod.name == name).map(CachedPod::whole).filter(eviction::can_help)?;
+        let record = Record { spec: &self.spec, status: &self.stored };
+        let notice = record.notice(&self.id, tool, "ana", false, self.now).notice;
+        let answer = record.answer(&pod, &notice, None, self.now);
+        if !self.spec.notices.contains_key(&notice.key) {
+            self.record(notice);
+        }
+        self.spec.evictions.extend(answer.ask.map(|ask| (pod.uid.clone(), ask)));
+        answer.refusal
+    }
+
+    /// Tries every 5 s from now on, and says when it was admitted. With `leads`, the machine runs meanwhile.
+    fn insist(&mut self, tool: Drainer, name: &str, leads: bool) -> f64 {
+        for _ in 0..2_000 {
+            if self.ask(tool, name).is_none() {
+                return seconds(self.now);
+            }
+            let next = seconds(self.now) + 5.0;
+            if leads { _ = self.run_to(next) } else { self.now = at(next) }
+        }
+        f64::INFINITY
+    }
+}
+
+/// The only replica of `shop`, whose successor starts first and takes this long.
+fn single(tool: Drainer, starts_in: u32) -> Rig {
+    let rig = Rig::default().replicas(1).relabelling().starting_in(starts_in).marked_by(tool);
+    rig.each_pod(|how| (how.paced, how.replace_first) = (true, true))
+}
+
+#[test]
+fn a_drainer_is_known_by_its_mark_and_its_user() {
+    let marked = |tool| Rig::default().marked_by(tool).node().clone();
+    let account = "system:serviceaccount:kube-system:kured";
+    for (node, user, expected) in [
+        (marked(Drainer::Karpenter), account, Some(Drainer::Karpenter)),
+        (Node { cordoned: true, ..marked(Drainer::Autoscaler) }, account, Some(Drainer::Autoscaler)),
+        (marked(CORDONING), "eks:node-manager", Some(Drainer::Eks)),
+        (marked(CORDONING), "ana", Some(Drainer::Kubectl)),
+        (marked(CORDONING), account, Some(Drainer::Other)),
+        (Node { unreachable: true, ..marked(CORDONING) }, "ana", None),
+        (Node::default(), account, None),
+    ] {
+        assert_eq!(eviction::drainer(&node, user), expected, "{user} on {node:?}");
+    }
+}
+
+#[test]
+fn with_no_leader_each_hold_ends_within_its_drainers_limit() {
+    use Drainer::*;
+    for (tool, ends) in [(Kubectl, 600.0), (Other, 600.0), (Karpenter, 600.0), (Autoscaler, 100.0), (Eks, 75.0)] {
+        assert_eq!(Rig::default().insist(tool, "web", false), ends, "{tool}");
+    }
+}
+
+#[test]
+fn a_spot_warning_ends_a_hold_in_time_for_the_pods_grace() {
+    for (grace, ends) in [(10, 100.0), (30, 80.0), (300, 80.0)] {
+        assert_eq!(Rig::new(Spot).replicas(1).grace(grace).insist(CORDONING, "shop-0", false), ends, "{grace}");
+    }
+}
+
+#[test]
+fn a_drainer_that_gives_up_early_and_comes_back_gets_the_pod_in_the_end() {
+    let mut rig = Rig::default();
+
+    let admitted = (0..100).find(|turn| {
+        rig.now = at(turn * 60);
+        rig.ask(CORDONING, "web").is_none()
+    });
+
+    // Each of its tries counts as 45 s of holding.
+    assert_eq!(admitted, Some(14));
+}
+
+#[test]
+fn an_attempt_that_was_broken_off_leaves_the_next_most_of_its_hold() {
+    let mut rig = Rig::default();
+    for turn in 0..110 {
+        rig.now = at(turn * 5);
+        rig.ask(CORDONING, "web");
+    }
+    rig.now = at(1_000);
+
+    assert_eq!(rig.insist(CORDONING, "web", false), 1_480.0);
+}
+
+#[test]
+fn a_node_claims_deadline_ends_a_hold_before_karpenter_would_delete_the_pod() {
+    let mut rig = Rig::default().replicas(1).grace(300);
+    rig.ask(Drainer::Karpenter, "shop-0");
+    rig.spec
+        .notices
+        .values_mut()
+        .for_each(|it| _ = it.notice.details.insert(CLAIM_DEADLINE.into(), at(480).to_string()));
+
+    assert_eq!(rig.insist(Drainer::Karpenter, "shop-0", false), 170.0);
+}
+
+#[test]
+fn the_leader_says_when_a_hold_runs_out_also_by_the_count_of_refusals_or_in_a_drain_of_ours() {
+    for (tool, is_ours, ends) in
+        [(Drainer::Autoscaler, false, 100.0), (Drainer::Eks, false, 70.0), (Drainer::Autoscaler, true, 100.0)]
+    {
+        let mut rig = single(tool, 900);
+        if is_ours {
+            rig.notify(Request);
+        }
+
+        rig.insist(tool, "shop-0", true);
+
+        assert_eq!(rig.reported(Reason::DeadlineMissed), [ends], "{tool}, {is_ours}");
+    }
+}
+
+#[test]
+fn a_later_wave_keeps_half_of_its_hold_for_its_successor() {
+    let mut rig = single(Drainer::Autoscaler, 20).pod(Pod::named("slow")).blocked("slow").plan(|plan| {
+        let how = how(plan, "shop-0").wave(LAST);
+        (how.paced, how.replace_first) = (true, true);
+    });
+
+    for turn in 1..10 {
+        _ = ["slow", "shop-0"].map(|name| rig.ask(Drainer::Autoscaler, name));
+        rig.run_to(turn * 10);
+        if rig.first("evict").is_some() {
+            break;
+        }
+    }
+
+    assert_eq!((rig.first("unlabel"), rig.first("evict shop-0")), (Some(50.0), Some(70.0)));
+}
+
+#[test]
+fn the_last_pod_leaves_its_services_in_time_and_waits_for_no_drainer_that_has_gone() {
+    for gives_back in [false, true] {
+        let mut rig = single(Drainer::Autoscaler, 10).service(&["app"], &[]).target("front");
+        rig = rig.each_pod(|how| (how.paced, how.replace_first, how.traffic_first) = (true, true, secs(20)));
+        rig.drain_time = secs(300);
+        if gives_back {
+            rig.on(at(30), Rig::give_back);
+        }
+
+        for turn in 1..=if gives_back { 3 } else { 10 } {
+            rig.ask(Drainer::Autoscaler, "shop-0");
+            rig.run_to(turn * 10);
+        }
+
+        let leaves = if gives_back { 30.0 } else { 80.0 };
+        assert_eq!(
+            (rig.run_to(101).first("unlabel app,pod-template-hash"), rig.first("evict")),
+            (Some(leaves), Some(leaves + 20.0))
+        );
+    }
+}
+
+#[test]
+fn a_try_is_written_only_if_the_leader_has_to_hear_of_it() {
+    let mut rig = Rig::default();
+    rig.ask(CORDONING, "web");
+    let (uid, first) = rig.spec.evictions.first_key_value().unwrap();
+    for (other, last, is_written) in [(false, 0, false), (false, 9, false), (false, 10, true), (true, 0, true)] {
+        let asks =
+            BTreeMap::from([(if other { "other" } else { uid }.into(), Ask { last: at(last), ..first.clone() })]);
+
+        let patch = Record { spec: &rig.spec, status: &rig.stored }.patch(&asks, at(last));
+
+        assert_eq!(patch.is_some(), is_written, "{other} at {last}");
+    }
+}
+
+#[test]
+fn a_pod_is_cleared_and_not_evicted_and_one_that_nobody_asks_for_stays() {
+    let mut rig = Rig::default().pod(Pod::named("other")).marked_by(CORDONING);
+
+    assert_eq!(rig.insist(CORDONING, "web", true), 5.0);
+
+    assert_eq!(rig.said(Reason::Cleared), ["default/web may now be evicted by kubectl"]);
+    assert_eq!(rig.stored.roster.cleared.len(), 1);
+    assert_eq!(rig.times("evict"), NEVER);
+}
+
+#[test]
+fn a_pod_whose_budget_allows_nothing_is_not_cleared() {
+    let mut rig = Rig::default().blocked("web").marked_by(CORDONING);
+    rig.on(at(12), |rig| _ = rig.cluster.budgets.insert("web".into(), 1));
+
+    assert_eq!(rig.insist(CORDONING, "web", true), 15.0);
+}
+
+#[test]
+fn a_plan_cannot_take_the_node_from_its_drainer() {
+    let mut rig = Rig::default().marked_by(Drainer::Karpenter).plan(|plan| {
+        plan.limit("all", 1);
+        (plan.start_at, plan.bypass_budgets, plan.delete_node) = (Some(at(900)), true, DeleteNode::AfterDrain);
+    });
+
+    assert_eq!(rig.insist(Drainer::Karpenter, "web", true), 5.0);
+
+    let plan = rig.stored.plan.clone().unwrap();
+    assert_eq!((plan.groups.len(), plan.bypass_budgets, &plan.delete_node), (0, false, &DeleteNode::Never));
+    assert!(!rig.node().cordoned);
+}
+
+#[test]
+fn siblings_on_two_nodes_are_cleared_one_at_a_time() {
+    let paced = |rig: Rig| rig.replicas(1).marked_by(CORDONING).each_pod(|how| how.paced = true);
+    let mut first = paced(Rig::default());
+    let mut second = paced(Rig::default().beside(&first, "i-1"));
+    first.ask(CORDONING, "shop-0");
+    second.ask(CORDONING, "shop-1");
+
+    run_together(&mut [&mut first, &mut second], 5);
+
+    let admitted = [first.ask(CORDONING, "shop-0"), second.ask(CORDONING, "shop-1")].map(|it| it.is_none());
+    assert_eq!(admitted, [true, false]);
+}
+
+#[test]
+fn a_relabelled_pod_is_evicted_by_us_and_only_karpenter_is_told_of_it() {
+    for tool in [CORDONING, Drainer::Karpenter] {
+        let mut rig = single(tool, 20);
+
+        rig.ask(tool, "shop-0");
+        rig.run_to(30);
+
+        let relabelled = rig.first("unlabel").unwrap();
+        assert_eq!(rig.times("evict shop-0"), [relabelled + 20.0], "{tool}");
+        let is_told = matches!(rig.effects("unlabel")[..], [Effect::RemoveLabels { keep_karpenter_off: Some(_), .. }]);
+        assert_eq!(is_told, tool == Drainer::Karpenter);
+    }
+}
+
+#[test]
+fn karpenter_gets_no_successor_first_for_a_workload_that_it_moves_again_and_again() {
+    let leader = Rig::default();
+    let replaced = Vec::from_iter((0..6).map(|number| {
+        let mut rig = single(Drainer::Karpenter, 1);
+        let shared = rig.cluster.shared.clone();
+        rig = rig.beside(&leader, &format!("i-{number}")).with(|rig| rig.cluster.shared = shared);
+        rig.now = at(number * 60);
+        rig.ask(Drainer::Karpenter, "shop-0");
+        rig.run_to(number * 60 + 30).crash();
+        rig.first("unlabel").is_some()
+    }));
+
+    assert_eq!(replaced, [true, true, true, true, true, false]);
+}
+
+#[test]
+fn the_last_pod_stays_until_the_targets_have_drained_also_in_a_drain_of_ours() {
+    for rig in [Rig::default(), Rig::new(Request)] {
+        let mut rig = rig.target("front").marked_by(Drainer::Karpenter);
+
+        rig.ask(Drainer::Karpenter, "web");
+        rig.run_to(20);
+
+        let goes = rig.reported(Reason::Cleared).first().copied().or(rig.first("evict web"));
+        assert_eq!(goes, rig.first("deregister front").map(|at| at + 12.0));
+    }
+}
+
+#[test]
+fn a_move_is_undone_once_its_drainer_has_gone_unless_it_can_be_finished() {
+    // Silence ends the ask at 45 s. Karpenter's does not.
+    for (tool, gives_back, is_blocked, starts_in, ending) in [
+        (CORDONING, true, false, 100, "relabel"),
+        (CORDONING, false, false, 100, "relabel"),
+        (CORDONING, false, false, 30, "evict"),
+        (CORDONING, false, true, 30, "relabel"),
+        (Drainer::Karpenter, false, false, 100, "evict"),
+        (Drainer::Karpenter, true, false, 100, "relabel"),
+    ] {
+        let mut rig = single(tool, starts_in);
+        rig.cluster.budgets.extend(is_blocked.then(|| ("shop-0".into(), 0)));
+        if gives_back {
+            rig.on(at(10), Rig::give_back);
+        }
+
+        rig.ask(tool, "shop-0");
+        rig.run_to(200);
+
+        let row = format!("{tool}, {gives_back}, {is_blocked}, {starts_in}");
+        assert_eq!(rig.order(&["evict", "relabel"]).last().and_then(|it| it.split(' ').next()), Some(ending), "{row}");
+        assert_eq!(rig.phase(), if ending == "evict" { Phase::Completed } else { Phase::Cancelled }, "{row}");
+    }
+}
+
+#[test]
+fn a_cancel_stands_for_as_long_as_the_drainer_keeps_asking() {
+    let mut rig = Rig::default().blocked("web").marked_by(CORDONING);
+    rig.ask(CORDONING, "web");
+    rig.run_to(5).spec.cancel = true;
+
+    let refusals = (2..40).filter(|turn| rig.run_to(turn * 5).ask(CORDONING, "web").is_some()).count();
+
+    assert_eq!(refusals, 0);
+    assert!(rig.run_to(300).ask(CORDONING, "web").is_some(), "a later drain is protected again");
+}
+
+#[test]
+fn a_drain_has_not_failed_if_its_drainer_ends_the_empty_node_before_a_volume_has_detached() {
+    let mut rig = Rig::default().replicas(1).controlled_by("StatefulSet", &["data"]).marked_by(Drainer::Karpenter);
+    rig.cluster.attached = Some(["default/data".into()].into());
+    rig.insist(Drainer::Karpenter, "shop-0", true);
+    rig.pods.clear();
+    assert_eq!(rig.run_to(10).phase(), Phase::Draining);
+
+    rig.power(InstanceState::ShuttingDown);
+
+    assert_eq!(rig.run_to(100).phase(), Phase::Completed, "{}", rig.message());
+}
