@@ -100,7 +100,9 @@ impl Record<'_> {
         // A clearance counts only while the drainer keeps asking. After that, its place in the pace may be another's.
         let is_cleared = under_way.is_some() && self.status.roster.cleared.contains_key(&pod.uid);
         let (ends, most) = (self.hold_ends(pod, &ask, notice), Drainer::of(notice).most_refusals());
-        let may_go = is_cleared || ends <= now || most.is_some_and(|most| ask.refusals >= most);
+        // What has been read of the pod may be old.
+        let has_stopped = self.status.roster.pods.get(&pod.uid).is_some_and(|it| it.stopped);
+        let may_go = is_cleared || has_stopped || ends <= now || most.is_some_and(|most| ask.refusals >= most);
         let refusal = (!may_go && notice.detail(REPORT).is_none() && !self.is_called_off(&notice.key)).then(|| {
             ask.refusals += u32::from(most.is_some());
             let left = Duration::seconds((ends - now).as_millis().div_ceil(1_000));

@@ -49,11 +49,13 @@ pub enum Lane {
     Pods { urgent: bool },
     /// The reads that an eviction waits for. They are never paused.
     Webhook,
+    /// The record of the evictions that it has answered.
+    Asks,
 }
 
 impl Lane {
     /// Calls at once. Together they stay well inside the API server's share for one workload.
-    const WIDTHS: [usize; 9] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32, 64];
+    const WIDTHS: [usize; 10] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32, 64, 32];
 
     fn index(self) -> usize {
         match self {
@@ -63,6 +65,7 @@ impl Lane {
             Self::Control { urgent } => 4 + usize::from(urgent),
             Self::Pods { urgent } => 6 + usize::from(urgent),
             Self::Webhook => 8,
+            Self::Asks => 9,
         }
     }
 }
@@ -103,8 +106,8 @@ pub struct Api(Arc<Connection>);
 
 struct Connection {
     client: kube::Client,
-    lanes: [Semaphore; 9],
-    slow_calls: [Semaphore; 9],
+    lanes: [Semaphore; 10],
+    slow_calls: [Semaphore; 10],
     paused_until: Mutex<Instant>,
     /// How many watches are silent, by the collection's path.
     silent_watches: Mutex<BTreeMap<String, usize>>,

@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebbtide_core::eviction::{self, RECORD_INTERVAL, Record};
-use ebbtide_core::record::{Ask, Drainer, is_leaving};
-use ebbtide_sdk::Pod;
+use ebbtide_core::eviction::{self, Answer, RECORD_INTERVAL, Record};
+use ebbtide_core::record::{Ask, Drainer};
+use ebbtide_sdk::{Pod, Time};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Daemon;
+use super::sightings::Sightings;
 use crate::clock;
-use crate::cluster::api::{ApiError, Lane, tolerating};
+use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::karpenter::Karpenter;
 use crate::cluster::lease::Role;
 use crate::cluster::nodes::CachedNode;
-use crate::cluster::pods::{self, PodObject};
 use crate::config::WebhookMode;
 use crate::metrics::METRICS;
 use crate::record::Entry;
@@ -31,21 +31,18 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_INTERVAL: Duration = Duration::from_millis(200);
 /// Once a node's evictions could not be recorded for this long, nobody is going to move its pods.
 const UNRECORDED_TIMEOUT: Duration = Duration::from_secs(10);
+/// In a storm, for how long from its first try a pod is refused that cannot be looked at. No drainer gives up sooner.
+const BUSY_TIMEOUT: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(90);
 /// How long it stands that the policies want no part in a drain.
 const DECLINE_LIFE: Duration = Duration::from_secs(30);
-/// With fewer evictions under way, it is not their number that makes one slow.
-const CROWD: usize = 50;
-const BUSY: &str = "ebbtide has more evictions to look at than it has time for";
+const BUSY: &str = "ebbtide has not had time to look at this eviction yet";
 
 /// What this replica knows that the Drains do not say yet.
 #[derive(Default)]
 pub struct Evictions {
     /// By the Drain's name.
     nodes: Mutex<HashMap<String, Arc<Inbox>>>,
-    /// When an eviction was last looked at to the end.
-    last_decided: Mutex<Option<Instant>>,
-    /// Each eviction that is being looked at holds a reference.
-    under_way: Arc<()>,
+    sightings: Sightings,
     karpenter: Karpenter,
 }
 
@@ -70,62 +67,57 @@ pub async fn answer(daemon: &Arc<Daemon>, request: &Request) -> Option<String> {
     if !request.is_anothers_eviction() {
         return None;
     }
-    let is_paused = daemon.pause.borrow().as_ref().is_some_and(|pause| pause.is_in_force(clock::now()));
-    let has_leader = !matches!(*daemon.role.borrow(), Role::Unsure(_));
-    let decide = async {
-        let Some((pod, node, drainer)) = look_up(daemon, request).await? else { return Ok((None, None)) };
-        Ok::<_, ApiError>((Some(drainer), hold(daemon, &pod, &node, drainer, request.user()).await))
-    };
-    let under_way = daemon.evictions.under_way.clone();
-    let is_crowded = || Arc::strong_count(&under_way) > CROWD;
-    let came_into_crowd = is_crowded();
-    let decided = match (is_paused, has_leader) {
-        (false, true) => timeout(ANSWER_TIMEOUT, decide).await,
-        (true, _) => Ok(Ok((None, None))),
-        (false, false) => Ok(Err(ApiError::unanswered("no replica leads"))),
-    };
-    let last_decided = &daemon.evictions.last_decided;
-    if matches!(decided, Ok(Ok(_))) {
-        *last_decided.lock() = Some(Instant::now());
-    }
-    // While others do get through, this one has only queued behind them, and will not next time.
-    let is_moving = || last_decided.lock().is_some_and(|at| at.elapsed() < ANSWER_TIMEOUT);
-    let is_busy = || !reports(daemon) && (came_into_crowd || is_crowded()) && is_moving();
-    let (drainer, refusal, answer) = match decided {
-        Ok(Ok((drainer, None))) => (drainer, None, "admitted"),
-        Ok(Ok((drainer, refusal))) => (drainer, refusal, "held"),
-        Err(_) if is_busy() => (None, Some(BUSY.into()), "held"),
-        failed => {
-            let cause = failed.ok().and_then(Result::err).map_or("it took too long".into(), |error| error.message);
-            warn!(namespace = request.namespace, pod = request.name, cause, "admitted an eviction unchecked");
+    let (drainer, refusal, answer) = match decide(daemon, request).await {
+        Ok((drainer, None)) => (drainer, None, "admitted"),
+        Ok((drainer, refusal)) => (drainer, refusal, "held"),
+        Err(ApiError { message, .. }) => {
+            warn!(namespace = request.namespace, pod = request.name, cause = message, "admitted an eviction unchecked");
             (None, None, "unchecked")
         }
     };
+    if refusal.is_none() {
+        daemon.evictions.sightings.forget(&request.namespace, &request.name);
+    }
     METRICS.evictions.with(&[&drainer.map_or("none".into(), |it| it.to_string()), answer]).inc();
     refusal
+}
+
+/// Who drains the pod's node, and the refusal.
+async fn decide(daemon: &Arc<Daemon>, request: &Request) -> Result<(Option<Drainer>, Option<String>), ApiError> {
+    if daemon.pause.borrow().as_ref().is_some_and(|pause| pause.is_in_force(clock::now())) {
+        return Ok((None, None));
+    }
+    let is_storm = || daemon.evictions.sightings.is_storm();
+    if matches!(*daemon.role.borrow(), Role::Unsure(_)) && !is_storm() {
+        return Err(ApiError::unanswered("the Lease is out of reach"));
+    }
+    let sighting = daemon.evictions.sightings.note(daemon, &request.namespace, &request.name)?;
+    let look = async {
+        let found = sighting.found().await?;
+        let pod = found.as_deref().filter(|(pod, _)| request.is_for(&pod.uid) && eviction::can_help(pod));
+        let Some((pod, node)) = pod.and_then(|(pod, node)| Some((pod, daemon.nodes.mirror.get(node)?))) else {
+            return Ok((None, None));
+        };
+        let Some(drainer) = eviction::drainer(&node.node, request.user()) else { return Ok((None, None)) };
+        Ok((Some(drainer), hold(daemon, pod, &node, (drainer, request.user()), sighting.since).await?))
+    };
+    let decided = timeout(ANSWER_TIMEOUT, look).await.unwrap_or_else(|_| Err(ApiError::unanswered("it took too long")));
+    let may_wait = || is_storm() && !reports(daemon) && clock::now() < sighting.since + BUSY_TIMEOUT;
+    decided.or_else(|error| if may_wait() { Ok((None, Some(BUSY.into()))) } else { Err(error) })
 }
 
 fn reports(daemon: &Daemon) -> bool {
     daemon.config.webhook().is_some_and(|it| it.mode == WebhookMode::Report)
 }
 
-/// The pod, its Node and who drains that, as the API server shows them. `None` if there is no reason to hold the pod.
-async fn look_up(daemon: &Daemon, request: &Request) -> Result<Option<(Pod, Arc<CachedNode>, Drainer)>, ApiError> {
-    let path = pods::path(&request.namespace, &request.name);
-    let found = tolerating(&[404], daemon.api.get::<PodObject>(Lane::Webhook, &path).await)?;
-    let Some((name, pod)) = found.map(|it| (it.spec.node_name.clone(), pods::convert(it))) else { return Ok(None) };
-    if name.is_empty() || !request.is_for(&pod.uid) || !eviction::can_help(&pod) {
-        return Ok(None);
-    }
-    // A drainer's first eviction follows its mark within milliseconds, which may be sooner than our watch does.
-    let node = match daemon.nodes.mirror.get(&name).filter(|cached| is_leaving(&cached.node)) {
-        Some(cached) => Some(cached),
-        None => daemon.nodes.read(&daemon.api, Lane::Webhook, &name).await?,
-    };
-    Ok(node.and_then(|node| eviction::drainer(&node.node, request.user()).map(|drainer| (pod, node, drainer))))
-}
-
-async fn hold(daemon: &Arc<Daemon>, pod: &Pod, node: &CachedNode, drainer: Drainer, user: &str) -> Option<String> {
+/// The refusal, if there is one. `since` is the first try that this replica has turned away.
+async fn hold(
+    daemon: &Arc<Daemon>,
+    pod: &Pod,
+    node: &CachedNode,
+    (drainer, user): (Drainer, &str),
+    since: Time,
+) -> Result<Option<String>, ApiError> {
     let name = node.drain_name();
     let open = || {
         let inbox = Arc::<Inbox>::default();
@@ -135,7 +127,7 @@ async fn hold(daemon: &Arc<Daemon>, pod: &Pod, node: &CachedNode, drainer: Drain
     let inbox = daemon.evictions.nodes.lock().entry(name.clone()).or_insert_with(open).clone();
     let mut tries = inbox.state.lock().await;
     if tries.declined_at.is_some_and(|at| at.elapsed() < DECLINE_LIFE) {
-        return None;
+        return Ok(None);
     }
     let (drain, none, now) = (daemon.drains.mirror.get(&name), Default::default(), clock::now());
     let record = drain.as_ref().map_or_else(|| empty(&none), |it| Record { spec: &it.spec, status: &it.status });
@@ -149,11 +141,22 @@ async fn hold(daemon: &Arc<Daemon>, pod: &Pod, node: &CachedNode, drainer: Drain
         tries.entry = admitted.or_else(recorded).filter(|entry| !entry.ignored);
         tries.declined_at = tries.entry.is_none().then(Instant::now);
     }
-    let answer = record.answer(pod, &tries.entry.as_ref()?.notice, tries.asks.get(&pod.uid), now);
-    tries.asks.insert(pod.uid.clone(), answer.ask?);
+    let Some(entry) = &tries.entry else { return Ok(None) };
+    let Answer { refusal, ask: Some(mut ask) } = record.answer(pod, &entry.notice, tries.asks.get(&pod.uid), now)
+    else {
+        return Ok(None);
+    };
+    // The drainer's patience has been running while its tries could not be looked at.
+    if !record.spec.evictions.contains_key(&pod.uid) {
+        ask.since = ask.since.min(since);
+    }
+    tries.asks.insert(pod.uid.clone(), ask);
     inbox.changed.notify_one();
-    let is_recorded = tries.failing_since.is_none_or(|since| since.elapsed() < UNRECORDED_TIMEOUT);
-    answer.refusal.filter(|_| is_recorded && !reports(daemon))
+    let is_unrecorded = tries.failing_since.is_some_and(|since| since.elapsed() >= UNRECORDED_TIMEOUT);
+    if is_unrecorded && !daemon.evictions.sightings.is_storm() {
+        return Err(ApiError::unanswered("the Drain cannot be written"));
+    }
+    Ok(refusal.filter(|_| !reports(daemon)))
 }
 
 fn empty((spec, status): &(crate::record::Spec, crate::record::Status)) -> Record<'_> {
@@ -189,7 +192,7 @@ async fn record(daemon: Arc<Daemon>, name: String, inbox: Arc<Inbox>) {
                 daemon.evictions.karpenter.complete(&daemon.api, &node, &mut entry.notice, &mut events_read).await;
                 looked_up = Some(Instant::now());
             }
-            let written = daemon.drains.record_asks(&daemon.api, Lane::Intake { urgent: false }, &entry, &asks).await;
+            let written = daemon.drains.record_asks(&daemon.api, Lane::Asks, &entry, &asks).await;
             let mut tries = inbox.state.lock().await;
             match (written, tries.failing_since) {
                 (Ok(()), _) => tries.failing_since = None,

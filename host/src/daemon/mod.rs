@@ -10,6 +10,7 @@ mod intake;
 mod listener;
 mod reports;
 mod server;
+mod sightings;
 mod standby;
 mod survey;
 mod sweep;
@@ -25,6 +26,7 @@ use anyhow::Context;
 use aws_config::SdkConfig;
 use backon::Retryable;
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinSet;
@@ -285,6 +287,11 @@ async fn remove_finalizers(daemon: &Daemon) {
     futures::future::join_all(removals).await;
 }
 
+/// A runtime with one thread, which lasts as long as the process.
+fn thread_apart(name: &str) -> std::io::Result<&'static Runtime> {
+    Ok(Box::leak(Box::new(Builder::new_multi_thread().worker_threads(1).thread_name(name).enable_all().build()?)))
+}
+
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -292,7 +299,10 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (mut serving, mut tasks) = (JoinSet::new(), JoinSet::new());
     let served = Arc::new(OnceLock::new());
     serving.spawn(server::start(config.server.listen, served.clone()).await?);
+    // An eviction that is not answered in time is admitted, so the drains must not keep the webhook from a thread.
+    let answering = config.webhook().map(|_| thread_apart("webhook")).transpose()?;
     let bind = |address| {
+        let _there = answering.map(Runtime::enter);
         listener::bind(address).with_context(|| format!("cannot listen on {address} (eviction_webhook.listen)"))
     };
     let evictions = config.webhook().map(|webhook| bind(webhook.listen)).transpose()?;
@@ -305,16 +315,14 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         "starting"
     );
 
-    if let Some(listener) = evictions {
+    if let Some((listener, answering)) = evictions.zip(answering) {
         daemon.expect(webhook::PART);
-        serving.spawn(webhook::run(daemon.clone(), listener, namespace.clone()));
+        serving.spawn_on(webhook::run(daemon.clone(), listener, namespace.clone()), answering.handle());
     }
     let (nodes, reach, powers) = (daemon.clone(), daemon.clone(), daemon.clone());
     // The election has a thread and a connection of its own. A leader that is short of processor time would otherwise
     // lose the Lease, take every drain up afresh, and be shorter of it still.
-    let apart =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("lease").enable_all().build()?;
-    let apart: &'static tokio::runtime::Runtime = Box::leak(Box::new(apart));
+    let apart = thread_apart("lease")?;
     let config = daemon.config.clone();
     let client = apart.spawn(async move { transport::connect(&config).await }).await??;
     let elector = Arc::new(Elector {

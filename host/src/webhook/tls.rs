@@ -25,9 +25,7 @@ pub fn config(certificate: &str, key: &str) -> anyhow::Result<Arc<ServerConfig>>
         (CertificateDer::from_pem_slice(certificate.as_bytes())?, PrivateKeyDer::from_pem_slice(key.as_bytes())?);
     let builder =
         ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_no_client_auth().with_single_cert(vec![certificate], key)?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Arc::new(config))
+    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate], key)?))
 }
 
 /// Handshakes go on side by side, so a client that stalls keeps no other waiting.

@@ -10,20 +10,22 @@ use tokio::time::{sleep, timeout};
 use crate::Scenario;
 use crate::contender::Contender;
 use crate::results::{Measure, Results, quantile};
-use crate::rig::{Rig, SETTLE};
+use crate::rig::{Rig, SETTLE, administrator};
 use crate::storm::PODS;
 
 /// These stay in service, so that the webhook admits their pods' evictions at once.
 const STAYING_NODES: usize = 10;
 /// kubectl's.
 const RETRY_INTERVAL: Duration = secs(5);
-const LIMIT: Duration = secs(300);
+const LIMIT: Duration = secs(200);
 
 pub async fn run(contender: &Contender, results: &Results, nodes: usize) {
     let mut rig = Rig::start(Scenario::Evictions).await;
     rig.grow_to(STAYING_NODES + nodes).await;
     rig.fill(PODS, |_, _, pod| pod).await;
     let running = contender.start(&rig).await;
+    // As cluster-autoscaler's and Karpenter's, its requests have the priority level `workload-high`.
+    let drainer = rig.cluster.with_token(&administrator(&rig, "kube-system", "drainer").await);
     sleep(SETTLE).await;
     let add = |measure, value| results.add(&contender.name, measure, value);
     let (staying, leaving) = rig.nodes.split_at(STAYING_NODES);
@@ -33,7 +35,7 @@ pub async fn run(contender: &Contender, results: &Results, nodes: usize) {
     for (place, pod) in staying.iter().flat_map(|node| &rig.pods[&node.name]).enumerate() {
         let labels = if place % 2 == 0 { json!({"ebbtide.dev/own": "true"}) } else { Value::Null };
         let began = Instant::now();
-        assert_eq!(evict(&rig, pod, &labels).await, None);
+        assert_eq!(evict(&drainer, pod, &labels).await, None);
         samples[place % 2].push(1_000.0 * began.elapsed().as_secs_f64());
         // The pod's removal is over before the next is timed.
         sleep(millis(50)).await;
@@ -43,8 +45,8 @@ pub async fn run(contender: &Contender, results: &Results, nodes: usize) {
 
     let (began, busy) = (Instant::now(), Cell::new(0));
     let insist = async |pod: &String| {
-        while let Some(refusal) = evict(&rig, pod, &Value::Null).await {
-            busy.update(|count| count + u32::from(!refusal.contains("ebbtide holds")));
+        while let Some(refusal) = evict(&drainer, pod, &Value::Null).await {
+            busy.update(|count| count + u32::from(refusal.contains("has not had time")));
             sleep(RETRY_INTERVAL).await;
         }
     };
@@ -56,13 +58,15 @@ pub async fn run(contender: &Contender, results: &Results, nodes: usize) {
     add(Measure::AllEvicted(nodes), ended.map_or(f64::INFINITY, |_| began.elapsed().as_secs_f64()));
     add(Measure::TurnedAway(nodes), busy.get().into());
     let unchecked = running.metric(r#"ebbtide_evictions_total{drainer="none",answer="unchecked"}"#).await;
-    add(Measure::FailedOpen(nodes), unchecked.unwrap_or_default() + failed_open(&rig).await);
+    let (unchecked, unanswered) = (unchecked.unwrap_or_default(), failed_open(&rig).await);
+    eprintln!("{}: {unchecked} evictions were admitted unchecked, and {unanswered} got no answer", contender.name);
+    add(Measure::FailedOpen(nodes), unchecked + unanswered);
 }
 
 /// The refusal, if there is one.
-async fn evict(rig: &Rig, pod: &str, labels: &Value) -> Option<String> {
+async fn evict(api: &Api, pod: &str, labels: &Value) -> Option<String> {
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod, "labels": labels}});
-    let (status, reply) = rig.cluster.call("POST", &format!("pods/{pod}/eviction"), &eviction).await;
+    let (status, reply) = api.call("POST", &format!("pods/{pod}/eviction"), &eviction).await;
     (!matches!(status, 201 | 404)).then(|| reply.to_string())
 }
 

@@ -44,16 +44,8 @@ impl Rig {
         let flag = format!("--audit-policy-file={}", policy.path().display());
         let flags = [&flag, "--audit-log-path=audit.log", "--audit-log-maxsize=100000"];
         let stack = Stack::on(Cluster::start_with(&flags).await).await;
-        let (metadata, rbac) = (json!({"name": "handler"}), "rbac.authorization.k8s.io");
-        stack.cluster.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
-        let binding = json!({
-            "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": metadata,
-            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
-            "subjects": [{"kind": "ServiceAccount", "name": "handler", "namespace": "default"}],
-        });
-        stack.cluster.create(binding).await;
         stack.install_crd().await;
-        let token = stack.cluster.token("default", "handler", None).await;
+        let token = administrator(&stack, "default", "handler").await;
         Self { stack, scenario, token, nodes: Vec::new(), pods: BTreeMap::new(), groups: Vec::new(), _policy: policy }
     }
 
@@ -126,6 +118,20 @@ impl Rig {
         let last = || self.cluster.all(change).iter().filter(|it| which(it)).nth(count - 1).map(|it| it.at);
         before(limit, last).await.filter(|at| *at <= limit)
     }
+}
+
+/// The token of a new ServiceAccount that may do anything.
+pub async fn administrator(stack: &Stack, namespace: &str, name: &str) -> String {
+    let (metadata, rbac) = (json!({"name": name}), "rbac.authorization.k8s.io");
+    let account = json!({"name": name, "namespace": namespace});
+    stack.cluster.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})).await;
+    let binding = json!({
+        "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": metadata,
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+    });
+    stack.cluster.create(binding).await;
+    stack.cluster.token(namespace, name, None).await
 }
 
 /// Looks until there is something, or the time is up. It looks seldom: the times come from the stack's own records.
