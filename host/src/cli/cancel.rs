@@ -51,7 +51,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     while !waiting.is_empty() && clock::now() < until {
         board.changed().await;
         let restored = waiting.extract_if(.., |node| board.of_node(node).is_none_or(is_undone));
-        restored.for_each(|node| say(format!("{}: restored", node.name_any())));
+        for node in restored {
+            let is_foreign = board.of_node(node).is_some_and(|drain| drain.status.drainer.is_some());
+            let rest = if is_foreign {
+                "; the tool that drains it is held up no longer, and goes on unless you stop it"
+            } else {
+                ""
+            };
+            say(format!("{}: restored{rest}", node.name_any()));
+        }
     }
     for node in waiting {
         let status = board.of_node(node).map(|drain| drain.status.clone()).unwrap_or_default();

@@ -165,6 +165,9 @@ fn plan(plan: &Plan, status: &Status) -> Rows {
     let deadline = status.deadline;
     let budgets = if plan.bypass_budgets { "bypassed when time runs short" } else { "never bypassed" };
     let groups = plan.groups.iter().map(|(name, group)| format!("{name} ({} at a time)", group.limit));
+    if status.is_foreign() && plan.reason == ebbtide_core::record::ONLY_REPORTED {
+        return vec![vec!["holds".into(), "no pod, as the webhook only reports".into()]];
+    }
     let facts = [
         ("starts", plan.start_at.map(|time| time.to_string())),
         ("takes turns in", Some(groups.collect::<Vec<_>>().join(", ")).filter(|groups| !groups.is_empty())),

@@ -47,5 +47,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !pause.all {
         say("Drains under AWS's own deadline go on; --all stops those too.");
     }
+    say("Other tools' drains go on unprotected: their evictions are all admitted.");
     Ok(ExitCode::SUCCESS)
 }

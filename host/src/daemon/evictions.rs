@@ -29,10 +29,10 @@ use crate::webhook::review::Request;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Between the writes for one node, so that the pods that a drainer asks for together cost few.
 const WRITE_INTERVAL: Duration = Duration::from_millis(200);
-/// Once a node's evictions could not be recorded for this long, nobody is going to move its pods.
-const UNRECORDED_TIMEOUT: Duration = Duration::from_secs(10);
-/// In a storm, for how long from its first try a pod is refused that cannot be looked at. No drainer gives up sooner.
-const BUSY_TIMEOUT: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(90);
+/// Once the Lease or a node's Drain has been out of reach for this long, nobody is going to move pods.
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(20);
+/// For how long from its first try a pod is refused that cannot be looked at in time: usually, and in a storm.
+const BUSY_TIMEOUT: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(90));
 /// How long it stands that the policies want no part in a drain.
 const DECLINE_LIFE: Duration = Duration::from_secs(30);
 const BUSY: &str = "ebbtide has not had time to look at this eviction yet";
@@ -43,6 +43,8 @@ pub struct Evictions {
     /// By the Drain's name.
     nodes: Mutex<HashMap<String, Arc<Inbox>>>,
     sightings: Sightings,
+    /// When an eviction last found the Lease within reach.
+    lease_seen: Mutex<Option<Instant>>,
     karpenter: Karpenter,
 }
 
@@ -88,7 +90,10 @@ async fn decide(daemon: &Arc<Daemon>, request: &Request) -> Result<(Option<Drain
         return Ok((None, None));
     }
     let is_storm = || daemon.evictions.sightings.is_storm();
-    if matches!(*daemon.role.borrow(), Role::Unsure(_)) && !is_storm() {
+    let lease_seen = &daemon.evictions.lease_seen;
+    if !matches!(*daemon.role.borrow(), Role::Unsure(_)) {
+        *lease_seen.lock() = Some(Instant::now());
+    } else if lease_seen.lock().is_none_or(|at| at.elapsed() >= UNREACHABLE_TIMEOUT) && !is_storm() {
         return Err(ApiError::unanswered("the Lease is out of reach"));
     }
     let sighting = daemon.evictions.sightings.note(daemon, &request.namespace, &request.name)?;
@@ -101,9 +106,14 @@ async fn decide(daemon: &Arc<Daemon>, request: &Request) -> Result<(Option<Drain
         let Some(drainer) = eviction::drainer(&node.node, request.user()) else { return Ok((None, None)) };
         Ok((Some(drainer), hold(daemon, pod, &node, (drainer, request.user()), sighting.since).await?))
     };
-    let decided = timeout(ANSWER_TIMEOUT, look).await.unwrap_or_else(|_| Err(ApiError::unanswered("it took too long")));
-    let may_wait = || is_storm() && !reports(daemon) && clock::now() < sighting.since + BUSY_TIMEOUT;
-    decided.or_else(|error| if may_wait() { Ok((None, Some(BUSY.into()))) } else { Err(error) })
+    let (error, patience) = match timeout(ANSWER_TIMEOUT, look).await {
+        Ok(Ok(decided)) => return Ok(decided),
+        Ok(Err(error)) => (error, Duration::ZERO),
+        Err(_) => (ApiError::unanswered("it took too long"), BUSY_TIMEOUT.0),
+    };
+    let patience = if is_storm() { BUSY_TIMEOUT.1 } else { patience };
+    let may_wait = !reports(daemon) && clock::now() < sighting.since + patience.into();
+    if may_wait { Ok((None, Some(BUSY.into()))) } else { Err(error) }
 }
 
 fn reports(daemon: &Daemon) -> bool {
@@ -152,7 +162,7 @@ async fn hold(
     }
     tries.asks.insert(pod.uid.clone(), ask);
     inbox.changed.notify_one();
-    let is_unrecorded = tries.failing_since.is_some_and(|since| since.elapsed() >= UNRECORDED_TIMEOUT);
+    let is_unrecorded = tries.failing_since.is_some_and(|since| since.elapsed() >= UNREACHABLE_TIMEOUT);
     if is_unrecorded && !daemon.evictions.sightings.is_storm() {
         return Err(ApiError::unanswered("the Drain cannot be written"));
     }

@@ -7,6 +7,7 @@ use ebbtide_core::record::is_leaving;
 use ebbtide_sdk::{Duration, Pod, Time};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::Daemon;
 use crate::clock;
@@ -17,6 +18,8 @@ use crate::cluster::pods::{self, PodObject};
 const STORM: usize = 250;
 /// Longer than any drainer waits between tries.
 const LIFE: Duration = Duration::minutes(3);
+/// How long a pod that has been read before waits for a fresh read.
+const REREAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 /// Bounds the memory.
 const MAX_PODS: usize = 50_000;
 
@@ -36,12 +39,25 @@ pub struct Sighting {
     pub since: Time,
     last: Time,
     read: watch::Receiver<Option<Found>>,
+    /// What an earlier read has found.
+    known: Option<Arc<(Pod, String)>>,
 }
 
 impl Sighting {
+    /// A pod that is being held does not slip through because one read is slow or fails.
     pub async fn found(&self) -> Found {
-        let found = self.read.clone().wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
-        found.unwrap_or_else(|| Err(ApiError::unanswered("its read has ended")))
+        let fresh = async {
+            let found = self.read.clone().wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
+            found.unwrap_or_else(|| Err(ApiError::unanswered("its read has ended")))
+        };
+        match &self.known {
+            None => fresh.await,
+            known => Ok(timeout(REREAD_TIMEOUT, fresh).await.ok().and_then(Result::ok).unwrap_or(known.clone())),
+        }
+    }
+
+    fn last_found(&self) -> Option<Arc<(Pod, String)>> {
+        self.read.borrow().clone().and_then(Result::ok).unwrap_or(self.known.clone())
     }
 }
 
@@ -64,7 +80,8 @@ impl Sightings {
             tokio::spawn(async move { sender.send_replace(Some(look_up(&daemon, &path).await)) });
             read
         });
-        let sighting = Sighting { since: known.map_or(now, |it| it.since), last: now, read };
+        let (since, known) = known.map_or((now, None), |it| (it.since, it.last_found()));
+        let sighting = Sighting { since, last: now, read, known };
         pods.insert(path, sighting.clone());
         Ok(sighting)
     }

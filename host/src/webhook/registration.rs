@@ -9,6 +9,7 @@ use crate::cluster::api::{Api, ApiError, Lane, tolerating};
 use crate::cluster::pods::OWN_EVICTION_LABEL;
 
 pub const NAME: &str = "ebbtide";
+pub const MISSING: &str = "there is no ValidatingWebhookConfiguration ebbtide";
 const COLLECTION: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 /// On one that a daemon has registered, and removes when it stops.
 const REGISTERED_ANNOTATION: &str = "ebbtide.dev/registered";
@@ -34,7 +35,7 @@ fn object(url: &Url) -> Value {
 }
 
 impl Registration {
-    async fn read(api: &Api) -> Result<Option<Self>, ApiError> {
+    pub async fn read(api: &Api) -> Result<Option<Self>, ApiError> {
         Ok(tolerating(&[404], api.get(Lane::Background, &format!("{COLLECTION}/{NAME}")).await)?.map(Self))
     }
 
@@ -46,9 +47,9 @@ impl Registration {
             ))),
             (Some(found), _) => Ok(found),
             (None, Some(url)) => api.call(Lane::Background, Method::POST, COLLECTION, &object(url)).await.map(Self),
-            (None, None) => Err(ApiError::unanswered(format!(
-                "there is no ValidatingWebhookConfiguration {NAME}; install the chart, or set eviction_webhook.url"
-            ))),
+            (None, None) => {
+                Err(ApiError::unanswered(format!("{MISSING}; install the chart, or set eviction_webhook.url")))
+            }
         }
     }
 

@@ -74,6 +74,7 @@ async fn report_mode_admits_at_once_changes_nothing_and_records_the_cost() {
 
     daemon.metric_reaches(r#"ebbtide_drainer_down_seconds_total{drainer="kubectl"}"#, 0.001).await;
     assert_says(&stack.cli(&["history"]).await.ok(), &["eviction (kubectl)", "default/cart", "down for"]);
+    assert_says(&stack.cli(&["explain", "old"]).await.ok(), &["the webhook only reports"]);
     assert!(!kubectl.log().contains("error"), "{}", kubectl.log());
     let requests = stack.cluster.proxy.requests("*");
     let writes =

@@ -51,8 +51,8 @@ fn every_config_key_is_documented_with_its_real_default() {
 
     let defaults = rows.iter().filter_map(|(key, default)| Some((key, default.strip_prefix('`')?.strip_suffix('`')?)));
     let spelt_out: String = defaults.map(|(key, default)| format!("{key} = {default}\n")).collect();
-    let [documented, real] =
-        [&spelt_out, "poll = {}\nreaper = {}"].map(|rest| config(&format!("cluster = 'a'\n{rest}")));
+    let [documented, real] = [&spelt_out, "poll = {}\nreaper = {}\neviction_webhook = {}"]
+        .map(|rest| config(&format!("cluster = 'a'\n{rest}")));
     assert_eq!(format!("{documented:#?}"), format!("{real:#?}"));
 }
 

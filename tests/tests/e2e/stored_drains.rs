@@ -140,7 +140,7 @@ fn the_machine_carries_each_stored_drain_to_its_end() {
         ("skipped", (Completed, [2, 1, 0], "cordoned")),
         ("returning", (Completed, [2, 1, 0], "cordoned")),
         // Its drainer's cordon is not on the Node.
-        ("cleared", (Cancelled, [0, 1, 0], "in service")),
+        ("cleared", (Cancelled, [0, 0, 0], "in service")),
         // Its workload is overdue, so its roll gives it back.
         ("rolling", (Completed, [2, 1, 0], "in service")),
         ("halted", (Failed, [0, 0, 0], "in service")),

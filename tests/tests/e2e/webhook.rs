@@ -90,12 +90,21 @@ async fn a_caller_is_believed_in_nothing_but_the_pods_name_and_junk_does_no_harm
 async fn a_daemon_that_is_frozen_dead_or_cut_off_stops_no_eviction() {
     let stack = Stack::start().await;
     let old = cordoned(&stack, "old").await;
-    stack.cluster.pods(["frozen", "blind", "mute", "dead"].map(|name| Pod::new(name).on(&old))).await;
+    stack.cluster.pods(["frozen", "mute", "dead"].map(|name| Pod::new(name).on(&old))).await;
+    let other = cordoned(&stack, "other").await;
+    stack
+        .cluster
+        .pods(["held", "blind"].map(|name| Pod::new(name).on(&other).annotation("ebbtide.dev/wait", "1h")))
+        .await;
     let launch = stack.daemon().webhook();
     let daemon = launch.clone().start().await;
 
+    assert_eq!(stack.cluster.evict("pods/held").await, 429);
     let reads = stack.cluster.proxy.fail("get */pods/*", Fault::hang());
-    assert_eq!(stack.cluster.evict("pods/blind").await, 201);
+    assert_eq!(stack.cluster.evict("pods/held").await, 429, "a pod that is held stays so");
+    assert_eq!(stack.cluster.evict("pods/blind").await, 429, "the read may only be slow");
+    eventually("one that cannot be read is admitted", || async { stack.cluster.evict("pods/blind").await == 201 })
+        .await;
     daemon.metric_reaches(r#"ebbtide_evictions_total{answer="unchecked"}"#, 1.0).await;
     reads.clear();
 
@@ -132,6 +141,9 @@ async fn a_daemon_that_the_api_server_cannot_reach_says_so_and_one_that_stops_un
 
     daemon.terminate().await.ok();
     assert_eq!(stack.cluster.find(REGISTRATION).await, None);
+    let config = stack.daemon().webhook().config_file();
+    let doctor = stack.cli(&["doctor", "--config", config.to_str().unwrap()]).await.failed();
+    assert_says(&doctor, &["FAIL  webhook", "there is no ValidatingWebhookConfiguration"]);
     let daemon = stack.daemon().webhook().start().await;
     assert_eq!(daemon.metric("ebbtide_webhook_unreachable").await, Some(0.0));
 }

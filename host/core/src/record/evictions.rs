@@ -9,6 +9,8 @@ pub const DRAINER: &str = "drainer";
 pub const USER: &str = "user";
 /// Present if the webhook only reports.
 pub const REPORT: &str = "report";
+/// The reason of the plan then.
+pub const ONLY_REPORTED: &str = "eviction: only reported";
 /// Karpenter's version, if that is too old to read [`DO_NOT_DISRUPT`] as a duration.
 pub const OLD_KARPENTER: &str = "old-karpenter";
 /// The deadline of the node's NodeClaim. Karpenter deletes each pod its whole grace before that.

@@ -214,6 +214,20 @@ fn a_pod_whose_budget_allows_nothing_is_not_cleared() {
 }
 
 #[test]
+fn a_pod_that_is_let_go_is_held_no_longer_and_not_deleted_past_its_budget() {
+    for (mut rig, name) in [(Rig::default().marked_by(CORDONING), "web"), (single(CORDONING, 900), "shop-0")] {
+        rig = rig.blocked(name);
+        rig.ask(CORDONING, name);
+        let pod = Some(format!("default/{name}"));
+        rig.run_to(5).spec.let_go.insert("1".into(), LetGo { round: 1, pod, ..LetGo::default() });
+
+        let is_free = rig.run_to(10).ask(CORDONING, name).is_none() || rig.first("evict").is_some();
+
+        assert_eq!((is_free, rig.first("delete")), (true, None), "{name}");
+    }
+}
+
+#[test]
 fn a_plan_cannot_take_the_node_from_its_drainer() {
     let mut rig = Rig::default().marked_by(Drainer::Karpenter).plan(|plan| {
         plan.limit("all", 1);

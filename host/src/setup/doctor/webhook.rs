@@ -3,8 +3,10 @@
 use kube::Client;
 
 use super::Report;
+use crate::cluster::api::Api;
 use crate::config::{Config, WebhookMode};
 use crate::webhook::probe;
+use crate::webhook::registration::{MISSING, Registration};
 
 pub async fn check(client: &Client, config: &Config, namespace: &str, report: &mut Report) {
     let Some(webhook) = config.webhook() else { return };
@@ -14,6 +16,9 @@ pub async fn check(client: &Client, config: &Config, namespace: &str, report: &m
         }
         (Ok(()), WebhookMode::Report) => {
             report.ok("webhook", "the API server reaches it, and other tools' drains are only recorded")
+        }
+        (Err(_), _) if matches!(Registration::read(&Api::new(client.clone(), || false)).await, Ok(None)) => {
+            report.fail("webhook", MISSING, "install the chart, or run a daemon that has eviction_webhook.url");
         }
         (Err(cause), _) => {
             let fix = format!(

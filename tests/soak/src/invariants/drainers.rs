@@ -19,12 +19,16 @@ impl Referee {
         let (server, task) = (call.server, &call.task);
         let takes_over = match &call.effect {
             Effect::Mark { add, .. } => add.contains(&Mark::Cordon),
-            effect => matches!(effect, Effect::Terminate(_) | Effect::DeleteNode(_) | Effect::EnterStandby),
+            effect => matches!(
+                effect,
+                Effect::Terminate(_) | Effect::DeleteNode(_) | Effect::Delete { .. } | Effect::EnterStandby
+            ),
         };
         // A surge of an earlier request may still have to be undone.
-        let is_own = matches!(task, Task::Mark | Task::Terminate | Task::DeleteNode | Task::EnterStandby);
+        let is_own =
+            matches!(task, Task::Mark | Task::Terminate | Task::DeleteNode | Task::Delete(_) | Task::EnterStandby);
         ensure!(self.score, TheirNode, !(takes_over && is_own), "node-{server} sends {task:?} in another tool's drain");
-        if let Effect::Evict { pod, .. } | Effect::Delete { pod, .. } = &call.effect {
+        if let Effect::Evict { pod, .. } = &call.effect {
             let is_relabelled = status.changes.relabelled.contains_key(&pod.uid);
             ensure!(self.score, TheirEvictions, is_relabelled, "{} is evicted on its drainer's behalf", pod.name);
         }

@@ -84,7 +84,9 @@ impl Referee {
             let (name, excuses) = (&pod.name, [(Excuse::NotSeenYet, is_new)]);
             // In another tool's drain, it goes when that tool asks and its budget allows.
             let is_asked = drain.0.evictions.get(&pod.uid).is_some_and(|ask| world.now < ask.last + REACTION);
-            let is_free = status.is_foreign() && (status.roster.cleared.contains_key(&pod.uid) || !is_asked);
+            let is_tried = status.changes.relabelled.contains_key(&pod.uid) && history.asked.contains_key(&pod.uid);
+            let is_free =
+                status.is_foreign() && (status.roster.cleared.contains_key(&pod.uid) || is_tried || !is_asked);
             ensure!(self.score, LetGoGoes, pod.stops_by.is_some() || is_free, unless excuses, "{name} is let go, and runs on");
         }
         if free <= WINDING_UP {

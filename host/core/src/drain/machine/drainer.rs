@@ -32,7 +32,7 @@ impl Step<'_> {
         let held = self.facts.each_pod().filter(|pod| pod.stops_by.is_none() && self.facts.is_asked(&pod.uid));
         held.map(|pod| self.facts.hold_ends(&pod.uid))
             .max()
-            .filter(|end| self.facts.is_foreign() && *end > self.facts.now)
+            .filter(|end| self.facts.is_foreign() && !self.facts.only_reports() && *end > self.facts.now)
     }
 
     /// Keeps the clearances of the pods that are on their way out. A drain that is not going to move any pod stands in no

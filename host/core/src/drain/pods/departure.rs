@@ -74,6 +74,10 @@ impl Departure {
         self.hold_ends = (facts.is_foreign() || facts.is_asked(&pod.uid)).then(|| facts.hold_ends(&pod.uid));
         let (last, ends) = (&mut self.last, self.hold_ends.unwrap_or(Time::MAX));
         (last.order, last.availability) = (last.order.min(ends), last.availability.min(ends));
+        // Its budget is between it and its drainer, even once it is let go.
+        if facts.is_foreign() {
+            last.budget = Time::MAX;
+        }
     }
 
     pub fn grace(&self) -> Duration {
