@@ -20,7 +20,7 @@ const AUTOSCALER_PATIENCE: Duration = Duration::minutes(2);
 pub struct Draining {
     pub tool: Drainer,
     pub since: Time,
-    /// The UIDs of the pods that it has listed, each with how often the webhook has refused it.
+    /// The UIDs of the pods that it has listed, each with how often the webhook has refused it in a row.
     pub pods: BTreeMap<String, u32>,
     gives_up: Time,
     deadline: Option<Time>,
@@ -87,6 +87,11 @@ impl World {
 
     /// Has it try each pod that is left, unless its drain is over.
     pub(super) fn retry_evictions(&mut self, server: usize) {
+        let it = &mut self.servers[server];
+        // Its tries do not get through, so to the webhook the next one begins a new attempt.
+        if let Some(draining) = it.draining.as_mut().filter(|it| self.blind && it.tool != Drainer::Eks) {
+            draining.pods.values_mut().for_each(|refusals| *refusals = 0);
+        }
         let it = &self.servers[server];
         let Some(draining) = &it.draining else { return };
         let (tool, left) = (draining.tool, Vec::from_iter(draining.pods.keys().filter_map(|uid| it.pods.get(uid))));

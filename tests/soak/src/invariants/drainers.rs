@@ -92,8 +92,9 @@ impl Referee {
                 let Some((spec, status)) = it.drain.as_ref().filter(|(_, status)| status.is_foreign()) else {
                     return Ok(());
                 };
+                let grace = it.pods.get(uid).map(|pod| pod.grace).unwrap_or_default();
                 let is_early = held < Duration::seconds(60)
-                    && draining.since + held < self.deadline(world, server, (spec, status)) - Duration::minutes(1);
+                    && world.now + grace < self.deadline(world, server, (spec, status)) - Duration::minutes(1);
                 let is_helped = it
                     .pods
                     .get(uid)
