@@ -331,10 +331,11 @@ fn a_cancel_stands_for_as_long_as_the_drainer_keeps_asking() {
     rig.ask(CORDONING, "web");
     rig.run_to(5).spec.cancel = true;
 
-    let refusals = (2..40).filter(|turn| rig.run_to(turn * 5).ask(CORDONING, "web").is_some()).count();
+    let refusals = (2..800).filter(|turn| rig.run_to(turn * 5).ask(CORDONING, "web").is_some()).count();
 
-    assert_eq!(refusals, 0);
-    assert!(rig.run_to(300).ask(CORDONING, "web").is_some(), "a later drain is protected again");
+    assert_eq!((refusals, rig.first("forget")), (0, None), "also past `keep_drains`");
+    assert!(rig.run_to(4_100).ask(CORDONING, "web").is_some(), "a later drain is protected again");
+    assert_eq!(rig.first("forget"), Some(4_040.0));
 }
 
 #[test]
@@ -348,4 +349,17 @@ fn a_drain_has_not_failed_if_its_drainer_ends_the_empty_node_before_a_volume_has
     rig.power(InstanceState::ShuttingDown);
 
     assert_eq!(rig.run_to(100).phase(), Phase::Completed, "{}", rig.message());
+}
+
+#[test]
+fn a_node_that_ends_with_a_pod_that_nobody_asked_for_is_not_called_drained() {
+    let mut rig = Rig::default().pod(Pod::named("other")).marked_by(Drainer::Karpenter);
+    rig.insist(Drainer::Karpenter, "web", true);
+    rig.pods.retain(|_, pod| pod.name == "other");
+
+    rig.run_to(10).power(InstanceState::ShuttingDown);
+
+    assert_eq!((rig.run_to(100).phase(), rig.condition("Drained")), (Phase::Completed, Some("LeftByDrainer")));
+    assert_eq!(rig.said(Reason::DeadlineMissed), ["the node ends with pods on it that its drainer has not asked for"]);
+    assert_eq!(rig.reported(Reason::Drained), NEVER);
 }

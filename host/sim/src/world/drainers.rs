@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ebbtide_core::drain::ClusterView;
 use ebbtide_core::eviction::{self, Record};
 use ebbtide_core::notice::intake::Ruling;
-use ebbtide_core::record::{Ask, CLAIM_DEADLINE, DRAINER, Drainer, Entry};
+use ebbtide_core::record::{Ask, CLAIM_DEADLINE, DO_NOT_DISRUPT, DRAINER, Drainer, Entry};
 use ebbtide_sdk::{Duration, Fate, NoticeKind, Pod, Taint, TaintEffect, Time};
 
 use super::{Event, World};
@@ -99,7 +99,9 @@ impl World {
         if !self.blind && (left.is_empty() || !is_marked || draining.gives_up <= self.now) {
             return self.end_draining(server, left.is_empty() && is_marked);
         }
-        for uid in Vec::from_iter(left.iter().filter(|pod| pod.stops_by.is_none()).map(|pod| pod.uid.clone())) {
+        let is_spared = |pod: &Pod| tool == Drainer::Karpenter && pod.annotation(DO_NOT_DISRUPT) == Some("true");
+        let wanted = left.iter().filter(|pod| pod.stops_by.is_none() && !is_spared(pod));
+        for uid in Vec::from_iter(wanted.map(|pod| pod.uid.clone())) {
             self.after(Duration::ZERO, Event::TryEviction(server, uid));
         }
         self.after(retry_interval(tool), Event::RetryEvictions(server));
@@ -136,6 +138,10 @@ impl World {
     pub fn try_eviction(&mut self, server: usize, uid: &str) -> Option<Answered> {
         let pod = self.servers[server].pods.get(uid).filter(|_| !self.blind)?.clone();
         let Some(refusal) = self.ask_webhook(server, &pod) else {
+            // Its budget may refuse it now. Only EKS counts that together with the webhook's refusals.
+            if let Some(draining) = self.servers[server].draining.as_mut().filter(|it| it.tool != Drainer::Eks) {
+                draining.pods.insert(uid.into(), 0);
+            }
             self.stop_pod(server, uid, None, false);
             return Some(Answered::Admitted);
         };

@@ -21,6 +21,7 @@ const ANSWER_TIMEOUT: Duration = Duration::hours(2);
 enum Verdict {
     Drained,
     NotEvicting,
+    LeftByDrainer,
     TimedOut,
     Failed,
 }
@@ -191,6 +192,11 @@ impl Step<'_> {
         // Nor is it one if another tool has emptied the node and ended it.
         let is_taken = self.facts.has(NoticeKind::Eviction) && self.facts.power != Power::On;
         if !is_essential && (self.facts.horizon.is_forced || is_taken) {
+            if self.facts.unasked(plan).next().is_some() {
+                let message = "the node ends with pods on it that its drainer has not asked for";
+                self.out.report(Reason::DeadlineMissed, message.into());
+                return self.end_draining(Verdict::LeftByDrainer);
+            }
             return self.end_draining(done);
         }
         if plan.on_timeout == OnTimeout::Fail {

@@ -1,6 +1,8 @@
 //! What follows a drain: its account, and the Drain's own end. That has a finalizer until there is nothing left to do or
 //! undo, and is deleted some time after.
 
+use ebbtide_sdk::Time;
+
 use super::step::Step;
 use crate::drain::base::{Effect, Seen, Task};
 use crate::drain::node;
@@ -45,7 +47,11 @@ impl Step<'_> {
             Some(_) if view.spec.finalizer => out.start(Task::Finalizer, Effect::Finalizer(false)),
             Some(since) => {
                 let is_accounted = !follows_workloads && !out.tasks.is_under_way(&Task::Account(self.status.round));
-                if out.await_time(since + view.settings.keep_drains) && is_stored && is_accounted {
+                // Without the Drain, a tool that is still asking would be held anew.
+                let asks = view.spec.evictions.values();
+                let lapses = asks.filter_map(|ask| Some(ask.lapses(&view.spec.notices.get(&ask.notice)?.notice)));
+                let kept_until = lapses.fold(since + view.settings.keep_drains, Time::max);
+                if out.await_time(kept_until) && is_stored && is_accounted {
                     out.start(Task::Forget, Effect::Forget);
                 }
             }
