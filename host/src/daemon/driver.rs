@@ -27,6 +27,9 @@ use crate::metrics::METRICS;
 
 /// The longest that news of pods is left to gather.
 const LONGEST_STEP_INTERVAL: Duration = Duration::from_millis(100);
+/// In another tool's drain, what each other drain adds to that, and the longest. Its pods go only at that tool's next try,
+/// and until then steps that come sooner would only keep the clearances from being written.
+const FOREIGN_STEP_INTERVAL: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(1));
 
 pub struct Driver {
     daemon: Arc<Daemon>,
@@ -108,6 +111,9 @@ impl Driver {
     /// so in a storm the news is taken in batches.
     fn step_interval(&self, draining: usize) -> Duration {
         let status = self.machine.status();
+        if status.is_foreign() {
+            return (FOREIGN_STEP_INTERVAL.0 * draining.saturating_sub(1) as u32).min(FOREIGN_STEP_INTERVAL.1);
+        }
         let busy = status.roster.pods_left > 1 && status.is("Cordoned");
         let drains = if busy { draining } else { 0 };
         Duration::from_millis(drains.saturating_sub(1) as u64).min(LONGEST_STEP_INTERVAL)
