@@ -177,12 +177,15 @@ async fn a_pre_evict_action_holds_another_tools_eviction_and_a_pause_admits_it()
     let nobody = Port::free();
     let config = format!("[actions.checkpoint]\ntype = 'webhook'\nurl = '{}'", nobody.url());
     let rule = "[[rule]]\nrun = { stage = 'pre-evict', action = 'checkpoint', on_failure = 'hold', timeout = '10m' }";
-    let _daemon = stack.daemon().webhook().config(&config).settings(rule).start().await;
+    let launch = stack.daemon().without("queue").webhook().config(&config).settings(rule);
+    let _daemon = launch.clone().start().await;
 
     let karpenter = Tool::Karpenter.drain(&stack, "old");
     karpenter.refused("run checkpoint/pre-evict/default/trainer is under way").await;
     stack.cli(&["pause"]).await.ok();
     karpenter.succeeds().await;
+    let doctor = stack.cli(&["doctor", "--config", launch.config_file().to_str().unwrap()]).await.ok();
+    assert_says(&doctor, &["ebbtide is paused, so every eviction is admitted"]);
 }
 
 #[tokio::test]

@@ -1,16 +1,24 @@
 //! Probes the eviction webhook, as the daemon does.
 
-use kube::Client;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Client, ResourceExt};
 
 use super::Report;
+use crate::clock;
 use crate::cluster::api::Api;
+use crate::cluster::lease;
 use crate::config::{Config, WebhookMode};
+use crate::record::Pause;
 use crate::webhook::probe;
 use crate::webhook::registration::{MISSING, Registration};
 
 pub async fn check(client: &Client, config: &Config, namespace: &str, report: &mut Report) {
     let Some(webhook) = config.webhook() else { return };
     match (probe::send(client, namespace).await, webhook.mode) {
+        (Ok(()), _) if is_paused(client, namespace).await => {
+            let text = "the API server reaches it, but ebbtide is paused, so every eviction is admitted";
+            report.warn("webhook", text, "run `ebbtide resume`")
+        }
         (Ok(()), WebhookMode::Protect) => {
             report.ok("webhook", "the API server reaches it, so other tools' drains are protected")
         }
@@ -29,4 +37,10 @@ pub async fn check(client: &Client, config: &Config, namespace: &str, report: &m
             report.fail("webhook", cause, fix);
         }
     }
+}
+
+async fn is_paused(client: &Client, namespace: &str) -> bool {
+    let found = kube::Api::<Lease>::namespaced(client.clone(), namespace).get(lease::NAME).await;
+    let pause = found.ok().and_then(|lease| Some(Pause::read(lease.annotations().get(Pause::ANNOTATION)?)));
+    pause.is_some_and(|pause| pause.is_in_force(clock::now()))
 }
