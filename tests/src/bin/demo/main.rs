@@ -81,9 +81,9 @@ async fn show() {
     kubectl.succeeds().await;
     heading(&format!("What kubectl said of {SINGLE}, and its last line"));
     let log = kubectl.log();
-    let said =
-        log.lines().filter(|line| line.contains(SINGLE) && !line.starts_with("evicting") || line.ends_with("drained"));
-    said.for_each(|line| println!("  {line}"));
+    // Its refusals go to another stream than the rest, so the log does not have them in order.
+    let refusals = log.lines().filter(|line| line.contains(SINGLE) && line.starts_with("error"));
+    refusals.chain(log.lines().filter(|line| line.ends_with("drained"))).for_each(|line| println!("  {line}"));
 
     show_nodes(&stack, &nodes).await;
     for args in [&["status"][..], &["explain", "node-b"]] {
