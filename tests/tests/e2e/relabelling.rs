@@ -239,7 +239,8 @@ async fn a_cancel_keeps_the_successor_until_the_pod_that_left_its_service_is_a_h
     assert_eq!(stack.cluster.get(&path(&old)).await["metadata"]["labels"]["app"], "web");
     assert!(stack.cluster.all(Change::Deleting).is_empty());
     stack.aws.set_healthy("front", &address(&old), true);
-    assert_eq!(is_tidy(&stack, "web", 1).await[0]["metadata"]["uid"], old["metadata"]["uid"]);
+    // Both serve now. Of two pods that have been Ready for about as long, a ReplicaSet may remove either.
+    is_tidy(&stack, "web", 1).await;
     stack.phase(&node.id, "Cancelled").await;
 }
 
