@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebbtide_sdk::Map;
 use http::Method;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use tracing::{info, warn};
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Scope};
 use super::object::{Object, escaped};
+use crate::clock;
 use crate::record::Pause;
 
 /// The Lease's name.
@@ -53,6 +55,11 @@ pub struct Powers {
 
 impl Powers {
     pub const ANNOTATION: &str = "ebbtide.dev/powers";
+}
+
+/// The pause that is in force, by a Lease's annotations.
+pub fn pause_in(annotations: &Map) -> Option<Pause> {
+    Some(Pause::read(annotations.get(Pause::ANNOTATION)?)).filter(|pause| pause.is_in_force(clock::now()))
 }
 
 type Lease = Object<Spec>;

@@ -7,8 +7,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::plain;
-use crate::clock;
-use crate::cluster::lease::{NAME, Powers};
+use crate::cluster::lease::{NAME, Powers, pause_in};
 use crate::record::Pause;
 
 /// Where the manual and the plain manifests install the daemon.
@@ -61,8 +60,7 @@ impl Leases {
 
     /// The pause that is in force.
     pub fn pause(&self) -> Option<Pause> {
-        let texts = self.found.iter().filter_map(|lease| lease.annotations().get(Pause::ANNOTATION));
-        texts.map(|text| Pause::read(text)).find(|pause| pause.is_in_force(clock::now()))
+        self.found.iter().find_map(|lease| pause_in(lease.annotations()))
     }
 
     /// What the daemon that has led last may do.

@@ -4,11 +4,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Client, ResourceExt};
 
 use super::Report;
-use crate::clock;
 use crate::cluster::api::Api;
 use crate::cluster::lease;
 use crate::config::{Config, WebhookMode};
-use crate::record::Pause;
 use crate::webhook::probe;
 use crate::webhook::registration::{MISSING, Registration};
 
@@ -41,6 +39,5 @@ pub async fn check(client: &Client, config: &Config, namespace: &str, report: &m
 
 async fn is_paused(client: &Client, namespace: &str) -> bool {
     let found = kube::Api::<Lease>::namespaced(client.clone(), namespace).get(lease::NAME).await;
-    let pause = found.ok().and_then(|lease| Some(Pause::read(lease.annotations().get(Pause::ANNOTATION)?)));
-    pause.is_some_and(|pause| pause.is_in_force(clock::now()))
+    found.is_ok_and(|found| lease::pause_in(found.annotations()).is_some())
 }
