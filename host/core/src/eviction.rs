@@ -92,7 +92,9 @@ impl Record<'_> {
             let held =
                 given_up.map(|ask| ask.held_before + (ask.lapses(notice).min(now) - ask.since).min(MOST_CARRIED_OVER));
             let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
-            Ask { namespace, name, since: now, held_before: held.unwrap_or_default(), ..Ask::default() }
+            // It may only have gone unheard, as in a pause, and then it has counted on.
+            let refusals = given_up.map_or(0, |ask| ask.refusals);
+            Ask { namespace, name, since: now, held_before: held.unwrap_or_default(), refusals, ..Ask::default() }
         });
         (ask.notice, ask.last) = (notice.key.clone(), now);
         ask.workload = Workload::key_of(pod).filter(|_| pod.ready);

@@ -169,7 +169,10 @@ impl Ledger {
         // A pod and its successor count once; otherwise a workload that was short would never be whole again.
         let counted = self.shares.values().flat_map(|share| &share.replaced).filter(|uid| !self.is_going(uid));
         let successors = counted.count().min(workload.members.len().saturating_sub(self.wanted as usize));
-        let present = (available + starting as u32).saturating_sub(successors as u32);
+        // A pod that has its place in the pace and still serves has no successor yet, so none of the others is that.
+        let serves = |uid: &&String| workload.members.get(*uid).is_some_and(|it| workload.is_available(it, now));
+        let yet_to_go = self.going().filter(serves).filter(|uid| !self.is_replaced(uid)).count();
+        let present = (available + (starting + yet_to_go) as u32).saturating_sub(successors as u32);
         self.baseline = Some(baseline.max(present).min(self.wanted));
         for share in self.shares.values_mut() {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));

@@ -363,3 +363,66 @@ fn a_node_that_ends_with_a_pod_that_nobody_asked_for_is_not_called_drained() {
     assert_eq!(rig.said(Reason::DeadlineMissed), ["the node ends with pods on it that its drainer has not asked for"]);
     assert_eq!(rig.reported(Reason::Drained), NEVER);
 }
+
+#[test]
+fn a_cleared_pod_keeps_its_place_in_the_pace_when_another_turns_ready() {
+    let paced = |rig: Rig| rig.replicas(1).marked_by(CORDONING).each_pod(|how| how.paced = true);
+    let mut first = paced(Rig::default());
+    let mut second = paced(Rig::default().beside(&first, "i-1")).elsewhere(1, true).elsewhere(1, false);
+    first.ask(CORDONING, "shop-0");
+    second.ask(CORDONING, "shop-1");
+    second.on(at(3), |rig| rig.add_member("other-4", true));
+
+    run_together(&mut [&mut first, &mut second], 5);
+
+    assert_eq!([&first, &second].map(|rig| rig.stored.roster.cleared.len()), [1, 0]);
+}
+
+#[test]
+fn a_pod_that_was_cleared_waits_as_our_own_plan_says_once_that_takes_over() {
+    let mut rig = Rig::default().replicas(1).marked_by(CORDONING);
+    rig.ask(CORDONING, "shop-0");
+    assert_eq!(rig.run_to(5).stored.roster.cleared.len(), 1);
+
+    rig.reload(|plan| how(plan, "shop-0").wait = secs(60));
+    rig.notify(Request);
+
+    assert_eq!(rig.run_to(100).times("evict"), [60.0]);
+}
+
+#[test]
+fn a_pod_that_is_left_to_its_drainer_is_evicted_by_us_at_its_last_moment() {
+    let mut rig = Rig::new(Spot).blocked("web").marked_by(CORDONING);
+
+    for until in [30, 60, 120] {
+        rig.ask(CORDONING, "web");
+        rig.run_to(until);
+    }
+
+    assert_eq!(rig.first("evict web"), Some(80.0));
+}
+
+#[test]
+fn the_refusals_of_eks_add_up_over_a_time_in_which_no_try_is_heard() {
+    let mut rig = Rig::default();
+
+    let refusals = [0, 300].into_iter().flat_map(|start| (0..10).map(move |turn| start + turn * 10)).filter(|second| {
+        rig.now = at(*second);
+        rig.ask(Drainer::Eks, "web").is_some()
+    });
+
+    assert_eq!(refusals.count(), 15);
+}
+
+#[test]
+fn a_cordon_that_another_tool_makes_before_ours_is_sent_is_never_lifted() {
+    for is_cancelled_first in [false, true] {
+        let mut rig = Rig::new(Request).blocked("web").slow("store", 4);
+        rig.on(at(if is_cancelled_first { 3 } else { 1 }), |rig| rig.node().cordoned = true);
+        rig.on(at(if is_cancelled_first { 2 } else { 20 }), |rig| rig.spec.cancel = true);
+
+        rig.run_to(60);
+
+        assert_eq!((rig.phase(), rig.node().cordoned), (Phase::Cancelled, true), "{is_cancelled_first}");
+    }
+}

@@ -25,6 +25,8 @@ fn is_on(mark: &Mark, node: &Node, facts: &Facts) -> Option<bool> {
 pub struct Marker {
     /// The marks that the patch under way takes off.
     removing: Vec<Mark>,
+    /// The marks that have been put on record, and that no patch has been sent for.
+    unsent: Vec<Mark>,
 }
 
 impl Marker {
@@ -41,16 +43,20 @@ impl Marker {
     ) -> bool {
         let (Some(node), Some(pinned)) = (facts.node(), pinned) else {
             if facts.view.node == Seen::Absent {
-                *ours = Marks::default();
+                (*ours, self.unsent) = Default::default();
             }
             return facts.view.node == Seen::Absent || *ours == *wanted;
         };
         if out.tasks.is_under_way(&Task::Mark) {
             return false;
         }
-        let (wanted, recorded) = (Mark::all(wanted), Mark::all(ours));
+        let wanted = Mark::all(wanted);
+        // If the Node has one of these, that is somebody else's, such as the cordon of a tool that has just begun to drain.
+        let is_moot = |mark: &mut Mark| !wanted.contains(mark) || is_on(mark, node, facts).is_some();
+        self.unsent.extract_if(.., is_moot).for_each(|mark| mark.set(ours, false));
+        let recorded = Mark::all(ours);
         let mut remove = Vec::new();
-        for mark in recorded.into_iter().filter(|mark| !wanted.contains(mark)) {
+        for mark in recorded.iter().filter(|mark| !wanted.contains(mark)).cloned() {
             // A mark that the Node seems to lack is removed all the same: its patch may have landed unseen.
             match is_on(&mark, node, facts) {
                 Some(false) => mark.set(ours, false),
@@ -68,6 +74,7 @@ impl Marker {
             }
             return true;
         }
+        self.unsent.extend(add.iter().filter(|mark| !recorded.contains(mark)).cloned());
         add.iter().for_each(|mark| mark.clone().set(ours, true));
         let recorded = out.await_record(|changes| {
             let on_record = Mark::all(&changes.marks);
@@ -75,6 +82,7 @@ impl Marker {
         });
         if recorded && out.await_task(&Task::Mark) {
             self.removing.clone_from(&remove);
+            self.unsent.retain(|mark| !add.contains(mark));
             out.start(Task::Mark, Effect::Mark { node: pinned.clone(), add, remove });
         }
         false

@@ -24,10 +24,21 @@ impl Mover<'_> {
         is_theirs && !self.relabelled.contains_key(uid)
     }
 
+    /// Has a pod that is cleared wait again.
+    pub fn take_back(&mut self, it: &mut Departure) {
+        if self.roster.cleared.contains_key(&it.pod.uid) {
+            withdraw(|uid| *uid == it.pod.uid, self.roster, self.workloads.pacing, self.facts);
+            self.out.hurry();
+            self.find_state(it);
+        }
+    }
+
     /// Clears the pod, unless its budget would refuse the eviction. A successor may open that, and only a refusal starts one.
     pub fn clear(&mut self, it: &Departure, plan: &Plan) {
         let (facts, uid) = (self.facts, &it.pod.uid);
         let is_cleared = self.roster.cleared.contains_key(uid);
+        // From then on its eviction may be ours to make.
+        self.out.await_time(it.last.order);
         if self.planner.has_budget(&it.pod) && !facts.only_reports() && !facts.is_pod_let_go(&it.pod) {
             self.out.needs().surroundings = true;
             let is_open = || {

@@ -191,6 +191,10 @@ impl Departures {
         (it.has_changed, it.is_prepared, it.blocked) = (false, false, None);
         if it.state < PodState::Evicting {
             let had_begun = it.has_begun();
+            // Its turn came under another plan, or for a drainer that has gone.
+            if !mover.is_left_to_drainer(it) {
+                mover.take_back(it);
+            }
             let runs_at = if facts.is_pod_let_go(&it.pod) { Time::MAX } else { it.force_runs_at(facts) };
             if mover.out.await_time(runs_at) && mover.planner.has_seen(&it.pod) {
                 mover.await_runs(it, plan);
@@ -201,9 +205,8 @@ impl Departures {
             }
             // A new plan or a fresh read holds a pod for a moment, in which the drainer's next try must not be turned away.
             let is_momentary = |why: &Blocker| why.is_in_line() || matches!(why, Blocker::Loading(_));
-            if verdict.as_ref().is_err_and(|it| !is_momentary(&it.why)) && mover.roster.cleared.contains_key(uid) {
-                clearing::withdraw(|other| other == uid, mover.roster, mover.workloads.pacing, facts);
-                mover.out.hurry();
+            if verdict.as_ref().is_err_and(|it| !is_momentary(&it.why)) {
+                mover.take_back(it);
             }
             mover.find_state(it);
             mover.memory.line.count(it);
