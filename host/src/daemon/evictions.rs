@@ -116,8 +116,12 @@ async fn decide(daemon: &Arc<Daemon>, request: &Request) -> Result<(Option<Drain
     if may_wait { Ok((None, Some(BUSY.into()))) } else { Err(error) }
 }
 
+pub fn mode(daemon: &Daemon) -> WebhookMode {
+    daemon.config.webhook().map_or(WebhookMode::Protect, |it| it.mode)
+}
+
 fn reports(daemon: &Daemon) -> bool {
-    daemon.config.webhook().is_some_and(|it| it.mode == WebhookMode::Report)
+    mode(daemon) == WebhookMode::Report
 }
 
 /// The refusal, if there is one. `since` is the first try that this replica has turned away.

@@ -79,7 +79,7 @@ async fn review(State(daemon): State<Arc<Daemon>>, body: Bytes) -> Response {
     let refusal = evictions::answer(&daemon, &request).await;
     // Otherwise the API server would stay with this replica until its last moment.
     let closing = daemon.webhook.is_stopping.load(Ordering::Relaxed).then_some([(header::CONNECTION, "close")]);
-    (closing, Json(request.reply(refusal.as_deref()))).into_response()
+    (closing, Json(request.reply(refusal.as_deref(), evictions::mode(&daemon)))).into_response()
 }
 
 async fn tend(daemon: &Daemon, namespace: &str, config: &watch::Sender<Option<Arc<ServerConfig>>>) {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::probe;
 use crate::cluster::pods::OWN_EVICTION_LABEL;
+use crate::config::WebhookMode;
 
 #[derive(Deserialize)]
 pub struct Review {
@@ -54,13 +55,13 @@ impl Request {
     }
 
     /// A refusal is a 429, which every drainer tries again. With a `Retry-After`, client-go would do so within the call.
-    pub fn reply(&self, refusal: Option<&str>) -> Value {
+    pub fn reply(&self, refusal: Option<&str>, mode: WebhookMode) -> Value {
         let mut response = json!({"uid": self.uid, "allowed": refusal.is_none()});
         if let Some(message) = refusal {
             response["status"] = json!({"code": 429, "reason": "TooManyRequests", "message": message});
         }
         if self.name == probe::POD {
-            response["warnings"] = json!([probe::ANSWER]);
+            response["warnings"] = json!([probe::answer(mode)]);
         }
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     }

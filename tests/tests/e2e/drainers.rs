@@ -81,6 +81,10 @@ async fn report_mode_admits_at_once_changes_nothing_and_records_the_cost() {
         requests.iter().filter(|it| it.verb == "patch" && (it.path.contains("/pods/") || it.path.contains("/nodes/")));
     assert_eq!(Vec::from_iter(writes.map(|it| &it.path)), [""; 0]);
     assert!(stack.aws.writes().is_empty());
+
+    let protecting = stack.daemon().without("queue").without("policy").webhook().config_file();
+    let doctor = stack.cli(&["doctor", "--config", protecting.to_str().unwrap()]).await.ok();
+    assert_says(&doctor, &["other tools' drains are only recorded"]);
 }
 
 #[tokio::test]

@@ -12,21 +12,21 @@ use crate::webhook::registration::{MISSING, Registration};
 
 pub async fn check(client: &Client, config: &Config, namespace: &str, report: &mut Report) {
     let Some(webhook) = config.webhook() else { return };
-    match (probe::send(client, namespace).await, webhook.mode) {
-        (Ok(()), _) if is_paused(client, namespace).await => {
+    match probe::send(client, namespace).await {
+        Ok(_) if is_paused(client, namespace).await => {
             let text = "the API server reaches it, but ebbtide is paused, so every eviction is admitted";
             report.warn("webhook", text, "run `ebbtide resume`")
         }
-        (Ok(()), WebhookMode::Protect) => {
+        Ok(WebhookMode::Protect) => {
             report.ok("webhook", "the API server reaches it, so other tools' drains are protected")
         }
-        (Ok(()), WebhookMode::Report) => {
+        Ok(WebhookMode::Report) => {
             report.ok("webhook", "the API server reaches it, and other tools' drains are only recorded")
         }
-        (Err(_), _) if matches!(Registration::read(&Api::new(client.clone(), || false)).await, Ok(None)) => {
+        Err(_) if matches!(Registration::read(&Api::new(client.clone(), || false)).await, Ok(None)) => {
             report.fail("webhook", MISSING, "install the chart, or run a daemon that has eviction_webhook.url");
         }
-        (Err(cause), _) => {
+        Err(cause) => {
             let fix = format!(
                 "see that a daemon is ready and what its /readyz says, and let the control plane reach its port {}; \
                  on an overlay network that takes hostNetwork",
