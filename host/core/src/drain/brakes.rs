@@ -50,7 +50,8 @@ pub fn await_release(overdue: Option<Missing>, facts: &Facts, out: &mut Outbox) 
 /// Awaits room under the ceiling for a drain whose node is still in service.
 pub fn await_room(plan: &Plan, slots: &mut Slots, facts: &Facts, out: &mut Outbox) -> Option<Hold> {
     let requested = facts.notices.iter().any(|it| is_requested(it.notice));
-    if !takes_out_of_service(plan) || requested || facts.is_foreign() || out.await_time(facts.horizon.sure_at) {
+    let at_latest = facts.horizon.sure_at.min(facts.overtaken_at());
+    if !takes_out_of_service(plan) || requested || facts.is_foreign() || out.await_time(at_latest) {
         return None;
     }
     let limit = facts.cluster.brakes().ceiling.unwrap_or(Ceiling::Percent(USUAL_SHARE)).of(facts.cluster.fleet_size());

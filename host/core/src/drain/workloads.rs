@@ -153,8 +153,10 @@ impl Workloads<'_> {
             let stranded = (!is_held && facts.state.is_open()).then(|| self.await_stranded(&key, out)).flatten();
             failure = failure.or(stranded);
             let is_returning = || relabelled.values().any(|pod| pod.workload == key && pod.is_out());
-            let is_over =
-                !moving && !is_returning() && self.await_back(&key, facts.has_failed || failure.is_some(), out);
+            let is_over = !moving
+                && !is_returning()
+                && self.await_drainer(&key, out)
+                && self.await_back(&key, facts.has_failed || failure.is_some(), out);
             if let Some(record) = self.records.get_mut(&key).filter(|_| is_over) {
                 record.closed = Some(facts.now);
                 end_outage(record, facts.now);
@@ -197,6 +199,27 @@ impl Workloads<'_> {
             return None;
         }
         Some(message)
+    }
+
+    /// A drainer that is held no longer, as after a pause or a cancel, takes its pods by itself. That is this round's cost
+    /// too. True once it is not about to take another.
+    fn await_drainer(&mut self, key: &str, out: &mut Outbox) -> bool {
+        let Some((record, ledger)) = self.records.get_mut(key).zip(self.pacing.ledgers.get_mut(key)) else {
+            return true;
+        };
+        let (facts, Some(workload)) = (self.facts, ledger.workload().cloned()) else { return true };
+        let ended = facts.times.drained.or(facts.times.restoring).unwrap_or(facts.started);
+        let gives_up = ended + facts.plan.as_ref().map(|plan| plan.workload_timeout).unwrap_or_default();
+        let mut is_over = true;
+        for (uid, ask, lapses) in facts.lapsing_asks().filter(|(_, ask, _)| ask.workload.as_deref() == Some(key)) {
+            if workload.members.contains_key(uid) {
+                is_over &= out.await_time(lapses.min(gives_up));
+            } else if record.last_left < Some(ask.last) && facts.first_started < lapses {
+                record.last_left = Some(facts.now.max(ask.last));
+                ledger.whole_at = record.last_left.filter(|_| !ledger.is_short(facts.now));
+            }
+        }
+        is_over
     }
 
     fn await_back(&mut self, key: &str, has_failed: bool, out: &mut Outbox) -> bool {

@@ -426,3 +426,54 @@ fn a_cordon_that_another_tool_makes_before_ours_is_sent_is_never_lifted() {
         assert_eq!((rig.phase(), rig.node().cordoned), (Phase::Cancelled, true), "{is_cancelled_first}");
     }
 }
+
+#[test]
+fn a_drain_of_ours_waits_for_its_turn_or_the_ceiling_for_half_of_a_drainers_hold_at_most() {
+    let turn: PlanChange = |plan| _ = plan.limit("all", 1);
+    for (planning, ceiling, tries, started) in
+        [(turn, 9, 12, Some(50.0)), (|_| {}, 1, 12, Some(50.0)), (turn, 9, 1, None)]
+    {
+        let advised = |rig: Rig| {
+            let rig = rig.plan(planning).blocked("web");
+            rig.with(|rig| (rig.cluster.brakes.ceiling, _) = (Some(Ceiling::Count(ceiling)), rig.notify(Rebalance)))
+        };
+        let mut first = advised(Rig::default());
+        let mut second = advised(Rig::default().beside(&first, "i-1")).marked_by(Drainer::Autoscaler);
+
+        for turn in 1..=12 {
+            (turn <= tries).then(|| second.ask(Drainer::Autoscaler, "web"));
+            run_together(&mut [&mut first, &mut second], turn * 5);
+        }
+
+        assert_eq!((first.started(), second.started()), (Some(0.0), started), "{ceiling}, {tries}");
+    }
+}
+
+#[test]
+fn what_a_drainer_costs_once_it_is_no_longer_held_is_on_record() {
+    let paused: fn(&mut Rig) = |rig| {
+        rig.cluster.brakes.pause = Some(Pause { until: Some(at(20)), ..pause() });
+    };
+    for (name, release) in [("pause", paused), ("cancel", |rig| rig.spec.cancel = true), ("uncordon", Rig::give_back)] {
+        let mut rig = single(CORDONING, 60);
+        rig.ask(CORDONING, "shop-0");
+        rig.on(at(10), release);
+        rig.on(at(15), |rig| rig.stop(rig.pods.keys().next().unwrap().clone(), None));
+
+        rig.run_to(200);
+
+        let [Effect::Account(account)] = rig.effects("account")[..] else { panic!("{name}") };
+        let cost = &account.workloads[0];
+        assert_eq!((cost.lowest_ready, cost.back), (Some(0), Some(true)), "{name}");
+        assert!(cost.seconds_down >= 45.0, "{name}: {cost:?}");
+    }
+}
+
+#[test]
+fn the_time_left_is_known_while_karpenter_is_silent() {
+    let mut rig = single(Drainer::Karpenter, 900);
+
+    rig.ask(Drainer::Karpenter, "shop-0");
+
+    assert_eq!(rig.run_to(100).status().deadline, Some(at(1_800)));
+}

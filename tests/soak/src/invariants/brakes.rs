@@ -7,6 +7,7 @@ use ebbtide_sdk::{NoticeKind, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::world::Call;
 
+use super::drainers::is_overtaken;
 use super::{Drain, REACTION, RECOVERY, Referee, drain, live};
 use crate::checks::{Check, Excuse};
 use crate::score::{Checked, ensure};
@@ -107,6 +108,7 @@ impl Referee {
         if !out
             || self.is_sure_to_end(world, server, drain)
             || requested
+            || is_overtaken(world, drain)
             || was_out
             || !status.changes.targets.is_empty()
         {

@@ -1,7 +1,7 @@
 //! What holds in a drain that another tool runs: it is helped, never stopped, and never overruled.
 
 use ebbtide_core::drain::{ClusterView, Effect, PodRef, Task};
-use ebbtide_core::record::{Drainer, Mark};
+use ebbtide_core::record::{Ask, Drainer, Mark};
 use ebbtide_sdk::{Duration, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Answered, Call, Calm, Network};
@@ -12,6 +12,16 @@ use crate::score::{Checked, ensure};
 /// What the tools put up with. Refusals are counted, since the time in which the webhook hears no try is not its doing.
 const AUTOSCALER_REFUSALS: u32 = 10;
 const EKS_REFUSALS: u32 = 15;
+
+/// Whether another tool has been kept from a pod for half of the time that it can be. Such a node waits for no turn.
+pub(super) fn is_overtaken(world: &World, (spec, status): Drain) -> bool {
+    let halfway = |ask: &Ask| {
+        let notice = &spec.notices.get(&ask.notice)?.notice;
+        let ends = ask.hold_ends(notice, status.longest_hold(), Duration::ZERO);
+        (world.now < ask.lapses(notice)).then(|| ask.since + Duration::millis((ends - ask.since).as_millis() / 2))
+    };
+    spec.evictions.values().filter_map(halfway).any(|at| at <= world.now)
+}
 
 impl Referee {
     /// Looks at a call that has just left, in a drain that only helps another tool's.

@@ -5,6 +5,7 @@ use ebbtide_sdk::{Duration, NoticeKind, Plan, Stage, Time};
 use ebbtide_sim::World;
 use ebbtide_sim::story::Kind;
 
+use super::drainers::is_overtaken;
 use super::ends::LEAST_GRACE;
 use super::{
     Drain, MARGIN, REACTION, RECOVERY, Referee, drain, ends, is_held, is_let_go, is_policy_failing, live, must_leave,
@@ -118,7 +119,7 @@ impl Referee {
         let is_due = plan.start_at.is_none_or(|at| at <= world.now);
         ensure!(self.score, StartsOnTime, is_due, unless excuses, "node-{server} starts before its time");
         // A node that has been emptied keeps the place that it has, whatever groups a further notice brings.
-        if drain.1.roster.moved && drain.1.roster.pods_left == 0 {
+        if drain.1.roster.moved && drain.1.roster.pods_left == 0 || is_overtaken(world, drain) {
             return Ok(());
         }
         for (name, group) in plan.groups.iter().filter(|(_, group)| (group.limit as usize) < world.servers.len()) {

@@ -56,10 +56,35 @@ impl<'a> Facts<'a> {
         (Drainer::of(it.notice) == Drainer::Karpenter && !self.is_given_back(it.notice, it.seen)).then_some(it.notice)
     }
 
+    /// Whether a drainer is after the pod, asking or not.
+    pub fn is_wanted(&self, uid: &str) -> bool {
+        self.is_asked(uid) || self.karpenter_wants(uid).is_some()
+    }
+
     /// From when on the webhook admits the pod's eviction, whatever this drain waits for.
     pub fn hold_ends(&self, uid: &str) -> Time {
         let grace = self.pods().and_then(|pods| pods.get(uid)).map(|pod| pod.grace).unwrap_or_default();
         self.ask(uid).map_or(Time::MAX, |(ask, notice)| ask.hold_ends(notice, self.longest_hold, grace))
+    }
+
+    /// When half of its hold is over. The rest is for its successor.
+    pub fn halfway(&self, uid: &str) -> Time {
+        let half = |since: Time| since + Duration::millis((self.hold_ends(uid) - since).as_millis() / 2);
+        self.ask(uid).map_or(Time::MAX, |(ask, _)| half(ask.since))
+    }
+
+    /// When the drain stops waiting for its turn and for the ceiling, because another tool is taking its pods anyway.
+    pub fn overtaken_at(&self) -> Time {
+        let asked = self.all_asks().filter(|(uid, ..)| self.is_asked(uid));
+        asked.map(|(uid, ..)| self.halfway(uid)).min().unwrap_or(Time::MAX)
+    }
+
+    /// Every ask by UID, also of a notice that is over, with the time at which its drainer counts as having stopped.
+    pub fn lapsing_asks(&self) -> impl Iterator<Item = (&'a String, &'a Ask, Time)> {
+        let spec = self.view.spec;
+        spec.evictions
+            .iter()
+            .filter_map(|(uid, ask)| Some((uid, ask, ask.lapses(&spec.notices.get(&ask.notice)?.notice))))
     }
 
     /// Until when more asks are to be expected.

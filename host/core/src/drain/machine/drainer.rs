@@ -29,7 +29,7 @@ impl Step<'_> {
 
     /// When the last hold ends, in another tool's drain.
     pub fn last_hold_ends(&self) -> Option<Time> {
-        let held = self.facts.each_pod().filter(|pod| pod.stops_by.is_none() && self.facts.is_asked(&pod.uid));
+        let held = self.facts.each_pod().filter(|pod| pod.stops_by.is_none() && self.facts.is_wanted(&pod.uid));
         held.map(|pod| self.facts.hold_ends(&pod.uid))
             .max()
             .filter(|end| self.facts.is_foreign() && !self.facts.only_reports() && *end > self.facts.now)

@@ -48,8 +48,7 @@ impl Step<'_> {
             Some(since) => {
                 let is_accounted = !follows_workloads && !out.tasks.is_under_way(&Task::Account(self.status.round));
                 // Without the Drain, a tool that is still asking would be held anew.
-                let asks = view.spec.evictions.values();
-                let lapses = asks.filter_map(|ask| Some(ask.lapses(&view.spec.notices.get(&ask.notice)?.notice)));
+                let lapses = self.facts.lapsing_asks().map(|(.., lapses)| lapses);
                 let kept_until = lapses.fold(since + view.settings.keep_drains, Time::max);
                 if out.await_time(kept_until) && is_stored && is_accounted {
                     out.start(Task::Forget, Effect::Forget);

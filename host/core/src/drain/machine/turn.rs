@@ -94,7 +94,8 @@ impl Step<'_> {
     fn await_turn(&mut self, plan: &Plan, since: Time) -> Option<Wait> {
         self.publish();
         let (slots, instance) = (&mut self.fleet.slots, self.facts.instance_id);
-        if slots.await_turn(instance) || self.out.await_time(self.facts.horizon.haste_at()) {
+        let at_latest = self.facts.horizon.haste_at().min(self.facts.overtaken_at());
+        if slots.await_turn(instance) || self.out.await_time(at_latest) {
             return None;
         }
         let wait =

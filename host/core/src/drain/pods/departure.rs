@@ -84,12 +84,6 @@ impl Departure {
         self.how.grace.unwrap_or(self.pod.grace)
     }
 
-    /// When half of its hold is over.
-    pub fn halfway(&self, facts: &Facts) -> Time {
-        let span = facts.ask(&self.pod.uid).zip(self.hold_ends).map(|((ask, _), ends)| (ask.since, ends - ask.since));
-        span.map_or(Time::MAX, |(since, span)| since + Duration::millis(span.as_millis() / 2))
-    }
-
     /// When it has to begin, to be gone by the end of its drain.
     pub fn latest_start(&self, facts: &Facts) -> Time {
         facts.horizon.latest_start(self.grace() + self.runs.1).min(self.hold_ends.unwrap_or(Time::MAX))

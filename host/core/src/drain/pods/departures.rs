@@ -262,7 +262,7 @@ impl Departures {
             || !mover.planner.has_seen(&it.pod);
         let is_held = matches!(it.blocker(), Some(Blocker::Held(_))) || facts.times.yielded.is_some();
         // With its drainer gone, a move is finished only if its successor is up, and its budget allows it.
-        let is_abandoned = facts.is_foreign() && !facts.is_asked(uid) && facts.karpenter_wants(uid).is_none();
+        let is_abandoned = facts.is_foreign() && !facts.is_wanted(uid);
         let lacks_successor = matches!(it.blocker(), Some(Blocker::Workload { .. } | Blocker::Successor));
         let is_refused = mover.memory.evictions.refused_since(&it.pod).is_some();
         is_wanted && !is_held && !(is_abandoned && (lacks_successor || is_refused)) && facts.cluster.may_relabel()

@@ -213,7 +213,7 @@ impl Rig {
         Decision { answer, authors }
     }
 
-    fn stop(&mut self, uid: String, grace: Option<Duration>) {
+    pub fn stop(&mut self, uid: String, grace: Option<Duration>) {
         let Some(pod) = self.pods.get(&uid).map(CachedPod::whole) else { return };
         self.lose(&uid);
         self.put_pod(Pod { stops_by: Some(self.now + grace.unwrap_or(pod.grace)), ..pod });

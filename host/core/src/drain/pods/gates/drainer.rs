@@ -15,8 +15,7 @@ const MOST_MOVES: usize = 5;
 pub fn last_pod(it: &Departure, scene: &Scene) -> Verdict {
     let (facts, wish) = (scene.facts, &scene.plan.load_balancers);
     let is_last = !it.has_begun() && scene.line.yet_to_begin == 1;
-    let is_wanted = |uid: &str| facts.is_asked(uid) || facts.karpenter_wants(uid).is_some();
-    let has_drainer = || facts.all_asks().any(|(uid, ..)| is_wanted(uid));
+    let has_drainer = || facts.all_asks().any(|(uid, ..)| facts.is_wanted(uid));
     if !(is_last && has_drainer() && wish.deregister && !wish.after_pods) || facts.has_open_hook {
         return Ok(());
     }

@@ -1,5 +1,7 @@
 //! The gates that keep to the plan's order.
 
+use ebbtide_sdk::Time;
+
 use crate::drain::base::Task;
 use crate::drain::pods::blocker::{Blocker, Verdict};
 use crate::drain::pods::departure::Departure;
@@ -22,7 +24,7 @@ pub fn wave(it: &Departure, scene: &Scene) -> Verdict {
     if it.has_begun() || scene.line.is_open(&it.how) {
         Ok(())
     } else {
-        scene.wait(Blocker::Wave, it.halfway(scene.facts))
+        scene.wait(Blocker::Wave, it.hold_ends.map_or(Time::MAX, |_| scene.facts.halfway(&it.pod.uid)))
     }
 }
 
