@@ -7,7 +7,7 @@ use ebbtide_sdk::{Duration, Map, Node, Notice, NoticeKind, Pod, Source, Time};
 use ebbtide_text::brief;
 use serde_json::{Value, json};
 
-use crate::record::{Ask, DRAINER, Drainer, Entry, Over, REPORT, RETRY_TIME, Spec, Status, USER};
+use crate::record::{Ask, DRAINER, Drainer, EKS_ATTEMPT, Entry, Over, REPORT, RETRY_TIME, Spec, Status, USER};
 use crate::view::Workload;
 
 /// How old the recorded time of a pod's last try may get. Each write costs as much as an eviction.
@@ -93,8 +93,9 @@ impl Record<'_> {
                 given_up.map(|ask| ask.held_before + (ask.lapses(notice).min(now) - ask.since).min(MOST_CARRIED_OVER));
             let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
             // It may only have gone unheard, as in a pause, and then it has counted on.
-            let refusals = given_up.map_or(0, |ask| ask.refusals);
-            Ask { namespace, name, since: now, held_before: held.unwrap_or_default(), refusals, ..Ask::default() }
+            let refusals = given_up.filter(|ask| now < ask.since + EKS_ATTEMPT).map_or(0, |ask| ask.refusals);
+            let (held_before, refused_before) = (held.unwrap_or_default(), refusals);
+            Ask { namespace, name, since: now, held_before, refusals, refused_before, ..Ask::default() }
         });
         (ask.notice, ask.last) = (notice.key.clone(), now);
         ask.workload = Workload::key_of(pod).filter(|_| pod.ready);
@@ -153,7 +154,7 @@ impl Record<'_> {
                 |(uid, ask): &(&String, &Ask)| self.spec.evictions.get(*uid).is_none_or(|it| it.last < ask.last);
             for (uid, ask) in asks.iter().filter(is_later) {
                 // A field at its default is left out, and has to replace what is stored all the same.
-                patch[uid] = json!({"workload": null, "heldBefore": null, "refusals": null});
+                patch[uid] = json!({"workload": null, "heldBefore": null, "refusals": null, "refusedBefore": null});
                 json!(ask).as_object().into_iter().flatten().for_each(|(key, value)| patch[uid][key] = value.clone());
             }
             patch

@@ -19,6 +19,8 @@ pub struct Memory {
     versions: BTreeMap<String, u64>,
     /// The workloads that have changed since their pods were last judged.
     pub changed: BTreeSet<String>,
+    /// The pods that a drainer which is held no longer has yet to take, by UID.
+    unheld: BTreeSet<String>,
 }
 
 pub struct Workloads<'s> {
@@ -213,8 +215,11 @@ impl Workloads<'_> {
         let mut is_over = true;
         for (uid, ask, lapses) in facts.lapsing_asks().filter(|(_, ask, _)| ask.workload.as_deref() == Some(key)) {
             if workload.members.contains_key(uid) {
+                self.memory.unheld.extend((!ledger.is_going(uid)).then(|| uid.clone()));
                 is_over &= out.await_time(lapses.min(gives_up));
-            } else if record.last_left < Some(ask.last) && facts.first_started < lapses {
+            } else if (self.memory.unheld.remove(uid) || record.last_left < Some(ask.last))
+                && facts.first_started < lapses
+            {
                 record.last_left = Some(facts.now.max(ask.last));
                 ledger.whole_at = record.last_left.filter(|_| !ledger.is_short(facts.now));
             }

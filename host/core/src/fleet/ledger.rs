@@ -50,7 +50,8 @@ pub(super) struct Share {
     /// The pods that have been relabelled to have a successor started, and still serve. One that has left its Services
     /// is like a terminating one, which a rolling update does not count either.
     pub replaced: BTreeSet<String>,
-    /// The budgets of the pods that have been taken out of their Services.
+    /// The pods that have been taken out of their Services, and their budgets.
+    pub out: BTreeSet<String>,
     pub budgets: BTreeSet<String>,
     pub demand: Demand,
 }
@@ -171,7 +172,8 @@ impl Ledger {
         let successors = counted.count().min(workload.members.len().saturating_sub(self.wanted as usize));
         // A pod that has its place in the pace and still serves has no successor yet, so none of the others is that.
         let serves = |uid: &&String| workload.members.get(*uid).is_some_and(|it| workload.is_available(it, now));
-        let yet_to_go = self.going().filter(serves).filter(|uid| !self.is_replaced(uid)).count();
+        let is_relabelled = |uid: &str| self.is_replaced(uid) || self.shares.values().any(|it| it.out.contains(uid));
+        let yet_to_go = self.going().filter(serves).filter(|uid| !is_relabelled(uid)).count();
         let present = (available + (starting + yet_to_go) as u32).saturating_sub(successors as u32);
         self.baseline = Some(baseline.max(present).min(self.wanted));
         for share in self.shares.values_mut() {

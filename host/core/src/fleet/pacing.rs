@@ -85,11 +85,12 @@ impl Pacing {
     pub fn publish_labels(&mut self, instance: &str, pods: &BTreeMap<String, Relabelled>) {
         let keys = BTreeSet::from_iter(pods.values().map(|pod| pod.workload.clone()));
         for key in self.relabelling.remove(instance).unwrap_or_default().union(&keys) {
-            let Some(Share { going, replaced, budgets, .. }) = self.share(instance, key) else { continue };
+            let Some(Share { going, replaced, out, budgets, .. }) = self.share(instance, key) else { continue };
             let relabelled = || pods.iter().filter(|(_, pod)| pod.workload == *key);
             let serving = relabelled().filter(|(_, pod)| pod.replaced && !pod.is_out()).map(|(uid, _)| uid.clone());
             let new = (serving.collect(), relabelled().flat_map(|(_, pod)| pod.budgets.iter().cloned()).collect());
-            relabelled().filter(|(_, pod)| pod.is_out()).for_each(|(uid, _)| _ = going.entry(uid.clone()).or_default());
+            *out = relabelled().filter(|(_, pod)| pod.is_out()).map(|(uid, _)| uid.clone()).collect();
+            out.iter().for_each(|uid| _ = going.entry(uid.clone()).or_default());
             let frees = !replaced.is_subset(&new.0) || !budgets.is_subset(&new.1);
             (*replaced, *budgets) = new;
             if frees {

@@ -25,7 +25,8 @@ pub(crate) const USUAL_HOLD: Duration = Duration::minutes(10);
 pub(crate) const LONGEST_HOLD: Duration = Duration::hours(2);
 /// cluster-autoscaler gives a pod up after two minutes, and tries every 10 s.
 const AUTOSCALER_HOLD: Duration = Duration::seconds(100);
-/// EKS gives a node up after 15 minutes, or after 20 tries of one pod.
+/// EKS gives a node up after this long, or after 20 tries of one pod.
+pub(crate) const EKS_ATTEMPT: Duration = Duration::minutes(15);
 const EKS_HOLD: Duration = Duration::minutes(10);
 const EKS_REFUSALS: u32 = 15;
 /// Tries that come faster than this are taken for the start of a back-off.
@@ -117,6 +118,8 @@ stored! {
         pub held_before: Duration,
         /// Counted only for a drainer that counts them itself.
         pub refusals: u32,
+        /// How many of those came before `since`.
+        pub refused_before: u32,
     }
 }
 
@@ -140,8 +143,8 @@ impl Ask {
 
     /// When it will have been refused this often, at the rate so far.
     fn last_refusal(&self, most: u32) -> Time {
-        let Some(interval) = (self.last - self.since).as_millis().checked_div(self.refusals.saturating_sub(1).into())
-        else {
+        let intervals = self.refusals.saturating_sub(self.refused_before).saturating_sub(1);
+        let Some(interval) = (self.last - self.since).as_millis().checked_div(intervals.into()) else {
             return Time::MAX;
         };
         let left = u64::from(most.saturating_sub(self.refusals));

@@ -477,3 +477,81 @@ fn the_time_left_is_known_while_karpenter_is_silent() {
 
     assert_eq!(rig.run_to(100).status().deadline, Some(at(1_800)));
 }
+
+#[test]
+fn a_drainer_that_is_only_reported_starts_no_drain_of_ours() {
+    let advised = |rig: Rig| {
+        let rig = rig.blocked("web");
+        rig.with(|rig| (rig.cluster.brakes.ceiling, _) = (Some(Ceiling::Count(1)), rig.notify(Rebalance)))
+    };
+    let mut first = advised(Rig::default());
+    let mut second = advised(Rig::default().beside(&first, "i-1")).marked_by(Drainer::Autoscaler);
+    let record = Record { spec: &second.spec, status: &second.stored };
+    second.record(record.notice(&second.id, Drainer::Autoscaler, "ana", true, second.now).notice);
+
+    for turn in 1..=20 {
+        assert_eq!(second.ask(Drainer::Autoscaler, "web"), None);
+        run_together(&mut [&mut first, &mut second], turn * 5);
+    }
+
+    assert_eq!((first.started(), second.started()), (Some(0.0), None));
+}
+
+#[test]
+fn a_blocked_drain_gives_its_turn_away_however_long_a_drainer_has_been_asking() {
+    let planning = |plan: &mut Plan| {
+        plan.limit("all", 1);
+        plan.yield_after = Some(secs(30));
+    };
+    let mut blocked = Rig::new(Request).blocked("web").plan(planning).marked_by(Drainer::Autoscaler);
+    let mut next = Rig::default().beside(&blocked, "i-1").plan(planning);
+    next.on(at(60), |rig| _ = rig.notify(Request));
+
+    for turn in 1..=20 {
+        blocked.ask(Drainer::Autoscaler, "web");
+        run_together(&mut [&mut blocked, &mut next], turn * 5);
+    }
+
+    assert!(next.started().is_some_and(|at| at <= 65.0), "{:?}", next.started());
+}
+
+#[test]
+fn the_earlier_refusals_of_eks_say_nothing_of_how_fast_it_tries_now() {
+    let mut rig = Rig::default();
+    for second in (0..10).map(|turn| turn * 10).chain([300, 330]) {
+        rig.now = at(second);
+        rig.ask(Drainer::Eks, "web");
+    }
+
+    let ask = rig.spec.evictions.values().next().unwrap();
+    let ends = ask.hold_ends(&rig.spec.notices[&ask.notice].notice, secs(600), secs(30));
+
+    // Three refusals are left.
+    assert_eq!(ends, at(420));
+}
+
+#[test]
+fn a_later_update_by_eks_has_all_its_refusals() {
+    let mut rig = Rig::default().marked_by(Drainer::Eks);
+    rig.insist(Drainer::Eks, "web", false);
+    rig.run_to(1_000);
+
+    assert_eq!(rig.insist(Drainer::Eks, "web", false), 1_075.0);
+}
+
+#[test]
+fn each_pod_that_a_drainer_takes_after_an_uncordon_is_waited_for() {
+    let rig = Rig::default().replicas(2).starting_in(20).marked_by(CORDONING);
+    let mut rig = rig.each_pod(|how| (how.paced, how.wait) = (true, secs(60)));
+    for name in ["shop-0", "shop-1"] {
+        rig.ask(CORDONING, name);
+    }
+    rig.on(at(5), Rig::give_back);
+    for (second, uid) in [10, 35].into_iter().zip(Vec::from_iter(rig.pods.keys().cloned())) {
+        rig.on(at(second), move |rig| rig.stop(uid, None));
+    }
+
+    rig.run_to(200);
+
+    assert_eq!(rig.stored.workloads["default/Deployment/shop"].closed, Some(at(55)));
+}

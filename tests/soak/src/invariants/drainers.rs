@@ -1,7 +1,7 @@
 //! What holds in a drain that another tool runs: it is helped, never stopped, and never overruled.
 
 use ebbtide_core::drain::{ClusterView, Effect, PodRef, Task};
-use ebbtide_core::record::{Ask, Drainer, Mark};
+use ebbtide_core::record::{Ask, Drainer, Mark, REPORT};
 use ebbtide_sdk::{Duration, NoticeKind};
 use ebbtide_sim::World;
 use ebbtide_sim::world::{Answered, Call, Calm, Network};
@@ -16,7 +16,7 @@ const EKS_REFUSALS: u32 = 15;
 /// Whether another tool has been kept from a pod for half of the time that it can be. Such a node waits for no turn.
 pub(super) fn is_overtaken(world: &World, (spec, status): Drain) -> bool {
     let halfway = |ask: &Ask| {
-        let notice = &spec.notices.get(&ask.notice)?.notice;
+        let notice = live((spec, status)).find(|it| it.key == ask.notice && it.detail(REPORT).is_none())?;
         let ends = ask.hold_ends(notice, status.longest_hold(), Duration::ZERO);
         (world.now < ask.lapses(notice)).then(|| ask.since + Duration::millis((ends - ask.since).as_millis() / 2))
     };

@@ -75,8 +75,8 @@ impl<'a> Facts<'a> {
 
     /// When the drain stops waiting for its turn and for the ceiling, because another tool is taking its pods anyway.
     pub fn overtaken_at(&self) -> Time {
-        let asked = self.all_asks().filter(|(uid, ..)| self.is_asked(uid));
-        asked.map(|(uid, ..)| self.halfway(uid)).min().unwrap_or(Time::MAX)
+        let held = self.all_asks().filter(|(uid, _, notice)| self.is_asked(uid) && notice.detail(REPORT).is_none());
+        held.map(|(uid, ..)| self.halfway(uid)).min().unwrap_or(Time::MAX)
     }
 
     /// Every ask by UID, also of a notice that is over, with the time at which its drainer counts as having stopped.

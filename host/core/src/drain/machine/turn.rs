@@ -82,7 +82,7 @@ impl Step<'_> {
             self.set_phase(Phase::Pending, &format!("waiting {gate}"));
         } else {
             let queued = *self.status.times.queued.get_or_insert(self.facts.now);
-            match self.await_turn(plan, queued) {
+            match self.await_turn(plan, queued, self.facts.overtaken_at()) {
                 Some(turn) => self.set_phase(Phase::Queued, &format!("waiting {turn}")),
                 None => self.start(plan),
             }
@@ -91,10 +91,10 @@ impl Step<'_> {
     }
 
     /// A wait that outlasts `queue_timeout` is a setback, and fails a drain that AWS does not force.
-    fn await_turn(&mut self, plan: &Plan, since: Time) -> Option<Wait> {
+    fn await_turn(&mut self, plan: &Plan, since: Time, overtaken_at: Time) -> Option<Wait> {
         self.publish();
         let (slots, instance) = (&mut self.fleet.slots, self.facts.instance_id);
-        let at_latest = self.facts.horizon.haste_at().min(self.facts.overtaken_at());
+        let at_latest = self.facts.horizon.haste_at().min(overtaken_at);
         if slots.await_turn(instance) || self.out.await_time(at_latest) {
             return None;
         }
@@ -145,7 +145,9 @@ impl Step<'_> {
             }
         }
         let yielded = *self.status.times.yielded.get_or_insert(now);
-        let wait = self.await_turn(plan, yielded);
+        // A drainer that was already this impatient before would take the turn straight back.
+        let overtaken_at = Some(self.facts.overtaken_at()).filter(|at| *at > yielded).unwrap_or(Time::MAX);
+        let wait = self.await_turn(plan, yielded, overtaken_at);
         if wait.is_none() {
             self.out.clear_setback(TURN);
             (self.status.times.yielded, self.memory.round.regained_turn) = (None, now);

@@ -268,3 +268,14 @@ fn a_pod_whose_runs_have_begun_still_waits_for_a_successor_that_a_later_plan_ask
     rig.run_to(2).reload(move |plan| (calls(plan), how(plan, "shop-0").replace_first = true).1);
     assert_eq!((rig.run_to(100).times(REPLACE), rig.times("evict")), (vec![2.0], vec![12.0]));
 }
+
+#[test]
+fn a_pod_that_has_left_its_services_does_not_make_up_for_an_old_shortage() {
+    let rig = replacing(Request, 2).elsewhere(1, false).service(&["app"], &[]);
+    let mut rig = rig.each_pod(|how| how.replace_first().traffic_first(secs(20)).paced = true);
+    rig.on(at(15), |rig| rig.cluster.change(|_| {}));
+
+    rig.run_to(1_000);
+
+    assert_eq!((rig.phase(), rig.reported(Reason::Setback)), (Phase::Completed, vec![]));
+}
