@@ -505,7 +505,7 @@ fn a_blocked_drain_gives_its_turn_away_however_long_a_drainer_has_been_asking() 
     };
     let mut blocked = Rig::new(Request).blocked("web").plan(planning).marked_by(Drainer::Autoscaler);
     let mut next = Rig::default().beside(&blocked, "i-1").plan(planning);
-    next.on(at(60), |rig| _ = rig.notify(Request));
+    next.on(at(60), |rig| rig.notify(Request));
 
     for turn in 1..=20 {
         blocked.ask(Drainer::Autoscaler, "web");
