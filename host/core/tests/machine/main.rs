@@ -34,4 +34,5 @@ mod retention;
 mod rolls;
 mod round;
 mod setbacks;
+mod webhook;
 mod writer;

@@ -5,6 +5,7 @@
 
 mod calls;
 mod cluster;
+mod drainers;
 mod group;
 mod setup;
 mod workloads;
@@ -23,6 +24,7 @@ pub use ebbtide_sdk::*;
 use self::calls::{Call, Script};
 pub use self::calls::{failed, refused};
 use self::cluster::Cluster;
+pub use self::drainers::CORDONING;
 pub use self::setup::*;
 
 /// More steps than this at one instant are a busy loop.
