@@ -56,19 +56,19 @@ demo:
 	cargo build --workspace --locked --bin ebbtide --bin demo
 	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/debug/demo"
 
-# PEERS names a file of other handlers, and BENCH_FLAGS can narrow the run: see docs/performance.md.
+# PEERS names a file of other handlers. BENCH_FLAGS=--help describes that, and the flags that narrow the run.
 .PHONY: bench
 bench:
 	tests/scripts/setup cluster
 	cargo build --release --workspace --locked --bin ebbtide --bin bench
 	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/release/bench" $(if $(PEERS),--peers "$(PEERS)") $(BENCH_FLAGS)
 
-# Needs root. PEERS is as for bench, and HARM_FLAGS picks the runs: see docs/performance.md.
+# Needs root. PEERS is as for bench, and HARM_FLAGS=--help describes the flags that pick the runs.
 .PHONY: harm
 harm:
 	tests/scripts/setup cluster nodes
-	cargo build --workspace --locked --bin ebbtide --bin test-app --bin harm
-	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/debug/harm" $(if $(PEERS),--peers "$(PEERS)") $(HARM_FLAGS)
+	cargo build --release --workspace --locked --bin ebbtide --bin test-app --bin harm
+	CARGO_MANIFEST_DIR="$(CURDIR)/tests" "$${CARGO_TARGET_DIR:-target}/release/harm" $(if $(PEERS),--peers "$(PEERS)") $(HARM_FLAGS)
 
 FUZZ_SECONDS ?= 60
 .PHONY: fuzz

@@ -33,8 +33,8 @@ pub mod internals {
     pub use crate::aws::is_instance_id;
     pub use crate::clock::now;
     pub use crate::cluster::api::{Api, Lane};
-    pub use crate::cluster::nodes::{CachedNode, Nodes};
-    pub use crate::cluster::pods::{convert as convert_pod, delete as delete_pod, evict as evict_pod};
+    pub use crate::cluster::nodes::Nodes;
+    pub use crate::cluster::pods::{delete as delete_pod, evict as evict_pod};
     pub use crate::cluster::transport::connect;
     pub use crate::cluster::view::ClusterView;
     pub use crate::config::{Config, LoadBalancers};

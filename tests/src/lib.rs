@@ -29,6 +29,7 @@ mod cluster;
 mod daemon;
 mod drainers;
 mod moto;
+mod peer;
 pub mod real;
 mod receiver;
 mod stack;
@@ -47,6 +48,7 @@ pub use self::cluster::{
 pub use self::daemon::{Daemon, Launch};
 pub use self::drainers::{Draining, Tool};
 pub use self::moto::Moto;
+pub use self::peer::Peer;
 pub use self::receiver::{Received, Receiver, Reply};
 pub use self::stack::{NAMESPACE, Stack};
 pub use self::support::fault::{Fault, Injected};

@@ -134,13 +134,6 @@ fn owned_by(kind: &str, name: &str) -> Pod {
     fleet::template(name).with(json!({"metadata": {"ownerReferences": [owner]}}))
 }
 
-/// Of this process's children that have ended.
-fn children_cpu_seconds() -> f64 {
-    let stat = std::fs::read_to_string("/proc/self/stat").expect("this process's figures");
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    fields.skip(13).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
-}
-
 /// The most that it has held so far. `None` once it has ended.
 fn peak_megabytes(process: &Process) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).ok()?;
@@ -174,17 +167,15 @@ async fn measure(results: &Results, scope: Scope, dir: &Path) -> String {
     let mut command = command(binary());
     command.current_dir(dir).env_clear().args(["audit", "--kubeconfig", "kubeconfig", "--output", "html"]);
     command.args(scope.zone.then_some(["--zone", ZONES[0]]).into_iter().flatten());
-    let (began, cpu_before, mut peak) = (Instant::now(), children_cpu_seconds(), 0.0);
+    let (began, mut peak) = (Instant::now(), 0.0);
     let process = Process::start("audit", command, dir);
     while process.is_running() {
         peak = peak_megabytes(&process).unwrap_or(peak);
         tokio::time::sleep(millis(10)).await;
     }
     results.add(EBBTIDE, Measure::AuditTime(scope), began.elapsed().as_secs_f64());
-    results.add(EBBTIDE, Measure::AuditProcessor(scope), children_cpu_seconds() - cpu_before);
     results.add(EBBTIDE, Measure::AuditMemory(scope), peak);
     let output = process.finished().await;
-    results.add(EBBTIDE, Measure::AuditProgress(scope), output.stderr.lines().count() as f64);
     assert!(!output.stderr.contains("warning"), "{}", output.stderr);
     output.ok()
 }

@@ -46,6 +46,12 @@ pub fn node() -> Node {
     Node::on(&name, instance).with(object)
 }
 
+/// The part of a pod that keeps it from any node that has another of its app.
+pub fn apart(app: &str) -> Value {
+    let apart = json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": "kubernetes.io/hostname"});
+    json!({"spec": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}}})
+}
+
 /// A Deployment's pod. Its ReplicaSet need not exist.
 pub fn pod(name: &str, number: usize) -> Pod {
     let app = format!("app-{number}");

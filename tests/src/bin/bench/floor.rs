@@ -4,11 +4,9 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use aws_sdk_elasticloadbalancingv2::types::TargetDescription;
 use ebbtide_tests::{Lines, Value, http_client, json, secs};
-use futures::future::join_all;
+use futures::future::try_join_all;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
@@ -29,7 +27,6 @@ pub struct Briefing {
     queue: String,
     /// Each instance's Node and pods.
     nodes: HashMap<String, (String, Vec<String>)>,
-    groups: Vec<(String, Duration)>,
 }
 
 impl Briefing {
@@ -41,7 +38,6 @@ impl Briefing {
             token: rig.token.clone(),
             queue: rig.aws.queue_url(ebbtide_tests::QUEUE),
             nodes: rig.nodes.iter().map(|node| (node.id.clone(), (node.name.clone(), pods(&node.name)))).collect(),
-            groups: rig.groups.clone(),
         }
     }
 }
@@ -50,7 +46,6 @@ struct Floor {
     briefing: Briefing,
     http: reqwest::Client,
     scaling: aws_sdk_autoscaling::Client,
-    balancing: aws_sdk_elasticloadbalancingv2::Client,
     cordons: Semaphore,
     evictions: Semaphore,
     /// How many pods each Node has left.
@@ -63,7 +58,6 @@ pub async fn run(briefing: &Path) -> anyhow::Result<()> {
     let floor = Arc::new(Floor {
         http: http_client(Some(&briefing.certificate)),
         scaling: aws_sdk_autoscaling::Client::new(&sdk),
-        balancing: aws_sdk_elasticloadbalancingv2::Client::new(&sdk),
         cordons: Semaphore::new(WIDTH),
         evictions: Semaphore::new(WIDTH),
         left: briefing.nodes.values().map(|(node, pods)| (node.clone(), watch::Sender::new(pods.len()))).collect(),
@@ -113,20 +107,9 @@ impl Floor {
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
             insist(&self.evictions, self.request(Method::POST, &format!("{PODS}/{pod}/eviction")).json(&eviction))
         });
-        let deregistrations = self.briefing.groups.iter().map(async |(group, delay)| {
-            let target = TargetDescription::builder().id(id).build();
-            self.balancing.deregister_targets().target_group_arn(group).targets(target).send().await?;
-            sleep(*delay).await;
-            anyhow::Ok(())
-        });
         // The first goes alone, so that it does not share the API server with the rest.
-        let evictions = async {
-            let mut all = join_all(evictions.next()).await;
-            all.extend(join_all(evictions).await);
-            all
-        };
-        let (evicted, deregistered) = tokio::join!(evictions, join_all(deregistrations));
-        evicted.into_iter().chain(deregistered).collect::<anyhow::Result<()>>()?;
+        try_join_all(evictions.next()).await?;
+        try_join_all(evictions).await?;
         self.left[node].subscribe().wait_for(|left| *left == 0).await?;
         if let Some((hook, group)) = text("LifecycleHookName").zip(text("AutoScalingGroupName")) {
             let complete = self.scaling.complete_lifecycle_action().instance_id(id).lifecycle_action_result("CONTINUE");

@@ -8,13 +8,13 @@ use tokio::time::sleep;
 use crate::contender::Contender;
 use crate::results::{Measure, Results, seconds};
 use crate::rig::{Rig, SETTLE, before};
-use crate::{Scenario, storm, turns};
+use crate::{storm, turns};
 
 /// Each contender has a stack of its own, and they take turns node by node.
 pub async fn run(contenders: Vec<&Contender>, results: &Results, samples: usize) {
     let mut entries = Vec::new();
     for contender in contenders {
-        let mut rig = Rig::start(Scenario::Latency).await;
+        let mut rig = Rig::start().await;
         rig.grow_to(samples).await;
         // One pod outlasts the others, by times that are spread over a second, so that no handler's polling is in step.
         let slow = |place| millis(1_000 + (place * 1_000 / samples) as u64);

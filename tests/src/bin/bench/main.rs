@@ -1,16 +1,12 @@
 //! `make bench`: times the release binary, the floor and any other handlers on the local stack, from outside.
 
 mod audit;
-mod backlog;
-mod balancers;
-mod chart;
 mod contender;
-mod evictions;
 mod fleet;
 mod floor;
 mod footprint;
 mod latency;
-mod plan;
+mod paced;
 mod results;
 mod rig;
 mod roll;
@@ -24,30 +20,33 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
-use futures::future::join_all;
+use ebbtide_tests::Peer;
 
-use self::contender::{Contender, EBBTIDE};
+use self::contender::{Contender, is_peer};
 use self::results::Results;
 use self::storm::Storm;
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Scenario {
-    Plan,
+    /// One node at a time: how soon its first pod is evicted, and its hook completed
     Latency,
+    /// Many nodes at once, whose pods have no controller that exists
     Storm,
+    /// The same with real controllers, budgets and volumes
     RealisticStorm,
-    Backlog,
-    Evictions,
+    /// Start-up and memory in an idle cluster
     Footprint,
-    Balancers,
-    Idle,
+    /// Three nodes at once, whose pods have to go one by one
+    Paced,
+    /// A roll of 30 nodes
     Roll,
+    /// `ebbtide audit`, of each node by itself and of a zone at once
     Audit,
 }
 
 /// Benchmarks ebbtide. docs/performance.md has the method.
 #[derive(Parser)]
+#[command(after_long_help = Peer::HELP)]
 struct Args {
     /// A TOML file that lists other handlers
     #[arg(long, value_name = "FILE")]
@@ -58,7 +57,7 @@ struct Args {
     /// Run only these scenarios
     #[arg(long, value_delimiter = ',', value_name = "SCENARIO")]
     only: Vec<Scenario>,
-    /// Run only the contenders of these names
+    /// Run only these: ebbtide, baseline, floor, or a peer's name
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     who: Vec<String>,
     /// How often each scenario is run
@@ -66,7 +65,7 @@ struct Args {
     rounds: usize,
     #[command(flatten)]
     sizes: Sizes,
-    /// Where the table, the chart and the samples go
+    /// Where the tables and the samples go
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     out: PathBuf,
     /// Be the floor, which is this program in another process
@@ -74,10 +73,10 @@ struct Args {
     floor: Option<PathBuf>,
 }
 
-/// How many nodes each scenario has. ebbtide also runs it with a tenth of them.
+/// How many nodes each scenario has. All but the peers also run it with a tenth of them.
 #[derive(Clone, Copy, clap::Args)]
 struct Sizes {
-    /// Nodes that are interrupted in `storm`, and drained in `evictions`
+    /// Nodes that are interrupted in `storm`
     #[arg(long, value_name = "COUNT", default_value_t = storm::USUAL, value_parser = at_least(10))]
     storm_nodes: usize,
     /// Nodes that are interrupted in `realistic-storm`
@@ -93,7 +92,11 @@ struct Sizes {
 
 impl Sizes {
     fn storms(self) -> [Storm; 2] {
-        [Storm { realistic: false, nodes: self.storm_nodes }, Storm { realistic: true, nodes: self.realistic_nodes }]
+        [(false, self.storm_nodes), (true, self.realistic_nodes)].map(|(realistic, nodes)| Storm {
+            realistic,
+            nodes,
+            pods: storm::PODS,
+        })
     }
 }
 
@@ -116,40 +119,31 @@ async fn main() -> anyhow::Result<()> {
     let wanted = |scenario| args.only.is_empty() || args.only.contains(&scenario);
     let field = |scenario| contenders.iter().filter(move |it| wanted(scenario) && it.enters(scenario));
 
-    if field(Scenario::Plan).next().is_some() {
-        plan::run(&results)?;
-    }
     latency::run(field(Scenario::Latency).collect(), &results, 5 * args.rounds).await;
     for storm in args.sizes.storms() {
-        let small = field(storm.scenario()).filter(|it| it.name == EBBTIDE).map(|it| (it, storm.tenth()));
-        let entries = small.chain(field(storm.scenario()).map(|it| (it, storm))).collect();
-        turns::take(entries, args.rounds, async |it, storm| storm::run(it, &results, storm).await).await;
-    }
-    let entries = field(Scenario::Backlog).map(|it| (it, ())).collect();
-    turns::take(entries, args.rounds, async |it, ()| backlog::run(it, &results).await).await;
-    for contender in field(Scenario::Evictions) {
-        for _ in 0..args.rounds {
-            evictions::run(contender, &results, args.sizes.storm_nodes).await;
+        let ours = field(storm.scenario()).filter(|it| !is_peer(&it.name));
+        let others = [storm.tenth()].into_iter().chain((!storm.realistic).then(|| storm.crowded()));
+        let mut entries = Vec::from_iter(ours.flat_map(|it| others.clone().map(move |storm| (it, storm))));
+        entries.extend(field(storm.scenario()).map(|it| (it, storm)));
+        for (contender, storm) in turns::all(&entries, args.rounds) {
+            storm::run(contender, &results, *storm).await;
         }
     }
     footprint::run(field(Scenario::Footprint).collect(), &results, args.rounds, args.sizes.idle_nodes).await;
+    for ebbtide in turns::all(&Vec::from_iter(field(Scenario::Paced)), args.rounds) {
+        paced::run(ebbtide, &results).await;
+    }
+    for _ in turns::all(&Vec::from_iter(field(Scenario::Roll)), args.rounds) {
+        roll::run(&results).await;
+    }
     if field(Scenario::Audit).next().is_some() {
         audit::run(&results, args.rounds, args.sizes.audit_nodes, &args.out).await?;
     }
-    if field(Scenario::Roll).next().is_some() {
-        roll::run(&results).await;
-    }
-    // These two mostly wait on timers, so their runs share the machine, each on a stack of its own.
-    tokio::join!(
-        join_all(field(Scenario::Balancers).map(|it| balancers::run(it, &results, args.rounds))),
-        join_all(field(Scenario::Idle).map(|it| footprint::idle(it, &results))),
-    );
 
     let report = [results.table(), results.ratio_table(), targets::table(&results, args.sizes)].join("\n");
     println!("\n{report}");
     std::fs::create_dir_all(&args.out)?;
-    let chart = chart::draw(&results, args.sizes.storms()[0]);
-    let files = [("report.md", report), ("chart.svg", chart), ("samples.json", results.json())];
+    let files = [("report.md", report), ("samples.json", results.json())];
     for (name, text) in files {
         let path = args.out.join(name);
         std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;

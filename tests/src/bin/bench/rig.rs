@@ -1,15 +1,13 @@
 //! A stack set up for one measurement, with the handler's own account and the API server's record of its requests.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
-use clap::ValueEnum;
 use ebbtide_tests::*;
 use futures::{StreamExt, stream};
 
-use crate::{Scenario, fleet};
+use crate::fleet;
 
 /// How long a handler gets to finish its own start-up before anything is asked of it.
 pub const SETTLE: Duration = secs(5);
@@ -20,33 +18,24 @@ rules: [{level: Metadata, users: ['system:serviceaccount:default:handler']}]";
 
 pub struct Rig {
     stack: Stack,
-    scenario: Scenario,
     /// An administrator's, but a ServiceAccount's, so that API Priority and Fairness applies as in a cluster.
     pub token: String,
     pub nodes: Vec<Node>,
     /// By node name.
     pub pods: BTreeMap<String, Vec<String>>,
-    /// The ARNs and deregistration delays of the target groups that every node is in.
-    pub groups: Vec<(String, Duration)>,
     _policy: tempfile::NamedTempFile,
 }
 
-/// One request of the handler.
-pub struct Request {
-    pub verb: String,
-    pub resource: String,
-}
-
 impl Rig {
-    pub async fn start(scenario: Scenario) -> Self {
+    pub async fn start() -> Self {
         let policy = tempfile::NamedTempFile::new().expect("a file");
         std::fs::write(&policy, AUDIT_POLICY).expect("the audit policy");
         let flag = format!("--audit-policy-file={}", policy.path().display());
         let flags = [&flag, "--audit-log-path=audit.log", "--audit-log-maxsize=100000"];
         let stack = Stack::on(Cluster::start_with(&flags).await).await;
         stack.install_crd().await;
-        let token = administrator(&stack, "default", "handler").await;
-        Self { stack, scenario, token, nodes: Vec::new(), pods: BTreeMap::new(), groups: Vec::new(), _policy: policy }
+        let token = administrator(&stack).await;
+        Self { stack, token, nodes: Vec::new(), pods: BTreeMap::new(), _policy: policy }
     }
 
     /// Adds nodes until there are this many.
@@ -69,42 +58,20 @@ impl Rig {
         self.cluster.pods(all).await;
     }
 
-    /// What a peer's command is told, besides the usual AWS variables.
-    pub fn environment(&self) -> Vec<(&'static str, OsString)> {
-        let account = self.dir().join("serviceaccount");
-        std::fs::create_dir_all(&account).expect("a directory");
-        self.write("serviceaccount/token", &self.token);
-        self.write("serviceaccount/ca.crt", self.certificate());
-        let url = self.cluster.url();
-        let scenario = self.scenario.to_possible_value().expect("a name");
-        vec![
-            ("KUBECONFIG", self.cluster.kubeconfig_for(&url, &self.token).into()),
-            ("KUBERNETES_SERVICE_HOST", "127.0.0.1".into()),
-            ("KUBERNETES_SERVICE_PORT", url.rsplit(':').next().unwrap_or_default().into()),
-            ("SERVICE_ACCOUNT_DIR", account.into()),
-            ("KUBECTL", tool("kubectl").into()),
-            ("QUEUE_NAME", QUEUE.into()),
-            ("QUEUE_URL", self.aws.queue_url(QUEUE).into()),
-            ("SCENARIO", scenario.get_name().into()),
-        ]
-    }
-
     /// The API server's, as PEM.
     pub fn certificate(&self) -> String {
         std::fs::read_to_string(self.dir().join("tls.crt")).expect("the certificate")
     }
 
-    /// The handler's requests that arrived at this time or later.
-    pub fn requests(&self, since: jiff::Timestamp) -> Vec<Request> {
+    /// How many of the handler's requests arrived at this time or later, leaving out Events.
+    pub fn requests(&self, since: jiff::Timestamp) -> usize {
         let log = std::fs::read_to_string(self.dir().join("audit.log")).expect("the audit log");
         let entries = log.lines().filter_map(|line| line.parse::<Value>().ok());
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let recent = |entry: &Value| text(&entry["requestReceivedTimestamp"]).parse().is_ok_and(|at| since <= at);
+        let counted = entries.filter(recent).filter(|entry| entry["objectRef"]["resource"] != "events");
         // A watch is logged when it starts and when it ends.
-        let once: BTreeMap<_, _> = entries.filter(recent).map(|entry| (text(&entry["auditID"]), entry)).collect();
-        once.values()
-            .map(|it| Request { verb: text(&it["verb"]), resource: text(&it["objectRef"]["resource"]) })
-            .collect()
+        BTreeSet::from_iter(counted.map(|entry| text(&entry["auditID"]))).len()
     }
 
     /// When the last of `count` nodes or pods that pass `which` had changed so, if that is before `limit`.
@@ -121,7 +88,8 @@ impl Rig {
 }
 
 /// The token of a new ServiceAccount that may do anything.
-pub async fn administrator(stack: &Stack, namespace: &str, name: &str) -> String {
+async fn administrator(stack: &Stack) -> String {
+    let (namespace, name) = ("default", "handler");
     let (metadata, rbac) = (json!({"name": name}), "rbac.authorization.k8s.io");
     let account = json!({"name": name, "namespace": namespace});
     stack.cluster.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})).await;

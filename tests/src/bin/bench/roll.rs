@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use ebbtide_tests::*;
 
-use crate::Scenario;
 use crate::contender::EBBTIDE;
+use crate::fleet;
 use crate::results::{Measure, Results};
 use crate::rig::{Rig, before};
 
@@ -17,21 +17,19 @@ const START_UP: Duration = secs(5);
 const WORKLOADS: [(&str, u32); 4] = [("web", NODES), ("api", 12), ("pair", 2), ("quorum", 3)];
 
 pub async fn run(results: &Results) {
-    let rig = Rig::start(Scenario::Roll).await;
+    let rig = Rig::start().await;
     for number in 0..NODES {
         let zone = format!("{REGION}{}", ["a", "b", "c"][number as usize % 3]);
         rig.node(Node::new(&format!("old-{number:02}")).zone(&zone)).await;
     }
     for (name, replicas) in WORKLOADS {
-        let apart = json!({"labelSelector": {"matchLabels": {"app": name}}, "topologyKey": "kubernetes.io/hostname"});
-        let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
-        let pod = Pod::new(name).starts_after(START_UP).with(json!({"spec": {"affinity": affinity}}));
+        let pod = Pod::new(name).starts_after(START_UP).with(fleet::apart(name));
         match name {
             "quorum" => rig.cluster.stateful_set(pod, replicas).await,
             _ => rig.cluster.deployment(pod, replicas).await,
         };
     }
-    let _daemon = rig.daemon().config("allow.terminate = true").direct().token(&rig.token).start().await;
+    let _daemon = rig.daemon().config("allow.terminate = true").webhook().direct().token(&rig.token).start().await;
 
     // With two in Standby, each instance boots while the node before it drains.
     let least = BOOT + START_UP * NODES;

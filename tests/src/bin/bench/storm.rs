@@ -26,6 +26,8 @@ pub struct Storm {
     /// Its pods have controllers, budgets and volumes, and their successors start on other nodes.
     pub realistic: bool,
     pub nodes: usize,
+    /// On each.
+    pub pods: usize,
 }
 
 impl Storm {
@@ -36,26 +38,31 @@ impl Storm {
     pub fn tenth(self) -> Self {
         Self { nodes: self.nodes / 10, ..self }
     }
+
+    /// As many pods on a tenth of the nodes.
+    pub fn crowded(self) -> Self {
+        Self { pods: self.pods * 10, ..self.tenth() }
+    }
 }
 
 impl Display for Storm {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} nodes", if self.realistic { "Realistic storm" } else { "Storm" }, self.nodes)
+        let name = if self.realistic { "Realistic storm" } else { "Storm" };
+        write!(f, "{name} of {} nodes with {} pods", self.nodes, self.pods)
     }
 }
 
 pub async fn run(contender: &Contender, results: &Results, storm: Storm) {
-    let mut rig = Rig::start(storm.scenario()).await;
+    let mut rig = Rig::start().await;
     rig.grow_to(storm.nodes).await;
     if storm.realistic {
         workloads::deploy(&mut rig).await;
     } else {
-        rig.fill(PODS, |_, _, pod| pod).await;
+        rig.fill(storm.pods, |_, _, pod| pod).await;
     }
     let running = contender.start(&rig).await;
     sleep(SETTLE).await;
 
-    running.forget_peak();
     let add = |measure: fn(Storm) -> Measure, value| results.add(&contender.name, measure(storm), value);
     let heap = Cell::new(0.0_f64);
     let sample = async {
@@ -69,7 +76,6 @@ pub async fn run(contender: &Contender, results: &Results, storm: Storm) {
         () = sample => {}
         () = workloads::move_volumes(&rig), if storm.realistic => {}
     }
-    add(Measure::StormMemory, running.megabytes("VmHWM"));
     add(Measure::StormHeap, heap.get());
 }
 
@@ -89,23 +95,11 @@ async fn interrupt(
     add(Measure::Cordoned, seconds(sent, rig.all_changed(Change::Cordoned, storm.nodes, |_| true, limit).await));
     let drained = before(limit, || emptied(rig, &leaving)).await.filter(|at| *at <= limit);
     add(Measure::Drained, seconds(sent, drained));
-    if storm.realistic {
-        let elsewhere = |pod: &Happening| !leaving.contains(pod.node.as_str()) && workloads::moves(pod);
-        let recovered = rig.all_changed(Change::Ready, storm.nodes * workloads::MOVING, elsewhere, limit).await;
-        add(Measure::Recovered, seconds(sent, recovered));
-    }
     // A handler's last writes come after the last pod.
     sleep(SETTLE).await;
     let total = |value: f64| if drained.is_some() { value } else { f64::INFINITY };
     add(Measure::StormProcessor, total(running.cpu_seconds() - idle));
-    if let Some(stepping) = running.metric("ebbtide_step_seconds_total").await {
-        add(Measure::Stepping, total(stepping));
-    }
-    let requests = rig.requests(since);
-    let counted = requests.iter().filter(|request| request.resource != "events").count();
-    add(Measure::Requests, total(counted as f64 / storm.nodes as f64));
-    let lists = requests.iter().filter(|request| request.verb == "list" && request.resource == "nodes");
-    add(Measure::NodeLists, total(lists.count() as f64));
+    add(Measure::Requests, total(rig.requests(since) as f64 / storm.nodes as f64));
 }
 
 /// When the last pod left these nodes, if all have. That includes successors that landed on one before its cordon.

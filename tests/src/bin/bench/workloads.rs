@@ -10,7 +10,7 @@ use crate::rig::Rig;
 use crate::{fleet, storm};
 
 /// The pods of a node that have to leave it: all but the DaemonSet's. One has a volume, and the rest are Deployments'.
-pub const MOVING: usize = storm::PODS - 1;
+const MOVING: usize = storm::PODS - 1;
 const AGENT: &str = "agent";
 const DATABASE: &str = "db-";
 const REPLICAS: usize = 6;

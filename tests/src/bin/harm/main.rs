@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Parser;
+use ebbtide_tests::Peer;
 use ebbtide_tests::real::{WORKLOADS, Workload, sandbox};
 use futures::{StreamExt, stream};
 
@@ -20,6 +21,7 @@ use self::run::{Cause, Condition, Order};
 ///
 /// Each run is kept under --out, and the report covers all that are there. EBBTIDE_BIN names another ebbtide.
 #[derive(Parser)]
+#[command(after_long_help = Peer::HELP)]
 struct Args {
     /// A TOML file that lists other handlers
     #[arg(long, value_name = "FILE")]
