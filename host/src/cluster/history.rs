@@ -54,7 +54,7 @@ impl History {
             bytes += other.len();
             bytes <= 2 * PAGE_BYTES
         }));
-        ring.append(lines.concat()).await?;
+        ring.append(lines.concat().into()).await?;
         self.waiting.lock().retain(|other| !lines.contains(other));
         Ok(())
     }

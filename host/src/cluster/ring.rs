@@ -2,10 +2,12 @@
 //!
 //! The newest page is added to until it is full, and then the oldest is overwritten.
 
-use std::io::Read;
+use std::io::{Read, Take, Write};
+use std::sync::Arc;
 
 use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use futures::future::try_join_all;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -16,6 +18,7 @@ const PAGES: u64 = 8;
 /// Gzipped, and unpacked. A page is written whole for each addition, so it stays far below what a ConfigMap may hold.
 pub const PAGE_BYTES: usize = 192 << 10;
 pub const TEXT_BYTES: usize = 4 << 20;
+const MOST_READ: usize = 2 * TEXT_BYTES;
 /// Counts the pages that there have ever been.
 const NUMBER: &str = "ebbtide.dev/page";
 
@@ -54,10 +57,14 @@ impl Page {
         Self { number, version: configmap.metadata.resource_version, packed, filled: false }
     }
 
+    fn text(&self) -> Take<GzDecoder<&[u8]>> {
+        GzDecoder::new(&self.packed[..]).take(MOST_READ as u64)
+    }
+
     /// A damaged page gives as much as can be read.
-    fn text(&self) -> Vec<u8> {
+    fn read(&self) -> Vec<u8> {
         let mut text = Vec::new();
-        let _ = GzDecoder::new(&self.packed[..]).take(2 * TEXT_BYTES as u64).read_to_end(&mut text);
+        let _ = self.text().read_to_end(&mut text);
         text
     }
 
@@ -68,17 +75,17 @@ impl Page {
 
     /// The page with these lines added, or the next one if this is full.
     fn extended(self, lines: &[u8]) -> Self {
-        let text = self.text();
-        let (mut page, text) = if self.is_full(text.len()) {
-            (Self { number: self.number + 1, ..Self::default() }, Vec::new())
-        } else {
-            (self, text)
-        };
-        page.packed.clear();
-        // Reading from memory cannot fail.
-        let _ = GzEncoder::new(text.chain(lines), Compression::fast()).read_to_end(&mut page.packed);
-        page.filled = page.is_full(text.len() + lines.len());
-        page
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        // Writing to memory cannot fail.
+        let mut text = self.text();
+        let _ = std::io::copy(&mut text, &mut encoder);
+        let unpacked = MOST_READ - text.limit() as usize;
+        if self.is_full(unpacked) {
+            return Self { number: self.number + 1, ..Self::default() }.extended(lines);
+        }
+        let _ = encoder.write_all(lines);
+        let page = Self { packed: encoder.finish().unwrap_or_default(), ..self };
+        Self { filled: page.is_full(unpacked + lines.len()), ..page }
     }
 }
 
@@ -105,13 +112,13 @@ impl Ring {
     /// Shows `take` every line, oldest first.
     pub async fn read(&self, mut take: impl FnMut(&str)) -> kube::Result<()> {
         for page in self.pages().await? {
-            String::from_utf8_lossy(&page.text()).lines().for_each(&mut take);
+            String::from_utf8_lossy(&page.read()).lines().for_each(&mut take);
         }
         Ok(())
     }
 
     /// Adds whole lines. It fails with a conflict if another process has written since this one last did.
-    pub async fn append(&mut self, lines: Vec<u8>) -> kube::Result<()> {
+    pub async fn append(&mut self, lines: Arc<[u8]>) -> kube::Result<()> {
         let page = match self.newest.take() {
             Some(page) => page,
             None => self.pages().await?.pop().unwrap_or_default(),
@@ -136,9 +143,9 @@ mod tests {
     #[test]
     fn a_full_page_is_left_as_it_is_and_the_ring_comes_round() {
         let page = Page::default().extended(b"one\n").extended(b"two\n");
-        assert_eq!((page.number, page.text()), (0, b"one\ntwo\n".to_vec()));
+        assert_eq!((page.number, page.read()), (0, b"one\ntwo\n".to_vec()));
         let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(PAGE_BYTES));
         let next = Page { number: PAGES - 1, version: Some("7".into()), ..page }.extended(&noise).extended(b"three\n");
-        assert_eq!((next.number % PAGES, next.text(), next.version), (0, b"three\n".to_vec(), None));
+        assert_eq!((next.number % PAGES, next.read(), next.version), (0, b"three\n".to_vec(), None));
     }
 }

@@ -107,7 +107,7 @@ impl Observer {
                 record.shadows.extend(shadows.compare(policy, &shadow, &question, &answer, &others));
             }
             if let Some(recent) = recent.filter(|_| kept.note(&record)) {
-                record.line().into_iter().for_each(|line| recent.add(line));
+                record.line().into_iter().for_each(|line| recent.add(&line));
             }
         };
         if self.jobs.try_send(Box::new(job)).is_err() {

@@ -18,7 +18,7 @@ use crate::cluster::ring::{Names, Ring, TEXT_BYTES};
 use crate::retry;
 
 pub const NAMES: Names = Names { prefix: "ebbtide-decisions", key: "decisions.jsonl.gz" };
-/// Decisions gather for this long, so that no write of them competes with a drain's first calls.
+/// Unless they fill a write, decisions gather for this long, so that no write of them competes with a drain's first calls.
 const WRITE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long none is written after RBAC has refused it.
 const DENIED_INTERVAL: Duration = Duration::from_secs(300);
@@ -27,7 +27,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(40);
 /// Enough for conflicts with the other replicas.
 const RETRIES: usize = 5;
 /// Of one write, unless it has a single decision. Gzipped, that fits into a ConfigMap beside a page that is nearly full.
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 512 << 10;
 
 /// Lines that wait to be written.
 #[derive(Default)]
@@ -38,22 +38,30 @@ pub struct Recent {
 
 impl Recent {
     /// While the API server is away, the oldest lines make room.
-    pub fn add(&self, line: Vec<u8>) {
+    pub fn add(&self, line: &[u8]) {
         let mut waiting = self.waiting.lock();
-        waiting.push_back(line);
+        waiting.push_back(line.into());
         while waiting.iter().map(Vec::len).sum::<usize>() > TEXT_BYTES {
             waiting.pop_front();
         }
         self.added.notify_one();
     }
 
-    fn take_batch(&self) -> Option<Vec<u8>> {
-        let mut waiting = self.waiting.lock();
-        let mut batch = waiting.pop_front()?;
-        while let Some(line) = waiting.pop_front_if(|line| batch.len() + line.len() <= BATCH_BYTES) {
-            batch.extend(line);
-        }
-        Some(batch)
+    async fn next_batch(&self) -> Arc<[u8]> {
+        let has_more_than = async |bytes: usize| {
+            while self.waiting.lock().iter().map(Vec::len).sum::<usize>() <= bytes {
+                self.added.notified().await;
+            }
+        };
+        has_more_than(0).await;
+        let _ = timeout(WRITE_INTERVAL, has_more_than(BATCH_BYTES)).await;
+        let (mut waiting, mut bytes) = (self.waiting.lock(), 0);
+        let fits = |line: &&Vec<u8>| {
+            bytes += line.len();
+            bytes <= BATCH_BYTES
+        };
+        let count = waiting.iter().take_while(fits).count().max(1).min(waiting.len());
+        Vec::from_iter(waiting.drain(..count)).concat().into()
     }
 
     /// It never returns.
@@ -61,20 +69,17 @@ impl Recent {
         let ring = tokio::sync::Mutex::new(Ring::new(client, &namespace, NAMES));
         let is_denial = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code == 403);
         loop {
-            self.added.notified().await;
-            sleep(WRITE_INTERVAL).await;
-            while let Some(batch) = self.take_batch() {
-                let write = || async { ring.lock().await.append(batch.clone()).await };
-                let tries = write.retry(retry::up_to(WRITE_INTERVAL).with_max_times(RETRIES));
-                match timeout(WRITE_TIMEOUT, tries.when(|error| !is_denial(error))).await {
-                    Ok(Ok(())) => {}
-                    Ok(Err(error)) if is_denial(&error) => {
-                        info!("RBAC does not allow keeping decisions for a replay; `ebbtide doctor` names the rights");
-                        sleep(DENIED_INTERVAL).await;
-                    }
-                    Ok(Err(error)) => warn!(error = causes(&error), "cannot keep decisions for a replay"),
-                    Err(_) => warn!("cannot keep decisions for a replay: the API server did not answer"),
+            let batch = self.next_batch().await;
+            let write = || async { ring.lock().await.append(batch.clone()).await };
+            let tries = write.retry(retry::up_to(WRITE_INTERVAL).with_max_times(RETRIES));
+            match timeout(WRITE_TIMEOUT, tries.when(|error| !is_denial(error))).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) if is_denial(&error) => {
+                    info!("RBAC does not allow keeping decisions for a replay; `ebbtide doctor` names the rights");
+                    sleep(DENIED_INTERVAL).await;
                 }
+                Ok(Err(error)) => warn!(error = causes(&error), "cannot keep decisions for a replay"),
+                Err(_) => warn!("cannot keep decisions for a replay: the API server did not answer"),
             }
         }
     }
@@ -92,4 +97,22 @@ pub async fn read(client: &Client, namespaces: &[String], wanted: &str) -> kube:
     }
     found.sort_by_cached_key(|record| record.input["now"].as_str().map(String::from));
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_storm_is_written_as_it_comes_and_so_never_has_to_make_room() {
+        let (recent, line) = (Recent::default(), vec![b'x'; BATCH_BYTES / 4]);
+        let mut written = 0;
+        for _ in 0..2 * TEXT_BYTES / line.len() + 1 {
+            recent.add(&line);
+            written += recent.next_batch().now_or_never().map_or(0, |batch| batch.len());
+        }
+        assert_eq!(written, 2 * TEXT_BYTES);
+    }
 }
