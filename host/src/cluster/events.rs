@@ -23,6 +23,8 @@ use crate::retry;
 const BACKLOG: usize = 8_192;
 /// The longest that an Event waits for the calls of drains to end.
 const MAX_DELAY: ebbtide_sdk::Duration = ebbtide_sdk::Duration::seconds(30);
+/// And the least, since there are gaps between the calls that lead up to a drain's first eviction.
+const MIN_DELAY: ebbtide_sdk::Duration = ebbtide_sdk::Duration::millis(100);
 const RETRIES: usize = 3;
 
 /// What an Event is about.
@@ -73,6 +75,7 @@ impl Events {
         if !dry_run {
             tokio::spawn(async move {
                 while let Some(event) = backlog.recv().await {
+                    clock::sleep_until(event.time + MIN_DELAY).await;
                     while api.is_busy() && clock::now() < event.time + MAX_DELAY {
                         tokio::time::sleep(Duration::from_millis(20)).await;
                     }
