@@ -51,11 +51,13 @@ pub enum Lane {
     Webhook,
     /// The record of the evictions that it has answered.
     Asks,
+    /// The lists that drains share, of which one with a deadline may need any.
+    Shared,
 }
 
 impl Lane {
     /// Calls at once. Together they stay well inside the API server's share for one workload.
-    const WIDTHS: [usize; 10] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32, 64, 32];
+    const WIDTHS: [usize; 11] = [Semaphore::MAX_PERMITS, 8, 4, 16, 8, 24, 16, 32, 64, 32, 8];
 
     fn index(self) -> usize {
         match self {
@@ -66,6 +68,7 @@ impl Lane {
             Self::Pods { urgent } => 6 + usize::from(urgent),
             Self::Webhook => 8,
             Self::Asks => 9,
+            Self::Shared => 10,
         }
     }
 }
@@ -106,8 +109,8 @@ pub struct Api(Arc<Connection>);
 
 struct Connection {
     client: kube::Client,
-    lanes: [Semaphore; 10],
-    slow_calls: [Semaphore; 10],
+    lanes: [Semaphore; Lane::WIDTHS.len()],
+    slow_calls: [Semaphore; Lane::WIDTHS.len()],
     paused_until: Mutex<Instant>,
     /// How many watches are silent, by the collection's path.
     silent_watches: Mutex<BTreeMap<String, usize>>,
@@ -140,7 +143,7 @@ impl Api {
 
     /// Whether drains are making calls right now.
     pub fn is_busy(&self) -> bool {
-        (2..8).any(|lane| self.0.lanes[lane].available_permits() < Lane::WIDTHS[lane])
+        (2..8).chain([Lane::Shared.index()]).any(|lane| self.0.lanes[lane].available_permits() < Lane::WIDTHS[lane])
     }
 
     /// The paths of the collections that have a silent watch.

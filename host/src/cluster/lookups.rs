@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope, State};
 use super::object::{Listed, Meta, escaped};
-use super::on_demand::{LANE, Wakers, Watched};
+use super::on_demand::{Wakers, Watched};
 
 /// Between tries of a query that cannot be answered.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
@@ -134,7 +134,7 @@ impl Watched for WatchedQuery {
     fn follow<'a>(&'a self, api: &'a Api) -> BoxFuture<'a, ()> {
         let follow = async move {
             loop {
-                match locate(api, LANE, &self.query).await {
+                match locate(api, Lane::Shared, &self.query).await {
                     Ok(scope) => tokio::select! {
                         biased;
                         () = self.tally.overflows.notified() => {}

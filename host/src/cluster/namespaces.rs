@@ -5,10 +5,10 @@ use ebbtide_sdk::Map;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::api::Api;
+use super::api::{Api, Lane};
 use super::cache::{Cache, Scope};
 use super::object::Object;
-use super::on_demand::{LANE, Wakers, Watched};
+use super::on_demand::{Wakers, Watched};
 
 pub struct Namespaces(Cache<Map>);
 
@@ -18,7 +18,7 @@ impl Watched for Namespaces {
     }
 
     fn follow<'a>(&'a self, api: &'a Api) -> BoxFuture<'a, ()> {
-        let scope = Scope { cached: true, lane: LANE, ..Scope::all("/api/v1/namespaces") };
+        let scope = Scope { cached: true, lane: Lane::Shared, ..Scope::all("/api/v1/namespaces") };
         self.0.follow_calmly(api, scope, |namespace: Object| namespace.metadata.labels).boxed()
     }
 }

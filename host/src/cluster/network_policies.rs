@@ -17,7 +17,7 @@ use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Scope};
 use super::lookups::{Whole, locate};
 use super::object::Object;
-use super::on_demand::{LANE, Wakers, Watched};
+use super::on_demand::{Wakers, Watched};
 use crate::retry;
 
 const PATH: &str = "/apis/networking.k8s.io/v1/networkpolicies";
@@ -161,7 +161,7 @@ fn cache(changed: &Wakers) -> Cache<Vec<Mention>> {
 }
 
 fn scope(path: &str) -> Scope {
-    Scope { cached: true, lane: LANE, ..Scope::all(path) }
+    Scope { cached: true, lane: Lane::Shared, ..Scope::all(path) }
 }
 
 impl Watched for NetworkPolicies {
@@ -177,7 +177,7 @@ impl Watched for NetworkPolicies {
 
 impl NetworkPolicies {
     async fn follow_foreign(&self, api: &Api) {
-        let discover = || (|| installed(api, LANE)).retry(retry::up_to(Duration::from_secs(5)));
+        let discover = || (|| installed(api, Lane::Shared)).retry(retry::up_to(Duration::from_secs(5)));
         while let Ok(kinds) = discover().await {
             let new = |(name, _): &(String, _)| ForeignKind {
                 name: name.clone(),

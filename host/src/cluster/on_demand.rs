@@ -9,10 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::api::{Api, Lane};
-
-/// Apart from Events, which come by the thousand, and from the calls of drains that have a deadline.
-pub const LANE: Lane = Lane::Control { urgent: false };
+use super::api::Api;
 
 /// Something that is kept up to date by watches.
 pub trait Watched: Send + Sync + 'static {

@@ -6,10 +6,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::Deserialize;
 
-use super::api::Api;
+use super::api::{Api, Lane};
 use super::cache::{Cache, Scope};
 use super::object::{Object, escaped};
-use super::on_demand::{LANE, Wakers, Watched};
+use super::on_demand::{Wakers, Watched};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -50,7 +50,7 @@ impl Watched for Services {
 
     fn follow<'a>(&'a self, api: &'a Api) -> BoxFuture<'a, ()> {
         let path = format!("/api/v1/namespaces/{}/services", escaped(&self.namespace));
-        let scope = Scope { path, field_selector: String::new(), cached: true, lane: LANE };
+        let scope = Scope { path, field_selector: String::new(), cached: true, lane: Lane::Shared };
         self.cache.follow_calmly(api, scope, |object: Object<ServiceSpec>| object.spec.into()).boxed()
     }
 }

@@ -38,6 +38,14 @@ impl Entry {
         self.subscribers.iter().for_each(|wake| wake.notify_one());
     }
 
+    /// Until the pods have been read again, the subscribers know already that they have changed. Those of a controller that
+    /// is gone are never read.
+    fn announce_pods(&mut self) {
+        if !self.has_changed {
+            self.announce_change();
+        }
+    }
+
     fn build(&self, origin: Origin, controller: Option<&Workload>) -> Workload {
         let by_pods = || Workload { origin, wanted: self.pods.len() as u32, ..Workload::default() };
         let workload = controller.cloned().unwrap_or_else(by_pods);
@@ -85,16 +93,18 @@ impl Index {
         if let Some(old) = old {
             update(&mut entries, &old.workload, |entry| {
                 entry.pods.remove(&old.uid);
-                entry.announce_change();
+                entry.announce_pods();
             });
         }
         if let Some(new) = new {
             update(&mut entries, &new.workload, |entry| {
                 // While pods of both are there, the built-in controller does not speak for all of them.
-                entry.is_foreign =
-                    !new.is_built_in || entry.is_foreign && entry.pods.values().any(|it| !it.is_built_in);
+                let is_foreign = !new.is_built_in || entry.is_foreign && entry.pods.values().any(|it| !it.is_built_in);
                 entry.pods.insert(new.uid.clone(), new.clone());
-                entry.announce_change();
+                match std::mem::replace(&mut entry.is_foreign, is_foreign) == is_foreign {
+                    true => entry.announce_pods(),
+                    false => entry.announce_change(),
+                }
             });
         }
     }

@@ -10,10 +10,10 @@ use tokio::sync::Notify;
 use super::controllers::{BUILT_IN, Spec, Status};
 use super::index::{Index, Subscription};
 use super::members::OwnedPod;
-use crate::cluster::api::Api;
+use crate::cluster::api::{Api, Lane};
 use crate::cluster::cache::{Cache, Change, Scope};
 use crate::cluster::object::{Object, escaped};
-use crate::cluster::on_demand::{LANE, Wakers, Watched};
+use crate::cluster::on_demand::{Wakers, Watched};
 
 pub struct Namespace {
     name: String,
@@ -71,9 +71,12 @@ impl Watched for Namespace {
     fn follow<'a>(&'a self, api: &'a Api) -> BoxFuture<'a, ()> {
         let scope = |group: &str, resource: &str| {
             let path = format!("/{group}/namespaces/{}/{resource}", escaped(&self.name));
-            Scope { cached: true, lane: LANE, ..Scope::all(&path) }
+            Scope { cached: true, lane: Lane::Shared, ..Scope::all(&path) }
         };
-        let pods = self.pods.follow_calmly(api, scope("api/v1", "pods"), |pod| OwnedPod::read(pod).map(Arc::new));
+        // A pod that has finished is of no workload, and most of the news of one that leaves comes after that.
+        let running =
+            Scope { field_selector: "status.phase!=Succeeded,status.phase!=Failed".into(), ..scope("api/v1", "pods") };
+        let pods = self.pods.follow_calmly(api, running, |pod| OwnedPod::read(pod).map(Arc::new));
         let controllers = self.controllers.iter().map(|it| {
             let scope = scope("apis/apps/v1", &format!("{}s", it.kind.to_lowercase()));
             async move {

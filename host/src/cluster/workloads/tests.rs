@@ -170,6 +170,25 @@ fn a_drain_is_woken_only_for_its_own_workloads_and_only_while_subscribed() {
 }
 
 #[test]
+fn news_of_pods_wakes_a_drain_once_until_they_are_read_and_not_at_all_without_their_controller() {
+    let (shop, wake) = (Shop::new(), Arc::new(Notify::new()));
+    let _subscription = shop.0.subscribe(DB, &wake);
+    let is_woken_by = |pod: &str, owner: &str| {
+        wake.notified().now_or_never();
+        shop.put(pod, owner, &[]);
+        wake.notified().now_or_never().is_some()
+    };
+    shop.put("db-0", BUILT_IN, &[]);
+    assert_eq!((shop.0.get(DB), is_woken_by("db-1", BUILT_IN)), (Lookup::Loaded(None), false));
+
+    shop.scale_db(5);
+    shop.get(DB);
+    assert_eq!([is_woken_by("db-2", BUILT_IN), is_woken_by("db-3", BUILT_IN)], [true, false]);
+    // That changes which controller speaks for them.
+    assert!(is_woken_by("db-4", "apps.kruise.io/v1 StatefulSet db"));
+}
+
+#[test]
 fn a_stateful_sets_pods_outside_its_numbers_are_spare() {
     let shop = Shop::new();
     let _subscription = shop.subscribe(DB);
