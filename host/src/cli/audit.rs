@@ -105,11 +105,10 @@ async fn protection(client: &Client, config: Option<&Config>, warnings: &mut Vec
         Err(_) => "cannot list Leases, so it is not known whether a daemon runs; none is assumed".into(),
         Ok(leases) if !leases.has_been_led() => config.map(|_| "ebbtide is installed, but no daemon has led")?.into(),
         Ok(leases) if let Some(time) = leases.abandoned_at() => format!("no daemon has led since {time}"),
-        Ok(leases) => {
-            // An earlier release does not say it there, and has no webhook.
-            let by_config = || config.filter(|config| !config.dry_run).map(|config| Protection::of(config, false));
-            return leases.powers().and_then(|powers| powers.protection).or_else(by_config);
-        }
+        Ok(leases) => match leases.powers().and_then(|powers| powers.protection) {
+            None => "the leader's Lease does not say what it protects; nothing is assumed".into(),
+            protection => return protection,
+        },
     };
     warnings.push(absence);
     None

@@ -45,7 +45,7 @@ pub enum Role {
     Unsure(String),
 }
 
-/// What the leader can do, for the commands to go by. An earlier release leaves out the last two fields.
+/// What the leader can do, for the commands to go by.
 #[derive(Serialize, Deserialize)]
 pub struct Powers {
     /// The config's `allow.terminate`.
