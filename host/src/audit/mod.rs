@@ -38,6 +38,8 @@ use crate::simulate::Confined;
 
 /// More would only take memory: one cluster's audit has seconds of work.
 const MOST_THREADS: usize = 8;
+/// Trials run side by side only while they have no more pods than this between them. Each pod takes about 20 KB.
+const MOST_PODS: usize = 10_000;
 
 /// What to try.
 pub struct Audit<'a> {
@@ -62,8 +64,8 @@ pub fn scenario(snapshot: &Snapshot, node: usize, kind: NoticeKind) -> Scenario 
     scenario::Cast { snapshot, nodes, workloads, stranded, most_elsewhere }.scenario(vec![trial::own_notice(kind)])
 }
 
-/// Calls `work` for each number below `count`, on several threads, and gives the results in order.
-fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+/// Calls `work` for each number below `count`, on up to `most` threads, and gives the results in order.
+fn in_parallel<T: Send>(count: usize, most: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let (next, results) = (AtomicUsize::new(0), Mutex::new(BTreeMap::new()));
     let take_turns = || {
         for place in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| *it < count) {
@@ -71,7 +73,7 @@ fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T
             results.lock().insert(place, result);
         }
     };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(most);
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(take_turns))));
     results.into_inner().into_values().collect()
 }
@@ -79,7 +81,8 @@ fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T
 impl Audit<'_> {
     /// `progress` hears what percentage of the work is done.
     pub fn run(&self, progress: impl Fn(usize) + Sync) -> Report {
-        let stranded = in_parallel(self.departures.len(), |place| self.room.stranded(&self.departures[place]));
+        let stranded =
+            in_parallel(self.departures.len(), MOST_THREADS, |place| self.room.stranded(&self.departures[place]));
         let (ways, mut trials) = (Ways::new(self.snapshot), Vec::new());
         for (nodes, stranded) in self.departures.iter().zip(&stranded) {
             let leaving = match self.ways.is_empty() {
@@ -95,13 +98,18 @@ impl Audit<'_> {
         let pods = trials.iter().map(|trial| self.snapshot.pods_on(trial.nodes()));
         let (total, done) = (pods.sum::<usize>() * if may_gain { 2 } else { 1 }, AtomicUsize::new(0));
         let advance = |pods| progress(100 * (done.fetch_add(pods, Ordering::Relaxed) + pods) / total.max(1));
-        let mut outcomes = in_parallel(trials.len(), |place| self.try_out(&trials[place], &advance));
+        let mut outcomes = in_parallel(trials.len(), self.threads(), |place| self.try_out(&trials[place], &advance));
         if may_gain {
             self.weigh_protection(&trials, &mut outcomes, &advance);
         }
         let mut tally = report::Tally::default();
         trials.iter().zip(outcomes).for_each(|(trial, outcome)| tally.add(self.snapshot, &trial.leaving, outcome));
         tally.finish(self)
+    }
+
+    fn threads(&self) -> usize {
+        let largest = self.departures.iter().map(|nodes| self.snapshot.pods_on(nodes.iter().copied())).max();
+        (MOST_PODS / largest.unwrap_or(0).max(1)).clamp(1, MOST_THREADS)
     }
 
     /// Tries each workload once more for each situation that it is in, however many nodes put it there.
@@ -111,7 +119,9 @@ impl Audit<'_> {
             let findings = outcome.findings.iter().map(|(key, finding)| (key.as_str(), finding));
             BTreeMap::from_iter(findings.filter(|(key, it)| it.may_gain() && met.insert((*key, it.situation()))))
         }));
-        let retried = in_parallel(trials.len(), |place| self.try_protected(&trials[place], &wanted[place], progress));
+        let retried = in_parallel(trials.len(), self.threads(), |place| {
+            self.try_protected(&trials[place], &wanted[place], progress)
+        });
         let mut verdicts = BTreeMap::new();
         for (wanted, outcome) in wanted.iter().zip(retried) {
             let found = outcome.findings.into_iter();

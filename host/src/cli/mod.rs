@@ -137,10 +137,14 @@ fn warn(text: impl std::fmt::Display) {
 
 /// Runs the command that the arguments name.
 pub fn main() -> ExitCode {
-    crate::memory::configure();
     let cli = Cli::parse();
-    // The work is waiting on sockets, and every further thread costs memory, so this does not grow with the node.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    // An audit keeps all its threads busy, and they would queue for the one heap.
+    if !matches!(cli.command, Command::Audit(_) | Command::Drain(_)) {
+        crate::memory::configure();
+    }
+    // The work is waiting on sockets, and what computes for long has a thread of its own. A second worker would spend more on
+    // being woken for each event than it saved.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli.command));
         runtime.shutdown_background();
