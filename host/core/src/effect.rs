@@ -1,6 +1,7 @@
 //! What the machine asks for, and what it is told in return. Every effect is safe to repeat.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use ebbtide_sdk::{
     Admission, Arrival, Drain, Duration, HookResult, Instance, Map, Notice, Plan, Pod, Run, RunResult, Terminate, Time,
@@ -72,7 +73,7 @@ pub enum Task {
 #[derive(Clone, Debug)]
 pub enum Effect {
     /// Write the status, if the stored revision is the one before. If another leader has written, drop the machine.
-    Store(Box<Status>),
+    Store(Arc<Status>),
     /// Ask the policies. Ends as [`Outcome::Planned`].
     Plan(Box<Drain>),
     /// Patch the Node. By the time this is done, the view must show the patched Node.

@@ -14,6 +14,7 @@ pub mod group;
 pub mod hook;
 pub mod lookup;
 pub mod notice;
+pub mod packed;
 pub mod preconditions;
 pub mod record;
 mod report;

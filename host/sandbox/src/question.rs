@@ -96,7 +96,7 @@ impl Question for Drain {
 
     fn changes(&self, before: &Plan, after: &Plan) -> Vec<String> {
         let mut changes = differences(before, after);
-        changes.sort_by_key(|change| !change.split(": ").next().is_some_and(|path| path.ends_with("hold")));
+        changes.sort_by_key(|change| !Author::path_of(change).ends_with("hold"));
         if changes.len() > Author::MAX_CHANGES {
             let left_out = changes.drain(Author::MAX_CHANGES - 1..).count();
             changes.push(format!("and {left_out} more"));

@@ -19,7 +19,7 @@ pub use self::world::World;
 impl Scenario {
     /// Runs it to its end, with every call succeeding.
     pub fn run(&self, policies: impl world::Policies + 'static) -> Story {
-        let mut world = World::new(self, Box::new(policies));
+        let mut world = World::new(self.clone(), Box::new(policies));
         world.run();
         world.story()
     }

@@ -116,8 +116,7 @@ impl Tally {
                 .for_each(|(key, it)| culprits.entry((key, *it)).or_default().push(loads[*node].node.name.clone()));
         }
         let mut workloads = Vec::from_iter(self.workloads.iter().map(|(key, finding)| {
-            let mut parts = key.splitn(3, '/').map(String::from);
-            let [namespace, kind, name] = [(); 3].map(|()| parts.next().unwrap_or_default());
+            let [namespace, kind, name] = ebbtide_core::record::parts_of_workload(key).map(String::from);
             let causes = finding.causes.iter().map(|(cause, harm)| CauseReport {
                 cause: *cause,
                 harm: harm.clone(),

@@ -140,8 +140,8 @@ impl Snapshot {
     pub async fn read(api: &Api, progress: impl Fn(usize)) -> anyhow::Result<Self> {
         let (mut it, mut budgets) = (Self::default(), Budgets::default());
         let take = |Object { metadata, spec, status }: Object<nodes::Spec, NodeStatus>| {
-            let CachedNode { node, instance_id, .. } =
-                CachedNode::new(Object { metadata, spec, status: status.rest }, None);
+            let cached = CachedNode::new(Object { metadata, spec, status: status.rest }, None);
+            let (node, instance_id) = (cached.node(), cached.instance_id);
             let allocatable = Free::of(status.allocatable.as_ref());
             it.nodes.push(NodeLoad { node, instance_id, allocatable, pods: Vec::new() });
         };

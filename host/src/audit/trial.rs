@@ -179,7 +179,7 @@ impl Audit<'_> {
         scenario.relabel_pods = protection.is_some_and(|it| it.relabel_pods);
         let untold = Cell::new(snapshot.pods_on(trial.nodes()));
         let progress = |pods: usize| progress(untold.replace(untold.get().saturating_sub(pods)).min(pods));
-        let story = self.play(&scenario, &progress);
+        let story = self.play(scenario, &progress);
         progress(usize::MAX);
         let mut policies = story.nodes.iter().flat_map(|node| &node.policies);
         let failure = policies.find_map(|it| Some(format!("policy {} fails: {}", it.name, it.error.as_ref()?)));
@@ -187,13 +187,14 @@ impl Audit<'_> {
     }
 
     /// `progress` hears of the pods that are asked to go.
-    fn play(&self, scenario: &Scenario, progress: &dyn Fn(usize)) -> Story {
+    fn play(&self, scenario: Scenario, progress: &dyn Fn(usize)) -> Story {
+        let (start, is_ticked) = (scenario.start, scenario.node.len() > MOST_UNTICKED);
         let mut world = World::new(scenario, Box::new(self.policies.clone()));
-        let (mut until, mut next_look) = (scenario.start + LONGEST_RUN, scenario.start);
-        let (mut left, mut last_move) = (remaining(&world).count(), scenario.start);
+        let (mut until, mut next_look) = (start + LONGEST_RUN, start);
+        let (mut left, mut last_move) = (remaining(&world).count(), start);
         while let Some(event) = world.advance().filter(|_| world.now <= until) {
-            let tick = if world.now - scenario.start < SPOT_WARNING { TICKS.0 } else { TICKS.1 };
-            world.tick = (scenario.node.len() > MOST_UNTICKED).then_some(tick);
+            let tick = if world.now - start < SPOT_WARNING { TICKS.0 } else { TICKS.1 };
+            world.tick = is_ticked.then_some(tick);
             world.handle(event);
             if world.now < next_look || world.leader.is_none() {
                 continue;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
-use ebbtide_sdk::{Instance, Time};
+use ebbtide_core::packed::{Packed, Pool};
+use ebbtide_sdk::{Instance, Map, Time};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
@@ -21,7 +22,9 @@ const CALLS_PER_SECOND: u32 = 10;
 pub struct Instances {
     client: Client,
     by_id: Batcher<String, Arc<Instance>>,
-    warm: Mutex<HashMap<String, Arc<Instance>>>,
+    /// Each without its tags, and those.
+    warm: Mutex<HashMap<String, (Packed<Instance>, Packed<Map>)>>,
+    tags: Mutex<Pool>,
     problem: Mutex<Option<String>>,
 }
 
@@ -36,7 +39,7 @@ impl Instances {
                 Ok(found.into_iter().map(|instance| (instance.id.clone(), Arc::new(instance))).collect())
             }
         });
-        Self { client, by_id, warm: Mutex::default(), problem: Mutex::default() }
+        Self { client, by_id, warm: Mutex::default(), tags: Mutex::default(), problem: Mutex::default() }
     }
 
     /// Asks EC2. `None` means that it knows no such instance, which a new one may not mind for a moment.
@@ -44,7 +47,7 @@ impl Instances {
         let found = self.by_id.ask(id.into()).await;
         *self.problem.lock() = found.as_ref().err().map(ToString::to_string);
         if let (Ok(Some(found)), Some(warm)) = (&found, self.warm.lock().get_mut(id)) {
-            warm.clone_from(found);
+            *warm = self.pack(found);
         }
         found
     }
@@ -58,12 +61,18 @@ impl Instances {
         Ok(found)
     }
 
-    pub fn warm(&self, id: &str) -> Option<Arc<Instance>> {
-        self.warm.lock().get(id).cloned()
+    pub fn warm(&self, id: &str) -> Option<Instance> {
+        self.warm.lock().get(id).map(|(rest, tags)| Instance { tags: tags.unpack(), ..rest.unpack() })
     }
 
-    pub fn keep_warm(&self, instance: Arc<Instance>) {
-        self.warm.lock().insert(instance.id.clone(), instance);
+    pub fn keep_warm(&self, instance: &Instance) {
+        self.warm.lock().insert(instance.id.clone(), self.pack(instance));
+    }
+
+    fn pack(&self, instance: &Instance) -> (Packed<Instance>, Packed<Map>) {
+        let mut tags = Packed::new(&instance.tags);
+        self.tags.lock().share(&mut tags);
+        (Packed::new(&Instance { tags: Map::new(), ..instance.clone() }), tags)
     }
 
     pub fn keep_only(&self, wanted: impl Fn(&str) -> bool) {

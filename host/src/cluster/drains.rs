@@ -1,13 +1,14 @@
 //! Drain objects: their cache, merging notices in, and the leader's writes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ebbtide_core::eviction::Record;
 use ebbtide_core::record::{Ask, FINALIZER, stored};
 use ebbtide_text::brief;
 use http::Method;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tracing::warn;
 
@@ -19,16 +20,33 @@ use crate::record::{Entry, Spec, Status, merge};
 
 const PATH: &str = "/apis/ebbtide.dev/v1/drains";
 
-type Raw = Object<Value, Value>;
+type Raw = Object<Value, Option<Box<RawValue>>>;
 
 /// A Drain as it was last seen.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Stored {
     pub instance_id: String,
     pub uid: String,
     pub version: String,
     pub spec: Spec,
-    pub status: Status,
+    /// Most statuses that the watch delivers are never read: the leader has written them, and knows what they say.
+    raw_status: Option<Box<RawValue>>,
+    status: OnceLock<Box<Status>>,
+}
+
+impl Stored {
+    pub fn status(&self) -> &Status {
+        self.status.get_or_init(|| {
+            let raw = self.raw_status.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok());
+            Box::new(stored::read_status(raw.unwrap_or_default()))
+        })
+    }
+}
+
+impl PartialEq for Stored {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.uid, &self.version) == (&other.uid, &other.version)
+    }
 }
 
 /// People can write Drains too, and one that is malformed must not hide the others, or its own good parts.
@@ -41,7 +59,7 @@ fn convert(Object { metadata, spec, status }: Raw) -> Stored {
     spec.deleted = metadata.deletion_timestamp.map(clock::from_timestamp);
     spec.finalizer = metadata.finalizers.iter().any(|name| name == FINALIZER);
     let (uid, version) = (metadata.uid, metadata.resource_version);
-    Stored { instance_id: instance, uid, version, spec, status: stored::read_status(status) }
+    Stored { instance_id: instance, uid, version, spec, raw_status: status, status: OnceLock::new() }
 }
 
 /// All Drains, by instance id.
@@ -116,8 +134,8 @@ impl Drains {
         }
         let known = known.ok_or_else(|| ApiError::unanswered("the Drain was deleted meanwhile"))?;
         let unprocessable = |message| ApiError { code: 422, message, throttled: false };
-        let mut spec = merge::patch(&known.spec, &known.status, entry).map_err(unprocessable)?.unwrap_or_default();
-        if let Some(asks) = (Record { spec: &known.spec, status: &known.status }).patch(asks, clock::now()) {
+        let mut spec = merge::patch(&known.spec, known.status(), entry).map_err(unprocessable)?.unwrap_or_default();
+        if let Some(asks) = (Record { spec: &known.spec, status: known.status() }).patch(asks, clock::now()) {
             spec["evictions"] = asks;
         }
         if spec.is_null() {
@@ -132,17 +150,18 @@ impl Drains {
     }
 
     /// Writes the status if the stored one is its predecessor. False if it is not.
-    pub async fn store(&self, api: &Api, lane: Lane, drain: &Stored, status: &Status) -> Result<bool, ApiError> {
-        let patch = json!([
+    pub async fn store(&self, api: &Api, lane: Lane, drain: &Stored, status: Box<Status>) -> Result<bool, ApiError> {
+        let mut patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": drain.uid},
             {"op": "test", "path": "/status/revision", "value": status.revision.saturating_sub(1)},
-            {"op": "replace", "path": "/status", "value": stored::write_status(status)},
+            {"op": "replace", "path": "/status"},
         ]);
+        patch[2]["value"] = stored::write_status(&status);
         // The status keeps unknown fields, so the search for them would find nothing.
         let path = format!("{PATH}/{}/status?fieldValidation=Ignore", drain.instance_id);
         let write = api.call::<IgnoredAny>(lane, Method::PATCH, &path, &patch);
         // The call has it as text, and may queue for seconds.
-        drop(patch);
+        drop((patch, status));
         Ok(tolerating(&[404, 422], write.await)?.is_some())
     }
 

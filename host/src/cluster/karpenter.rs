@@ -65,14 +65,14 @@ impl Karpenter {
             claim.metadata.annotations.get(DEADLINE_ANNOTATION)?.parse().ok().map(from_timestamp)
         };
         let of_spot = async {
-            node.node.has_label("karpenter.sh/capacity-type", "spot").then_some(())?;
+            node.node().has_label("karpenter.sh/capacity-type", "spot").then_some(())?;
             // If it cannot be told why the node leaves, that may be a spot warning.
             let Ok(warned) = self.interruptions.get(interruptions(api)).await else {
                 let since = notice.time.max(*last_read);
                 return (since + UNREAD_TIMEOUT <= clock::now()).then(|| since + SPOT_WARNING);
             };
             *last_read = clock::now();
-            let uids = node.node_claim.iter().map(|claim| &claim.uid).chain([&node.node.uid]);
+            let uids = node.node_claim.iter().map(|claim| &claim.uid).chain([&node.uid]);
             uids.filter_map(|uid| warned.get(uid)).min().map(|at| *at + SPOT_WARNING)
         };
         let (of_claim, of_spot, version) = tokio::join!(of_claim, of_spot, self.old_version.get(old_version(api)));

@@ -1,13 +1,15 @@
 //! Nodes: which instance each is, and patching and deleting them.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use ebbtide_core::drain::{CONTROL_PLANE_LABELS, Seen};
-use ebbtide_core::record::Mark;
-use ebbtide_sdk::{Arrival, Instance, Node, Notice, NoticeKind, Source, Taint, TaintEffect, Time};
+use ebbtide_core::packed::{Packed, Pool};
+use ebbtide_core::record::{Mark, REQUEST_ANNOTATION, is_leaving};
+use ebbtide_sdk::{Arrival, Instance, Map, Node, Notice, NoticeKind, Source, Taint, TaintEffect, Time};
 use http::Method;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -19,6 +21,7 @@ use super::annotations::{self, Hidden};
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
 use super::object::{Condition, Object, Owner, escaped, is_ready};
+use super::scheduling::HOSTNAME;
 use crate::aws::is_instance_id;
 use crate::clock::{self, from_timestamp};
 use crate::config::Config;
@@ -84,16 +87,30 @@ struct Info {
     system_uuid: String,
 }
 
-/// A Node, with what only the host needs to know of it.
+/// A Node, with what only the host needs to know of it. Every Node of the cluster is kept, and few are ever read whole.
 #[derive(Debug, PartialEq)]
 pub struct CachedNode {
-    pub node: Node,
+    pub name: String,
+    pub uid: String,
+    pub created: Time,
+    pub ready: bool,
+    pub cordoned: bool,
+    /// Whether it is cordoned, or has a drainer's taint.
+    pub is_leaving: bool,
+    /// Whether other nodes' pods can move here, or could until a drain cordoned it.
+    can_take_pods: bool,
+    /// Changes when the machine restarts, or turns out to be another instance.
+    pub boot: u64,
+    /// But for its host name, which the rest has.
+    labels: Packed<Map>,
+    /// Without its name and UID.
+    rest: Packed<Node>,
     pub instance_id: Option<String>,
     /// Its private address, if it may be an EC2 instance and has no id.
     pub unmatched_address: Option<String>,
     pub system_uuid: String,
-    /// It is no machine, but stands for a service that runs pods, as on Fargate.
-    is_virtual: bool,
+    /// An operator's request for its drain.
+    pub request: Option<String>,
     /// The agent's report.
     pub notices: Option<String>,
     /// Karpenter's object for it.
@@ -130,9 +147,9 @@ impl CachedNode {
         let node_claim = node_claim.map(|Owner { name, uid, .. }| Box::new(NodeClaim { name, uid }));
         let notices = metadata.annotations.remove(NOTICES_ANNOTATION);
         let (annotations, hidden_annotations) = annotations::split(metadata.annotations);
-        let node = Node {
-            name: metadata.name,
-            uid: metadata.uid,
+        let mut node = Node {
+            name: String::new(),
+            uid: String::new(),
             created: metadata.creation_timestamp.map(from_timestamp).unwrap_or_default(),
             labels: metadata.labels,
             annotations,
@@ -142,19 +159,39 @@ impl CachedNode {
             unreachable: super::object::is_readiness_unknown(&status.conditions),
             boot_id,
         };
-        Self { node, instance_id, unmatched_address, system_uuid, is_virtual, notices, node_claim, hidden_annotations }
+        let is_open = node.ready && !node.cordoned || node.labels.contains_key(LEAVING_LABEL);
+        let is_control_plane = CONTROL_PLANE_LABELS.iter().any(|key| node.taints.contains_key(*key));
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            created: node.created,
+            ready: node.ready,
+            cordoned: node.cordoned,
+            is_leaving: is_leaving(&node),
+            can_take_pods: is_open && !is_virtual && !is_control_plane,
+            boot: BuildHasherDefault::<DefaultHasher>::new().hash_one((&node.boot_id, &instance_id)),
+            request: node.annotations.get(REQUEST_ANNOTATION).cloned(),
+            labels: Packed::new(&node.labels.extract_if(.., |key, _| key != HOSTNAME).collect()),
+            rest: Packed::new(&node),
+            instance_id,
+            unmatched_address,
+            system_uuid,
+            notices,
+            node_claim,
+            hidden_annotations,
+        }
+    }
+
+    /// As policies see it.
+    pub fn node(&self) -> Node {
+        let mut node = Node { name: self.name.clone(), uid: self.uid.clone(), ..self.rest.unpack() };
+        node.labels.append(&mut self.labels.unpack());
+        node
     }
 
     /// What its Drain is called, and stands for its instance: the instance's id, or else a name made of the Node's UID.
     pub fn drain_name(&self) -> String {
-        self.instance_id.clone().unwrap_or_else(|| format!("node-{}", self.node.uid))
-    }
-
-    /// Whether other nodes' pods can move here, or could until a drain cordoned it.
-    fn can_take_pods(&self) -> bool {
-        let node = &self.node;
-        let is_open = node.ready && !node.cordoned || node.labels.contains_key(LEAVING_LABEL);
-        is_open && !self.is_virtual && !CONTROL_PLANE_LABELS.iter().any(|key| node.taints.contains_key(*key))
+        self.instance_id.clone().unwrap_or_else(|| format!("node-{}", self.uid))
     }
 
     /// For an annotation that is too large to be in [`Self::node`]: whether it has this value. `None` if there is none.
@@ -172,7 +209,7 @@ impl CachedNode {
         };
         let (instance_id, now, cluster) = (self.drain_name(), clock::now(), &config.cluster);
         let notice = Notice { instance_id, kind, source: Source::Queue, time: now, ..Notice::default() };
-        let node = Some(self.node.clone());
+        let node = Some(self.node());
         Some(Arrival { now, cluster: cluster.into(), notice, node, instance, instance_missing: false })
     }
 }
@@ -193,6 +230,7 @@ pub struct Nodes {
     /// When the latest list that [`Self::refresh`] completed had begun. It is locked during such a list.
     listed: tokio::sync::Mutex<Option<Instant>>,
     id_label: Option<String>,
+    labels: Mutex<Pool>,
     able_to_take_pods: Arc<AtomicU32>,
 }
 
@@ -207,23 +245,23 @@ impl Nodes {
         let able = able_to_take_pods.clone();
         let cache = Cache::new(move |change: Change<CachedNode>| {
             let Change::Item { old, new } = change else { return changed(None) };
-            match [old, new].map(|it| it.is_some_and(CachedNode::can_take_pods)) {
+            match [old, new].map(|it| it.is_some_and(|it| it.can_take_pods)) {
                 [false, true] => _ = able.fetch_add(1, Ordering::Relaxed),
                 [true, false] => _ = able.fetch_sub(1, Ordering::Relaxed),
                 _ => {}
             }
-            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.node.uid != old.node.uid)) {
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
                 let mut gone = gone.lock();
                 gone.truncate(RECENTLY_DELETED - 1);
-                gone.push_front(old.node.uid.clone());
+                gone.push_front(old.uid.clone());
             }
-            let [was, is] = [old, new].map(|it| it.map(|it| (second(it.node.created), it.node.name.clone())));
+            let [was, is] = [old, new].map(|it| it.map(|it| (second(it.created), it.name.clone())));
             if was != is {
                 let mut ages = ages.lock();
                 was.inspect(|was| _ = ages.remove(was));
                 ages.extend(is);
             }
-            let [old, new] = [old, new].map(|member| member.map(|it| (it.drain_name(), it.node.name.clone())));
+            let [old, new] = [old, new].map(|member| member.map(|it| (it.drain_name(), it.name.clone())));
             if old != new {
                 let mut index = index.lock();
                 if let Some((id, name)) = &old {
@@ -234,14 +272,23 @@ impl Nodes {
                     }
                 }
                 if let Some((id, name)) = &new {
-                    index.entry(id.clone()).or_default().push(name.clone());
+                    index.entry(id.clone()).or_insert_with(|| Vec::with_capacity(1)).push(name.clone());
                 }
                 drop(index);
                 old.iter().for_each(|(id, _)| changed(Some(id)));
             }
             changed(Some(new.as_ref().map_or("", |(id, _)| id)));
         });
-        Self { mirror: cache, names, by_age, deleted, listed: None.into(), id_label, able_to_take_pods }
+        Self {
+            mirror: cache,
+            names,
+            by_age,
+            deleted,
+            listed: None.into(),
+            id_label,
+            labels: Mutex::default(),
+            able_to_take_pods,
+        }
     }
 
     /// How many Nodes can take pods, with those that could until a drain cordoned them.
@@ -250,7 +297,13 @@ impl Nodes {
     }
 
     pub async fn follow(&self, api: &Api) {
-        self.mirror.follow(api, Scope::all(PATH), |object| CachedNode::new(object, self.id_label.as_deref())).await;
+        self.mirror.follow(api, Scope::all(PATH), |object| self.convert(object)).await;
+    }
+
+    fn convert(&self, object: NodeObject) -> CachedNode {
+        let mut node = CachedNode::new(object, self.id_label.as_deref());
+        self.labels.lock().share(&mut node.labels);
+        node
     }
 
     /// The instance's Node. Of several, as after a change of host name, it is the one in use.
@@ -258,7 +311,7 @@ impl Nodes {
         let names = self.names.lock().get(instance).cloned().unwrap_or_default();
         let members = names.iter().filter_map(|name| self.mirror.get(name));
         let own = members.filter(|member| member.drain_name() == instance);
-        match own.max_by_key(|member| (member.node.created, member.node.ready)) {
+        match own.max_by_key(|member| (member.created, member.ready)) {
             Some(member) => Seen::Present(member),
             None if self.mirror.is_synced() => Seen::Absent,
             None => Seen::Unknown,
@@ -308,7 +361,7 @@ impl Nodes {
     fn cache_reply(&self, found: NodeObject) {
         if !self.deleted.lock().contains(&found.metadata.uid) {
             let (name, version) = (found.metadata.name.clone(), found.metadata.resource_version.clone());
-            self.mirror.insert_reply(&name, &version, CachedNode::new(found, self.id_label.as_deref()));
+            self.mirror.insert_reply(&name, &version, self.convert(found));
         }
     }
 
@@ -377,6 +430,28 @@ mod tests {
     }
 
     #[test]
+    fn a_cached_node_comes_back_whole_though_its_labels_are_shared() {
+        let nodes = Nodes::new(None, |_| {});
+        for name in ["a", "b"] {
+            let labels = json!({HOSTNAME: name, "team": "shop"});
+            let object = json!({
+                "metadata": {
+                    "name": name, "uid": name, "creationTimestamp": "2026-01-01T00:00:20Z",
+                    "labels": labels, "annotations": {"note": "\"é\"\n"},
+                },
+                "spec": {"unschedulable": true, "taints": [{"key": "new", "effect": "NoSuchEffect"}]},
+                "status": {"conditions": [{"type": "Ready", "status": "Unknown"}], "nodeInfo": {"bootID": "boot"}},
+            });
+            let expected = json!({
+                "name": name, "uid": name, "created": "2026-01-01T00:00:20.000Z", "labels": labels,
+                "annotations": {"note": "\"é\"\n"}, "taints": {"new": {"value": "", "effect": "NoSuchEffect"}},
+                "cordoned": true, "ready": false, "unreachable": true, "bootId": "boot",
+            });
+            assert_eq!(json!(nodes.convert(serde_json::from_value(object).unwrap()).node()), expected);
+        }
+    }
+
+    #[test]
     fn recent_nodes_are_found_by_the_second_until_they_are_deleted_or_replaced() {
         let nodes = Nodes::new(None, |_| {});
         let put = |name: &str, second: u8| {
@@ -390,7 +465,7 @@ mod tests {
         nodes.mirror.remove("gone");
 
         let found = nodes.created_since(from_timestamp("2026-01-01T00:00:20.9Z".parse().unwrap()));
-        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.node.name)), ["same", "again"]);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.name)), ["same", "again"]);
         assert_eq!(nodes.by_age.lock().len(), 3);
     }
 

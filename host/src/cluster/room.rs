@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::LazyLock;
 
 use ebbtide_sdk::{Map, Node, Pod};
 use serde::Deserialize;
@@ -62,12 +63,14 @@ impl<'a> Search<'a> {
             return Err(ApiError::unanswered("the Nodes have not been read"));
         }
         let mut open = self.nodes.mirror.all();
-        open.retain(|it| it.node.ready && !it.node.cordoned && it.node.name != node);
-        open.sort_by_key(|it| Reverse(it.node.created));
+        open.retain(|it| it.ready && !it.cordoned && it.name != node);
+        open.sort_by_key(|it| Reverse(it.created));
+        // The first few usually have room.
+        let open = Vec::from_iter(open.into_iter().map(|it| LazyLock::new(move || it.node())));
         let mut stranded = BTreeMap::new();
         'pods: for (pod, constraints, footprint) in self.leaving(node, uids).await? {
             let mut nearest: Option<(Misfit, &Node)> = None;
-            for other in open.iter().map(|it| &it.node) {
+            for other in open.iter().map(|it| &**it) {
                 let Some(misfit) = self.place(&pod, (&constraints, &footprint), node, other).await? else {
                     continue 'pods;
                 };
@@ -120,8 +123,8 @@ impl<'a> Search<'a> {
         if !constraints.apart.is_empty() {
             let nodes = self.nodes;
             let shares_domain = |name: &String| {
-                let Some(other) = nodes.mirror.get(name) else { return false };
-                constraints.apart.iter().any(|key| to.label(key).is_some_and(|it| other.node.label(key) == Some(it)))
+                let Some(other) = nodes.mirror.get(name).map(|it| it.node()) else { return false };
+                constraints.apart.iter().any(|key| to.label(key).is_some_and(|it| other.label(key) == Some(it)))
             };
             if self.siblings(pod, from).await?.iter().any(shares_domain) {
                 return Ok(Some(Misfit::Sibling));

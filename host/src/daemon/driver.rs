@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use ebbtide_core::drain::{
     Brakes, Budget, ClusterView, Lookup, Machine, Membership, Needs, Output, Seen, Service, Settings, View, Workload,
 };
 use ebbtide_sdk::{Map, Node, Pod, Query, Replacement, Time};
+use futures::FutureExt;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, info};
 
+use super::cadence::Cadence;
 use super::effects::{Answer, Performer};
 use super::heartbeats::LiveHook;
 use super::reports::Reporter;
@@ -24,12 +25,6 @@ use crate::cluster::drains::Stored;
 use crate::cluster::lookups;
 use crate::cluster::pods::PodWatch;
 use crate::metrics::METRICS;
-
-/// The longest that news of pods is left to gather.
-const LONGEST_STEP_INTERVAL: Duration = Duration::from_millis(100);
-/// In another tool's drain, what each other drain adds to that, and the longest. Its pods go only at that tool's next try,
-/// and until then steps that come sooner would only keep the clearances from being written.
-const FOREIGN_STEP_INTERVAL: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(1));
 
 pub struct Driver {
     daemon: Arc<Daemon>,
@@ -53,7 +48,7 @@ impl Driver {
     }
 
     /// Runs until the Drain is deleted, or turns out to have been written by another leader.
-    pub async fn run(mut self) {
+    pub async fn run(mut self: Box<Self>) {
         let daemon = self.daemon.clone();
         let (answer, mut answers) = mpsc::unbounded_channel();
         let performer = Performer::new(daemon.clone(), &self.term, &self.drain, answer);
@@ -63,7 +58,7 @@ impl Driver {
         let mut effects = JoinSet::new();
         let (mut surroundings, mut nodes) = (daemon.surroundings_changed.subscribe(), daemon.nodes_changed.subscribe());
         let (mut policies, mut pause) = (daemon.policies.changes(), daemon.pause.subscribe());
-        let mut needs = Needs::default();
+        let (mut needs, mut cadence) = (Needs::default(), Cadence::new(Instant::now()));
         while let Some(drain) = daemon.drains.mirror.get(&self.drain.instance_id).filter(|it| it.uid == self.drain.uid)
         {
             self.drain = drain;
@@ -84,21 +79,30 @@ impl Driver {
                 effects
                     .spawn(performer.perform(task, effect, output.urgent, &self.drain, &self.hooks).in_current_span());
             }
-            let rested = Instant::now() + self.step_interval(draining);
-            let mut next = tokio::select! {
-                answer = answers.recv() => answer,
-                () = self.wake.notified() => None,
-                () = clock::sleep_until(output.wake.unwrap_or(Time::MAX)) => None,
-                () = self.nearby.notified(), if needs.surroundings => None,
-                _ = surroundings.changed(), if needs.surroundings => None,
-                _ = nodes.changed(), if needs.surroundings => None,
-                _ = policies.changed() => None,
-                _ = pause.changed() => None,
-            };
-            if rested > Instant::now() {
-                tokio::time::sleep_until(rested).await;
+            let mut due = None;
+            let mut heard = Vec::new();
+            while due.is_none_or(|due| due > Instant::now()) {
+                let is_news = tokio::select! {
+                    Some(answer) = answers.recv() => heard.push_mut(answer).is_of_eviction(),
+                    () = self.wake.notified(), if due.is_none() => true,
+                    () = self.nearby.notified(), if due.is_none() && needs.surroundings => true,
+                    _ = surroundings.changed(), if due.is_none() && needs.surroundings => true,
+                    _ = nodes.changed(), if due.is_none() && needs.surroundings => true,
+                    () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => false,
+                    () = clock::sleep_until(output.wake.unwrap_or(Time::MAX)) => false,
+                    _ = policies.changed() => false,
+                    _ = pause.changed() => false,
+                };
+                if !is_news {
+                    break;
+                }
+                due.get_or_insert_with(|| {
+                    cadence.next(self.machine.status().roster.pods.len(), draining, Instant::now())
+                });
             }
-            while let Some(answer) = next.take().or_else(|| answers.try_recv().ok()) {
+            // The next step sees all that has come by now.
+            self.wake.notified().now_or_never();
+            for answer in heard.into_iter().chain(std::iter::from_fn(|| answers.try_recv().ok())) {
                 match answer {
                     Answer::Outcome(ended) => self.machine.finish(ended.0, ended.1),
                     Answer::Overtaken => return info!("another leader has written this Drain; taking it up afresh"),
@@ -107,27 +111,15 @@ impl Driver {
         }
     }
 
-    /// The least time between two steps. Each leaving pod brings news several times, and each step looks at all of them,
-    /// so in a storm the news is taken in batches.
-    fn step_interval(&self, draining: usize) -> Duration {
-        let status = self.machine.status();
-        if status.is_foreign() {
-            return (FOREIGN_STEP_INTERVAL.0 * draining.saturating_sub(1) as u32).min(FOREIGN_STEP_INTERVAL.1);
-        }
-        let busy = status.roster.pods_left > 1 && status.is("Cordoned");
-        let drains = if busy { draining } else { 0 };
-        Duration::from_millis(drains.saturating_sub(1) as u64).min(LONGEST_STEP_INTERVAL)
-    }
-
     /// Also says how many drains are running.
     ///
     /// Drains step one at a time, so that a limit over all of them is checked and used up at once. Nothing that a step
     /// reads may therefore cost more in a larger cluster.
     fn step(&mut self, policies: u64) -> (Output, usize) {
         let (daemon, id) = (&*self.daemon, &self.drain.instance_id);
-        let member = daemon.nodes.of(id);
-        let node = match &member {
-            Seen::Present(member) => Seen::Present(&member.node),
+        let whole = daemon.nodes.of(id).map(|member| member.node());
+        let node = match &whole {
+            Seen::Present(node) => Seen::Present(node),
             Seen::Absent => Seen::Absent,
             Seen::Unknown => Seen::Unknown,
         };
@@ -140,7 +132,7 @@ impl Driver {
             spec: &self.drain.spec,
             node,
             pods: pods.as_deref(),
-            instance: instance.as_deref(),
+            instance: instance.as_ref(),
             membership: &daemon.membership(id),
             hooks: &self.hooks.iter().map(|(key, hook)| (key.clone(), hook.view())).collect(),
             policies,
@@ -157,11 +149,10 @@ impl Driver {
     /// Starts and stops watches and heartbeats to match what the machine needs.
     fn watch(&mut self, needs: &Needs, urgent: bool) {
         let daemon = &self.daemon;
-        let member = daemon.nodes.of(&self.drain.instance_id).present().filter(|_| needs.pods);
-        let node: Option<&Node> = member.as_ref().map(|member| &member.node);
-        if self.pods.as_ref().map(|watch| &watch.node_uid) != node.map(|node| &node.uid) {
+        let node = daemon.nodes.of(&self.drain.instance_id).present().filter(|_| needs.pods);
+        if self.pods.as_ref().map(|watch| &watch.node_uid) != node.as_ref().map(|node| &node.uid) {
             let (lane, wake, nearby) = (Lane::Control { urgent }, self.wake.clone(), self.nearby.clone());
-            self.pods = node.map(|node| daemon.cluster.watch_pods(&daemon.api, lane, node, wake, nearby));
+            self.pods = node.map(|node| daemon.cluster.watch_pods(&daemon.api, lane, &node.node(), wake, nearby));
         }
         daemon.watches.hold(&mut self.watches, needs, &daemon.config.allow.read, &daemon.api, &self.wake);
         self.hooks.retain(|key, _| needs.hooks.contains(key));
@@ -201,16 +192,16 @@ impl ClusterView for Daemon {
     fn replacements(&self, wanted: &Replacement) -> Vec<String> {
         let members = self.nodes.created_since(wanted.since);
         let fits = members.iter().filter(|member| {
-            let node = &member.node;
             let instance = || self.aws.as_ref()?.instances.warm(member.instance_id.as_ref()?);
             let in_group = |group: &str| instance().is_some_and(|instance| instance.group() == Some(group));
-            node.ready && !node.cordoned && node.matches(&wanted.labels) && wanted.group.as_deref().is_none_or(in_group)
+            let is_open = member.ready && !member.cordoned;
+            is_open && member.node().matches(&wanted.labels) && wanted.group.as_deref().is_none_or(in_group)
         });
-        fits.map(|member| member.node.name.clone()).collect()
+        fits.map(|member| member.name.clone()).collect()
     }
 
     fn node_of(&self, instance: &str) -> Seen<Node> {
-        self.nodes.of(instance).map(|member| member.node.clone())
+        self.nodes.of(instance).map(|member| member.node())
     }
 
     fn brakes(&self) -> Brakes {

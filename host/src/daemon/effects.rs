@@ -42,6 +42,12 @@ pub enum Answer {
     Overtaken,
 }
 
+impl Answer {
+    pub fn is_of_eviction(&self) -> bool {
+        matches!(self, Self::Outcome(ended) if matches!(ended.0, Task::Evict(_) | Task::DryRunEviction(_)))
+    }
+}
+
 /// Performs one driver's effects.
 #[derive(Clone)]
 pub struct Performer(Arc<Caller>);
@@ -92,7 +98,7 @@ impl Performer {
         Self(Arc::new(Caller {
             daemon,
             instance: drain.instance_id.clone(),
-            fence: Mutex::new(Fence::new(term.name.clone(), &drain.status)),
+            fence: Mutex::new(Fence::new(term.name.clone(), drain.status())),
             held: watch::Sender::new(false),
             answers,
             evictions: Semaphore::new(1),
@@ -135,13 +141,13 @@ impl Performer {
         let (it, daemon) = (self.0.clone(), self.0.daemon.clone());
         let (lane, pod_lane) = (Lane::Control { urgent }, Lane::Pods { urgent });
         match effect {
-            Effect::Store(status) => async move { done(it.store(lane, &drain, *status).await) }.boxed(),
+            Effect::Store(status) => async move { done(it.store(lane, &drain, &status).await) }.boxed(),
             Effect::Plan(input) => {
                 async move { Outcome::Planned(Box::new(daemon.policies.plan(*input).await)) }.boxed()
             }
             Effect::Mark { node, add, remove } => async move {
                 let marked = daemon.nodes.mark(&daemon.api, lane, &node, &add, &remove).await;
-                let is_there = daemon.nodes.mirror.get(&node.name).is_some_and(|it| it.node.uid == node.uid);
+                let is_there = daemon.nodes.mirror.get(&node.name).is_some_and(|it| it.uid == node.uid);
                 if is_there || !daemon.nodes.mirror.is_synced() { done(marked) } else { Outcome::Done }
             }
             .boxed(),
@@ -283,8 +289,8 @@ impl Daemon {
     async fn local_volumes(&self, lane: Lane, name: &str) -> Result<Vec<LocalVolume>, ApiError> {
         let (volumes, pods) =
             tokio::try_join!(self.volumes.fresh(&self.api, lane), pods::list_as(&self.api, lane, name, |pod| pod))?;
-        let cached = self.nodes.mirror.all();
-        let nodes = Vec::from_iter(cached.iter().map(|it| &it.node));
+        let whole = Vec::from_iter(self.nodes.mirror.all().iter().map(|it| it.node()));
+        let nodes = Vec::from_iter(&whole);
         // A Node that has been deleted is still named by its volumes.
         let gone = Node { name: name.into(), labels: [(HOSTNAME.into(), name.into())].into(), ..Node::default() };
         let node = nodes.iter().copied().find(|node| node.name == name).unwrap_or(&gone);
@@ -311,16 +317,17 @@ impl Caller {
         }
     }
 
-    async fn store(&self, lane: Lane, drain: &Stored, mut status: Status) -> Result<(), ApiError> {
+    async fn store(&self, lane: Lane, drain: &Stored, status: &Status) -> Result<(), ApiError> {
         let Daemon { api, drains, .. } = &*self.daemon;
         loop {
-            self.fence.lock().stamp(&mut status);
-            if drains.store(api, lane, drain, &status).await? {
+            let mut stamped = Box::new(status.clone());
+            self.fence.lock().stamp(&mut stamped);
+            if drains.store(api, lane, drain, stamped).await? {
                 self.fence.lock().written();
                 return Ok(());
             }
             let fresh = drains.refresh(api, lane, &self.instance).await?.filter(|fresh| fresh.uid == drain.uid);
-            let refusal = self.fence.lock().refused(fresh.as_ref().map(|fresh| &fresh.status));
+            let refusal = self.fence.lock().refused(fresh.as_ref().map(|fresh| fresh.status()));
             match refusal {
                 Refusal::Behind => {}
                 Refusal::Invalid => return Err(ApiError::unanswered("the status was refused")),

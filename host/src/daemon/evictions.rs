@@ -103,7 +103,7 @@ async fn decide(daemon: &Arc<Daemon>, request: &Request) -> Result<(Option<Drain
         let Some((pod, node)) = pod.and_then(|(pod, node)| Some((pod, daemon.nodes.mirror.get(node)?))) else {
             return Ok((None, None));
         };
-        let Some(drainer) = eviction::drainer(&node.node, request.user()) else { return Ok((None, None)) };
+        let Some(drainer) = eviction::drainer(&node.node(), request.user()) else { return Ok((None, None)) };
         Ok((Some(drainer), hold(daemon, pod, &node, (drainer, request.user()), sighting.since).await?))
     };
     let (error, patience) = match timeout(ANSWER_TIMEOUT, look).await {
@@ -144,7 +144,7 @@ async fn hold(
         return Ok(None);
     }
     let (drain, none, now) = (daemon.drains.mirror.get(&name), Default::default(), clock::now());
-    let record = drain.as_ref().map_or_else(|| empty(&none), |it| Record { spec: &it.spec, status: &it.status });
+    let record = drain.as_ref().map_or_else(|| empty(&none), |it| Record { spec: &it.spec, status: it.status() });
     let wanted = record.notice(&name, drainer, user, reports(daemon), now);
     if record.spec.notices.contains_key(&wanted.notice.key) {
         tries.entry = Some(wanted);
@@ -190,7 +190,7 @@ async fn record(daemon: Arc<Daemon>, name: String, inbox: Arc<Inbox>) {
         };
         // Karpenter may be silent, and a spot warning come all the same.
         let is_running =
-            daemon.drains.mirror.get(&name).is_some_and(|it| it.status.is_foreign() && !it.status.phase.is_final());
+            daemon.drains.mirror.get(&name).is_some_and(|it| it.status().is_foreign() && !it.status().phase.is_final());
         let is_karpenter = entry.as_ref().is_some_and(|it| Drainer::of(&it.notice) == Drainer::Karpenter);
         if let Some(mut entry) = entry.filter(|_| !asks.is_empty() || is_karpenter && is_running) {
             let recorded =

@@ -98,7 +98,7 @@ struct Expected(Arc<Term>, String);
 impl Expected {
     fn new(daemon: &Daemon, notice: &Notice) -> Option<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        daemon.nodes.of(&notice.instance_id).present().filter(|member| !member.node.cordoned)?;
+        daemon.nodes.of(&notice.instance_id).present().filter(|member| !member.cordoned)?;
         let expected = Self(daemon.term()?, format!("notice {}", COUNT.fetch_add(1, Ordering::Relaxed)));
         expected.0.with_fleet(|fleet| fleet.set_uncordoned(&expected.1, true));
         Some(expected)
@@ -117,13 +117,13 @@ async fn rule(daemon: &Daemon, entry: Entry) -> Ruling {
     let account = aws.and_then(|aws| aws.account.get()).map(String::as_str);
     let home = Home { account, region: aws.and_then(|aws| aws.sdk.region()).map(AsRef::as_ref) };
     let drain = daemon.drains.mirror.get(&id);
-    let stored = drain.as_ref().map(|drain| (&drain.spec, &drain.status));
+    let stored = drain.as_ref().map(|drain| (&drain.spec, drain.status()));
     if let Some(ruling) = intake::screen(&entry, home, stored) {
         return ruling;
     }
     let (instance, instance_missing) =
         find_instance(daemon, &entry.notice, daemon.nodes.of(&id).present().is_some()).await;
-    let node = daemon.nodes.of(&id).map(|cached| cached.node.clone());
+    let node = daemon.nodes.of(&id).map(|cached| cached.node());
     let arrival = Arrival {
         now: clock::now(),
         cluster: daemon.config.cluster.clone(),
@@ -159,7 +159,7 @@ async fn find_instance(daemon: &Daemon, notice: &Notice, has_node: bool) -> (Opt
         },
         None => (None, false),
     };
-    (found.or(warm).map(|instance| (*instance).clone()), missing)
+    (found.map(Arc::unwrap_or_clone).or(warm), missing)
 }
 
 /// Stores an admitted notice, however long that takes. One that its Drain refuses stays with its source.

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod blocked;
+mod cadence;
 mod driver;
 mod effects;
 mod evictions;
@@ -56,7 +57,6 @@ use crate::record::Pause;
 use crate::retry;
 use crate::sources;
 use ebbtide_core::drain::Settings;
-use ebbtide_core::record::is_leaving;
 
 /// How long start-up waits on the API server. After that the queues are read regardless, to keep hooks alive.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
@@ -330,7 +330,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         namespace,
         identity: daemon.identity.clone(),
         node,
-        is_leaving: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| is_leaving(&member.node))),
+        is_leaving: Box::new(move |name| nodes.nodes.mirror.get(name).is_some_and(|member| member.is_leaving)),
         is_cut_off: Box::new(move || reach.is_cut_off()),
         powers: Box::new(move || Powers {
             terminate: powers.config.allow.terminate,

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ebbtide_core::record::is_leaving;
 use ebbtide_sdk::{Duration, Pod, Time};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -103,7 +102,7 @@ async fn look_up(daemon: &Daemon, path: &str) -> Found {
     let Some(pod) = tolerating(&[404], found)?.filter(|pod| !pod.spec.node_name.is_empty()) else { return Ok(None) };
     let node = pod.spec.node_name.clone();
     // A drainer's first eviction follows its mark within milliseconds, which may be sooner than our watch does.
-    if daemon.nodes.mirror.get(&node).is_none_or(|cached| !is_leaving(&cached.node)) {
+    if daemon.nodes.mirror.get(&node).is_none_or(|cached| !cached.is_leaving) {
         daemon.nodes.read(&daemon.api, Lane::Webhook, &node).await?;
     }
     Ok(Some(Arc::new((pods::convert(pod), node))))

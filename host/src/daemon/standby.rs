@@ -24,14 +24,15 @@ pub async fn run(daemon: &Arc<Daemon>) {
     let (mut live, began) = (Vec::new(), Instant::now());
     loop {
         let drains = daemon.drains.mirror.all();
-        let hooks = drains.iter().flat_map(|drain| open_hooks(&drain.spec, &drain.status.notices));
+        let hooked = drains.iter().filter(|drain| drain.spec.notices.values().any(|it| it.notice.hook.is_some()));
+        let hooks = hooked.flat_map(|drain| open_hooks(&drain.spec, &drain.status().notices));
         // The new ones are taken before the old ones are dropped, so no heartbeat restarts.
         let current: Vec<Arc<LiveHook>> = hooks.map(|(_, entry)| LiveHook::of(daemon, entry)).collect();
         drop(std::mem::replace(&mut live, current));
         // First, so that a replica that is merely starting has read the Lease before it would act.
         tokio::time::sleep(PASS_INTERVAL).await;
         if *daemon.role.borrow() != Role::Follower && began.elapsed() >= Duration::from(outage::HANDOVER) {
-            let under_way = drains.iter().filter_map(|drain| outage::under_way(&drain.spec, &drain.status));
+            let under_way = drains.iter().filter_map(|drain| outage::under_way(&drain.spec, drain.status()));
             join_all(under_way.map(|(notice, plan)| deregister(daemon, notice, plan))).await;
         }
     }
@@ -85,8 +86,8 @@ impl Daemon {
             instance_id: id.clone(),
             notices: vec![notice.clone()],
             horizon: outage::horizon(notice, clock::now()),
-            node: self.nodes.of(id).present().map(|member| member.node.clone()),
-            instance: self.aws.as_ref().and_then(|aws| aws.instances.warm(id)).map(|instance| (*instance).clone()),
+            node: self.nodes.of(id).present().map(|member| member.node()),
+            instance: self.aws.as_ref().and_then(|aws| aws.instances.warm(id)),
             targets: self.membership(id).targets,
             fleet_size: self.nodes.able_to_take_pods(),
             ..Drain::default()

@@ -56,8 +56,7 @@ async fn learn_identity(aws: &Aws, with_principal: bool) {
 
 /// What is known of one Node.
 struct Surveyed {
-    boot_id: String,
-    instance_id: Option<String>,
+    boot: u64,
     again: Instant,
     covered: Option<bool>,
 }
@@ -72,12 +71,9 @@ async fn survey(daemon: &Arc<Daemon>) {
         let mut old = std::mem::take(&mut known);
         let mut due = Vec::new();
         for member in &members {
-            let current = |it: &Surveyed| {
-                (&it.boot_id, &it.instance_id) == (&member.node.boot_id, &member.instance_id)
-                    && it.again > Instant::now()
-            };
-            match old.remove(&member.node.uid).filter(current) {
-                Some(surveyed) => drop(known.insert(member.node.uid.clone(), surveyed)),
+            let current = |it: &Surveyed| it.boot == member.boot && it.again > Instant::now();
+            match old.remove(&member.uid).filter(current) {
+                Some(surveyed) => drop(known.insert(member.uid.clone(), surveyed)),
                 None => due.push(member.clone()),
             }
         }
@@ -93,11 +89,10 @@ async fn survey(daemon: &Arc<Daemon>) {
             aws.instances.keep_only(|id| daemon.nodes.of(id).present().is_some());
         }
 
-        let unjudged = members.iter().filter(|member| known[&member.node.uid].covered.is_none());
+        let unjudged = members.iter().filter(|member| known[&member.uid].covered.is_none());
         for some in unjudged.cloned().collect::<Vec<_>>().chunks(JUDGED_AT_ONCE) {
             let (judge, some) = (daemon.clone(), some.to_vec());
-            let verdicts =
-                move || some.iter().map(|it| (it.node.uid.clone(), is_covered(&judge, it))).collect::<Vec<_>>();
+            let verdicts = move || some.iter().map(|it| (it.uid.clone(), is_covered(&judge, it))).collect::<Vec<_>>();
             for (uid, covered) in tokio::task::spawn_blocking(verdicts).await.unwrap_or_default() {
                 known.entry(uid).and_modify(|surveyed| surveyed.covered = Some(covered));
             }
@@ -130,17 +125,16 @@ async fn warm(daemon: Arc<Daemon>, member: Arc<CachedNode>) -> (String, Surveyed
     let mut pause = REFRESH_INTERVAL;
     if let Some((aws, id)) = daemon.aws.as_ref().zip(member.instance_id.as_ref()) {
         match aws.instances.look_up(id).await {
-            Ok(Some(instance)) => aws.instances.keep_warm(instance),
+            Ok(Some(instance)) => aws.instances.keep_warm(&instance),
             Ok(None) | Err(_) => pause = RETRY_INTERVAL,
         }
     }
-    let (boot_id, instance_id) = (member.node.boot_id.clone(), member.instance_id.clone());
-    (member.node.uid.clone(), Surveyed { boot_id, instance_id, again: Instant::now() + pause, covered: None })
+    (member.uid.clone(), Surveyed { boot: member.boot, again: Instant::now() + pause, covered: None })
 }
 
 /// Whether a termination of this node would be ours.
 fn is_covered(daemon: &Daemon, member: &CachedNode) -> bool {
     let instance = daemon.aws.as_ref().zip(member.instance_id.as_ref()).and_then(|(aws, id)| aws.instances.warm(id));
-    let arrival = member.trial_arrival(&daemon.config, instance.map(|instance| (*instance).clone()));
+    let arrival = member.trial_arrival(&daemon.config, instance);
     arrival.is_some_and(|arrival| daemon.policies.chain().admit(&arrival).answer.owner == Owner::Ours)
 }

@@ -65,7 +65,7 @@ async fn mend(daemon: &Daemon, pod: &PodRef) -> Result<bool, ApiError> {
         // A drain records a pod before it relabels it. With the lock, it cannot do both between this look and the patch.
         let lock = daemon.sweep.write().await;
         let drains = &daemon.drains.mirror;
-        if !drains.is_synced() || drains.all().iter().any(|it| it.status.changes.relabelled.contains_key(&pod.uid)) {
+        if !drains.is_synced() || drains.all().iter().any(|it| it.status().changes.relabelled.contains_key(&pod.uid)) {
             return Ok(false);
         }
         let restored = match relabeller.restore_traffic().await {

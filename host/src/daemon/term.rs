@@ -113,7 +113,7 @@ impl Term {
             } else if let Some(drain) = daemon.drains.mirror.get(&instance) {
                 let wake = drivers.entry(instance.clone()).or_default().clone();
                 drop(drivers);
-                let machine = self.with_fleet(|fleet| Machine::new(&instance, drain.status.clone(), fleet));
+                let machine = self.with_fleet(|fleet| Machine::new(&instance, drain.status().clone(), fleet));
                 new.push((instance, Driver::new(daemon.clone(), self.clone(), drain, machine, wake)));
             }
         }
@@ -121,8 +121,9 @@ impl Term {
         for (instance, driver) in new {
             let (term, daemon) = (self.clone(), daemon.clone());
             let span = info_span!("drain", instance);
-            let driven =
-                tokio::spawn(term.ended.clone().run_until_cancelled_owned(Box::pin(driver.run())).instrument(span));
+            let driven = tokio::spawn(
+                term.ended.clone().run_until_cancelled_owned(Box::pin(Box::new(driver).run())).instrument(span),
+            );
             tokio::spawn(async move {
                 if let Err(error) = driven.await {
                     error!(instance, %error, "a drain's driver failed; it starts again from the stored status");

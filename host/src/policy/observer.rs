@@ -161,7 +161,7 @@ impl Shadows {
         let mut changes = differences(live, &decision.answer);
         (author.changed, author.changes) = (!changes.is_empty(), changes.clone());
         // By its field alone, since a value that counts from now differs in each decision.
-        changes.retain(|change| said.insert(change.split(": ").next().unwrap_or_default().into()));
+        changes.retain(|change| said.insert(Author::path_of(change).into()));
         if !changes.is_empty() {
             METRICS.policy_shadow_differences.with(&[policy, call]).inc();
             info!(policy, instance, call, changes = brief(&changes.join("; "), 2_000), "a shadow policy would differ");

@@ -8,7 +8,7 @@ use ebbtide_core::drain::Reason;
 use ebbtide_core::record::Mark;
 use ebbtide_core::record::{DRILL, REQUEST_ANNOTATION as REQUEST};
 use ebbtide_core::request::{DELETE_LOCAL_DATA, FORCE};
-use ebbtide_sdk::{Fate, Map, Node, Notice, NoticeKind, Source};
+use ebbtide_sdk::{Fate, Map, Notice, NoticeKind, Source};
 use ebbtide_text::brief;
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -43,32 +43,28 @@ pub async fn run(intake: &Arc<impl Intake>) {
         let mut earlier = std::mem::take(&mut taken);
         let mut fresh = Vec::new();
         for member in &members {
-            let request = member.node.annotations.get(REQUEST);
+            let request = member.request.as_ref();
             let has_drain = member.instance_id.as_ref().is_some_and(|id| adapters.drains.mirror.get(id).is_some());
             if request.is_some() || member.notices.is_some() || has_drain {
                 let now: Taken = (request.cloned(), member.notices.clone(), member.instance_id.clone());
-                match earlier.remove_entry(&member.node.uid).filter(|(_, before)| *before == now) {
+                match earlier.remove_entry(&member.uid).filter(|(_, before)| *before == now) {
                     Some((uid, same)) => drop(taken.insert(uid, same)),
-                    None => {
-                        fresh.push(async move { take(intake, member).await.then(|| (member.node.uid.clone(), now)) })
-                    }
+                    None => fresh.push(async move { take(intake, member).await.then(|| (member.uid.clone(), now)) }),
                 }
             }
         }
         taken.extend(join_all(fresh).await.into_iter().flatten());
         let mut before = std::mem::take(&mut drains);
-        let requesting =
-            members.iter().filter(|it| taken.contains_key(&it.node.uid) && it.node.annotations.contains_key(REQUEST));
+        let requesting = members.iter().filter(|it| taken.contains_key(&it.uid) && it.request.is_some());
         let removals = requesting.filter_map(|member| {
-            let (now, before) =
-                (adapters.drains.mirror.get(member.instance_id.as_ref()?), before.remove(&member.node.uid));
+            let (now, before) = (adapters.drains.mirror.get(member.instance_id.as_ref()?), before.remove(&member.uid));
             let called_off = match (&now, &before) {
                 (Some(drain), _) => is_called_off(drain),
                 // Somebody has deleted the Drain.
                 (None, before) => before.is_some(),
             };
-            drains.extend(now.or(before).map(|drain| (member.node.uid.clone(), drain)));
-            called_off.then(|| remove_request(adapters, &member.node))
+            drains.extend(now.or(before).map(|drain| (member.uid.clone(), drain)));
+            called_off.then(|| remove_request(adapters, member))
         });
         join_all(removals).await;
         sleep(PASS_INTERVAL).await;
@@ -78,16 +74,16 @@ pub async fn run(intake: &Arc<impl Intake>) {
 
 /// Whether the Drain's annotated request was called off some other way than by removing the annotation.
 fn is_called_off(drain: &Stored) -> bool {
-    let over = |entry: &Entry| drain.status.notices.get(&entry.notice.key).is_some_and(|seen| seen.over.is_some());
+    let over = |entry: &Entry| drain.status().notices.get(&entry.notice.key).is_some_and(|seen| seen.over.is_some());
     drain.spec.notices.values().filter(|entry| is_annotated(entry)).map(over).eq([true])
 }
 
 /// Left there, the annotation would drain the node anew once its Drain is gone.
-async fn remove_request(adapters: Adapters<'_>, node: &Node) {
-    let Some(value) = node.annotations.get(REQUEST) else { return };
-    if adapters.nodes.mirror.get(&node.name).is_some_and(|now| now.node.annotations.get(REQUEST) == Some(value)) {
+async fn remove_request(adapters: Adapters<'_>, node: &CachedNode) {
+    let Some(value) = &node.request else { return };
+    if adapters.nodes.mirror.get(&node.name).is_some_and(|now| now.request == node.request) {
         let (request, lane) = ([Mark::Annotation(REQUEST.into(), value.clone())], Lane::Control { urgent: false });
-        if let Err(error) = adapters.nodes.mark(adapters.api, lane, &NodeRef::from(node), &[], &request).await {
+        if let Err(error) = adapters.nodes.mark(adapters.api, lane, &NodeRef::from(&node.node()), &[], &request).await {
             warn!(node = node.name, %error, "cannot remove a request that was called off");
         }
     }
@@ -100,7 +96,7 @@ fn is_annotated(entry: &Entry) -> bool {
 
 /// Submits all that the Node's annotations say. False if that has to be tried again.
 async fn take(intake: &Arc<impl Intake>, member: &CachedNode) -> bool {
-    let (adapters, node) = (intake.adapters(), &member.node);
+    let (adapters, node) = (intake.adapters(), &member.node());
     let refuse = |why: String| {
         warn!(node = node.name, "{why}");
         adapters.events.emit(Subject::node(&node.name, &node.uid), Reason::NoticeIgnored, why);

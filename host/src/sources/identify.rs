@@ -24,7 +24,7 @@ pub async fn run(adapters: Adapters<'_>, aws: AwsAdapters<'_>) {
     let (mut tried, mut again) = (HashSet::new(), Instant::now() + RETRY_INTERVAL);
     loop {
         let mut members = adapters.nodes.mirror.all();
-        members.retain(|it| it.unmatched_address.is_some() && tried.insert((it.node.uid.clone(), it.node.ready)));
+        members.retain(|it| it.unmatched_address.is_some() && tried.insert((it.uid.clone(), it.ready)));
         let addresses: Vec<String> = members.iter().filter_map(|member| member.unmatched_address.clone()).collect();
         match aws.instances.at_addresses(&addresses).await {
             Ok(found) => {
@@ -43,7 +43,7 @@ pub async fn run(adapters: Adapters<'_>, aws: AwsAdapters<'_>) {
 }
 
 async fn remember(adapters: Adapters<'_>, member: &Arc<CachedNode>, found: &[Instance]) {
-    let node = &member.node;
+    let node = &member.node();
     let mut fitting = found.iter().filter(|instance| {
         // Addresses are reused: a dead Node's may belong to an instance that came after it.
         let alive_together = node.ready || instance.launched <= node.created;

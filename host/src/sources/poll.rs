@@ -41,7 +41,7 @@ async fn look_into(intake: &Arc<impl Intake>, aws: AwsAdapters<'_>, waiting: &En
     for definition in hooks.iter().filter(|hook| groups::is_ours(config, hook, &hooks)) {
         let known = drains.mirror.get(instance).is_some_and(|drain| {
             let mut open =
-                open_hooks(&drain.spec, &drain.status.notices).filter_map(|(_, entry)| entry.notice.hook.as_ref());
+                open_hooks(&drain.spec, &drain.status().notices).filter_map(|(_, entry)| entry.notice.hook.as_ref());
             open.any(|hook| hook.name == definition.name)
         });
         let Some(notice) = notice(waiting, definition).filter(|_| !known) else { continue };

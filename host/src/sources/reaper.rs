@@ -19,9 +19,10 @@ pub async fn run(intake: &Arc<impl Intake>, aws: AwsAdapters<'_>, reaper: &Reape
     let mut misses: HashMap<String, u32> = HashMap::new();
     loop {
         let members = nodes.mirror.all();
-        let silent = members.iter().filter(|member| !member.node.ready).filter_map(|member| member.instance_id.clone());
+        let silent = members.iter().filter(|member| !member.ready).filter_map(|member| member.instance_id.clone());
         // A Drain that is still open watches its instance itself.
-        let unattended = |id: &String| drains.mirror.get(id).is_none_or(|drain| drain.status.times.restored.is_some());
+        let unattended =
+            |id: &String| drains.mirror.get(id).is_none_or(|drain| drain.status().times.restored.is_some());
         let suspects: Vec<String> = silent.filter(unattended).collect();
         let found = join_all(suspects.iter().map(|id| aws.instances.look_up(id))).await;
         let earlier = std::mem::take(&mut misses);

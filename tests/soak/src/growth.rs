@@ -55,7 +55,7 @@ impl Peak {
 /// The peak of the first [`WARM_UP`] terminations, and of the rest.
 pub fn run(terminations: u64) -> (Peak, Peak) {
     let scenario = Scenario::from_file(&TomlFile::from_bytes("growth", SCENARIO.as_bytes()).unwrap()).unwrap();
-    let mut world = World::new(&scenario, Native::new(1, &scenario));
+    let mut world = World::new(scenario.clone(), Native::new(1, &scenario));
     // The notices are issued here instead.
     while let Some(event) = world.advance() {
         if !matches!(event, Event::Issue(..)) {

@@ -44,14 +44,14 @@ impl Run {
         let mut dice = Dice::new(seed);
         let mut scenario = cast::scenario(&mut dice);
         cast::drainers::perhaps(seed, &mut scenario);
-        let mut world = World::new(&scenario, Native::new(seed, &scenario));
+        let mut world = World::new(scenario.clone(), Native::new(seed, &scenario));
         let faults = Faults::new(dice, &mut world);
         Self::of(seed, world, faults)
     }
 
     /// Nothing goes wrong but what the scenario says.
     pub fn scripted(scenario: &Scenario) -> Self {
-        let mut world = World::new(scenario, Native::new(1, scenario));
+        let mut world = World::new(scenario.clone(), Native::new(1, scenario));
         world.reads_on_demand = true;
         Self::of(1, world, Faults::none())
     }

@@ -32,7 +32,7 @@ fn evictions_are_shared_out_and_those_that_hang_hold_no_other_pod_back() {
         settings.default.notice.request = {{max_parallel = 40, pace = false}}"
     );
     let scenario = Scenario::from_file(&TomlFile::from_bytes("crowd", text.as_bytes()).unwrap()).unwrap();
-    let mut world = World::new(&scenario, Box::new(scenario.chain(Files::new()).unwrap()));
+    let mut world = World::new(scenario.clone(), Box::new(scenario.chain(Files::new()).unwrap()));
     let hanging = world.servers[0].pods.values().filter(|pod| pod.name.starts_with("hangs"));
     world.network = Box::new(Hanging(hanging.map(|pod| pod.uid.clone()).collect()));
 

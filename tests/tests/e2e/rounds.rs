@@ -21,7 +21,7 @@ impl Network for Unwilling {
 
 fn run(scenario: &str, network: impl Network + 'static) -> Story {
     let scenario = Scenario::from_file(&TomlFile::from_bytes("test", scenario.as_bytes()).unwrap()).unwrap();
-    let mut world = World::new(&scenario, Box::new(scenario.chain(Files::new()).unwrap()));
+    let mut world = World::new(scenario.clone(), Box::new(scenario.chain(Files::new()).unwrap()));
     world.network = Box::new(network);
     world.run();
     assert!(world.story().passed(), "{}", world.story());

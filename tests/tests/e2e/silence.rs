@@ -70,7 +70,7 @@ async fn a_refresh_reads_an_instances_node_whatever_the_cache_holds() {
     let cache = Nodes::new(None, |_| {});
     let refresh = async |node: &Node| {
         let found = cache.refresh(&api, Lane::Background, &node.id).await;
-        found.map(|found| found.map(|found| (found.node.name.clone(), found.node.cordoned)))
+        found.map(|found| found.map(|found| (found.name.clone(), found.cordoned)))
     };
 
     assert_eq!(refresh(&known).await.unwrap(), Some(("known".into(), false)));

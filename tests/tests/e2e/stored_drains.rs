@@ -88,7 +88,7 @@ fn resume(Fixture { instance_id, spec, status, .. }: Fixture) -> (World, Vec<Tas
     };
     scenario.notice.retain(|_| hook.as_ref().is_some_and(|key| !answered(key)));
     scenario.settings.insert("default".into(), "run.mute = { stage = 'pre-drain', action = 'mute' }".parse().unwrap());
-    let mut world = World::new(&scenario, Box::new(scenario.chain(Files::new()).unwrap()));
+    let mut world = World::new(scenario.clone(), Box::new(scenario.chain(Files::new()).unwrap()));
 
     let now = world.now;
     for entry in spec.notices.values().filter(|entry| !entry.withdrawn) {

@@ -80,13 +80,14 @@ impl Workloads<'_> {
                 let is_going = facts.pods().is_some_and(|pods| pods.get(&uid).is_none_or(|it| it.stops_by.is_some()));
                 let Some(ledger) = self.pacing.ledgers.get_mut(key) else { continue };
                 // One that has been taken keeps its place in the pace for the next try.
-                let has_place =
-                    ledger.is_going(&uid) && (facts.state == State::Draining || relabelled.contains_key(&uid));
+                let has_place = |ledger: &Ledger| {
+                    (facts.state == State::Draining || relabelled.contains_key(&uid)) && ledger.is_going(&uid)
+                };
                 if is_going || calls.iter().any(|call| call.done) {
                     if ledger.confirm(facts.instance_id, &uid, facts.now) {
                         record.last_left = Some(facts.now);
                     }
-                } else if !has_place && !calls.iter().any(|it| it.under_way) {
+                } else if !calls.iter().any(|it| it.under_way) && !has_place(ledger) {
                     self.pacing.release(facts.instance_id, key, &uid);
                 }
             }
@@ -149,9 +150,9 @@ impl Workloads<'_> {
         let (facts, mut failure) = (self.facts, None);
         // Until the node is empty, its pods may only be out of sight.
         let moving = facts.state.is_open() && facts.times.emptied.or(facts.times.drained).is_none();
-        let open =
-            Vec::from_iter(self.records.iter().filter(|(_, it)| it.closed.is_none()).map(|(key, _)| key.clone()));
-        for key in open {
+        let may_strand = facts.plan.as_ref().is_some_and(|plan| plan.roll.is_some());
+        let open = self.records.iter().filter(|(_, it)| it.closed.is_none() && (may_strand || !moving));
+        for key in Vec::from_iter(open.map(|(key, _)| key.clone())) {
             let stranded = (!is_held && facts.state.is_open()).then(|| self.await_stranded(&key, out)).flatten();
             failure = failure.or(stranded);
             let is_returning = || relabelled.values().any(|pod| pod.workload == key && pod.is_out());

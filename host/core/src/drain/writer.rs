@@ -1,5 +1,7 @@
 //! Writing the status: at once if a change waits for its record, and otherwise at intervals.
 
+use std::sync::Arc;
+
 use ebbtide_sdk::{Duration, Time};
 
 use crate::drain::base::{Effect, Outbox, Outcome, Task};
@@ -15,7 +17,7 @@ pub struct Writer {
     /// The status as the API server last took it.
     pub stored: Status,
     /// The status on its way there.
-    sent: Option<Status>,
+    sent: Option<Arc<Status>>,
     /// When the last write began, or else this machine's first step.
     last_write: Option<Time>,
 }
@@ -35,13 +37,13 @@ impl Writer {
         let interval = Duration::millis(PROGRESS_SPACING * draining as u64);
         let due = last_write + interval.clamp(PROGRESS_INTERVAL.0, PROGRESS_INTERVAL.1);
         if (out.is_hurried || out.await_time(due)) && out.await_task(&Task::Store) {
-            let status = Status { revision: status.revision + 1, ..status.clone() };
+            let status = Arc::new(Status { revision: status.revision + 1, ..status.clone() });
             // A write may land without our hearing of it. Until we do, only what both statuses name is sure to be on record.
             out.recorded.keep_common(&status.changes);
             // It now differs from the machine's status, which is therefore written again if this write fails.
             self.stored.revision = status.revision;
             (self.sent, self.last_write, out.is_hurried) = (Some(status.clone()), Some(out.now), false);
-            out.start(Task::Store, Effect::Store(Box::new(status)));
+            out.start(Task::Store, Effect::Store(status));
         }
     }
 
@@ -49,7 +51,7 @@ impl Writer {
         match (self.sent.take(), outcome) {
             (Some(status), Outcome::Done) => {
                 (*revision, out.recorded) = (status.revision, status.changes.clone());
-                self.stored = status;
+                self.stored = Arc::unwrap_or_clone(status);
             }
             _ => out.hurry(),
         }

@@ -36,11 +36,13 @@ pub struct Ledger {
     first_taken: Option<Time>,
     /// Until the workload has been seen: since when an earlier leader may have been taking its pods.
     pub(super) inherited: Option<Time>,
-    /// By instance.
+    /// The drains that take an interest, by instance.
+    pub(super) demands: BTreeMap<String, Demand>,
+    /// Those of them that are moving one of its pods just now. The pace keeps these few, however many drains there are.
     pub(super) shares: BTreeMap<String, Share>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Share {
     /// The pods that no longer count, though the workload's watch may still show them. True once that is certain.
     pub going: BTreeMap<String, bool>,
@@ -53,7 +55,6 @@ pub(super) struct Share {
     /// The pods that have been taken out of their Services, and their budgets.
     pub out: BTreeSet<String>,
     pub budgets: BTreeSet<String>,
-    pub demand: Demand,
 }
 
 /// What one drain still wants of a workload.
@@ -61,6 +62,8 @@ pub(super) struct Share {
 pub struct Demand {
     /// How many of its pods are yet to be evicted.
     pub pods: u32,
+    /// Whether it is the turn of one of them. The others are looked at when theirs comes.
+    pub is_waiting: bool,
     /// Of those that only the pace holds back, when the first has to go at the latest.
     pub earliest: Option<Time>,
 }
@@ -129,7 +132,7 @@ impl Ledger {
 
     /// How many of its pods are yet to be evicted, from all nodes.
     pub fn pods_left(&self) -> u32 {
-        self.shares.values().map(|share| share.demand.pods).sum()
+        self.demands.values().map(|demand| demand.pods).sum()
     }
 
     /// How many pods it lacks by our doing, when it is first seen. That may be long after a pod was taken, and a pod that
@@ -181,9 +184,16 @@ impl Ledger {
         let yet_to_go = self.going().filter(serves).filter(|uid| !is_relabelled(uid)).count();
         let present = (available + (starting + yet_to_go) as u32).saturating_sub(successors as u32);
         self.baseline = Some(baseline.max(present).min(self.wanted));
-        for share in self.shares.values_mut() {
+        self.shares.retain(|_, share| {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
-        }
+            share.dismissed.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
+            *share != Share::default()
+        });
+    }
+
+    /// `None` unless the drain has taken an interest.
+    pub(super) fn share(&mut self, instance: &str) -> Option<&mut Share> {
+        self.demands.contains_key(instance).then(|| self.shares.entry(instance.into()).or_default())
     }
 
     pub fn is_short(&self, now: Time) -> bool {
@@ -192,7 +202,7 @@ impl Ledger {
 
     /// Counts the pod as missing from now on. False if that changes nothing.
     pub fn take(&mut self, instance: &str, uid: &str, now: Time) -> bool {
-        let Some(share) = self.shares.get_mut(instance).filter(|it| !it.going.contains_key(uid)) else { return false };
+        let Some(share) = self.share(instance).filter(|it| !it.going.contains_key(uid)) else { return false };
         share.going.insert(uid.to_owned(), false);
         self.first_taken.get_or_insert(now);
         self.version += 1;
@@ -202,7 +212,7 @@ impl Ledger {
     /// The pod is being told to stop, whether it was [taken](Self::take) or not.
     pub fn dismiss(&mut self, instance: &str, uid: &str) {
         self.size.taken.insert(uid.into());
-        if let Some(share) = self.shares.get_mut(instance).filter(|it| !it.going.contains_key(uid)) {
+        if let Some(share) = self.share(instance).filter(|it| !it.going.contains_key(uid)) {
             share.dismissed.insert(uid.into(), false);
         }
     }
@@ -214,7 +224,16 @@ impl Ledger {
         if let Some(certain @ false) = share.going.get_mut(uid) {
             (*certain, self.last_left, self.whole_at, self.version) = (true, now, None, self.version + 1);
         }
-        share.going.contains_key(uid)
+        let is_missed = share.going.contains_key(uid);
+        // No watch is going to show that it has gone.
+        if self.seen == Some(None) {
+            share.going.remove(uid);
+            share.dismissed.remove(uid);
+            if *share == Share::default() {
+                self.shares.remove(instance);
+            }
+        }
+        is_missed
     }
 
     /// The drain's pods that have been taken or dismissed, with no word yet of how that went.
@@ -225,6 +244,6 @@ impl Ledger {
 
     /// Whether another drain waits with a pod that has less time.
     pub fn has_earlier(&self, instance: &str, latest: Time) -> bool {
-        self.shares.iter().any(|(other, it)| other != instance && it.demand.earliest.is_some_and(|at| at < latest))
+        self.demands.iter().any(|(other, it)| it.earliest.is_some_and(|at| at < latest) && other != instance)
     }
 }

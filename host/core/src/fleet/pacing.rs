@@ -1,6 +1,6 @@
 //! What all drains together are doing to each workload, so that it is paced over all nodes at once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ebbtide_sdk::{Duration, Time};
 
@@ -13,11 +13,13 @@ const MOVES_SPAN: Duration = Duration::minutes(10);
 #[derive(Debug, Default)]
 pub struct Pacing {
     /// By `NAMESPACE/KIND/NAME`.
-    pub ledgers: BTreeMap<String, Ledger>,
+    pub ledgers: HashMap<String, Ledger>,
     /// By instance, the workloads in whose ledgers it has a share.
     keys: BTreeMap<String, BTreeSet<String>>,
     /// By instance, those of them that had relabelled pods when it last published.
     relabelling: BTreeMap<String, BTreeSet<String>>,
+    /// The workloads that have a pod with a budget out of its Services.
+    withdrawing: BTreeSet<String>,
     /// When successors were started for Karpenter, by workload. A new leader begins without these.
     moves: BTreeMap<String, Vec<Time>>,
     pub(super) wakeups: BTreeSet<String>,
@@ -72,14 +74,27 @@ impl Pacing {
     }
 
     pub fn join(&mut self, instance: &str, key: &str) {
-        self.ledgers.entry(key.into()).or_default().shares.entry(instance.into()).or_default();
+        self.ledgers.entry(key.into()).or_default().demands.entry(instance.into()).or_default();
         self.keys.entry(instance.into()).or_default().insert(key.into());
     }
 
     fn leave(&mut self, instance: &str, key: &str) {
         let Some(ledger) = self.ledgers.get_mut(key) else { return };
         ledger.shares.remove(instance);
-        if ledger.shares.is_empty() { drop(self.ledgers.remove(key)) } else { self.wake_waiters(key) }
+        ledger.demands.remove(instance);
+        if ledger.demands.is_empty() {
+            drop(self.ledgers.remove(key))
+        } else {
+            self.wake_waiters(key)
+        }
+        self.note_budgets(key);
+    }
+
+    fn note_budgets(&mut self, key: &str) {
+        match self.ledgers.get(key).is_some_and(|it| it.shares.values().any(|share| !share.budgets.is_empty())) {
+            true => self.withdrawing.insert(key.into()),
+            false => self.withdrawing.remove(key),
+        };
     }
 
     pub fn publish_labels(&mut self, instance: &str, pods: &BTreeMap<String, Relabelled>) {
@@ -93,6 +108,7 @@ impl Pacing {
             out.iter().for_each(|uid| _ = going.entry(uid.clone()).or_default());
             let frees = !replaced.is_subset(&new.0) || !budgets.is_subset(&new.1);
             (*replaced, *budgets) = new;
+            self.note_budgets(key);
             if frees {
                 self.wake_waiters(key);
             }
@@ -101,13 +117,12 @@ impl Pacing {
     }
 
     fn share(&mut self, instance: &str, key: &str) -> Option<&mut Share> {
-        self.ledgers.get_mut(key)?.shares.get_mut(instance)
+        self.ledgers.get_mut(key)?.share(instance)
     }
 
     pub fn set_demand(&mut self, instance: &str, key: &str, demand: Demand) {
-        let Some(before) = self.share(instance, key).map(|it| std::mem::replace(&mut it.demand, demand)) else {
-            return;
-        };
+        let Some(own) = self.ledgers.get_mut(key).and_then(|it| it.demands.get_mut(instance)) else { return };
+        let before = std::mem::replace(own, demand);
         // The drain itself goes by how many pods are left, and has not known of these until now.
         if before.earliest != demand.earliest || demand.pods > before.pods.max(1) {
             self.wake_waiters(key);
@@ -122,22 +137,22 @@ impl Pacing {
         if share.going.remove(uid).is_some() || was_dismissed && self.ledgers[key].is_ready(uid) {
             self.wake_waiters(key);
             // Those that have no pod left may be waiting for it to be whole.
-            self.wakeups.extend(self.ledgers[key].shares.keys().cloned());
+            self.wakeups.extend(self.ledgers[key].demands.keys().cloned());
         }
     }
 
-    /// Has the drains that still have pods of the workload to move look at those again.
+    /// Has the drains that wait with a pod of the workload look at it again.
     pub fn wake_waiters(&mut self, key: &str) {
         let Some(ledger) = self.ledgers.get_mut(key) else { return };
         ledger.version += 1;
         self.wakeups
-            .extend(ledger.shares.iter().filter(|(_, it)| it.demand.pods > 0).map(|(instance, _)| instance.clone()));
+            .extend(ledger.demands.iter().filter(|(_, it)| it.is_waiting).map(|(instance, _)| instance.clone()));
     }
 
     /// Whether a pod that this budget selects has been taken out of its Services, and not evicted yet.
     pub fn is_budget_taken(&self, namespace: &str, budget: &str) -> bool {
         let prefix = format!("{namespace}/");
-        let ledgers = self.ledgers.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
-        ledgers.flat_map(|(_, ledger)| ledger.shares.values()).any(|share| share.budgets.contains(budget))
+        let keys = self.withdrawing.range(prefix.clone()..).take_while(|key| key.starts_with(&prefix));
+        keys.flat_map(|key| self.ledgers[key].shares.values()).any(|share| share.budgets.contains(budget))
     }
 }

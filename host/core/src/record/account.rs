@@ -91,8 +91,7 @@ impl WorkloadStatus {
 
 impl Cost {
     fn named(key: &str) -> Self {
-        let mut parts = key.splitn(3, '/').map(String::from);
-        let [namespace, kind, name] = [(); 3].map(|()| parts.next().unwrap_or_default());
+        let [namespace, kind, name] = super::workloads::parts_of_workload(key).map(String::from);
         Self { namespace, kind, name, ..Self::default() }
     }
 

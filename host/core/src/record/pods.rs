@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ebbtide_sdk::{Controller, Map, Pod, Successor, Time};
 
 use super::plain::stored;
+use crate::packed::Packed;
 
 stored! {
     pub struct Roster {
@@ -15,8 +16,8 @@ stored! {
         pub moved: bool,
         /// For each pod with a budget or a refused eviction, by `NAMESPACE/NAME`: when it is deleted if it is still there.
         pub bypass_at: BTreeMap<String, Time>,
-        /// The pods that have to leave or have left, by UID.
-        pub pods: BTreeMap<String, PodStatus>,
+        /// The pods that have to leave or have left, by UID. The copies of a status share those that have not changed.
+        pub pods: BTreeMap<String, Arc<PodStatus>>,
         /// The pods whose eviction the webhook admits, by UID, each with its workload if it has one.
         pub cleared: BTreeMap<String, String>,
         /// The leaving pods' addresses, if the plan waits for them.
@@ -31,8 +32,7 @@ stored! {
         pub name: String,
         ..
         pub controller: Option<Controller>,
-        /// Shared, since they never change and would be the largest part of each copy of a status.
-        pub labels: Arc<Map>,
+        pub labels: Packed<Map>,
         /// It is terminating, or gone.
         pub stopped: bool,
         pub gone: bool,
@@ -57,6 +57,19 @@ stored! {
     }
 }
 
+impl Roster {
+    /// The pod's record, to be changed.
+    pub(crate) fn pod_mut(&mut self, uid: &str) -> Option<&mut PodStatus> {
+        self.pods.get_mut(uid).map(Arc::make_mut)
+    }
+
+    pub(crate) fn set_waiting(&mut self, uid: &str, waits_for: Option<Waiting>) {
+        if let Some(record) = self.pods.get_mut(uid).filter(|it| it.waits_for != waits_for) {
+            Arc::make_mut(record).waits_for = waits_for;
+        }
+    }
+}
+
 impl PodStatus {
     /// As [`Pod::key`].
     pub fn key(&self) -> String {
@@ -71,6 +84,6 @@ impl PodStatus {
     /// As policies see it.
     pub fn to_pod(&self, uid: &str) -> Pod {
         let Self { namespace, name, controller, labels, successor, .. } = self.clone();
-        Pod { namespace, name, uid: uid.into(), controller, labels: Map::clone(&labels), successor, ..Pod::default() }
+        Pod { namespace, name, uid: uid.into(), controller, labels: labels.unpack(), successor, ..Pod::default() }
     }
 }

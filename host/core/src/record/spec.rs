@@ -118,9 +118,14 @@ impl Author {
         }
     }
 
+    /// The field that one of [`Self::changes`] is about.
+    pub fn path_of(change: &str) -> &str {
+        change.split_once(": ").map_or(change, |(path, _)| path)
+    }
+
     /// Names the policy that has set the field at this path, such as `hold`, as far as that is on record.
     pub(crate) fn of_field(authors: &[Self], path: &str) -> String {
-        let has_set = |it: &&Self| it.changes.iter().any(|change| change.split(": ").next() == Some(path));
+        let has_set = |it: &&Self| it.changes.iter().any(|change| Self::path_of(change) == path);
         authors.iter().rfind(has_set).map_or("a policy".into(), |it| format!("policy {}@{}", it.name, it.digest))
     }
 }

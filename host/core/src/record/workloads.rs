@@ -39,3 +39,9 @@ impl WorkloadStatus {
         self.closed.is_none() || self.overdue.is_some() && self.short
     }
 }
+
+/// The namespace, kind and name in a workload's key.
+pub fn parts_of_workload(key: &str) -> [&str; 3] {
+    let mut parts = key.splitn(3, '/');
+    std::array::from_fn(|_| parts.next().unwrap_or_default())
+}

@@ -6,21 +6,24 @@ use std::sync::Arc;
 
 use ebbtide_sdk::{Map, Pod};
 
+use crate::packed::Packed;
+
 /// Derefs to the pod **without labels and annotations**. Those are seldom needed, and as maps they would be most of a
 /// storm's memory, so they are kept as text until [`CachedPod::whole`] asks for them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CachedPod {
     bare: Arc<Pod>,
-    packed: Arc<str>,
+    labels: Packed<Map>,
+    annotations: Packed<Map>,
     fingerprint: u64,
 }
 
 impl From<Pod> for CachedPod {
     fn from(mut pod: Pod) -> Self {
-        let maps = (std::mem::take(&mut pod.labels), std::mem::take(&mut pod.annotations));
-        // Copied, since a text that is shrunk in place leaves a hole in the heap.
-        let packed: Arc<str> = serde_json::to_string(&maps).unwrap_or_default().as_str().into();
-        Self { bare: Arc::new(pod), fingerprint: BuildHasherDefault::<DefaultHasher>::new().hash_one(&packed), packed }
+        let [labels, annotations] =
+            [&mut pod.labels, &mut pod.annotations].map(|map| Packed::new(&std::mem::take(map)));
+        let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one((&labels, &annotations));
+        Self { bare: Arc::new(pod), labels, annotations, fingerprint }
     }
 }
 
@@ -35,10 +38,13 @@ impl CachedPod {
         self.fingerprint
     }
 
+    pub(crate) fn labels(&self) -> &Packed<Map> {
+        &self.labels
+    }
+
     /// The pod with its labels and annotations.
     pub fn whole(&self) -> Pod {
-        let (labels, annotations): (Map, Map) = serde_json::from_str(&self.packed).unwrap_or_default();
-        Pod { labels, annotations, ..Pod::clone(self) }
+        Pod { labels: self.labels.unpack(), annotations: self.annotations.unpack(), ..Pod::clone(self) }
     }
 }
 

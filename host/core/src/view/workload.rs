@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Map, Pod, Time};
 
+use crate::record::parts_of_workload;
+
 /// The answer about something that is watched.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lookup<T> {
@@ -184,6 +186,6 @@ impl Workload {
 
 /// `NAMESPACE/NAME` of a workload's key.
 pub fn short_name(key: &str) -> String {
-    let mut parts = key.splitn(3, '/');
-    format!("{}/{}", parts.next().unwrap_or_default(), parts.nth(1).unwrap_or_default())
+    let [namespace, _, name] = parts_of_workload(key);
+    [namespace, name].join("/")
 }

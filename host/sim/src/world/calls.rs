@@ -107,7 +107,7 @@ impl World {
         let Call { server, driver, task, effect, passage, .. } = call;
         let (outcome, takes) = match effect {
             Effect::Run(order) => self.run_action(server, &order, lands && passage.answered),
-            Effect::Store(status) if lands => (self.store(server, driver, *status), Duration::ZERO),
+            Effect::Store(status) if lands => (self.store(server, driver, Status::clone(&status)), Duration::ZERO),
             effect if lands => (self.perform(server, effect), Duration::ZERO),
             _ => (Outcome::Failed("no connection".into()), Duration::ZERO),
         };

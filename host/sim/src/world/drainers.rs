@@ -1,6 +1,8 @@
 //! Another tool that drains a node, and the webhook that answers its evictions.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use ebbtide_core::drain::ClusterView;
 use ebbtide_core::eviction::{self, Record};
@@ -29,8 +31,11 @@ pub struct Draining {
     back_after: Option<Duration>,
     /// What the webhook's replica has yet to record.
     entry: Option<Entry>,
-    asks: BTreeMap<String, Ask>,
+    asks: Tries,
 }
+
+/// By UID. A write takes them as they are when it is made.
+pub type Tries = Rc<RefCell<BTreeMap<String, Ask>>>;
 
 /// What the webhook makes of one try.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +85,7 @@ impl World {
             deadline,
             back_after,
             entry: None,
-            asks: BTreeMap::new(),
+            asks: Tries::default(),
         });
         self.log(Some(server), "Drainer", format!("{tool} begins to drain the node"));
         deadline.into_iter().for_each(|at| self.at(at, Event::Down(server, now, Fate::Terminate, None)));
@@ -169,8 +174,8 @@ impl World {
         }
         let it = &mut self.servers[server];
         let (draining, (spec, status)) = (it.draining.as_mut()?, it.drain.as_ref().unwrap_or(&none));
-        let answer = Record { spec, status }.answer(pod, &entry.notice, draining.asks.get(&pod.uid), now);
-        draining.asks.insert(pod.uid.clone(), answer.ask?);
+        let answer = Record { spec, status }.answer(pod, &entry.notice, draining.asks.borrow().get(&pod.uid), now);
+        draining.asks.borrow_mut().insert(pod.uid.clone(), answer.ask?);
         let asks = draining.asks.clone();
         draining.entry = Some(entry.clone());
         let lag = self.network.lag();
@@ -178,13 +183,13 @@ impl World {
         answer.refusal
     }
 
-    pub(super) fn record_asks(&mut self, server: usize, entry: Entry, asks: &BTreeMap<String, Ask>) {
+    pub(super) fn record_asks(&mut self, server: usize, entry: Entry, asks: &Tries) {
         if self.blind {
             return;
         }
         self.merge(server, entry);
         let Some((spec, status)) = &mut self.servers[server].drain else { return };
-        let Some(patch) = (Record { spec, status }).patch(asks, self.now) else { return };
+        let Some(patch) = (Record { spec, status }).patch(&asks.borrow(), self.now) else { return };
         let mut merged = serde_json::json!(spec.evictions);
         json_patch::merge(&mut merged, &patch);
         spec.evictions = serde_json::from_value(merged).unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ebbtide_core::drain::{CachedPod, Outcome, Task};
-use ebbtide_core::record::{Ask, Entry, Pause};
+use ebbtide_core::record::{Entry, Pause};
 use ebbtide_sdk::{Duration, Fate, Time};
 
 use super::{Call, World};
@@ -23,7 +23,7 @@ pub enum Event {
     /// It tries to evict the pod of this UID.
     TryEviction(usize, String),
     /// The webhook's replica writes its notice and its tries to the Drain.
-    RecordAsks(usize, Box<Entry>, BTreeMap<String, Ask>),
+    RecordAsks(usize, Box<Entry>, super::drainers::Tries),
     Pause(Pause),
     /// An operator lets the first pod of the scenario's table of this index go, or the run of this name.
     LetGo(usize, Option<usize>, Option<String>),

@@ -118,12 +118,11 @@ pub struct World {
 
 impl World {
     /// The world at the scenario's start, with all that is to happen on its agenda.
-    pub fn new(scenario: &Scenario, policies: Box<dyn Policies>) -> Self {
-        let cluster = scenario.cluster.clone();
+    pub fn new(scenario: Scenario, policies: Box<dyn Policies>) -> Self {
+        let (cluster, nodes) = (scenario.cluster.clone(), 0..scenario.node.len());
         let mut world = Self {
-            scenario: scenario.clone(),
             now: scenario.start,
-            servers: (0..scenario.node.len()).map(|index| Server::new(scenario, index)).collect(),
+            servers: nodes.clone().map(|index| Server::new(&scenario, index)).collect(),
             groups: BTreeMap::new(),
             launched: Vec::new(),
             leader: None,
@@ -146,11 +145,12 @@ impl World {
             handled: 0,
             news: (0, scenario.start),
             lines: Vec::new(),
+            scenario,
         };
         world.found_groups();
         world.launch_servers();
         world.place_pods_elsewhere();
-        world.place_pods(0..scenario.node.len());
+        world.place_pods(nodes);
         world.after(Duration::ZERO, Event::Elect);
         world.plan_notices();
         world.plan_events();

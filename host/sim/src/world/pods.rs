@@ -1,6 +1,6 @@
 //! Pods, their controllers, budgets and volumes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use ebbtide_sdk::{Controller, Duration, Map, Plan, Pod, Requests, TaintEffect, Time};
@@ -20,11 +20,11 @@ const ELSEWHERE: &str = "another node";
 #[derive(Default)]
 pub struct Workloads {
     /// For each pod, by UID: the index of its table.
-    tables: BTreeMap<String, usize>,
+    tables: HashMap<String, usize>,
     /// For each table, how many pods it has had.
     made: BTreeMap<usize, u32>,
     /// By budget: how many pods are not Ready that should be.
-    unavailable: BTreeMap<(String, String), i32>,
+    unavailable: HashMap<(String, String), i32>,
     /// The successors that are not Ready yet, by UID.
     starting: BTreeSet<String>,
     /// The pods that have lost the label that their budget selects on, by UID.
@@ -57,7 +57,8 @@ impl Workloads {
 
 impl World {
     pub(super) fn place_pods(&mut self, servers: std::ops::Range<usize>) {
-        for (table, spec) in self.scenario.pod.clone().iter().enumerate() {
+        for table in 0..self.scenario.pod.len() {
+            let spec = self.scenario.pod[table].clone();
             for server in servers.clone() {
                 if self.servers[server].node.as_ref().is_some_and(|node| applies(&spec.node, &node.name)) {
                     (0..spec.replicas).for_each(|_| drop(self.create_pod(table, Some(server), None)));
@@ -67,7 +68,8 @@ impl World {
     }
 
     pub(super) fn place_pods_elsewhere(&mut self) {
-        for (table, spec) in self.scenario.pod.clone().iter().enumerate() {
+        for table in 0..self.scenario.pod.len() {
+            let spec = self.scenario.pod[table].clone();
             (0..spec.elsewhere).for_each(|_| drop(self.create_pod(table, None, None)));
             for _ in 0..spec.not_ready_elsewhere {
                 let uid = self.create_pod(table, None, None);

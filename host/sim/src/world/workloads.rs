@@ -1,6 +1,6 @@
 //! Workloads: how many pods each has, and what relabelling one does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use ebbtide_core::drain::{Member, Needs, Origin, Outcome, Service, Workload};
@@ -54,7 +54,7 @@ impl Replicated {
 #[derive(Default)]
 pub(super) struct Watches {
     pub needs: BTreeMap<usize, Needs>,
-    by_workload: BTreeMap<String, BTreeSet<usize>>,
+    by_workload: HashMap<String, BTreeSet<usize>>,
 }
 
 impl Watches {

@@ -41,7 +41,7 @@ pub async fn run(shared: Arc<Indexer>, instances: Arc<Instances>) {
 
 async fn zone(instances: &Instances, id: &str) -> Option<Box<str>> {
     let instance = match instances.warm(id) {
-        Some(instance) => instance,
+        Some(instance) => Arc::new(instance),
         None => instances.look_up(id).await.ok()??,
     };
     (!instance.zone.is_empty()).then(|| instance.zone.as_str().into())

@@ -137,7 +137,7 @@ async fn check_cluster(args: &Args, api: &Api, nodes: &[Node], findings: &mut Fi
 
 async fn read_volumes(api: &Api) -> anyhow::Result<(Volumes, Vec<ebbtide_sdk::Node>)> {
     let mut nodes = Vec::new();
-    Scope::all("/api/v1/nodes").list(api, None, |object| nodes.push(CachedNode::new(object, None).node)).await?;
+    Scope::all("/api/v1/nodes").list(api, None, |object| nodes.push(CachedNode::new(object, None).node())).await?;
     Ok((Volumes::list(api, Lane::Background).await?, nodes))
 }
 

@@ -95,9 +95,8 @@ async fn shadows(client: &Client, namespace: &Namespace, round: &Account) -> Vec
         let known = shadows.entry(shadow.digest.clone()).or_insert(Author { name, ..shadow.clone() });
         known.error = known.error.take().or(shadow.error);
         // A value that counts from now differs in each decision.
-        let field = |change: &String| change.split(": ").next().map(String::from);
-        let new =
-            Vec::from_iter(changes.into_iter().filter(|it| known.changes.iter().all(|old| field(old) != field(it))));
+        let is_new = |it: &String| known.changes.iter().all(|old| Author::path_of(old) != Author::path_of(it));
+        let new = Vec::from_iter(changes.into_iter().filter(is_new));
         known.changes.extend(new);
     }
     shadows.into_values().collect()

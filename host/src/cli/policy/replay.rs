@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
+use ebbtide_core::record::Author;
 use ebbtide_sandbox::breaker::ask_without;
 use ebbtide_sdk::{Arrival, Drain};
 use ebbtide_text::brief;
@@ -65,7 +66,7 @@ struct Summary {
 
 impl Summary {
     fn note(&mut self, changes: &[String]) {
-        for path in changes.iter().filter_map(|change| change.split(": ").next()) {
+        for path in changes.iter().map(|change| Author::path_of(change)) {
             match path.strip_prefix("pods.").and_then(|rest| rest.rsplit_once('.')) {
                 Some((pod, field)) => self.pods.entry(field.into()).or_default().insert(pod.into()),
                 None => self.fields.insert(path.split('.').next().unwrap_or_default().into()),

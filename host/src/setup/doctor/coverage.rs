@@ -42,7 +42,7 @@ pub async fn check(
         }
     }
     let unmatched = members.iter().filter(|member| member.instance_id.is_none() && member.unmatched_address.is_some());
-    let unmatched: Vec<_> = unmatched.map(|member| member.node.name.clone()).collect();
+    let unmatched: Vec<_> = unmatched.map(|member| member.name.clone()).collect();
     if !unmatched.is_empty() && (config.uses_aws() || config.webhook().is_none()) {
         let fix = "set its providerID, set instance_id_label, or tag its instance kubernetes.io/cluster/NAME";
         report.fail("nodes", format!("no instance is known for {}", some_of(&unmatched)), fix);
@@ -77,7 +77,7 @@ fn judge(chain: &Chain, config: &Config, members: &[CachedNode], instances: &[In
         let Some(arrival) = member.trial_arrival(config, instance.cloned()) else { continue };
         match chain.admit(&arrival).answer {
             admission if admission.owner == Owner::Ours => covered += 1,
-            admission => left_out.entry(admission.reason).or_default().push(member.node.name.clone()),
+            admission => left_out.entry(admission.reason).or_default().push(member.name.clone()),
         }
     }
     let (count, fix) = (format!("covered: {covered} of {}", members.len()), "check the policies and their settings");

@@ -1,5 +1,7 @@
 //! Rounds: opening one, taking it up again after its drain has ended, and undoing it.
 
+use std::sync::Arc;
+
 use ebbtide_sdk::{Duration, HookState, Marks, Node, NoticeKind, Plan, Time};
 
 use super::step::{RoundMemory, Step};
@@ -225,7 +227,7 @@ impl Step<'_> {
         let changed = status.condition(ConditionType::Cordoned).is_some() || status.times.excluded.is_some();
         status.times.restored = Some(self.facts.now);
         status.roster.bypass_at.clear();
-        status.roster.pods.values_mut().for_each(|pod| pod.waits_for = None);
+        status.roster.pods.values_mut().for_each(|pod| Arc::make_mut(pod).waits_for = None);
         status.times.finished.get_or_insert(self.facts.now);
         (status.deadline, status.roster.pods_left) = (None, 0);
         self.out.journal.setbacks.retain(|subject, _| subject == REGISTER && !status.changes.targets.is_empty());

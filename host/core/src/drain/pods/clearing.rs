@@ -41,9 +41,8 @@ impl Mover<'_> {
         self.out.await_time(it.last.order);
         if self.planner.has_budget(&it.pod) && !facts.only_reports() && !facts.is_pod_let_go(&it.pod) {
             self.out.needs().surroundings = true;
-            let is_open = || {
-                facts.cluster.budgets(&it.pod.whole()).loaded().is_some_and(|all| all.iter().all(|it| it.allowed > 0))
-            };
+            let is_open =
+                || facts.cluster.budgets(it.whole()).loaded().is_some_and(|all| all.iter().all(|it| it.allowed > 0));
             let is_refused = self.memory.evictions.refused_since(&it.pod).is_some();
             if is_cleared && !is_refused && is_open() {
                 return;
@@ -92,7 +91,7 @@ pub fn count_unseen(mover: &mut Mover) -> BTreeSet<String> {
         let (namespace, name) = (ask.namespace.clone(), ask.name.clone());
         if facts.pods().is_some_and(|pods| !pods.contains_key(uid)) {
             let record = PodStatus { namespace, name, stopped: true, gone: true, ..PodStatus::default() };
-            mover.roster.pods.insert(uid.clone(), record);
+            mover.roster.pods.insert(uid.clone(), record.into());
         }
         mover.roster.moved = true;
         if let Some(key) = &ask.workload {

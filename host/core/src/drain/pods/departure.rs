@@ -1,6 +1,8 @@
 //! One pod that has to leave, and how far it has come.
 
-use ebbtide_sdk::{Duration, Plan, PodPlan, Stage, Time};
+use std::cell::OnceCell;
+
+use ebbtide_sdk::{Duration, Plan, Pod, PodPlan, Stage, Time};
 
 use super::blocker::{Blocked, Blocker, Step, Verdict};
 use crate::drain::base::{CachedPod, Facts, Reason, Task, Tasks, Workload};
@@ -34,6 +36,8 @@ pub enum PodState {
 #[derive(Debug, Default)]
 pub struct Departure {
     pub pod: CachedPod,
+    /// For the length of one judgement.
+    whole: OnceCell<Box<Pod>>,
     pub workload: Option<String>,
     pub how: PodPlan,
     /// The names of the runs ahead of its eviction, and how long the blocking ones may take.
@@ -68,11 +72,11 @@ pub struct Departure {
 impl Departure {
     /// Takes in the pod and its plan as they are now.
     pub fn update(&mut self, pod: &CachedPod, how: &PodPlan, plan: &Plan, facts: &Facts) {
-        let key = Some(pod.key());
-        let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict && run.pod == key);
+        let runs = plan.runs.iter().filter(|(_, run)| run.stage == Stage::PreEvict && run.pod == Some(pod.key()));
         let longest = runs.clone().filter(|(_, run)| run.blocking).map(|(_, run)| run.timeout).max();
         self.runs = (runs.map(|(name, _)| name.clone()).collect(), longest.unwrap_or_default());
         (self.pod, self.workload, self.how, self.has_changed) = (pod.clone(), Workload::key_of(pod), how.clone(), true);
+        self.forget_whole();
         self.last =
             if facts.is_pod_let_go(pod) { LastMoments::default() } else { facts.horizon.last_moments(self.grace()) };
         self.hold_ends = (facts.is_foreign() || facts.is_asked(&pod.uid)).then(|| facts.hold_ends(&pod.uid));
@@ -82,6 +86,15 @@ impl Departure {
         if facts.is_foreign() {
             last.budget = Time::MAX;
         }
+    }
+
+    /// The pod with its labels and annotations, which several gates ask for.
+    pub fn whole(&self) -> &Pod {
+        self.whole.get_or_init(|| Box::new(self.pod.whole()))
+    }
+
+    pub fn forget_whole(&mut self) {
+        self.whole.take();
     }
 
     pub fn grace(&self) -> Duration {
@@ -130,13 +143,19 @@ impl Departure {
         self.blocked.as_ref().map(|it| &it.why)
     }
 
+    /// Whether it waits for its turn among the node's pods.
+    pub fn is_in_line(&self) -> bool {
+        self.blocker().is_some_and(Blocker::is_in_line)
+    }
+
     /// Whether the gates may answer differently now. Most pods wait in line or for their workload, and are left alone until
     /// that changes.
-    pub fn is_stale(&self, now: Time, has_line_moved: bool) -> bool {
+    pub fn is_stale(&self, now: Time, has_line_moved: bool, room: usize) -> bool {
         self.has_changed
             || self.blocked.as_ref().map_or(self.state < PodState::Evicting, |Blocked { why, until }| match why {
                 _ if *until <= now => true,
                 Blocker::Held(_) | Blocker::Workload { .. } => false,
+                Blocker::Evictions => room > 0,
                 why => !why.is_in_line() || has_line_moved,
             })
     }

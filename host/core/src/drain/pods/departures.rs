@@ -29,9 +29,9 @@ type Basis = (Horizon, usize, bool, Vec<(bool, bool, Time)>);
 #[derive(Debug, Default)]
 pub struct Departures {
     /// By UID.
-    pub all: BTreeMap<String, Departure>,
+    pub all: BTreeMap<String, Box<Departure>>,
     /// Their UIDs by workload.
-    by_workload: BTreeMap<String, BTreeSet<String>>,
+    by_workload: BTreeMap<String, Vec<String>>,
     /// What they were last updated from.
     basis: Option<(Arc<Plan>, Basis)>,
     /// Since when no kubelet has answered for the node.
@@ -44,7 +44,7 @@ pub struct Departures {
 
 impl Departures {
     fn leaving(&self) -> impl Iterator<Item = &Departure> + Clone {
-        self.all.values().filter(|it| it.state != PodState::Stuck)
+        self.all.values().map(|it| &**it).filter(|it| it.state != PodState::Stuck)
     }
 
     /// Moves whichever pods may go. While the drain waits for `hold`, only a deadline lets one. Also says whether a pod that
@@ -58,8 +58,7 @@ impl Departures {
         if is_gathering {
             mover.facts.unasked(plan).for_each(|how| line.expect(how));
         }
-        // While there is room, it does not matter how much.
-        let has_moved = Line { room: line.room, ..mover.memory.line.clone() } != line || mover.memory.line.room == 0;
+        let has_moved = Line { room: line.room, ..mover.memory.line.clone() } != line;
         // A pod that waits for its workload has to give up its place in that line, and one that is ahead again may go.
         self.all
             .values_mut()
@@ -67,7 +66,8 @@ impl Departures {
             .for_each(|it| it.has_changed = true);
         mover.memory.line = line;
 
-        let stale = Vec::from_iter(self.all.values().filter(|it| it.is_stale(mover.facts.now, has_moved)).map(|it| {
+        let is_stale = |it: &Departure, mover: &Mover| it.is_stale(mover.facts.now, has_moved, mover.memory.line.room);
+        let stale = Vec::from_iter(self.all.values().filter(|it| is_stale(it, mover)).map(|it| {
             // Otherwise pods whose evictions keep failing slowly could take all the room for good.
             let failures = if mover.memory.line.room < self.all.len() {
                 mover.out.tasks.failures(&Task::Evict(it.pod.uid.clone()))
@@ -91,11 +91,14 @@ impl Departures {
             touched.insert(key.clone());
         }
         // A gate may go by how many pods are left.
-        self.publish_demands(&touched, mover);
+        self.publish_demands(&touched, true, mover);
         for uid in &stale {
-            self.judge(uid, plan, mover);
+            // Those before it may have taken the room.
+            if is_stale(&self.all[uid], mover) {
+                self.judge(uid, plan, mover);
+            }
         }
-        self.publish_demands(&touched, mover);
+        self.publish_demands(&touched, false, mover);
         self.leaving().filter_map(|it| it.blocked.as_ref()).for_each(|blocked| _ = mover.out.await_time(blocked.until));
 
         mover.roster.pods_left = self.leaving().count() as u32;
@@ -142,26 +145,31 @@ impl Departures {
             let it = self.all.entry(uid.clone()).or_default();
             let before = it.workload.clone();
             it.update(pod, how, plan, facts);
-            it.workload.iter().for_each(|key| _ = self.by_workload.entry(key.clone()).or_default().insert(uid.clone()));
+            if let Some(key) = it.workload.as_ref().filter(|key| before.as_ref() != Some(key)) {
+                self.by_workload.entry(key.clone()).or_default().push(uid.clone());
+            }
             // A pod can lose its controller, or be adopted by another.
             lost.extend(before.filter(|key| it.workload.as_ref() != Some(key)).map(|key| (key, uid.clone())));
         }
         for it in left.iter().filter_map(|uid| self.all.remove(uid)) {
             mover.roster.bypass_at.remove(&it.pod.key());
-            mover.roster.pods.entry(it.pod.uid.clone()).and_modify(|record| record.waits_for = None);
+            mover.roster.set_waiting(&it.pod.uid, None);
             it.waiting_since.map(|_| mover.out.clear_setback(&it.pod.key()));
             note_stop(&it, true, mover);
             lost.extend(it.workload.map(|key| (key, it.pod.uid.clone())));
         }
         for (key, uid) in lost {
-            if self.by_workload.get_mut(&key).is_some_and(|uids| uids.remove(&uid) && uids.is_empty()) {
+            self.by_workload.get_mut(&key).into_iter().for_each(|uids| uids.retain(|other| *other != uid));
+            if self.by_workload.get(&key).is_some_and(Vec::is_empty) {
                 self.by_workload.remove(&key);
             }
             touched.insert(key);
         }
         let changed = std::mem::take(&mut mover.workloads.memory.changed);
-        let uids = changed.iter().filter_map(|key| self.by_workload.get(key)).flatten().chain(mover.relabelled.keys());
-        uids.for_each(|uid| self.all.get_mut(uid).into_iter().for_each(|it| it.has_changed = true));
+        for uid in changed.iter().filter_map(|key| self.by_workload.get(key)).flatten() {
+            self.all.get_mut(uid).into_iter().for_each(|it| it.has_changed |= !it.is_in_line());
+        }
+        mover.relabelled.keys().for_each(|uid| self.all.get_mut(uid).into_iter().for_each(|it| it.has_changed = true));
         let mut unrecorded = Vec::new();
         for it in self.all.values_mut() {
             if await_stuck(it, self.unreachable, plan, mover) || !it.has_changed {
@@ -232,17 +240,23 @@ impl Departures {
         let refusal = mover.memory.evictions.refused_since(&it.pod).and(mover.out.setback(&key));
         let cleared = (it.state == PodState::Cleared).then_some(Blocker::Cleared);
         let why = cleared.or(refusal.map(|cause| Blocker::Refused(cause.into()))).or(it.blocker().cloned());
-        mover.roster.pods.entry(uid.into()).and_modify(|record| record.waits_for = why.as_ref().map(Into::into));
+        mover.roster.set_waiting(uid, why.as_ref().map(Into::into));
+        it.forget_whole();
     }
 
-    /// Tells the other drains what this one still wants of these workloads.
-    fn publish_demands(&self, keys: &BTreeSet<String>, mover: &mut Mover) {
+    /// Tells the other drains what this one still wants of these workloads. While it `is_judging`, any of its pods may
+    /// come to wait for what a later one does.
+    fn publish_demands(&self, keys: &BTreeSet<String>, is_judging: bool, mover: &mut Mover) {
         for key in keys {
             let pods = self.by_workload.get(key).into_iter().flatten().map(|uid| &self.all[uid]);
-            let pods = pods.filter(|it| it.state < PodState::Terminating);
+            let mut pods = pods.filter(|it| it.state < PodState::Terminating);
+            let count = pods.clone().count() as u32;
             let waiting = pods.clone().filter(|it| matches!(it.blocker(), Some(Blocker::Workload { .. })));
-            let demand =
-                Demand { pods: pods.count() as u32, earliest: waiting.map(|it| it.latest_start(mover.facts)).min() };
+            let demand = Demand {
+                is_waiting: is_judging && count > 1 || pods.any(|it| it.state < PodState::Evicting && !it.is_in_line()),
+                pods: count,
+                earliest: waiting.map(|it| it.latest_start(mover.facts)).min(),
+            };
             mover.workloads.pacing.set_demand(mover.facts.instance_id, key, demand);
         }
     }
@@ -273,7 +287,7 @@ impl Departures {
     /// group read again.
     pub fn serving_addresses(&self, memory: &Memory) -> BTreeSet<String> {
         let is_judged = |it: &&Departure| it.state < PodState::Evicting && it.state != PodState::Unrouting;
-        let pods = self.all.values().filter(|it| memory.target_groups && it.workload.is_some()).filter(is_judged);
+        let pods = self.leaving().filter(|it| memory.target_groups && it.workload.is_some()).filter(is_judged);
         pods.filter_map(|it| it.pod.ip.clone()).collect()
     }
 

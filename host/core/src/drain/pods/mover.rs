@@ -149,7 +149,7 @@ impl Mover<'_> {
         if step.cause(&mut it.skipped).replace(cause.into()).is_none() {
             self.out.report_on(Some((&*it.pod).into()), Reason::RelabelSkipped, message);
         }
-        let record = self.roster.pods.get_mut(&it.pod.uid);
+        let record = self.roster.pod_mut(&it.pod.uid);
         record.map(|record| step.cause(&mut record.skipped).replace(brief(cause, CAUSE_BYTES)));
     }
 

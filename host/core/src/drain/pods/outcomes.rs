@@ -13,7 +13,7 @@ use crate::drain::base::{Outcome, Reason, Task, Workload};
 const MOST_FAILURES: u32 = 20;
 
 /// True if a pod has been told to stop. `all` is by UID.
-pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outcome, mover: &mut Mover) -> bool {
+pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: &Outcome, mover: &mut Mover) -> bool {
     let (facts, has_stopped) = (mover.facts, mover.memory.evictions.finish(task, outcome, mover.facts, mover.out));
     let (Task::Evict(uid)
     | Task::Delete(uid)
@@ -46,7 +46,7 @@ pub fn finish(all: &mut BTreeMap<String, Departure>, task: &Task, outcome: &Outc
             };
             // What ruled the step out earlier no longer does.
             departure.map(|it| step.cause(&mut it.skipped).take());
-            mover.roster.pods.get_mut(uid).map(|it| step.cause(&mut it.skipped).take());
+            mover.roster.pod_mut(uid).map(|it| step.cause(&mut it.skipped).take());
             mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
         }
         (Task::Replace(_) | Task::Withdraw(_), Outcome::Refused(cause)) => {

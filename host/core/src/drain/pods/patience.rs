@@ -80,7 +80,8 @@ pub fn report_end_of_hold(it: &Departure, mover: &mut Mover) {
 
 /// Warns once when a policy holds the pod, and once if a deadline takes it past that hold.
 pub fn report_policy_hold(it: &mut Departure, mover: &mut Mover) {
-    let (Some(why), key) = (&it.how.hold, it.pod.key()) else { return };
+    let Some(why) = &it.how.hold else { return };
+    let key = it.pod.key();
     let is_held = matches!(it.blocker(), Some(Blocker::Held(_)));
     let reason = match it.last.order <= mover.facts.now {
         _ if mover.facts.is_pod_let_go(&it.pod) => return,

@@ -34,7 +34,7 @@ fn advance(uid: &str, is_kept: bool, mover: &mut Mover) {
     }
     let (call, pod) = (out.tasks.get(&task), pod_of(uid, record));
     let mut show = |why: Option<&Blocker>| {
-        mover.roster.pods.entry(uid.into()).and_modify(|it| it.waits_for = why.map(Into::into));
+        mover.roster.set_waiting(uid, why.map(Into::into));
     };
     if let Some(since) = record.returning.filter(|_| !call.refused) {
         if !call.done {

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ebbtide_sdk::{Duration, Pod, Successor};
+use ebbtide_sdk::{Duration, Successor};
 
 use crate::drain::base::{CachedPod, Facts, Member, Seen};
 use crate::fleet::{Ledger, Pacing};
+use crate::packed::Packed;
 use crate::record::PodStatus;
 
 /// These bound the Drain's size: the labels of one pod, and of all.
 const LABEL_BYTES: (usize, usize) = (1 << 10, 256 << 10);
 
 /// By UID.
-type Records = BTreeMap<String, PodStatus>;
+type Records = BTreeMap<String, Arc<PodStatus>>;
 
 /// Puts a pod that has to leave on record. If its labels are too many, the shortest are kept.
 pub fn enter(pod: &CachedPod, records: &mut Records, batch: usize, facts: &Facts) {
@@ -23,15 +24,21 @@ pub fn enter(pod: &CachedPod, records: &mut Records, batch: usize, facts: &Facts
         return;
     }
     let share = LABEL_BYTES.0.min(LABEL_BYTES.1 / facts.pods().map_or(1, BTreeMap::len).max(records.len()));
-    let Pod { namespace, name, uid, controller, labels, stops_by, .. } = pod.whole();
-    let (mut labels, mut used) = (Vec::from_iter(labels), 0);
+    let (mut labels, mut used) = (Vec::from_iter(pod.labels().unpack()), 0);
     labels.sort_by_key(|(key, value)| key.len() + value.len());
     let labels = labels.into_iter().take_while(|(key, value)| {
         used += key.len() + value.len();
         used <= share
     });
-    let (labels, stopped) = (Arc::new(labels.collect()), stops_by.is_some());
-    records.insert(uid, PodStatus { namespace, name, controller, labels, stopped, ..PodStatus::default() });
+    let record = PodStatus {
+        namespace: pod.namespace.clone(),
+        name: pod.name.clone(),
+        controller: pod.controller.clone(),
+        labels: Packed::new(&labels.collect()),
+        stopped: pod.stops_by.is_some(),
+        ..PodStatus::default()
+    };
+    records.insert(pod.uid.clone(), Arc::new(record));
 }
 
 /// `changed` are the workloads that have changed since the last call.
@@ -41,8 +48,12 @@ pub fn follow(records: &mut Records, changed: &BTreeSet<String>, pacing: &Pacing
         let was_stopped = record.stopped;
         if !record.gone && (facts.pods().is_some() || facts.view.node == Seen::Absent) {
             let pod = facts.pods().and_then(|pods| pods.get(uid));
-            (record.stopped, record.gone) = (pod.is_none_or(|pod| pod.stops_by.is_some()), pod.is_none());
-            record.waits_for.take_if(|_| record.stopped);
+            let (stopped, gone) = (pod.is_none_or(|pod| pod.stops_by.is_some()), pod.is_none());
+            if stopped != record.stopped || gone || stopped && record.waits_for.is_some() {
+                let record = Arc::make_mut(record);
+                (record.stopped, record.gone) = (stopped, gone);
+                record.waits_for.take_if(|_| stopped);
+            }
         }
         let is_due = record.stopped
             && !(was_stopped && changed.is_empty())
@@ -51,7 +62,7 @@ pub fn follow(records: &mut Records, changed: &BTreeSet<String>, pacing: &Pacing
             .controller
             .as_ref()
             .filter(|_| is_due)
-            .map(|it| format!("{}/{}/{}", record.namespace, it.kind, it.name));
+            .map(|it| [record.namespace.as_str(), &it.kind, &it.name].join("/"));
         let ledger = key.filter(|key| !was_stopped || changed.contains(key)).and_then(|key| pacing.ledgers.get(&key));
         awaited.extend(ledger.filter(|it| it.workload().is_some()).map(|ledger| (uid.clone(), ledger)));
     }
@@ -61,7 +72,9 @@ pub fn follow(records: &mut Records, changed: &BTreeSet<String>, pacing: &Pacing
             node: it.node.clone(),
             ready: it.ready_since.is_some(),
         });
-        records.entry(uid).and_modify(|record| record.successor = successor);
+        if let Some(record) = records.get_mut(&uid).filter(|it| it.successor != successor) {
+            Arc::make_mut(record).successor = successor;
+        }
     }
 }
 

@@ -184,3 +184,37 @@ fn the_pace_holds_at_whichever_moment_of_a_step_the_workload_comes_in() {
         assert_eq!(rig.run_to(9).times("evict").len(), 1, "after {reads} reads");
     }
 }
+
+#[test]
+fn a_drain_whose_pods_wait_in_line_is_not_woken_by_the_evictions_of_another() {
+    let steps_beside = |pods: u32| {
+        let mut first = paced(Spot, pods).relabelling();
+        let mut second = beside(&first, Spot, "i-second").each_pod(|how| how.wait = secs(30));
+        first = first.plan(|plan| plan.evict_after = secs(5));
+        // Without the workload, its watch wakes nobody either.
+        first.cluster.shared.borrow_mut().workload = None;
+        run_together(&mut [&mut first, &mut second], 4);
+        let before = second.steps;
+        run_together(&mut [&mut first, &mut second], 20);
+        assert_eq!(
+            (first.times("evict").len(), second.waits_for(&format!("shop-{pods}")).unwrap().0),
+            (pods as usize, "Finishing")
+        );
+        second.steps - before
+    };
+    assert_eq!(steps_beside(3), steps_beside(0));
+}
+
+#[test]
+fn a_pod_is_judged_again_when_a_later_one_of_its_workload_goes_in_the_same_step() {
+    let mut rig = paced(Request, 2).relabelling().slow("evict", 50).plan(|plan| {
+        (plan.evict_after, how(plan, "shop-0").paced) = (secs(5), true);
+    });
+    let first = rig.pods.values().find(|pod| pod.name == "shop-0").unwrap().whole();
+    rig.put_pod(Pod { ip: Some("old".into()), ..first });
+    rig = rig.workload(|it| it.members.values_mut().for_each(|member| member.ready_since = Some(at(0))));
+
+    // It counted on `shop-1`, and so waited for that one's target groups.
+    assert_eq!(rig.run_to(10).first("evict shop-1"), Some(5.0));
+    assert_eq!(rig.waits_for("shop-0").unwrap().0, "Workload");
+}

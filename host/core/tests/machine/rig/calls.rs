@@ -142,7 +142,7 @@ impl Rig {
         match effect {
             Effect::Store(status) => {
                 assert_eq!(status.revision, self.stored.revision + 1);
-                self.stored = *status;
+                self.stored = (*status).clone();
             }
             Effect::Plan(drain) => return Outcome::Planned(Box::new(self.decide(&drain))),
             Effect::Admit(_) => {

@@ -92,6 +92,7 @@ pub struct Rig {
     pub fails_on: fn(&Drain) -> bool,
     /// The last step's output, without its effects and reports.
     pub out: Output,
+    pub steps: usize,
     planning: Planning,
     policies: u64,
     /// `None` before the first step, and after a crash.
@@ -165,7 +166,7 @@ impl Rig {
         if !std::mem::replace(&mut self.cluster.watches_workload, watches) && watches {
             out.wake = Some(self.now);
         }
-        self.out = out;
+        (self.out, self.steps) = (out, self.steps + 1);
     }
 
     fn next_event(&self) -> Option<Time> {

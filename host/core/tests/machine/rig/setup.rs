@@ -32,6 +32,7 @@ impl Default for Rig {
             admission: Admission { owner: Owner::Ours, act: true, ..Admission::default() },
             failing_policy: None,
             fails_on: |_| false,
+            steps: 0,
             out: Output::default(),
             planning: Box::new(|_, _| {}),
             policies: 0,

@@ -24,7 +24,10 @@ pub fn settled(it: &Departure, scene: &Scene) -> Verdict {
     let is_guarded = it.how.paced && scene.plan.workload_timeout != Duration::ZERO || wants_successor(it, scene);
     let Some(key) = it.workload.as_ref().filter(|_| is_guarded && !scene.is_withdrawn(it)) else { return Ok(()) };
     let is_shrinking = scene.workload(it)?.is_some_and(|(workload, _)| workload.is_shrinking);
-    Blocker::Workload { name: short_name(key), cause: "it is being scaled down".into() }.unless(!is_shrinking)
+    if !is_shrinking {
+        return Ok(());
+    }
+    Blocker::Workload { name: short_name(key), cause: "it is being scaled down".into() }.unless(false)
 }
 
 pub fn workload(it: &Departure, scene: &Scene) -> Verdict {
@@ -63,8 +66,8 @@ pub fn is_replacing(it: &Departure, scene: &Scene) -> Result<bool, Blocked> {
     };
     Ok(scene.relabelled.contains_key(&it.pod.uid)
         || match is_missed(it, workload, ledger, scene) {
-            true => selectors(&it.pod.whole(), workload, scene)?.and_then(|it| it.replacement()).is_ok(),
-            false => may_run_extra(&it.pod.whole(), workload, scene)?.is_ok(),
+            true => selectors(it.whole(), workload, scene)?.and_then(|it| it.replacement()).is_ok(),
+            false => may_run_extra(it.whole(), workload, scene)?.is_ok(),
         })
 }
 

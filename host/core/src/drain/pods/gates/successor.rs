@@ -35,7 +35,7 @@ pub fn started(it: &Departure, scene: &Scene) -> Verdict {
     if !is_missed(it, workload, ledger, scene) {
         return Ok(());
     }
-    match selectors(&it.pod.whole(), workload, scene)?.and_then(|it| it.replacement()) {
+    match selectors(it.whole(), workload, scene)?.and_then(|it| it.replacement()) {
         Ok(()) => Blocker::Successor.unless(ledger.extra() >= workload.max_surge),
         Err(cause) => it.skips(Step::ReplaceFirst, cause),
     }
@@ -63,7 +63,7 @@ pub fn obstacle(it: &Departure, scene: &Scene) -> Option<(String, Time)> {
     }
     // Where a budget would refuse the eviction, the successor is the only way.
     let is_closed =
-        || scene.facts.cluster.budgets(&it.pod.whole()).loaded().is_none_or(|all| all.iter().any(|it| it.allowed <= 0));
+        || scene.facts.cluster.budgets(it.whole()).loaded().is_none_or(|all| all.iter().any(|it| it.allowed <= 0));
     if scene.is_withdrawn(it) || !is_missed(it, workload, ledger, scene) || is_closed() {
         return None;
     }

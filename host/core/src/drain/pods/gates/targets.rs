@@ -24,7 +24,7 @@ pub fn healthy(it: &Departure, scene: &Scene) -> Verdict {
     }
     // How many of the pods that let this one go could be done without.
     let least = floor(it, workload, ledger, is_replacing(it, scene)?, scene).max(1);
-    let budgets = scene.read(Read::Budgets, facts.cluster.budgets(&it.pod.whole()))?.unwrap_or_default();
+    let budgets = scene.read(Read::Budgets, facts.cluster.budgets(it.whole()))?.unwrap_or_default();
     let by_budgets = budgets.iter().map(|budget| (budget.allowed - 1).max(0).unsigned_abs());
     let spare = by_budgets.fold(ledger.available(&it.pod.uid, facts.now).saturating_sub(least), u32::min) as usize;
     if new.len() <= spare {

@@ -49,8 +49,7 @@ fn local_ports(it: &Departure, scene: &Scene) -> Result<Option<Ports>, Blocked> 
         _ if !leaves_first || scene.facts.view.membership.targets.is_empty() => Ok(None),
         Some(is_local) => Ok(is_local.then(Ports::new)),
         None => {
-            let services =
-                scene.read(Read::Services, scene.facts.cluster.services(&it.pod.whole()))?.unwrap_or_default();
+            let services = scene.read(Read::Services, scene.facts.cluster.services(it.whole()))?.unwrap_or_default();
             let ports =
                 services.iter().flat_map(|service| service.local_ports.iter().map(|port| (*port, service.clone())));
             Ok(Some(Ports::from_iter(ports)).filter(|ports| !ports.is_empty()))
@@ -75,15 +74,16 @@ pub fn services(it: &Departure, scene: &Scene) -> Verdict {
         Blocker::Needed.unless(!scene.workload(it)?.is_some_and(is_alone))?;
         return scene.wait(Blocker::Traffic, since + span);
     }
-    let (Some((workload, ledger)), pod) = (scene.workload(it)?, it.pod.whole()) else { return Ok(()) };
-    if scene.read(Read::Services, facts.cluster.services(&pod))?.is_some_and(|services| services.is_empty()) {
+    let Some((workload, ledger)) = scene.workload(it)? else { return Ok(()) };
+    let pod = it.whole();
+    if scene.read(Read::Services, facts.cluster.services(pod))?.is_some_and(|services| services.is_empty()) {
         return Ok(());
     }
-    let keys = match selectors(&pod, workload, scene)?.and_then(|it| it.withdrawal()) {
+    let keys = match selectors(pod, workload, scene)?.and_then(|it| it.withdrawal()) {
         Ok(keys) => keys,
         Err(cause) => return it.skips(Step::TrafficFirst, cause),
     };
-    let (budgets, mut gives_up) = (budgets(&pod, scene)?, Time::MAX);
+    let (budgets, mut gives_up) = (budgets(pod, scene)?, Time::MAX);
     if !scene.is_withdrawn(it) {
         // Taking the last pod out early would only lengthen the outage.
         if ledger.available(&pod.uid, facts.now) == 0 {
@@ -113,7 +113,7 @@ pub fn services(it: &Departure, scene: &Scene) -> Verdict {
 /// A budget takes a moment to miss a pod that has left its Services, and would let this one go as well.
 pub fn shared_budget(it: &Departure, scene: &Scene) -> Verdict {
     let may_share = scene.facts.cluster.may_relabel() && !scene.is_withdrawn(it) && scene.planner.has_budget(&it.pod);
-    if may_share { await_budgets(it, &budgets(&it.pod.whole(), scene)?, false, scene) } else { Ok(()) }
+    if may_share { await_budgets(it, &budgets(it.whole(), scene)?, false, scene) } else { Ok(()) }
 }
 
 fn await_budgets(it: &Departure, budgets: &[String], is_losing_a_pod: bool, scene: &Scene) -> Verdict {
