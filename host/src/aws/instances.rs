@@ -19,11 +19,13 @@ const BATCH: usize = 100;
 /// Half of the account's rate for this call.
 const CALLS_PER_SECOND: u32 = 10;
 
+/// An instance without its tags, and those.
+type Warm = (Packed<Instance>, Packed<Map>);
+
 pub struct Instances {
     client: Client,
     by_id: Batcher<String, Arc<Instance>>,
-    /// Each without its tags, and those.
-    warm: Mutex<HashMap<String, (Packed<Instance>, Packed<Map>)>>,
+    warm: Mutex<HashMap<String, Warm>>,
     tags: Mutex<Pool>,
     problem: Mutex<Option<String>>,
 }
@@ -69,7 +71,7 @@ impl Instances {
         self.warm.lock().insert(instance.id.clone(), self.pack(instance));
     }
 
-    fn pack(&self, instance: &Instance) -> (Packed<Instance>, Packed<Map>) {
+    fn pack(&self, instance: &Instance) -> Warm {
         let mut tags = Packed::new(&instance.tags);
         self.tags.lock().share(&mut tags);
         (Packed::new(&Instance { tags: Map::new(), ..instance.clone() }), tags)

@@ -213,6 +213,7 @@ fn a_pod_is_judged_again_when_a_later_one_of_its_workload_goes_in_the_same_step(
     let first = rig.pods.values().find(|pod| pod.name == "shop-0").unwrap().whole();
     rig.put_pod(Pod { ip: Some("old".into()), ..first });
     rig = rig.workload(|it| it.members.values_mut().for_each(|member| member.ready_since = Some(at(0))));
+    rig.on(at(4), |rig| rig.script("store", 50, None));
 
     // It counted on `shop-1`, and so waited for that one's target groups.
     assert_eq!(rig.run_to(10).first("evict shop-1"), Some(5.0));
