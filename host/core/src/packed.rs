@@ -37,7 +37,10 @@ impl Pool {
         if let Some(known) = self.0.get(text) {
             return text.clone_from(known);
         }
-        self.0.retain(|known| Arc::strong_count(known) > 1);
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|known| Arc::strong_count(known) > 1);
+            self.0.reserve(self.0.len());
+        }
         self.0.insert(text.clone());
     }
 }
@@ -59,18 +62,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pool_has_one_copy_of_each_value_for_as_long_as_that_is_in_use() {
+    fn a_pool_has_one_copy_of_each_value_and_forgets_those_that_are_not_in_use() {
         let mut pool = Pool::default();
         let mut shared = |value: &str| {
             let mut packed = Packed::new(&value.to_owned());
             pool.share(&mut packed);
             packed
         };
-        let [one, same, _] = ["a", "a", "dropped"].map(&mut shared);
-        let other = shared("b");
+        let one = shared("a");
+        (0..1_000).for_each(|number| drop(shared(&number.to_string())));
+        let [same, other] = ["a", "b"].map(shared);
 
         assert_eq!([&one, &same, &other].map(Packed::unpack), ["a", "a", "b"]);
         assert!(Arc::ptr_eq(&one.text.unwrap(), &same.text.unwrap()));
-        assert_eq!(pool.0.len(), 2);
+        assert!(pool.0.len() < 20, "{}", pool.0.len());
     }
 }

@@ -1,5 +1,6 @@
 //! PersistentVolumes: where each can be reached, and which would be lost with a node.
 
+use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use ebbtide_core::request::LocalVolume;
@@ -84,7 +85,7 @@ impl Volumes {
         api: &Api,
         lane: Lane,
         node: &Node,
-        nodes: &[&Node],
+        nodes: &[impl Deref<Target = Node>],
         pods: &[PodObject],
     ) -> Vec<LocalVolume> {
         let mut lost = Vec::new();
@@ -96,13 +97,18 @@ impl Volumes {
         lost
     }
 
-    fn local_to(&self, node: &Node, nodes: &[&Node], pods: &[PodObject]) -> Vec<&(String, VolumeSpec)> {
+    fn local_to(
+        &self,
+        node: &Node,
+        nodes: &[impl Deref<Target = Node>],
+        pods: &[PodObject],
+    ) -> Vec<&(String, VolumeSpec)> {
         let local = self.0.iter().filter(|(_, spec)| {
             let Some(claim) = spec.claim() else { return false };
             let is_on_disk = spec.local.is_some() || spec.host_path.is_some();
             match &spec.node_affinity.required {
                 Some(affinity) if is_on_disk => selects(affinity, node),
-                Some(affinity) => is_pinned_to(affinity, node, nodes.iter().copied()),
+                Some(affinity) => is_pinned_to(affinity, node, nodes.iter().map(|it| &**it)),
                 None => is_on_disk && pods.iter().flat_map(PodObject::mounts).any(|mount| mount.claim == claim),
             }
         });

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use ebbtide_sdk::{Map, Node, Pod};
 use serde::Deserialize;
@@ -29,15 +29,20 @@ struct NodeStatus {
     allocatable: Option<Map>,
 }
 
+/// A Node that is unpacked once, and only if it is looked at. The first few usually have room.
+type Whole = LazyLock<Node, Box<dyn FnOnce() -> Node + Send>>;
+
 /// One search.
 pub struct Search<'a> {
     api: &'a Api,
     nodes: &'a Nodes,
     cluster: &'a ClusterView,
+    /// By name.
+    whole: HashMap<String, Arc<Whole>>,
     /// By Node: what it has left, with the pods that this search has put there.
     free: HashMap<String, Free>,
     /// By namespace, and then by workload: the Nodes that have a pod of it, likewise.
-    siblings: HashMap<String, HashMap<String, Vec<String>>>,
+    siblings: HashMap<String, HashMap<String, Vec<Arc<Whole>>>>,
 }
 
 /// The cause, by the Node that comes nearest.
@@ -54,7 +59,9 @@ fn explain(nearest: Option<(Misfit, &Node)>) -> String {
 
 impl<'a> Search<'a> {
     pub fn new(api: &'a Api, nodes: &'a Nodes, cluster: &'a ClusterView) -> Self {
-        Self { api, nodes, cluster, free: HashMap::new(), siblings: HashMap::new() }
+        let whole = nodes.mirror.all().into_iter();
+        let whole = whole.map(|it| (it.name.clone(), Arc::new(Whole::new(Box::new(move || it.node()))))).collect();
+        Self { api, nodes, cluster, whole, free: HashMap::new(), siblings: HashMap::new() }
     }
 
     /// Those of the node's pods with these UIDs that no other Node can take, each with the cause.
@@ -65,12 +72,11 @@ impl<'a> Search<'a> {
         let mut open = self.nodes.mirror.all();
         open.retain(|it| it.ready && !it.cordoned && it.name != node);
         open.sort_by_key(|it| Reverse(it.created));
-        // The first few usually have room.
-        let open = Vec::from_iter(open.into_iter().map(|it| LazyLock::new(move || it.node())));
+        let open = Vec::from_iter(open.iter().filter_map(|it| self.whole.get(&it.name).cloned()));
         let mut stranded = BTreeMap::new();
         'pods: for (pod, constraints, footprint) in self.leaving(node, uids).await? {
             let mut nearest: Option<(Misfit, &Node)> = None;
-            for other in open.iter().map(|it| &**it) {
+            for other in open.iter().map(|it| &***it) {
                 let Some(misfit) = self.place(&pod, (&constraints, &footprint), node, other).await? else {
                     continue 'pods;
                 };
@@ -121,9 +127,7 @@ impl<'a> Search<'a> {
             return Ok(Some(misfit));
         }
         if !constraints.apart.is_empty() {
-            let nodes = self.nodes;
-            let shares_domain = |name: &String| {
-                let Some(other) = nodes.mirror.get(name).map(|it| it.node()) else { return false };
+            let shares_domain = |other: &Arc<Whole>| {
                 constraints.apart.iter().any(|key| to.label(key).is_some_and(|it| other.label(key) == Some(it)))
             };
             if self.siblings(pod, from).await?.iter().any(shares_domain) {
@@ -136,7 +140,8 @@ impl<'a> Search<'a> {
         }
         free.take(footprint);
         if !constraints.apart.is_empty() {
-            self.siblings(pod, from).await?.push(to.name.clone());
+            let node = self.whole.get(&to.name).cloned();
+            self.siblings(pod, from).await?.extend(node);
         }
         Ok(None)
     }
@@ -159,15 +164,15 @@ impl<'a> Search<'a> {
     }
 
     /// The Nodes, other than `from`, that have a pod of this one's workload.
-    async fn siblings(&mut self, pod: &Pod, from: &str) -> Result<&mut Vec<String>, ApiError> {
+    async fn siblings(&mut self, pod: &Pod, from: &str) -> Result<&mut Vec<Arc<Whole>>, ApiError> {
         let by_workload = match self.siblings.entry(pod.namespace.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => {
-                let mut by_workload: HashMap<String, Vec<String>> = HashMap::new();
+                let mut by_workload: HashMap<String, Vec<Arc<Whole>>> = HashMap::new();
                 let take = |object: PodObject| {
                     let (node, pod) = (object.spec.node_name.clone(), pods::convert(object));
                     if let Some(workload) = pod.workload().filter(|_| node != from && !pod.finished) {
-                        by_workload.entry(workload).or_default().push(node);
+                        by_workload.entry(workload).or_default().extend(self.whole.get(&node).cloned());
                     }
                 };
                 let path = format!("/api/v1/namespaces/{}/pods", escaped(&pod.namespace));

@@ -14,7 +14,7 @@ const MOVES_SPAN: Duration = Duration::minutes(10);
 pub struct Pacing {
     /// By `NAMESPACE/KIND/NAME`.
     pub ledgers: HashMap<String, Ledger>,
-    /// By instance, the workloads in whose ledgers it has a share.
+    /// By instance, the workloads in which it takes an interest.
     keys: BTreeMap<String, BTreeSet<String>>,
     /// By instance, those of them that had relabelled pods when it last published.
     relabelling: BTreeMap<String, BTreeSet<String>>,
