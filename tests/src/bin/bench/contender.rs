@@ -58,7 +58,10 @@ impl Contender {
     pub async fn start(&self, rig: &Rig) -> Running {
         match &self.program {
             Program::Ebbtide(binary) => {
-                Running::Ebbtide(rig.daemon().binary(binary).webhook().direct().token(&rig.token).start().await)
+                let launch = rig.daemon().binary(binary);
+                // A baseline may be of a release that has none.
+                let launch = if self.name == EBBTIDE { launch.webhook() } else { launch };
+                Running::Ebbtide(launch.direct().token(&rig.token).start().await)
             }
             Program::Floor => {
                 let mut command = rig.command(std::env::current_exe().expect("this program's path"));

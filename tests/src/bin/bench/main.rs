@@ -73,7 +73,7 @@ struct Args {
     floor: Option<PathBuf>,
 }
 
-/// How many nodes each scenario has. All but the peers also run it with a tenth of them.
+/// How many nodes each scenario has. It is also run with a tenth of them, though the peers are spared the small storms.
 #[derive(Clone, Copy, clap::Args)]
 struct Sizes {
     /// Nodes that are interrupted in `storm`
