@@ -58,7 +58,8 @@ impl Driver {
         let mut effects = JoinSet::new();
         let (mut surroundings, mut nodes) = (daemon.surroundings_changed.subscribe(), daemon.nodes_changed.subscribe());
         let (mut policies, mut pause) = (daemon.policies.changes(), daemon.pause.subscribe());
-        let (mut needs, mut cadence) = (Needs::default(), Cadence::new(Instant::now()));
+        let (mut needs, mut cadence) = (Needs::default(), Cadence::default());
+        let mut evicting = 0;
         while let Some(drain) = daemon.drains.mirror.get(&self.drain.instance_id).filter(|it| it.uid == self.drain.uid)
         {
             self.drain = drain;
@@ -66,7 +67,7 @@ impl Driver {
             nodes.mark_unchanged();
             let generation = *policies.borrow_and_update();
             pause.mark_unchanged();
-            let (output, draining) = self.step(generation);
+            let output = self.step(generation);
             performer.set_held(output.held);
             reporter.report(&daemon, &self.drain, self.machine.status(), output.reports);
             if let Some(watch) = balancers.as_ref().filter(|_| output.needs.balancers != needs.balancers) {
@@ -76,6 +77,7 @@ impl Driver {
             self.watch(&needs, output.urgent);
             while effects.try_join_next().is_some() {}
             for (task, effect) in output.effects {
+                evicting += usize::from(task.is_eviction());
                 effects
                     .spawn(performer.perform(task, effect, output.urgent, &self.drain, &self.hooks).in_current_span());
             }
@@ -83,7 +85,8 @@ impl Driver {
             let mut heard = Vec::new();
             while due.is_none_or(|due| due > Instant::now()) {
                 let is_news = tokio::select! {
-                    Some(answer) = answers.recv() => heard.push_mut(answer).is_of_eviction(),
+                    // The last of them has left room for more.
+                    Some(answer) = answers.recv() => heard.push_mut(answer).is_of_eviction() && heard.len() < evicting,
                     () = self.wake.notified(), if due.is_none() => true,
                     () = self.nearby.notified(), if due.is_none() && needs.surroundings => true,
                     _ = surroundings.changed(), if due.is_none() && needs.surroundings => true,
@@ -96,13 +99,13 @@ impl Driver {
                 if !is_news {
                     break;
                 }
-                due.get_or_insert_with(|| {
-                    cadence.next(self.machine.status().roster.pods.len(), draining, Instant::now())
-                });
+                let pods = self.machine.status().roster.pods.len();
+                due.get_or_insert_with(|| cadence.next(pods, &mut self.term.load.lock(), Instant::now()));
             }
             // The next step sees all that has come by now.
             self.wake.notified().now_or_never();
             for answer in heard.into_iter().chain(std::iter::from_fn(|| answers.try_recv().ok())) {
+                evicting -= usize::from(answer.is_of_eviction());
                 match answer {
                     Answer::Outcome(ended) => self.machine.finish(ended.0, ended.1),
                     Answer::Overtaken => return info!("another leader has written this Drain; taking it up afresh"),
@@ -111,11 +114,9 @@ impl Driver {
         }
     }
 
-    /// Also says how many drains are running.
-    ///
     /// Drains step one at a time, so that a limit over all of them is checked and used up at once. Nothing that a step
     /// reads may therefore cost more in a larger cluster.
-    fn step(&mut self, policies: u64) -> (Output, usize) {
+    fn step(&mut self, policies: u64) -> Output {
         let (daemon, id) = (&*self.daemon, &self.drain.instance_id);
         let whole = daemon.nodes.of(id).map(|member| member.node());
         let node = match &whole {
@@ -142,7 +143,7 @@ impl Driver {
             let began = Instant::now();
             let output = self.machine.step(&view, fleet);
             METRICS.step_seconds.inc_by(began.elapsed().as_secs_f64());
-            (output, fleet.draining())
+            output
         })
     }
 
@@ -195,7 +196,9 @@ impl ClusterView for Daemon {
             let instance = || self.aws.as_ref()?.instances.warm(member.instance_id.as_ref()?);
             let in_group = |group: &str| instance().is_some_and(|instance| instance.group() == Some(group));
             let is_open = member.ready && !member.cordoned;
-            is_open && member.node().matches(&wanted.labels) && wanted.group.as_deref().is_none_or(in_group)
+            is_open
+                && wanted.group.as_deref().is_none_or(in_group)
+                && (wanted.labels.is_empty() || member.node().matches(&wanted.labels))
         });
         fits.map(|member| member.name.clone()).collect()
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ebbtide_core::fence::{Fence, Refusal};
@@ -44,7 +44,7 @@ pub enum Answer {
 
 impl Answer {
     pub fn is_of_eviction(&self) -> bool {
-        matches!(self, Self::Outcome(ended) if matches!(ended.0, Task::Evict(_) | Task::DryRunEviction(_)))
+        matches!(self, Self::Outcome(ended) if ended.0.is_eviction())
     }
 }
 
@@ -289,12 +289,12 @@ impl Daemon {
     async fn local_volumes(&self, lane: Lane, name: &str) -> Result<Vec<LocalVolume>, ApiError> {
         let (volumes, pods) =
             tokio::try_join!(self.volumes.fresh(&self.api, lane), pods::list_as(&self.api, lane, name, |pod| pod))?;
-        let whole = Vec::from_iter(self.nodes.mirror.all().iter().map(|it| it.node()));
-        let nodes = Vec::from_iter(&whole);
+        // Few are looked at, unless a volume turns out to be tied to this one.
+        let nodes = Vec::from_iter(self.nodes.mirror.all().into_iter().map(|it| LazyLock::new(move || it.node())));
         // A Node that has been deleted is still named by its volumes.
         let gone = Node { name: name.into(), labels: [(HOSTNAME.into(), name.into())].into(), ..Node::default() };
-        let node = nodes.iter().copied().find(|node| node.name == name).unwrap_or(&gone);
-        Ok(volumes.lost_with(&self.api, lane, node, &nodes, &pods).await)
+        let node = self.nodes.mirror.get(name).map_or(gone, |it| it.node());
+        Ok(volumes.lost_with(&self.api, lane, &node, &nodes, &pods).await)
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span};
 
+use super::cadence::Load;
 use super::driver::Driver;
 use super::{Daemon, standby, sweep};
 use crate::cluster::lease::Role;
@@ -47,6 +48,7 @@ async fn lead(daemon: &Arc<Daemon>) {
     let term = Arc::new(Term {
         name: format!("{}/{:04x}", daemon.identity, fastrand::u16(..)),
         fleet: Mutex::default(),
+        load: Mutex::default(),
         drivers: Mutex::default(),
         ended: CancellationToken::new(),
     });
@@ -80,6 +82,7 @@ pub struct Term {
     /// Written into each status, so that a driver can tell its own writes from another leader's.
     pub(super) name: String,
     fleet: Mutex<Fleet>,
+    pub(super) load: Mutex<Load>,
     drivers: Mutex<HashMap<String, Arc<Notify>>>,
     ended: CancellationToken,
 }

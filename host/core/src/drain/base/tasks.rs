@@ -101,6 +101,11 @@ impl Tasks {
 }
 
 impl Task {
+    /// Whether it asks for a pod's eviction, if only as a dry run.
+    pub fn is_eviction(&self) -> bool {
+        matches!(self, Self::Evict(_) | Self::DryRunEviction(_))
+    }
+
     /// The subject of the setback that its lasting failure is, unless the part that asks for it has more to say.
     pub(crate) fn subject(&self) -> Option<&'static str> {
         Some(match self {
