@@ -64,6 +64,8 @@ pub enum Task {
     FindRoom,
     /// By round.
     Account(u32),
+    /// As that round gives way to the next. It does not wait for an earlier account, since there is no later chance.
+    LastAccount(u32),
     /// By `NAMESPACE/Job/NAME`.
     ReadJob(String),
 }

@@ -81,6 +81,21 @@ fn the_account_says_who_let_which_pod_go_past_what() {
 }
 
 #[test]
+fn a_reply_that_comes_after_its_pod_has_gone_is_in_the_account_though_the_next_round_follows_at_once() {
+    let mut rig = Rig::new(Request).blocked("web").slow("delete", 3).slow("account", 20);
+    let let_go = LetGo { by: "ana".into(), round: 1, pod: Some("default/web".into()), run: None };
+    rig.run_to(10).spec.let_go.insert("1".into(), let_go);
+    rig.run_to(11).pods.retain(|_, pod| pod.name != "web");
+    rig.run_to(15).entry(Request).withdrawn = true;
+    rig.run_to(16).notify(Spot);
+    rig.run_to(100);
+
+    let last = accounts(&rig).into_iter().rfind(|it| it.round == 1).unwrap();
+    let said = "deleted default/web, as it is let go: its budget allows nothing";
+    assert!(last.timeline.iter().any(|it| it.message == said), "{:#?}", last.timeline);
+}
+
+#[test]
 fn a_finished_drain_stays_so_in_its_account_when_it_is_undone_and_is_counted_once() {
     let mut rig = Rig::new(Request).replicas(1).starting_in(21);
     rig.run_to(100).entry(Request).withdrawn = true;

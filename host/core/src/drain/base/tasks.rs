@@ -126,7 +126,8 @@ impl Task {
             Self::Inspect => "inspect",
             Self::Terminate => "terminate",
             Self::DeleteNode => "delete-node",
-            Self::Store | Self::Plan | Self::Admit(_) | Self::Finalizer | Self::Forget | Self::Account(_) => {
+            Self::Store | Self::Plan | Self::Admit(_) | Self::Finalizer | Self::Forget => return None,
+            Self::Account(_) | Self::LastAccount(_) => {
                 return None;
             }
             Self::Evict(_) | Self::DryRunEviction(_) | Self::Delete(_) | Self::Run(_) | Self::ReadJob(_) => {

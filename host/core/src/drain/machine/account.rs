@@ -21,14 +21,19 @@ impl Step<'_> {
         }
         let has_jobs = self.await_jobs();
         if has_ended && has_jobs {
-            self.give_account();
+            self.give_account(Task::Account(self.status.round));
         }
         has_ended && has_jobs && !self.out.tasks.is_under_way(&Task::Account(self.status.round))
     }
 
+    pub fn give_last_account(&mut self) {
+        let round = self.status.round;
+        self.give_account(if self.out.has_news { Task::LastAccount(round) } else { Task::Account(round) });
+    }
+
     /// Says what the round has cost, unless that has been said or there is nothing to say.
-    pub fn give_account(&mut self) {
-        let (task, status, facts) = (Task::Account(self.status.round), &mut *self.status, &self.facts);
+    fn give_account(&mut self, task: Task) {
+        let (status, facts) = (&mut *self.status, &self.facts);
         if status.accounted && !self.out.has_news || !self.out.await_task(&task) {
             return;
         }

@@ -71,7 +71,7 @@ impl Step<'_> {
 
     /// Whatever is still to be undone stays on record.
     fn open(&mut self) {
-        self.give_account();
+        self.give_last_account();
         self.memory.round.departures.suspend(&mut self.fleet.pacing, &self.facts);
         self.keep_clearances(false);
         let old = std::mem::take(self.status);

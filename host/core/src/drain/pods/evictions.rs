@@ -27,6 +27,8 @@ struct Asked {
     /// That has come to nothing before.
     ineffective: bool,
     dry_run_accepted: Option<Time>,
+    /// As of its last try. The pod may have gone by the time of the reply.
+    is_let_go: bool,
 }
 
 impl Evictions {
@@ -43,6 +45,7 @@ impl Evictions {
     pub fn await_try(&mut self, pod: &CachedPod, task: &Task, facts: &Facts, out: &mut Outbox) -> bool {
         let asked =
             self.asked.entry(pod.uid.clone()).or_insert_with(|| Asked { pod: (&**pod).into(), ..Asked::default() });
+        asked.is_let_go = facts.is_pod_let_go(pod);
         if out.tasks.failures(task) > 0 {
             out.needs().surroundings = true;
             let budgets = facts.cluster.budgets(&pod.whole()).loaded();
@@ -127,9 +130,7 @@ impl Asked {
         self.refused = None;
         let key = self.pod.key();
         let refusal = out.clear_setback(&key).unwrap_or_else(|| "eviction failed".into());
-        let is_let_go =
-            facts.pods().and_then(|pods| pods.get(&self.pod.uid)).is_some_and(|pod| facts.is_pod_let_go(pod));
-        let why = if is_let_go { "it is let go" } else { "time is short" };
+        let why = if self.is_let_go { "it is let go" } else { "time is short" };
         let (reason, message) = match evicted {
             true if facts.is_foreign() => (Reason::Evicted, format!("evicted {key}, as its drainer has asked")),
             true => (Reason::Evicted, format!("evicted {key} for a {} notice", facts.cause)),
