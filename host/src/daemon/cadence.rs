@@ -86,7 +86,8 @@ mod tests {
         wake(5_000, load, *now);
         assert_eq!(waits(cadence, load, now).into_iter().max(), Some(1_000));
 
-        // The others have had no news since.
+        // The others have news once more, and then none.
+        wake(25, load, *now);
         *now += 2 * SPAN;
         assert_eq!(waits(cadence, load, now), [0; 8]);
     }
