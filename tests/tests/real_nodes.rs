@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ebbtide_tests::real::{APP_IMAGE, Layout, Machine, Outcome, Site, Trial, Workload, sandbox};
+use ebbtide_tests::real::{APP_IMAGE, Machine, Outcome, Site, Trial, Workload, sandbox};
 use ebbtide_tests::*;
 
 /// Pods that start slowly, on a machine that is busy.
@@ -51,9 +51,9 @@ async fn leaders_machine(site: &Site) -> &Machine {
     site.machine(pod.expect("the leader is a pod")["spec"]["nodeName"].as_str().unwrap()).unwrap()
 }
 
-async fn deploy<'a>(site: &'a Site, leaving: &Machine, names: &[&str]) -> Trial<'a> {
+async fn deploy<'a>(site: &'a Site, leaving: &'a Machine, names: &[&str]) -> Trial<'a> {
     let workloads: Vec<_> = names.iter().map(|name| Workload::named(name).unwrap()).collect();
-    Trial::deploy(site, Layout::new(site, |machine| machine.name == leaving.name), &workloads, Duration::ZERO).await
+    Trial::deploy(site, leaving, &workloads).await
 }
 
 fn assert_harmless(site: &Site, outcome: &Outcome) {

@@ -1,7 +1,7 @@
 //! Makes the stand-in's target groups real: HAProxy follows their registrations, and they report its health checks.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::haproxy::{Haproxy, SLOTS};
 use super::observer::Observer;
@@ -18,7 +18,6 @@ pub(super) struct Front<'a> {
     workloads: Vec<Workload>,
     /// By group and id.
     targets: BTreeMap<(&'static str, String), Target>,
-    lag: Duration,
 }
 
 struct Target {
@@ -31,10 +30,9 @@ struct Target {
 }
 
 impl<'a> Front<'a> {
-    /// A deregistered target gets new requests for `lag` more.
-    pub async fn start(site: &'a Site, workloads: &[Workload], layout: &Layout<'_>, lag: Duration) -> Self {
+    pub async fn start(site: &'a Site, workloads: &[Workload], layout: &Layout<'_>) -> Self {
         let haproxy = Haproxy::start(site, workloads).await;
-        let mut front = Self { site, haproxy, workloads: workloads.into(), targets: BTreeMap::new(), lag };
+        let mut front = Self { site, haproxy, workloads: workloads.into(), targets: BTreeMap::new() };
         let http = http_client(None);
         for workload in workloads {
             let group = if workload.route == Route::Ip { Balancer::ip_target_group } else { Balancer::target_group };
@@ -95,14 +93,12 @@ impl<'a> Front<'a> {
                 self.targets.entry(key).and_modify(|target| target.deregistered = Some(Instant::now()));
             }
         }
-        let is_ip = |group| self.workloads.iter().any(|it| it.name == group && it.route == Route::Ip);
         self.targets.retain(|(group, id), target| {
             if target.starts.take_if(|at| *at <= Instant::now()).is_some() && target.deregistered.is_none() {
                 self.haproxy.fill(group, target.slot, id, APP_PORT, true);
             }
             let Some(since) = target.deregistered.map(|at| at.elapsed()) else { return true };
-            // The delay with which an `ip` group follows its pods stands for all of its lag.
-            if (since >= self.lag || is_ip(*group)) && !std::mem::replace(&mut target.draining, true) {
+            if !std::mem::replace(&mut target.draining, true) {
                 self.haproxy.drain(group, target.slot);
             }
             let over = since >= secs(DEREGISTRATION_DELAY);

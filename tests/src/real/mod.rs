@@ -15,7 +15,8 @@ mod workloads;
 
 pub use self::outcome::{Harm, Outcome};
 pub use self::site::{APP_IMAGE, Machine, Site};
-pub use self::trial::{Layout, Trial};
+use self::trial::Layout;
+pub use self::trial::Trial;
 pub use self::workloads::{WORKLOADS, Workload};
 
 /// The sandbox's own address on the nodes' network, where the API server is.

@@ -10,7 +10,7 @@ const LATE: f64 = 1.0;
 /// What one trial came to.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Outcome {
-    /// Seconds from the notice until the last instance could go.
+    /// Seconds from the notice until the instance could go.
     pub duration: f64,
     /// The machine's highest load average in that time.
     pub load_average: f64,
@@ -18,6 +18,13 @@ pub struct Outcome {
     pub unrecovered: Option<String>,
     /// By name.
     pub workloads: BTreeMap<String, Harm>,
+}
+
+impl Outcome {
+    /// The failed requests of all workloads.
+    pub fn failed(&self) -> usize {
+        self.workloads.values().map(|harm| harm.failed).sum()
+    }
 }
 
 /// What one workload's users lost.

@@ -20,37 +20,27 @@ const MARGIN: Duration = secs(5);
 const RECOVERY_TIMEOUT: Duration = secs(240);
 const DEPLOY_TIMEOUT: Duration = secs(300);
 
-/// Which nodes are going to leave.
-#[derive(Clone)]
-pub struct Layout<'a> {
-    /// At least one.
-    pub leaving: Vec<&'a Machine>,
+/// The node that is going to leave, and the rest.
+pub(super) struct Layout<'a> {
+    pub leaving: &'a Machine,
     /// At least two.
     pub staying: Vec<&'a Machine>,
-}
-
-impl<'a> Layout<'a> {
-    /// The site's machines, of which those that pass `leaves` leave.
-    pub fn new(site: &'a Site, leaves: impl Fn(&Machine) -> bool) -> Self {
-        let (leaving, staying) = site.machines.iter().partition(|machine| leaves(machine));
-        Self { leaving, staying }
-    }
 }
 
 /// Workloads that are Ready behind their load balancers.
 pub struct Trial<'a> {
     /// Where they run.
     pub site: &'a Site,
-    /// Which nodes leave.
-    pub layout: Layout<'a>,
+    pub(super) layout: Layout<'a>,
     pub(super) workloads: Vec<Workload>,
     pub(super) observer: Observer,
     pub(super) front: Mutex<Front<'a>>,
 }
 
 impl<'a> Trial<'a> {
-    /// Starts the workloads. Their load balancers go on sending to a deregistered instance for `lag`.
-    pub async fn deploy(site: &'a Site, layout: Layout<'a>, workloads: &[Workload], lag: Duration) -> Self {
+    /// Starts the workloads, with pods on `leaving` as each of them asks.
+    pub async fn deploy(site: &'a Site, leaving: &'a Machine, workloads: &[Workload]) -> Self {
+        let layout = Layout { leaving, staying: site.machines.iter().filter(|it| it.name != leaving.name).collect() };
         for workload in workloads {
             for object in workload.companions().into_iter().chain([workload.controller(&layout)]) {
                 site.cluster.create(object).await;
@@ -74,7 +64,7 @@ impl<'a> Trial<'a> {
             () = placed => {}
             () = observer.watch(site) => {}
         }
-        let front = Mutex::new(Front::start(site, workloads, &layout, lag).await);
+        let front = Mutex::new(Front::start(site, workloads, &layout).await);
         Self { site, layout, workloads: workloads.into(), observer, front }
     }
 

@@ -15,13 +15,13 @@ pub(super) const WORKLOAD_ANNOTATION: &str = "harm.test/workload";
 /// Where a workload's pods begin.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Place {
-    /// One on a leaving node, and two elsewhere.
+    /// One on the leaving node, and two elsewhere.
     Spread,
     /// Two, on nodes that stay.
     Away,
-    /// This many, all on one leaving node.
+    /// This many, all on the leaving node.
     Leaving(usize),
-    /// A StatefulSet of three, on as many leaving nodes as there are.
+    /// A StatefulSet of three, one on each node.
     Members,
 }
 
@@ -146,12 +146,11 @@ impl Workload {
 
     /// The node of each pod at the start.
     pub(super) fn nodes<'a>(&self, layout: &Layout<'a>) -> Vec<&'a str> {
-        let (leaving, staying) = (layout.leaving.iter(), layout.staying.iter());
+        let (leaving, staying) = (std::iter::once(layout.leaving), layout.staying.iter().copied());
         let machines: Vec<_> = match self.place {
-            Place::Spread => leaving.take(1).chain(staying).collect(),
+            Place::Spread | Place::Members => leaving.chain(staying).collect(),
             Place::Away => staying.collect(),
-            Place::Leaving(_) => leaving.take(1).cycle().take(self.replicas()).collect(),
-            Place::Members => leaving.chain(staying).collect(),
+            Place::Leaving(_) => leaving.cycle().take(self.replicas()).collect(),
         };
         machines.into_iter().take(self.replicas()).map(|machine| machine.name.as_str()).collect()
     }

@@ -18,10 +18,6 @@ const TICK_SECONDS: usize = 20;
 /// In the order of a second's counts.
 const KINDS: [(&str, &str); 3] = [("answered", "#d5e3ee"), ("late", "#e8a317"), ("failed", "#c0392b")];
 
-fn failed(run: &Outcome) -> usize {
-    run.workloads.values().map(|harm| harm.failed).sum()
-}
-
 /// The counts of all workloads together.
 fn seconds(run: &Outcome) -> BTreeMap<i32, [usize; 3]> {
     let mut sums = BTreeMap::<_, [usize; 3]>::new();
@@ -35,13 +31,13 @@ fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
     format!(r#"<text x="{x:.0}" y="{y:.0}" text-anchor="{anchor}">{}</text>"#, escape(words.replace('`', "")))
 }
 
-/// Draws each contender's median run, for the first cause and condition that has runs.
+/// Draws each contender's median run, for the first cause that has runs.
 pub fn draw(records: &[Record]) -> String {
     let (mut shapes, mut strips) = (Vec::new(), Vec::new());
-    if let Some(((cause, condition), field)) = fields(records).pop_first() {
-        shapes.push(text(10.0, 20.0, "start", &format!("{}: the requests of each second", title(cause, condition))));
+    if let Some((cause, field)) = fields(records).pop_first() {
+        shapes.push(text(10.0, 20.0, "start", &format!("{}: the requests of each second", title(cause))));
         for (contender, mut runs) in field {
-            runs.sort_by_key(|run| failed(run));
+            runs.sort_by_key(|run| run.failed());
             strips.push((contender, runs[runs.len() / 2], seconds(runs[runs.len() / 2])));
         }
     }
@@ -58,7 +54,7 @@ pub fn draw(records: &[Record]) -> String {
     for (contender, run, seconds) in &strips {
         bottom += STRIP + GAP;
         shapes.push(text(LEFT - 8.0, bottom - 32.0, "end", contender.title()));
-        shapes.push(text(LEFT - 8.0, bottom - 14.0, "end", &format!("{} failed", failed(run))));
+        shapes.push(text(LEFT - 8.0, bottom - 14.0, "end", &format!("{} failed", run.failed())));
         // Each kind is a stepped area that takes in the worse kinds, which are then drawn over it.
         for (kind, (_, colour)) in KINDS.iter().enumerate() {
             let steps = seconds.iter().map(|(&second, counts)| {

@@ -15,7 +15,7 @@ use ebbtide_tests::real::{WORKLOADS, Workload, sandbox};
 use futures::{StreamExt, stream};
 
 use self::contender::Contender;
-use self::run::{Cause, Condition, Order};
+use self::run::{Cause, Order};
 
 /// Counts the requests that fail when a node is terminated. docs/performance.md has the method.
 ///
@@ -32,9 +32,6 @@ struct Args {
     /// What takes the node away
     #[arg(long, value_delimiter = ',', default_value = "hook,spot,kubectl,autoscaler,karpenter")]
     cause: Vec<Cause>,
-    /// What makes it harder
-    #[arg(long, value_delimiter = ',', default_value = "plain")]
-    condition: Vec<Condition>,
     /// Run only these workloads
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = WORKLOADS.map(|workload| workload.name))]
     workloads: Vec<String>,
@@ -82,14 +79,11 @@ impl Args {
         let contenders = Contender::chosen(self.peers.as_deref(), &self.who)?;
         let mut round = Vec::new();
         for &cause in &self.cause {
-            for &condition in &self.condition {
-                round.extend(contenders.iter().filter(|it| it.enters(cause)).map(|contender| Order {
-                    workloads: self.workloads(contender, cause),
-                    contender: contender.clone(),
-                    cause,
-                    condition,
-                }));
-            }
+            round.extend(contenders.iter().filter(|it| it.enters(cause)).map(|contender| Order {
+                workloads: self.workloads(contender, cause),
+                contender: contender.clone(),
+                cause,
+            }));
         }
         Ok(std::iter::repeat_n(round, self.runs).flatten().collect())
     }

@@ -1,11 +1,11 @@
-//! The runs as Markdown tables: a set for each cause and condition, with a column for each contender.
+//! The runs as Markdown tables: a set for each cause, with a column for each contender.
 
 use std::collections::BTreeMap;
 
 use ebbtide_tests::real::{Harm, Outcome, WORKLOADS};
 
 use crate::contender::Contender;
-use crate::run::{Cause, Condition, Record};
+use crate::run::{Cause, Record};
 
 /// The runs of each contender.
 pub type Field<'a> = Vec<(&'a Contender, Vec<&'a Outcome>)>;
@@ -18,10 +18,10 @@ const MEASURES: [Measure; 4] = [
     ("Least Ready pods", |harm| harm.least_ready as f64),
 ];
 
-pub fn fields(records: &[Record]) -> BTreeMap<(Cause, Condition), Field<'_>> {
+pub fn fields(records: &[Record]) -> BTreeMap<Cause, Field<'_>> {
     let mut fields = BTreeMap::<_, Field>::new();
     for Record { order, outcome } in records {
-        let field = fields.entry((order.cause, order.condition)).or_default();
+        let field = fields.entry(order.cause).or_default();
         match field.iter_mut().find(|(contender, _)| contender.name() == order.contender.name()) {
             Some((_, runs)) => runs.push(outcome),
             None => field.push((&order.contender, vec![outcome])),
@@ -31,21 +31,14 @@ pub fn fields(records: &[Record]) -> BTreeMap<(Cause, Condition), Field<'_>> {
     fields
 }
 
-pub fn title(cause: Cause, condition: Condition) -> String {
-    let cause = match cause {
+pub fn title(cause: Cause) -> &'static str {
+    match cause {
         Cause::Hook => "A termination hook",
         Cause::Spot => "A spot warning",
-        Cause::ThreeHooks => "Three hooks at once",
         Cause::Kubectl => "`kubectl drain`",
         Cause::Autoscaler => "A played cluster-autoscaler",
         Cause::Karpenter => "A played Karpenter",
-    };
-    let condition = match condition {
-        Condition::Plain => "",
-        Condition::Lag => ", with load balancers that lag by 10 s",
-        Condition::Full => ", with no room elsewhere for a minute",
-    };
-    format!("{cause}{condition}")
+    }
 }
 
 /// The least and the greatest, or one figure if they agree.
@@ -80,11 +73,12 @@ fn table(field: &Field, (name, measure): Measure) -> String {
 
 pub fn write(records: &[Record]) -> String {
     let mut parts = vec!["Each cell is the least and the greatest of its runs.\n".to_owned()];
-    for ((cause, condition), field) in fields(records) {
-        parts.push(format!("## {}\n", title(cause, condition)));
+    for (cause, field) in fields(records) {
+        parts.push(format!("## {}\n", title(cause)));
         parts.push(
             head("", &field)
                 + &row("Runs", &field, |_, runs| runs.len().to_string())
+                + &row("All failed requests", &field, |_, runs| range(runs.iter().map(|run| run.failed() as f64)))
                 + &row("Drain, s", &field, |_, runs| range(runs.iter().map(|run| run.duration)))
                 + &row("Load average", &field, |_, runs| range(runs.iter().map(|run| run.load_average))),
         );

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::ValueEnum;
-use ebbtide_tests::real::{Layout, Machine, Outcome, Site, Trial, Workload, sandbox};
+use ebbtide_tests::real::{Machine, Outcome, Site, Trial, Workload, sandbox};
 use ebbtide_tests::*;
-use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -16,12 +15,10 @@ use crate::contender::Contender;
 
 const ORDER_FILE: &str = "order.json";
 const RECORD_FILE: &str = "record.json";
-const STAYING_NODES: u8 = 2;
+const NODES: u8 = 3;
 const CONTROL_TIME: Duration = secs(30);
 /// An instance that is still held after this long is terminated all the same.
 const LONGEST_DRAIN: Duration = secs(420);
-const BALANCER_LAG: Duration = secs(10);
-const FULL_TIME: Duration = secs(60);
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -30,8 +27,6 @@ pub enum Cause {
     Hook,
     /// One of three nodes gets two minutes' warning
     Spot,
-    /// Three of five nodes are scaled in at once, with all members of the StatefulSet
-    ThreeHooks,
     /// `kubectl drain` empties one of three nodes, which is terminated at once
     Kubectl,
     /// The same by a played cluster-autoscaler
@@ -44,7 +39,7 @@ impl Cause {
     /// The tool that drains the node, unless AWS takes it.
     pub fn tool(self) -> Option<Tool> {
         match self {
-            Self::Hook | Self::Spot | Self::ThreeHooks => None,
+            Self::Hook | Self::Spot => None,
             Self::Kubectl => Some(Tool::Kubectl),
             Self::Autoscaler => Some(Tool::Autoscaler),
             Self::Karpenter => Some(Tool::Karpenter),
@@ -52,22 +47,10 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Condition {
-    /// Nothing
-    Plain,
-    /// Load balancers send to an instance for 10 s after its deregistration
-    Lag,
-    /// No other node has room for a minute
-    Full,
-}
-
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Order {
     pub contender: Contender,
     pub cause: Cause,
-    pub condition: Condition,
     pub workloads: Vec<String>,
 }
 
@@ -100,7 +83,7 @@ pub async fn until(check: impl Fn() -> bool) {
 impl Order {
     /// Has it carried out in a new sandbox, with a new directory under `runs`.
     pub async fn place(&self, runs: &Path) -> anyhow::Result<()> {
-        let name = format!("{}-{:?}-{:?}", self.contender.name(), self.cause, self.condition);
+        let name = format!("{}-{:?}", self.contender.name(), self.cause);
         let name = name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "-");
         let prefix = format!("{}-{name}-", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"));
         let dir = tempfile::Builder::new().prefix(&prefix).rand_bytes(3).tempdir_in(runs)?.keep();
@@ -109,8 +92,7 @@ impl Order {
         let ended = sandbox::run([""; 0], &dir).await;
         anyhow::ensure!(ended.code == Some(0), "{} broke:\n{}", dir.display(), ended.stderr);
         let Record { outcome, .. } = read(&dir.join(RECORD_FILE))?;
-        let failed: usize = outcome.workloads.values().map(|harm| harm.failed).sum();
-        eprintln!("{name}: {failed} requests failed, and the drain took {:.0} s", outcome.duration);
+        eprintln!("{name}: {} requests failed, and the drain took {:.0} s", outcome.failed(), outcome.duration);
         Ok(())
     }
 
@@ -144,39 +126,15 @@ impl Order {
     }
 }
 
-async fn set_room(trial: &Trial<'_>, room: bool) {
-    for machine in &trial.layout.staying {
-        trial.site.cluster.patch(&format!("nodes/{}", machine.name), json!({"spec": {"unschedulable": !room}})).await;
-    }
-}
-
 /// Carries out the order in `dir`, inside the sandbox.
 pub async fn carry_out(dir: &Path) -> anyhow::Result<()> {
     let order: Order = read(&dir.join(ORDER_FILE))?;
     let workloads: Vec<_> = order.workloads.iter().filter_map(|name| Workload::named(name)).collect();
-    let site = Site::start(STAYING_NODES + if order.cause == Cause::ThreeHooks { 3 } else { 1 }, &[]).await;
-    let (staying, leaving) = site.machines.split_at(STAYING_NODES.into());
-    let layout = Layout { staying: staying.iter().collect(), leaving: leaving.iter().collect() };
-    let lag = if order.condition == Condition::Lag { BALANCER_LAG } else { Duration::ZERO };
-    let trial = Trial::deploy(&site, layout, &workloads, lag).await;
+    let site = Site::start(NODES, &[]).await;
+    let leaving = site.machines.last().context("the site has no node")?;
+    let trial = Trial::deploy(&site, leaving, &workloads).await;
     let handler = order.contender.start(&site).await;
-
-    let full = order.condition == Condition::Full;
-    if full {
-        set_room(&trial, false).await;
-    }
-    let (noticed, notice) = tokio::sync::oneshot::channel();
-    let event = async {
-        let _ = noticed.send(());
-        join_all(leaving.iter().map(|machine| order.terminate(&trial, machine))).await;
-    };
-    let make_room = async {
-        if full && notice.await.is_ok() {
-            sleep(FULL_TIME).await;
-            set_room(&trial, true).await;
-        }
-    };
-    let (outcome, ()) = tokio::join!(trial.measure(event), make_room);
+    let outcome = trial.measure(order.terminate(&trial, leaving)).await;
 
     if let Some(handler) = handler {
         fs::write(dir.join("logs/handler.log"), handler.log())?;
