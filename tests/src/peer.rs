@@ -28,8 +28,8 @@ impl Peer {
 
   [[peer]]
   name = "mine"
-  command = '/opt/handler --queue-url "$QUEUE_URL"'  # for sh -c; it must become the handler's process
-  hooks_only = false                                 # true: it gets hooks in place of spot warnings
+  command = '/opt/handler --queue-url "$QUEUE_URL"'  # for sh -c; a script must exec it
+  hooks_only = false                                 # true: hooks in place of spot warnings
 
 A peer that reads no queue, and helps other tools' drains, also has `ready`: a command that succeeds once it is.
 

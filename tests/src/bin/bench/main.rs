@@ -111,13 +111,16 @@ async fn main() -> anyhow::Result<()> {
         return floor::run(briefing).await;
     }
     let mut contenders = Contender::all(args.baseline.as_deref(), args.peers.as_deref())?;
-    if let Some(name) = args.who.iter().find(|name| contenders.iter().all(|it| it.name != **name)) {
-        anyhow::bail!("--who: no contender is called {name}");
+    let known: Vec<_> = contenders.iter().map(|it| it.name.as_str()).collect();
+    if let Some(name) = args.who.iter().find(|name| !known.contains(&name.as_str())) {
+        anyhow::bail!("no contender is called {name}: choose from {}", known.join(", "));
     }
     contenders.retain(|contender| args.who.is_empty() || args.who.contains(&contender.name));
     let results = Results::new(contenders.iter().map(|contender| contender.name.clone()).collect());
     let wanted = |scenario| args.only.is_empty() || args.only.contains(&scenario);
     let field = |scenario| contenders.iter().filter(move |it| wanted(scenario) && it.enters(scenario));
+    let has_work = Scenario::value_variants().iter().any(|&scenario| field(scenario).next().is_some());
+    anyhow::ensure!(has_work, "none of --who takes part in any of --only");
 
     latency::run(field(Scenario::Latency).collect(), &results, 5 * args.rounds).await;
     for storm in args.sizes.storms() {

@@ -85,6 +85,7 @@ impl Args {
                 cause,
             }));
         }
+        anyhow::ensure!(self.runs == 0 || !round.is_empty(), "none of --who takes part in any of --cause");
         Ok(std::iter::repeat_n(round, self.runs).flatten().collect())
     }
 
