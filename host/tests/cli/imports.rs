@@ -58,7 +58,7 @@ fn cycle<'a>(imports: &'a Imports, chain: &[&'a str]) -> Option<Vec<&'a str>> {
 
 #[test]
 fn no_folder_imports_itself_by_way_of_others() {
-    let entries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src")).unwrap().map(|entry| entry.unwrap().path());
+    let entries = fs::read_dir("src").unwrap().map(|entry| entry.unwrap().path());
     let imports: Imports =
         entries.map(|path| (path.file_stem().unwrap().to_str().unwrap().into(), imported(&code(&path)))).collect();
 

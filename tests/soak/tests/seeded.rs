@@ -14,7 +14,7 @@ fn scenarios(folder: &str) -> BTreeMap<String, Scenario> {
         let file = TomlFile::from_bytes(&path.display().to_string(), &std::fs::read(path).unwrap()).unwrap();
         (path.file_stem().unwrap().display().to_string(), Scenario::from_file(&file).unwrap())
     };
-    let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
+    let entries = Path::new(folder).read_dir().unwrap();
     entries.map(|entry| read(&entry.unwrap().path())).collect()
 }
 

@@ -81,7 +81,7 @@ fn cycles(mut imports: Imports) -> Vec<String> {
 #[test]
 fn no_module_imports_itself_by_way_of_others() {
     let mut sources = Sources::new();
-    read(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src")), "crate", &mut sources);
+    read(Path::new("src"), "crate", &mut sources);
     let imports = imports(&sources);
 
     assert!(imports["crate::drain::machine"].contains("crate::drain::pods"), "the imports were not read: {imports:?}");

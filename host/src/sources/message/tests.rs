@@ -1,4 +1,4 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ebbtide_sdk::{Duration, Fate, NoticeKind};
 use proptest::prelude::*;
@@ -18,7 +18,7 @@ fn received() -> Time {
 }
 
 fn folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/events")
+    "../tests/fixtures/events".into()
 }
 
 fn sample(name: &str) -> Value {
