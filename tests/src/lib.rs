@@ -48,7 +48,7 @@ pub use self::cluster::{
 pub use self::daemon::{Daemon, Launch};
 pub use self::drainers::{Draining, Tool};
 pub use self::moto::Moto;
-pub use self::peer::Peer;
+pub use self::peer::{Peer, chosen};
 pub use self::receiver::{Received, Receiver, Reply};
 pub use self::stack::{NAMESPACE, Stack};
 pub use self::support::fault::{Fault, Injected};

@@ -22,6 +22,16 @@ pub struct Peer {
     ready: Option<String>,
 }
 
+/// The contenders that `--who` names, or all if it names none.
+pub fn chosen<T>(mut all: Vec<T>, who: &[String], name: impl Fn(&T) -> &str) -> anyhow::Result<Vec<T>> {
+    let known: Vec<_> = all.iter().map(&name).collect();
+    if let Some(unknown) = who.iter().find(|wanted| !known.contains(&wanted.as_str())) {
+        anyhow::bail!("no contender is called {unknown}: choose from {}", known.join(", "));
+    }
+    all.retain(|it| who.is_empty() || who.iter().any(|wanted| wanted == name(it)));
+    Ok(all)
+}
+
 impl Peer {
     /// The file's format, for `--help`.
     pub const HELP: &str = r#"The file of --peers has a table for each:

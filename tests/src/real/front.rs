@@ -26,7 +26,6 @@ struct Target {
     /// When it begins to take requests, if it has yet to.
     starts: Option<Instant>,
     deregistered: Option<Instant>,
-    draining: bool,
 }
 
 impl<'a> Front<'a> {
@@ -65,8 +64,7 @@ impl<'a> Front<'a> {
             None => self.haproxy.fill(workload.name, slot, id, APP_PORT, healthy),
         }
         self.site.aws.set_healthy(workload.name, id, healthy);
-        self.targets
-            .insert((workload.name, id.into()), Target { slot, healthy, starts, deregistered: None, draining: false });
+        self.targets.insert((workload.name, id.into()), Target { slot, healthy, starts, deregistered: None });
     }
 
     fn describe(&self, id: &str) -> String {
@@ -90,7 +88,10 @@ impl<'a> Front<'a> {
             });
             for key in left.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
                 observer.note(format!("{group}: {} is deregistered", self.describe(&key.1)));
-                self.targets.entry(key).and_modify(|target| target.deregistered = Some(Instant::now()));
+                self.targets.entry(key).and_modify(|target| {
+                    target.deregistered = Some(Instant::now());
+                    self.haproxy.drain(group, target.slot);
+                });
             }
         }
         self.targets.retain(|(group, id), target| {
@@ -98,9 +99,6 @@ impl<'a> Front<'a> {
                 self.haproxy.fill(group, target.slot, id, APP_PORT, true);
             }
             let Some(since) = target.deregistered.map(|at| at.elapsed()) else { return true };
-            if !std::mem::replace(&mut target.draining, true) {
-                self.haproxy.drain(group, target.slot);
-            }
             let over = since >= secs(DEREGISTRATION_DELAY);
             if over {
                 self.haproxy.empty(group, target.slot);
@@ -112,7 +110,7 @@ impl<'a> Front<'a> {
     pub fn report_health(&mut self, observer: &Observer) {
         let passing = self.haproxy.healthy();
         let mut changes = Vec::new();
-        for ((group, id), target) in self.targets.iter_mut().filter(|(_, target)| !target.draining) {
+        for ((group, id), target) in self.targets.iter_mut().filter(|(_, target)| target.deregistered.is_none()) {
             let healthy = passing.contains(&((*group).into(), target.slot));
             if std::mem::replace(&mut target.healthy, healthy) != healthy {
                 changes.push((*group, id.clone(), healthy));
@@ -126,7 +124,10 @@ impl<'a> Front<'a> {
 
     /// The targets that a group's requests go to, unless there is none and it fails open.
     pub fn in_use(&self, workload: &Workload) -> Vec<&str> {
-        let its = self.targets.iter().filter(|((group, _), it)| *group == workload.name && it.healthy && !it.draining);
+        let its = self
+            .targets
+            .iter()
+            .filter(|((group, _), it)| *group == workload.name && it.healthy && it.deregistered.is_none());
         its.map(|((_, id), _)| id.as_str()).collect()
     }
 

@@ -25,6 +25,11 @@ impl Outcome {
     pub fn failed(&self) -> usize {
         self.workloads.values().map(|harm| harm.failed).sum()
     }
+
+    /// The late answers of all workloads.
+    pub fn late(&self) -> usize {
+        self.workloads.values().map(|harm| harm.late).sum()
+    }
 }
 
 /// What one workload's users lost.

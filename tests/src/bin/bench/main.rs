@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
-use ebbtide_tests::Peer;
+use ebbtide_tests::{Peer, chosen};
 
 use self::contender::{Contender, is_peer};
 use self::results::Results;
@@ -110,12 +110,8 @@ async fn main() -> anyhow::Result<()> {
     if let Some(briefing) = &args.floor {
         return floor::run(briefing).await;
     }
-    let mut contenders = Contender::all(args.baseline.as_deref(), args.peers.as_deref())?;
-    let known: Vec<_> = contenders.iter().map(|it| it.name.as_str()).collect();
-    if let Some(name) = args.who.iter().find(|name| !known.contains(&name.as_str())) {
-        anyhow::bail!("no contender is called {name}: choose from {}", known.join(", "));
-    }
-    contenders.retain(|contender| args.who.is_empty() || args.who.contains(&contender.name));
+    let all = Contender::all(args.baseline.as_deref(), args.peers.as_deref())?;
+    let contenders = chosen(all, &args.who, |contender| &contender.name)?;
     let results = Results::new(contenders.iter().map(|contender| contender.name.clone()).collect());
     let wanted = |scenario| args.only.is_empty() || args.only.contains(&scenario);
     let field = |scenario| contenders.iter().filter(move |it| wanted(scenario) && it.enters(scenario));

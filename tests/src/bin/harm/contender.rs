@@ -33,12 +33,7 @@ impl Contender {
         let mut all = vec![Self::Control, Self::None, Self::Script, Self::Ebbtide];
         let peers = Peer::read(peers, &Vec::from_iter(all.iter().map(Self::name)))?;
         all.extend(peers.into_iter().map(Self::Peer));
-        let known: Vec<_> = all.iter().map(Self::name).collect();
-        if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-            anyhow::bail!("no contender is called {name}: choose from {}", known.join(", "));
-        }
-        all.retain(|it| names.is_empty() || names.iter().any(|name| name == it.name()));
-        Ok(all)
+        chosen(all, names, Self::name)
     }
 
     pub fn name(&self) -> &str {

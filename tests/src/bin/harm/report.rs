@@ -51,10 +51,6 @@ fn range(values: impl Iterator<Item = f64>) -> String {
     }
 }
 
-fn late(run: &Outcome) -> usize {
-    run.workloads.values().map(|harm| harm.late).sum()
-}
-
 fn row(head: &str, field: &Field, cell: impl Fn(&Contender, &[&Outcome]) -> String) -> String {
     let cells: Vec<_> = field.iter().map(|(contender, runs)| cell(contender, runs)).collect();
     format!("| {head} | {} |\n", cells.join(" | "))
@@ -83,7 +79,7 @@ pub fn write(records: &[Record]) -> String {
             head("", &field)
                 + &row("Runs", &field, |_, runs| runs.len().to_string())
                 + &row("All failed requests", &field, |_, runs| range(runs.iter().map(|run| run.failed() as f64)))
-                + &row("All late answers", &field, |_, runs| range(runs.iter().map(|run| late(run) as f64)))
+                + &row("All late answers", &field, |_, runs| range(runs.iter().map(|run| run.late() as f64)))
                 + &row("Drain, s", &field, |_, runs| range(runs.iter().map(|run| run.duration)))
                 + &row("Load average", &field, |_, runs| range(runs.iter().map(|run| run.load_average))),
         );
