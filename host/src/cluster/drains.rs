@@ -8,19 +8,18 @@ use ebbtide_core::record::{Ask, FINALIZER, stored};
 use ebbtide_text::brief;
 use http::Method;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::warn;
 
 use super::api::{Api, ApiError, Lane, tolerating};
 use super::cache::{Cache, Change, Scope};
 use super::object::Object;
 use crate::clock;
-use crate::record::{Entry, Spec, Status, merge};
+use crate::record::{Entry, Spec, Status, Text, merge, parse};
 
 const PATH: &str = "/apis/ebbtide.dev/v1/drains";
 
-type Raw = Object<Value, Option<Box<RawValue>>>;
+type Raw = Object<Text, Text>;
 
 /// A Drain as it was last seen.
 #[derive(Debug)]
@@ -30,16 +29,13 @@ pub struct Stored {
     pub version: String,
     pub spec: Spec,
     /// Most statuses that the watch delivers are never read: the leader has written them, and knows what they say.
-    raw_status: Option<Box<RawValue>>,
+    raw_status: Text,
     status: OnceLock<Box<Status>>,
 }
 
 impl Stored {
     pub fn status(&self) -> &Status {
-        self.status.get_or_init(|| {
-            let raw = self.raw_status.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok());
-            Box::new(stored::read_status(raw.unwrap_or_default()))
-        })
+        self.status.get_or_init(|| Box::new(stored::read_status(parse(&self.raw_status))))
     }
 }
 
@@ -52,7 +48,7 @@ impl PartialEq for Stored {
 /// People can write Drains too, and one that is malformed must not hide the others, or its own good parts.
 fn convert(Object { metadata, spec, status }: Raw) -> Stored {
     let instance = metadata.name;
-    let (mut spec, complaints) = stored::read_spec(&instance, &spec);
+    let (mut spec, complaints) = stored::read_spec(&instance, &parse(&spec));
     for complaint in complaints {
         warn!(instance, complaint = brief(&complaint, 400), "skipping a malformed part of a Drain");
     }

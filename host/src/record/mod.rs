@@ -1,5 +1,7 @@
 //! The Drain as a Kubernetes object. Its spec and status are the core's.
 
+use std::collections::BTreeMap;
+
 use ebbtide_core::record::stored;
 use kube::api::{ApiResource, GroupVersionKind, Object, ObjectMeta};
 use kube::{Api, Client};
@@ -14,8 +16,27 @@ pub use ebbtide_core::record::{
 /// The CustomResourceDefinition, as `ebbtide crd` prints it.
 pub const CRD: &str = include_str!("crd.yaml");
 
-/// A Drain whose spec and status are still text, so that one that is nested too deeply does not fail the list of all.
-pub type Unparsed = Object<Option<Box<RawValue>>, Box<RawValue>>;
+/// A spec or a status that is still text, so that one that is nested too deeply does not fail the list of all Drains.
+pub type Text = Option<Box<RawValue>>;
+
+pub type Unparsed = Object<Text, Box<RawValue>>;
+
+/// How far down [`parse`] looks for the part that is at fault: as far as one notice, or one pod.
+const PART_DEPTH: usize = 2;
+
+/// A part that is nested too deeply becomes a string, of the error and its text. So the rest is read as usual.
+pub fn parse(text: &Text) -> Value {
+    text.as_ref().map_or(Value::Null, |text| parse_part(text, PART_DEPTH))
+}
+
+fn parse_part(text: &RawValue, depth: usize) -> Value {
+    serde_json::from_str(text.get()).unwrap_or_else(|error| {
+        match serde_json::from_str::<BTreeMap<String, &RawValue>>(text.get()) {
+            Ok(parts) if depth > 0 => parts.into_iter().map(|(key, part)| (key, parse_part(part, depth - 1))).collect(),
+            _ => format!("{error}: {text}").into(),
+        }
+    })
+}
 
 pub fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("ebbtide.dev", "v1", "Drain"))
@@ -37,18 +58,14 @@ pub struct DrainObject {
 
 impl DrainObject {
     pub fn read(object: &Unparsed) -> Self {
-        let mut complaints = Vec::new();
-        let [spec, status] = [("spec", &object.spec), ("status", &object.status)].map(|(name, text)| {
-            let parsed = text.as_ref().map_or(Ok(Value::Null), |text| serde_json::from_str(text.get()));
-            parsed.inspect_err(|error| complaints.push(format!("{name}: {error}"))).unwrap_or_default()
-        });
+        let [spec, status] = [&object.spec, &object.status].map(parse);
         let (spec, of_spec) = stored::read_spec(object.metadata.name.as_deref().unwrap_or_default(), &spec);
         // What a daemon has already set aside is no longer part of the status.
         let set_aside = status["unreadable"].clone();
         let status = stored::read_status(status);
         let unreadable = status.unreadable.iter().filter(|(path, part)| set_aside.get(path) != Some(part));
         let of_status = unreadable.map(|(path, _)| format!("status.{path} is not understood"));
-        let complaint = complaints.into_iter().chain(of_spec).chain(of_status).next();
+        let complaint = of_spec.into_iter().chain(of_status).next();
         Self { metadata: object.metadata.clone(), spec, status, complaint }
     }
 

@@ -58,6 +58,32 @@ async fn a_status_with_unknown_words_and_fields_keeps_them_and_is_still_undone()
 }
 
 #[tokio::test]
+async fn a_part_of_a_drain_that_is_nested_too_deeply_costs_only_that_part() {
+    let stack = Stack::start().await;
+    let [drained, annotated, other] = nodes(&stack, ["drained", "annotated", "other"]).await;
+    let deep = (0..200).fold(json!("innermost"), |inner, _| json!([inner]));
+    let daemon = stack.daemon().start().await;
+    stack.cli(&["drain", "drained", "annotated"]).await.ok();
+    daemon.terminate().await;
+    stack.cluster.patch(&format!("drains/{}/status", drained.id), json!({"status": {"times": {"queued": deep}}})).await;
+    let notice = json!({"kind": "request", "time": "2026-01-01T00:00:00Z", "details": deep});
+    stack.cluster.patch(&format!("drains/{}", annotated.id), json!({"spec": {"notices": {"mine": notice}}})).await;
+    let _daemon = stack.daemon().start().await;
+
+    stack.aws.scale_in(&other.id);
+    for node in [&drained, &annotated] {
+        cancel(&stack, node).await;
+    }
+
+    stack.aws.released(&other.id).await;
+    for node in [&drained, &annotated] {
+        stack.cluster.until(&format!("nodes/{}", node.name), |node| node["spec"]["unschedulable"].is_null()).await;
+    }
+    let kept = stack.phase(&drained.id, "Cancelled").await["status"]["unreadable"]["times.queued"].take();
+    assert!(kept.as_str().is_some_and(|text| text.ends_with(&deep.to_string())), "{kept}");
+}
+
+#[tokio::test]
 async fn deleting_a_drain_undoes_it_or_waits_for_its_hook_and_uninstalling_is_not_held_up() {
     let stack = Stack::start().await;
     let [advised, hooked, left] = nodes(&stack, ["advised", "hooked", "left"]).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use ebbtide_text::causes;
+use ebbtide_text::{brief, causes};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::Node;
@@ -123,7 +123,7 @@ impl Board {
 }
 
 fn require_readable(drain: &DrainObject) -> anyhow::Result<()> {
-    let Some(cause) = drain.complaint.as_ref().map(safe) else { return Ok(()) };
+    let Some(cause) = drain.complaint.as_ref().map(|cause| safe(brief(cause, 400))) else { return Ok(()) };
     let name = safe(drain.instance_id());
     bail!("the Drain {name} cannot be read and is skipped: {cause}; `kubectl edit drain {name}` can mend it")
 }
