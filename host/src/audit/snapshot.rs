@@ -12,7 +12,7 @@ use super::relabelling::Obstacles;
 use super::room::Pending;
 use crate::cluster::api::Api;
 use crate::cluster::budgets::{Budget, BudgetIndex};
-use crate::cluster::nodes::{self, CachedNode};
+use crate::cluster::node::{self, CachedNode};
 use crate::cluster::object::Object;
 use crate::cluster::persistent_volumes::VolumeSpec;
 use crate::cluster::pods::{self, PodObject};
@@ -125,7 +125,7 @@ impl PlacedPod {
 struct NodeStatus {
     allocatable: Option<Map>,
     #[serde(flatten)]
-    rest: nodes::Status,
+    rest: node::Status,
 }
 
 #[derive(Default)]
@@ -139,7 +139,7 @@ impl Snapshot {
     /// It only lists. `progress` hears how many pods have been read.
     pub async fn read(api: &Api, progress: impl Fn(usize)) -> anyhow::Result<Self> {
         let (mut it, mut budgets) = (Self::default(), Budgets::default());
-        let take = |Object { metadata, spec, status }: Object<nodes::Spec, NodeStatus>| {
+        let take = |Object { metadata, spec, status }: Object<node::Spec, NodeStatus>| {
             let cached = CachedNode::new(Object { metadata, spec, status: status.rest }, None);
             let (node, instance_id) = (cached.node(), cached.instance_id);
             let allocatable = Free::of(status.allocatable.as_ref());

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::api::{Api, ApiError, Lane};
-use super::nodes::CachedNode;
+use super::node::CachedNode;
 use super::object::{List, Meta, Object, escaped};
 use crate::clock::{self, from_timestamp};
 

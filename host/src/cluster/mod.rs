@@ -15,6 +15,7 @@ mod list_reader;
 pub mod lookups;
 pub mod namespaces;
 pub mod network_policies;
+pub mod node;
 pub mod nodes;
 pub mod object;
 pub mod on_demand;

@@ -18,7 +18,7 @@ use crate::clock;
 use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::karpenter::Karpenter;
 use crate::cluster::lease::Role;
-use crate::cluster::nodes::CachedNode;
+use crate::cluster::node::CachedNode;
 use crate::config::WebhookMode;
 use crate::metrics::METRICS;
 use crate::record::Entry;

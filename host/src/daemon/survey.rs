@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 
 use super::{Aws, Daemon};
 use crate::aws;
-use crate::cluster::nodes::CachedNode;
+use crate::cluster::node::CachedNode;
 use crate::metrics::METRICS;
 use crate::retry;
 

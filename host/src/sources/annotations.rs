@@ -19,7 +19,7 @@ use crate::clock;
 use crate::cluster::api::Lane;
 use crate::cluster::drains::Stored;
 use crate::cluster::events::Subject;
-use crate::cluster::nodes::CachedNode;
+use crate::cluster::node::CachedNode;
 use crate::record::{Entry, MAX_NOTICES, NodeRef};
 
 /// The time that a drill has, as a real spot warning gives it.

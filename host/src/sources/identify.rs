@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::{Adapters, AwsAdapters};
 use crate::cluster::api::Lane;
-use crate::cluster::nodes::{CachedNode, INSTANCE_ANNOTATION, MACHINE_ANNOTATION};
+use crate::cluster::node::{CachedNode, INSTANCE_ANNOTATION, MACHINE_ANNOTATION};
 use crate::record::NodeRef;
 
 /// How often Nodes that matched nothing are tried again. They may not be in EC2 at all.

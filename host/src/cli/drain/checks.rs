@@ -27,7 +27,7 @@ use crate::cli::operator::{self, Leases};
 use crate::clock;
 use crate::cluster::api::{Api, Lane};
 use crate::cluster::cache::Scope;
-use crate::cluster::nodes::CachedNode;
+use crate::cluster::node::CachedNode;
 use crate::cluster::persistent_volumes::Volumes;
 use crate::cluster::pods::{self, PodObject};
 use crate::setup::iam::{SURGE_ACTIONS, TERMINATE_ACTION};

@@ -12,7 +12,7 @@ use super::report::some_of;
 use crate::aws::AwsError;
 use crate::aws::instances::Instances;
 use crate::cluster::api::{Api, Lane};
-use crate::cluster::nodes::{CachedNode, NodeObject};
+use crate::cluster::node::{CachedNode, NodeObject};
 use crate::cluster::object::List;
 use crate::config::Config;
 use crate::policy::Chain;
