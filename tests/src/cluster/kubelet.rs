@@ -156,6 +156,12 @@ impl Kubelet {
         let uid = text(&pod, "/metadata/uid");
         if self.stopping.lock().remove(uid) {
             self.note(if needs > grace { Change::Killed } else { Change::Stopped }, &pod);
+            // A real kubelet gives every pod its final phase. It shows only on one that stays, and a Job waits for it.
+            let has_ended = matches!(text(&pod, "/status/phase"), "Succeeded" | "Failed");
+            if pod["metadata"]["finalizers"].is_array() && !has_ended {
+                let ended = json!({"metadata": {"uid": uid}, "status": {"phase": "Failed"}});
+                self.write(&pod, "PATCH", "/status", ended).await;
+            }
             self.write(&pod, "DELETE", "", json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})).await;
         }
     }

@@ -95,9 +95,6 @@ async fn a_spread_a_job_and_a_primary_are_not_safe_and_a_real_drain_shows_why() 
     let daemon = stack.daemon().without_relabelling().settings("notice.all.workload_timeout = '3s'").start().await;
     stack.aws.scale_in(&node.id);
 
-    // Its Job holds the pod until it has a final phase, which a real kubelet reports and the played one does not.
-    let stopped = cluster.seen("tolerant-*", Change::Stopped).await;
-    cluster.patch(&format!("pods/{}/status", stopped.name), json!({"status": {"phase": "Failed"}})).await;
     is_unschedulable(&stack, "spread").await;
     stack.drain_until(&node.id, |drain| drain["status"]["accounted"] == true).await;
     assert!(cluster.list("pods?labelSelector=role=primary").await.is_empty());

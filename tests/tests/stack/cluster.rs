@@ -38,13 +38,13 @@ async fn pods_stop_in_their_own_time_unless_the_node_is_dead_and_across_a_restar
     let (cluster, live, dead) = (&stack.cluster, stack.node("live").await, stack.node("dead").await);
     let slow = Pod::new("slow").on(&live).stops_after(secs(1));
     let deaf = Pod::new("deaf").on(&live).stops_after(secs(3600)).grace(1);
-    cluster.pods([slow, deaf, Pod::new("stranded").on(&dead)]).await;
+    cluster.pods([slow, deaf, Pod::new("kept").on(&live).stuck(), Pod::new("stranded").on(&dead)]).await;
     cluster.kill_node(&dead).await;
 
     cluster.stop_api();
     assert_eq!(cluster.call("GET", "nodes", &Value::Null).await.0, 0);
     cluster.restart_api().await;
-    for pod in ["pods/stranded", "pods/slow", "pods/deaf"] {
+    for pod in ["pods/stranded", "pods/slow", "pods/deaf", "pods/kept"] {
         assert_eq!(cluster.evict(pod).await, 201);
     }
 
@@ -53,6 +53,8 @@ async fn pods_stop_in_their_own_time_unless_the_node_is_dead_and_across_a_restar
     assert!(cluster.seen("slow", Change::Stopped).await.at >= asked.at + secs(1));
     cluster.seen("deaf", Change::Killed).await;
     cluster.seen("deaf", Change::Gone).await;
+    let kept = cluster.until("pods/kept", |pod| pod["metadata"]["deletionGracePeriodSeconds"] == 0).await;
+    assert_eq!(kept["status"]["phase"], "Failed");
     assert!(cluster.find("pods/stranded").await.is_some());
     cluster.set_ready(&dead, true).await;
     cluster.gone("pods/stranded").await;
