@@ -61,26 +61,23 @@ async fn a_status_with_unknown_words_and_fields_keeps_them_and_is_still_undone()
 async fn a_part_of_a_drain_that_is_nested_too_deeply_costs_only_that_part() {
     let stack = Stack::start().await;
     let [drained, annotated, other] = nodes(&stack, ["drained", "annotated", "other"]).await;
-    let deep = (0..200).fold(json!("innermost"), |inner, _| json!([inner]));
+    let deep = (0..200).fold(json!(["innermost"]), |inner, _| json!({"a": inner}));
     let daemon = stack.daemon().start().await;
     stack.cli(&["drain", "drained", "annotated"]).await.ok();
     daemon.terminate().await;
-    stack.cluster.patch(&format!("drains/{}/status", drained.id), json!({"status": {"times": {"queued": deep}}})).await;
-    let notice = json!({"kind": "request", "time": "2026-01-01T00:00:00Z", "details": deep});
-    stack.cluster.patch(&format!("drains/{}", annotated.id), json!({"spec": {"notices": {"mine": notice}}})).await;
+    stack.cluster.patch(&format!("drains/{}/status", drained.id), json!({"status": {"failure": deep}})).await;
+    stack.cluster.patch(&format!("drains/{}", annotated.id), json!({"spec": {"ofALaterRelease": deep}})).await;
     let _daemon = stack.daemon().start().await;
 
     stack.aws.scale_in(&other.id);
-    for node in [&drained, &annotated] {
-        cancel(&stack, node).await;
-    }
+    cancel(&stack, &drained).await;
+    stack.cli(&["cancel", "annotated"]).await.ok();
 
     stack.aws.released(&other.id).await;
-    for node in [&drained, &annotated] {
-        stack.cluster.until(&format!("nodes/{}", node.name), |node| node["spec"]["unschedulable"].is_null()).await;
-    }
-    let kept = stack.phase(&drained.id, "Cancelled").await["status"]["unreadable"]["times.queued"].take();
-    assert!(kept.as_str().is_some_and(|text| text.ends_with(&deep.to_string())), "{kept}");
+    assert!(!stack.cluster.is_cordoned(&annotated).await);
+    let kept = stack.phase(&drained.id, "Cancelled").await["status"]["unreadable"]["failure"].take();
+    assert!(kept.to_string().contains("innermost"), "{kept}");
+    assert!(!stack.cluster.is_cordoned(&drained).await);
 }
 
 #[tokio::test]

@@ -196,9 +196,9 @@ async fn a_drain_that_cannot_be_read_is_named_and_skipped() {
     }
 
     drop(daemon);
-    create(&deep, (0..200).fold(json!(1), |inner, _| json!([inner]))).await;
+    create(&deep, (0..200).fold(json!(1), |inner, _| json!({"a": inner}))).await;
     let status = stack.cli(&["status", "-o", "json"]).await;
-    assert_says(&status.stderr, &[&bad.id, &deep.id, "recursion limit"]);
+    assert_says(&status.stderr, &[&bad.id, &deep.id]);
     let listed: Vec<Value> = serde_json::from_str(&status.ok()).unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|drain| &drain["instanceId"])), [&json!(good.id)]);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use ebbtide_text::{brief, causes};
+use ebbtide_text::causes;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::Node;
@@ -35,7 +35,7 @@ pub struct Board {
 impl Board {
     /// Lists the Drains, and starts watching.
     pub async fn open(client: &Client) -> anyhow::Result<Self> {
-        let writer = Writer::new(record::resource());
+        let writer = Writer::default();
         let store = writer.as_reader();
         let mut events = watcher::watcher(record::api(client), watcher::Config::default().timeout(WATCH_SECONDS))
             .backoff(watcher::ExponentialBackoff::from(retry::up_to(Duration::from_secs(10))))
@@ -123,7 +123,7 @@ impl Board {
 }
 
 fn require_readable(drain: &DrainObject) -> anyhow::Result<()> {
-    let Some(cause) = drain.complaint.as_ref().map(|cause| safe(brief(cause, 400))) else { return Ok(()) };
+    let Some(cause) = drain.complaint.as_ref().map(safe) else { return Ok(()) };
     let name = safe(drain.instance_id());
     bail!("the Drain {name} cannot be read and is skipped: {cause}; `kubectl edit drain {name}` can mend it")
 }

@@ -71,7 +71,7 @@ pub async fn annotate(client: &Client, node: &Node, request: Option<&str>) -> an
 /// Merges `spec` into the spec of this very Drain, and not of a later one for the same instance. False if it is gone.
 pub async fn patch_spec(client: &Client, drain: &DrainObject, spec: Value) -> anyhow::Result<bool> {
     let patch = Patch::Merge(json!({"metadata": {"uid": drain.metadata.uid}, "spec": spec}));
-    match record::api(client).patch_metadata(drain.instance_id(), &PatchParams::default(), &patch).await {
+    match record::api(client).patch(drain.instance_id(), &PatchParams::default(), &patch).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(false),
         result => result.map(|_| true).map_err(plain).context("cannot change its Drain"),
     }

@@ -106,7 +106,7 @@ async fn kubernetes(config: &Config, report: &mut Report) -> Option<Client> {
 
 /// By way of the resource itself: the daemon may not read definitions.
 async fn crd(client: &Client, report: &mut Report) {
-    match record::api(client).list_metadata(&ListParams::default().limit(1)).await {
+    match record::api(client).list(&ListParams::default().limit(1)).await {
         Ok(_) => report.ok("crd", "drains.ebbtide.dev is served"),
         Err(kube::Error::Api(status)) if status.code == 404 => {
             report.fail("crd", "drains.ebbtide.dev is not installed", "ebbtide crd | kubectl apply --server-side -f -");
