@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::api::{Api, has_condition};
+use super::follow::{Update, follow};
 use super::history::{Change, Happening};
 use crate::{millis, secs};
 
@@ -23,7 +23,7 @@ const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-bal
 const WRITERS: usize = 32;
 
 /// The pause before another try while the API server or the node is down.
-const RETRY: Duration = millis(100);
+pub(super) const RETRY: Duration = millis(100);
 
 /// How a pod's pretend containers behave. By default they start at once, run for ever and stop at once.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub(super) struct Kubelet {
     stopping: Mutex<HashSet<String>>,
 }
 
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
@@ -209,51 +209,4 @@ pub(super) fn status_patch(pod: &Value, ready: bool, exit_code: Option<i32>) -> 
         "metadata": {"uid": pod["metadata"]["uid"]},
         "status": {"phase": phase, "conditions": conditions, "containerStatuses": containers},
     })
-}
-
-/// What a watch has delivered.
-pub struct Update {
-    /// The object as it is now, or last was.
-    pub object: Value,
-    /// Whether it has gone.
-    pub deleted: bool,
-}
-
-/// Lists and watches for ever, giving `on` each object's previous state (null if new) and its change.
-pub(super) async fn follow(api: &Api, collection: &str, on: impl Fn(&Value, &Update)) {
-    let apply = |known: &mut HashMap<String, Value>, mut update: Update| {
-        update.object["metadata"]["managedFields"].take();
-        let uid = text(&update.object, "/metadata/uid").to_owned();
-        on(&known.remove(&uid).unwrap_or_default(), &update);
-        if !update.deleted {
-            known.insert(uid, update.object);
-        }
-    };
-    let mut known = HashMap::new();
-    loop {
-        let (status, mut list) = api.call("GET", collection, &Value::Null).await;
-        if status != 200 {
-            sleep(RETRY).await;
-            continue;
-        }
-        let mut vanished = known.clone();
-        for object in serde_json::from_value::<Vec<Value>>(list["items"].take()).unwrap_or_default() {
-            vanished.remove(text(&object, "/metadata/uid"));
-            apply(&mut known, Update { object, deleted: false });
-        }
-        vanished.into_values().for_each(|object| apply(&mut known, Update { object, deleted: true }));
-
-        let watch = format!("{collection}&watch=true&resourceVersion={}", text(&list, "/metadata/resourceVersion"));
-        let Ok(response) = api.request(Method::GET, &watch).send().await else { continue };
-        let mut lines = super::proxy::Lines::new(response);
-        while let Some(line) = lines.next().await {
-            let mut event: Value = serde_json::from_slice(&line).unwrap_or_default();
-            let deleted = match event["type"].as_str() {
-                Some("ADDED" | "MODIFIED") => false,
-                Some("DELETED") => true,
-                _ => break,
-            };
-            apply(&mut known, Update { object: event["object"].take(), deleted });
-        }
-    }
 }

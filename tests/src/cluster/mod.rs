@@ -1,6 +1,7 @@
 //! A real Kubernetes control plane on loopback, with a played kubelet.
 
 mod api;
+mod follow;
 mod history;
 mod kubelet;
 mod node;
@@ -15,9 +16,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 pub use self::api::{Api, has_condition, merge};
+pub use self::follow::Update;
 pub use self::history::{Change, Happening};
 use self::kubelet::Kubelet;
-pub use self::kubelet::{Play, Update};
+pub use self::kubelet::Play;
 pub use self::node::Node;
 pub use self::proxy::{KubeRequest, Lines, Proxy};
 use self::servers::{KEYS, Nodes, Servers};
@@ -91,7 +93,7 @@ impl Cluster {
 
     /// Gives `on` every object of a collection (which ends in a query) and every change, with the state before it.
     pub async fn follow(&self, collection: &str, on: impl Fn(&Value, &Update)) {
-        kubelet::follow(&self.api, collection, on).await;
+        follow::follow(&self.api, collection, on).await;
     }
 
     /// Stops playing the kubelet for good. Pods then stay as they were created, and [`Self::history`] ends.
