@@ -66,7 +66,9 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
             }
         }
         (Task::RestoreTraffic(_), Outcome::Done) => {
-            let Some(pod) = record.map(|record| relabel::pod_of(uid, record)) else { return false };
+            let has_stopped = mover.roster.pods.get(uid).is_some_and(|it| it.stopped);
+            let Some(record) = record.filter(|_| !has_stopped) else { return false };
+            let pod = relabel::pod_of(uid, record);
             let message = format!("put {} back into its Services", pod.key());
             mover.out.report_on(Some(pod), Reason::Relabelled, message);
         }

@@ -243,6 +243,22 @@ fn a_pod_goes_back_into_its_service_when_its_successor_fails_and_leaves_again_on
 }
 
 #[test]
+fn a_pod_that_was_never_seen_stopping_is_not_said_to_be_back_in_its_service() {
+    for has_gone in [false, true] {
+        let mut rig = withdrawing();
+        rig.run_to(15);
+        if has_gone {
+            rig.pods.clear();
+        } else {
+            set_successor_ready(&mut rig, false);
+        }
+
+        let said = rig.run_to(40).said(Reason::Relabelled);
+        assert_eq!(said.iter().any(|it| it.ends_with("back into its Services")), !has_gone, "{said:?}");
+    }
+}
+
+#[test]
 fn a_successor_that_keeps_failing_fails_a_request_in_time() {
     for (ready_for, withdrawals) in [(10, 1..2), (30, 2..20)] {
         let mut rig = withdrawing();
