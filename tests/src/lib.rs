@@ -43,7 +43,7 @@ pub use self::aws::{
     Message, QUEUE, REGION, RawClient, Route, Script, SsmCommand, fixture, fixture_at, xml_texts,
 };
 pub use self::cluster::{
-    Api, Change, Cluster, Happening, KubeRequest, Lines, Node, Play, Pod, Proxy, Update, has_condition, merge,
+    Api, Change, Cluster, Happening, KubeRequest, Lines, Node, Play, Pod, Proxy, Update, has_condition, merge, text,
 };
 pub use self::daemon::{Daemon, Launch};
 pub use self::drainers::{Draining, Tool};

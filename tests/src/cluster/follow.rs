@@ -1,14 +1,18 @@
 //! Follows a collection, change by change.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use reqwest::Method;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use super::api::Api;
-use super::kubelet::{RETRY, text};
+use super::api::{Api, text};
 use super::proxy::Lines;
+use crate::millis;
+
+/// The pause before another try while the API server or the node is down.
+pub(super) const RETRY: Duration = millis(100);
 
 /// What a watch has delivered.
 pub struct Update {

@@ -11,19 +11,16 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::api::{Api, has_condition};
-use super::follow::{Update, follow};
+use super::api::{Api, has_condition, text};
+use super::follow::{RETRY, Update, follow};
 use super::history::{Change, Happening};
-use crate::{millis, secs};
+use crate::secs;
 
 pub(super) const PLAY_ANNOTATION: &str = "kubelet.test/play";
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// Enough writes in flight to keep the API server busy, and few enough to leave it to the client under test as well.
 const WRITERS: usize = 32;
-
-/// The pause before another try while the API server or the node is down.
-pub(super) const RETRY: Duration = millis(100);
 
 /// How a pod's pretend containers behave. By default they start at once, run for ever and stop at once.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -54,10 +51,6 @@ pub(super) struct Kubelet {
     pub images: Mutex<HashMap<String, Play>>,
     /// UIDs of terminating pods that still run.
     stopping: Mutex<HashSet<String>>,
-}
-
-pub(super) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 impl Kubelet {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-pub use self::api::{Api, has_condition, merge};
+pub use self::api::{Api, has_condition, merge, text};
 pub use self::follow::Update;
 pub use self::history::{Change, Happening};
 use self::kubelet::Kubelet;

@@ -8,7 +8,7 @@ use ebbtide_tests::*;
 use parking_lot::Mutex;
 
 use super::entry::{Entry, Plainly, Played, REVISION};
-use super::witness::{Witness, is_terminating, text};
+use super::witness::{Witness, is_terminating};
 use crate::steps::request_with;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
