@@ -7,7 +7,7 @@ fn a_choice_in_which_nobody_would_run_is_refused_and_writes_no_report() {
     let (bench, harm) = (env!("CARGO_BIN_EXE_bench"), env!("CARGO_BIN_EXE_harm"));
     let cases: [(_, &[_], _); 4] = [
         (bench, &["--who", "floor", "--only", "roll"], "none of --who takes part"),
-        (harm, &["--who", "none", "--cause", "spot"], "none of --who takes part"),
+        (harm, &["--who", "none,script", "--cause", "spot"], "none of --who takes part"),
         (bench, &["--who", "ebtide"], "no contender is called ebtide: choose from"),
         (harm, &["--who", "ebtide"], "no contender is called ebtide: choose from"),
     ];

@@ -60,10 +60,10 @@ impl Contender {
             Self::Peer(peer) if !peer.reads_queue() => cause.tool().is_some(),
             // Another tool's drain is run alone, and with help.
             _ if cause.tool().is_some() => matches!(self, Self::None | Self::Ebbtide),
-            // AWS's notices make no difference to these two.
-            Self::Control | Self::None => cause != Cause::Spot,
+            // These read no notice, so one kind will do.
+            Self::Control | Self::None | Self::Script => cause != Cause::Spot,
             Self::Peer(peer) => !(peer.hooks_only && cause == Cause::Spot),
-            _ => true,
+            Self::Ebbtide => true,
         }
     }
 
