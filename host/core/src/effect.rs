@@ -195,6 +195,8 @@ pub enum Outcome {
     Failed(String),
     /// It was understood and turned down.
     Refused(String),
+    /// The pod whose labels were to change has gone or is terminating, so there was nothing to do.
+    Gone,
     /// Ask again shortly.
     NotYet,
     Planned(Box<Decision<Plan>>),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use ebbtide_core::drain::Outcome;
 use ebbtide_core::record::TEMPLATE_HASH_LABEL;
 use futures::{StreamExt, stream};
 use serde_json::Value;
@@ -57,7 +58,8 @@ async fn rehearse(api: &Api, placed: &PlacedPod, keys: &[String]) -> Result<Opti
     loop {
         tries += 1;
         return match relabeller.rehearse(keys).await {
-            Ok(verdict) => Ok(verdict.err()),
+            Ok(Outcome::Refused(cause)) => Ok(Some(cause)),
+            Ok(_) => Ok(None),
             Err(error) if is_for_want_of_rights(&error) => Err(MAY_NOT_ASK),
             // The pod has changed since it was read.
             Err(error) if error.code == 409 && tries < 3 => continue,

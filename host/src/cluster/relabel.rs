@@ -1,7 +1,7 @@
 //! Taking labels off a pod and putting them back. The same patch notes them on the pod, so any replica can undo it, and
 //! hands the pod between its ReplicaSet and its Deployment, so it is never without a controller.
 
-use ebbtide_core::drain::PodRef;
+use ebbtide_core::drain::{Outcome, PodRef};
 use ebbtide_core::record::{DO_NOT_DISRUPT, RELABELLED_ANNOTATION, RELABELLED_FROM_ANNOTATION, TEMPLATE_HASH_LABEL};
 use ebbtide_sdk::{Map, Time};
 use http::Method;
@@ -125,17 +125,13 @@ pub struct Relabeller<'a> {
 }
 
 impl Relabeller<'_> {
-    /// The keys include the template hash, unless that is off already. Says why not, if no successor could come.
-    pub async fn remove(
-        &self,
-        keys: &[String],
-        keep_karpenter_off: Option<Time>,
-    ) -> Result<Result<(), String>, ApiError> {
+    /// The keys include the template hash, unless that is off already. Refused if no successor could come.
+    pub async fn remove(&self, keys: &[String], keep_karpenter_off: Option<Time>) -> Result<Outcome, ApiError> {
         self.send_removal(keys, keep_karpenter_off, "").await
     }
 
     /// The same as a dry run, which passes through admission and changes nothing.
-    pub async fn rehearse(&self, keys: &[String]) -> Result<Result<(), String>, ApiError> {
+    pub async fn rehearse(&self, keys: &[String]) -> Result<Outcome, ApiError> {
         self.send_removal(keys, None, "?dryRun=All").await
     }
 
@@ -144,11 +140,11 @@ impl Relabeller<'_> {
         keys: &[String],
         keep_karpenter_off: Option<Time>,
         query: &str,
-    ) -> Result<Result<(), String>, ApiError> {
-        let Some(found) = self.get().await? else { return Ok(Ok(())) };
+    ) -> Result<Outcome, ApiError> {
+        let Some(found) = self.get().await? else { return Ok(Outcome::Gone) };
         let taken = Map::from_iter(found.metadata.labels.clone().into_iter().filter(|(key, _)| keys.contains(key)));
         if taken.is_empty() {
-            return Ok(Ok(()));
+            return Ok(Outcome::Done);
         }
         let mut note = noted(&found.metadata);
         note.extend(taken.clone());
@@ -158,23 +154,23 @@ impl Relabeller<'_> {
         if let Some(until) = keep_karpenter_off.filter(|_| !found.metadata.annotations.contains_key(DO_NOT_DISRUPT)) {
             // Karpenter counts a duration from the pod's start, so it ends without us.
             let Some(started) = found.started else {
-                return Ok(Err("it has no start time to tell Karpenter by".into()));
+                return Ok(Outcome::Refused("it has no start time to tell Karpenter by".into()));
             };
             let span = json!(format!("{}s", (until - started).as_seconds() + 1));
             (patch["annotations"][DO_NOT_DISRUPT], patch["annotations"][DO_NOT_DISRUPT_NOTE]) = (span.clone(), span);
         }
         if let Some(owner) = found.metadata.controller().filter(|owner| owner.kind == "ReplicaSet") {
             if let Some(shortage) = quotas::check(self.api, self.lane, &self.pod.namespace, &found.spec).await? {
-                return Ok(Err(shortage));
+                return Ok(Outcome::Refused(shortage));
             }
             let set = self.replica_set(&owner.name).await?;
             let Some(deployment) = set.as_ref().and_then(Meta::controller).filter(|it| it.kind == "Deployment") else {
-                return Ok(Err("its ReplicaSet belongs to no Deployment".into()));
+                return Ok(Outcome::Refused("its ReplicaSet belongs to no Deployment".into()));
             };
             patch["annotations"][RELABELLED_FROM_ANNOTATION] = json!(owner.name);
             patch["ownerReferences"] = found.owners_under("Deployment", &deployment.name, &deployment.uid);
         }
-        self.patch_with(query, &found.metadata, patch).await.map(Ok)
+        self.patch_with(query, &found.metadata, patch).await.map(|()| Outcome::Done)
     }
 
     /// Changes the pod and changes it back. That has its budget count its pods again, which one that leaves it does not.
@@ -187,12 +183,16 @@ impl Relabeller<'_> {
         Ok(())
     }
 
-    /// Puts the pod back into its Services and budgets, and leaves it apart from its ReplicaSet. True if it was out.
-    pub async fn restore_traffic(&self) -> Result<bool, ApiError> {
-        let Some(Found { metadata: pod, .. }) = self.get().await? else { return Ok(false) };
+    /// Puts the pod back into its Services and budgets, and leaves it apart from its ReplicaSet. True if it was out,
+    /// and `None` if it has gone.
+    pub async fn restore_traffic(&self) -> Result<Option<bool>, ApiError> {
+        let Some(Found { metadata: pod, .. }) = self.get().await? else { return Ok(None) };
         let mut missing = missing(&pod);
         missing.remove(TEMPLATE_HASH_LABEL);
-        if missing.is_empty() { Ok(false) } else { self.patch(&pod, json!({"labels": missing})).await.map(|()| true) }
+        if missing.is_empty() {
+            return Ok(Some(false));
+        }
+        self.patch(&pod, json!({"labels": missing})).await.map(|()| Some(true))
     }
 
     /// True once the pod is as it was, or is going. It takes two calls, so that its ReplicaSet has seen it come back.

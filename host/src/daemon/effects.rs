@@ -198,15 +198,17 @@ impl Performer {
                 let (_unswept, relabeller) =
                     (daemon.sweep.read().await, Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod });
                 match (relabeller.remove(&keys, keep_karpenter_off).await, &sibling) {
-                    (Ok(Ok(())), Some(pod)) => done(Relabeller { pod, ..relabeller }.touch().await),
-                    (Ok(removed), _) => removed.map_or_else(Outcome::Refused, |()| Outcome::Done),
+                    (Ok(outcome @ (Outcome::Done | Outcome::Gone)), Some(pod)) => {
+                        Relabeller { pod, ..relabeller }.touch().await.map_or_else(failed, |()| outcome)
+                    }
+                    (Ok(outcome), _) => outcome,
                     (Err(error), _) => patch_outcome(error),
                 }
             }
             .boxed(),
             Effect::RestoreTraffic(pod) => async move {
                 let restored = Relabeller { api: &daemon.api, lane: pod_lane, pod: &pod }.restore_traffic().await;
-                restored.map_or_else(patch_outcome, |_| Outcome::Done)
+                restored.map_or_else(patch_outcome, |was_out| was_out.map_or(Outcome::Gone, |_| Outcome::Done))
             }
             .boxed(),
             Effect::RestoreLabels(pod) => async move {

@@ -70,8 +70,8 @@ async fn mend(daemon: &Daemon, pod: &PodRef) -> Result<bool, ApiError> {
         }
         let restored = match relabeller.restore_traffic().await {
             // Its ReplicaSet would remove the successor before this pod takes traffic again.
-            Ok(true) => return Ok(false),
-            Ok(false) => relabeller.restore().await,
+            Ok(Some(true)) => return Ok(false),
+            Ok(_) => relabeller.restore().await,
             Err(error) => Err(error),
         };
         match restored {

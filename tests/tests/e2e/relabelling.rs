@@ -264,6 +264,25 @@ async fn a_pod_that_has_left_its_service_goes_back_into_it_when_its_successor_is
 }
 
 #[tokio::test]
+async fn a_pod_that_goes_unseen_after_leaving_its_service_is_not_said_to_be_back_in_it() {
+    let stack = Stack::start().await;
+    let (node, old, _) = single_replica(&stack).await;
+    let daemon = stack.daemon().settings("notice.all.traffic_first = '10m'").start().await;
+    request(&stack, &node).await;
+    waits_for(&stack, &node, "it is leaving its Services first").await;
+    stack.event(old["metadata"]["name"].as_str().unwrap(), "out of its Services").await;
+    stack.cluster.proxy.silence("watch */pods");
+    stack.cluster.delete(&path(&old)).await;
+    stack.cluster.gone(&path(&old)).await;
+
+    cancel(&stack, &node).await;
+
+    stack.phase(&node.id, "Cancelled").await;
+    let log = daemon.log();
+    assert!(log.contains("out of its Services") && !log.contains("back into its Services"), "{log}");
+}
+
+#[tokio::test]
 async fn a_cancel_leaves_the_successor_of_a_pod_whose_eviction_is_under_way() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;

@@ -165,7 +165,7 @@ impl World {
             Effect::Delete { pod, grace } => return self.stop_pod(server, &pod.uid, grace, true),
             Effect::DryRunEviction(pod) => return self.refusal(server, &pod.uid).unwrap_or(Outcome::Done),
             Effect::RemoveLabels { pod, keys, .. } => return self.remove_labels(server, &pod.uid, keys),
-            Effect::RestoreTraffic(pod) => self.restore_traffic(server, &pod.uid),
+            Effect::RestoreTraffic(pod) => return self.restore_traffic(server, &pod.uid),
             Effect::RestoreLabels(pod) => return self.restore_labels(server, &pod.uid),
             Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),
             Effect::Deregister(target) => self.deregister(server, &target.balancer),

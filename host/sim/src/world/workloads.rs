@@ -177,7 +177,7 @@ impl World {
     }
 
     pub(super) fn remove_labels(&mut self, server: usize, uid: &str, keys: Vec<String>) -> Outcome {
-        let Some((pod, key)) = self.relabellable(server, uid) else { return Outcome::Done };
+        let Some((pod, key)) = self.relabellable(server, uid) else { return Outcome::Gone };
         let (was_orphan, withdraws) = (self.is_orphan(uid), keys.iter().any(|key| key == SELECTOR_LABEL));
         let spec = &self.scenario.pod[self.table_of(uid)];
         if let Some(cause) = if withdraws { &spec.no_traffic_first } else { &spec.no_successor_first } {
@@ -198,13 +198,14 @@ impl World {
         Outcome::Done
     }
 
-    pub(super) fn restore_traffic(&mut self, server: usize, uid: &str) {
-        let Some((_, key)) = self.relabellable(server, uid) else { return };
+    pub(super) fn restore_traffic(&mut self, server: usize, uid: &str) -> Outcome {
+        let Some((_, key)) = self.relabellable(server, uid) else { return Outcome::Gone };
         self.set_withdrawn(uid, false);
         let it = self.replicated.entry(key.clone()).or_default();
         let before = it.serving();
         it.relabelled.get_mut(uid).map(|keys| keys.remove(SELECTOR_LABEL));
         self.workload_changed(&key, before);
+        Outcome::Done
     }
 
     /// Its ReplicaSet has the pod again, and deletes the one too many: one that is not Ready, or else the newest.

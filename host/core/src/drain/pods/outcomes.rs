@@ -35,7 +35,7 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
             departure.into_iter().for_each(|it| it.relabelled_at = None);
             relabel::strike_out(uid, mover.relabelled, mover.out);
         }
-        (Task::Replace(_) | Task::Withdraw(_), Outcome::Done) => {
+        (Task::Replace(_) | Task::Withdraw(_), Outcome::Done | Outcome::Gone) => {
             let Some((record, pod)) = record.zip(pod) else { return false };
             departure.iter_mut().for_each(|it| it.relabelled_at = Some(facts.now));
             let message = if step == Step::TrafficFirst {
@@ -47,7 +47,9 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
             // What ruled the step out earlier no longer does.
             departure.map(|it| step.cause(&mut it.skipped).take());
             mover.roster.pod_mut(uid).map(|it| step.cause(&mut it.skipped).take());
-            mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
+            if matches!(outcome, Outcome::Done) {
+                mover.out.report_on(Some((&**pod).into()), Reason::Relabelled, message);
+            }
         }
         (Task::Replace(_) | Task::Withdraw(_), Outcome::Refused(cause)) => {
             // Only this step is skipped. A successor that has been started stays.
@@ -66,9 +68,7 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
             }
         }
         (Task::RestoreTraffic(_), Outcome::Done) => {
-            let has_stopped = mover.roster.pods.get(uid).is_some_and(|it| it.stopped);
-            let Some(record) = record.filter(|_| !has_stopped) else { return false };
-            let pod = relabel::pod_of(uid, record);
+            let Some(pod) = record.map(|record| relabel::pod_of(uid, record)) else { return false };
             let message = format!("put {} back into its Services", pod.key());
             mover.out.report_on(Some(pod), Reason::Relabelled, message);
         }

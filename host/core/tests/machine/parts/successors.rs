@@ -243,18 +243,16 @@ fn a_pod_goes_back_into_its_service_when_its_successor_fails_and_leaves_again_on
 }
 
 #[test]
-fn a_pod_that_was_never_seen_stopping_is_not_said_to_be_back_in_its_service() {
-    for has_gone in [false, true] {
-        let mut rig = withdrawing();
-        rig.run_to(15);
-        if has_gone {
-            rig.pods.clear();
-        } else {
-            set_successor_ready(&mut rig, false);
-        }
+fn nothing_is_said_of_the_labels_of_a_pod_that_the_call_found_gone() {
+    for (call, words) in [("unlabel", "took "), ("rejoin", "put ")] {
+        for (outcome, is_said) in [(Outcome::Done, true), (Outcome::Gone, false)] {
+            let mut rig = withdrawing().answering(call, outcome);
+            set_successor_ready(rig.run_to(15), false);
 
-        let said = rig.run_to(40).said(Reason::Relabelled);
-        assert_eq!(said.iter().any(|it| it.ends_with("back into its Services")), !has_gone, "{said:?}");
+            let said = rig.run_to(20).said(Reason::Relabelled);
+            assert_eq!(said.iter().any(|it| it.starts_with(words)), is_said, "{said:?}");
+            assert_eq!(rig.times(call).len(), 1);
+        }
     }
 }
 
