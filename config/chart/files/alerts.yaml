@@ -103,7 +103,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A drain is held, because a policy fails or cannot read what it has asked for.
-          description: "`ebbtide explain NODE` names the policy. Mend or remove it."
+          description: "`ebbtide explain NODE` names the policy. Fix or remove it."
       - alert: EbbtideDrainBlocked
         expr: max(ebbtide_blocked_seconds) > 600
         labels: {severity: warning}

@@ -262,7 +262,7 @@ impl Report {
         let better = Vec::from_iter(self.workloads.iter().filter(|it| it.with_relabel_pods < it.verdict));
         let saved = better.iter().filter(|it| it.with_relabel_pods == Verdict::Safe).count();
         let lacking = match (self.relabel_pods, self.eviction_webhook) {
-            _ if !self.daemon => "ebbtide with allow.relabel_pods",
+            _ if !self.daemon => "ebbtide",
             (true, true) => return "These verdicts count on allow.relabel_pods and the eviction webhook.".into(),
             (true, false) => "The eviction webhook",
             (false, true) => "allow.relabel_pods",

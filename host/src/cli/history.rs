@@ -23,7 +23,7 @@ pub struct Args {
     /// Only the drains that moved this workload
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parse_workload)]
     workload: Option<(String, String)>,
-    /// JSON is an array of rounds, oldest first
+    /// JSON is an array of drains, oldest first
     #[arg(long, short, value_enum, value_name = "FORMAT", default_value = "table")]
     output: Format,
     #[command(flatten)]

@@ -228,10 +228,10 @@ fn differences(queue_mode: bool, out: &mut Translation) {
         out.note("maintenance", &format!("the handler drained {before}; {now}"));
     }
     if rebalance {
-        out.note("rebalance", "advice is followed for a tenth of the nodes (max_share), and for 30m (expire_after)");
+        out.note("rebalance", "recommendations are followed for a tenth of the nodes (max_share), and for 30m (expire_after)");
     }
     if maintenance || rebalance {
-        let ceiling = "advice and reboots wait while a fifth of the nodes are out of service; the handler had no limit";
+        let ceiling = "rebalancing and reboots wait while a fifth of the nodes are out of service, unlike before";
         out.note("max_out_of_service", ceiling);
     }
     if queue_mode {

@@ -121,7 +121,7 @@ async fn after_ctrl_c_nothing_is_left_behind_though_the_node_stays_cordoned() {
     stack.aws.called("elbv2:DeregisterTargets", &old.id).await;
     drop(kubectl);
 
-    assert_eq!(stack.phase(&old.id, "Cancelled").await["status"]["message"], "its drainer has stopped asking");
+    assert_eq!(stack.phase(&old.id, "Cancelled").await["status"]["message"], "the draining tool has stopped asking");
     stack.cluster.gone(&successor).await;
     let after = &stack.cluster.get(&format!("pods/{pod}")).await["metadata"];
     for part in ["labels", "annotations", "ownerReferences", "deletionTimestamp"] {

@@ -38,9 +38,9 @@ pub enum Over {
     Halted,
     /// refused
     Refused,
-    /// its drainer has given the node back
+    /// the draining tool has given the node back
     GivenBack,
-    /// its drainer has stopped asking
+    /// the draining tool has stopped asking
     Abandoned,
 }
 

@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 drain.map_or_else(|| account::recall(&account, &shadows), |it| live::explain(it, &account, &shadows));
             text.extend(earlier.iter().take(MOST_EARLIER).map(|it| format!("\nEarlier: {}", account::recall(it, &[]))));
             if earlier.len() > MOST_EARLIER {
-                text += &format!("\n--output json has all {} earlier rounds.\n", earlier.len());
+                text += &format!("\n--output json has all {} earlier drains.\n", earlier.len());
             }
             text
         }

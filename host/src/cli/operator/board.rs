@@ -125,5 +125,5 @@ impl Board {
 fn require_readable(drain: &DrainObject) -> anyhow::Result<()> {
     let Some(cause) = drain.complaint.as_ref().map(safe) else { return Ok(()) };
     let name = safe(drain.instance_id());
-    bail!("the Drain {name} cannot be read and is skipped: {cause}; `kubectl edit drain {name}` can mend it")
+    bail!("the Drain {name} cannot be read and is skipped: {cause}; `kubectl edit drain {name}` can fix it")
 }

@@ -45,7 +45,7 @@ pub enum Wait {
     NewPods,
     /// for {0}
     Pods(String),
-    /// for the drainer to ask for the other pods
+    /// for the draining tool to ask for the other pods
     Drainer,
     /// to patch the Node
     Marks,

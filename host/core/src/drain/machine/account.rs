@@ -80,7 +80,7 @@ impl Step<'_> {
         }
     }
 
-    /// The node ends with pods that its drainer has not asked for, and their workloads lose them.
+    /// The node ends with pods that the draining tool has not asked for, and their workloads lose them.
     pub fn count_unasked(&mut self) {
         let running = self.facts.each_pod().filter(|pod| pod.stops_by.is_none() && pod.ready);
         let lost = Vec::from_iter(running.filter_map(|pod| Some((Workload::key_of(pod)?, &pod.uid))));

@@ -197,7 +197,7 @@ impl Step<'_> {
         let is_taken = self.facts.has(NoticeKind::Eviction) && self.facts.power != Power::On;
         if !is_essential && (self.facts.horizon.is_forced || is_taken) {
             if self.facts.unasked(plan).next().is_some() {
-                let message = "the node ends with pods on it that its drainer has not asked for";
+                let message = "the node ends with pods on it that the draining tool has not asked for";
                 self.out.report(Reason::DeadlineMissed, message.into());
                 self.count_unasked();
                 return self.end_draining(Verdict::LeftByDrainer);

@@ -246,7 +246,7 @@ impl Step<'_> {
         if changed {
             self.set_condition(ConditionType::Cordoned, false, "Undone");
             self.set_condition(ConditionType::Drained, false, "Undone");
-            self.out.report(Reason::Restored, format!("took our marks off and {targets}: {why}"));
+            self.out.report(Reason::Restored, format!("undid our changes to the Node and {targets}: {why}"));
         }
         if cancelled {
             self.set_phase(Phase::Cancelled, &why);

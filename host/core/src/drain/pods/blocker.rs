@@ -75,7 +75,7 @@ pub enum Blocker {
     Action(String),
     /// it is the last pod, and keeps the node until load balancers have stopped sending to that
     LastPod,
-    /// it may go, once its drainer asks again
+    /// it may go, once the draining tool tries again
     Cleared,
     /// other evictions are under way
     Evictions,

@@ -132,7 +132,7 @@ impl Asked {
         let refusal = out.clear_setback(&key).unwrap_or_else(|| "eviction failed".into());
         let why = if self.is_let_go { "it is let go" } else { "time is short" };
         let (reason, message) = match evicted {
-            true if facts.is_foreign() => (Reason::Evicted, format!("evicted {key}, as its drainer has asked")),
+            true if facts.is_foreign() => (Reason::Evicted, format!("evicted {key}, as the draining tool has asked")),
             true => (Reason::Evicted, format!("evicted {key} for a {} notice", facts.cause)),
             false => (Reason::BudgetBypassed, format!("deleted {key}, as {why}: {refusal}")),
         };
