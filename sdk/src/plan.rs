@@ -79,13 +79,13 @@ record! {
         pub timeout: Duration,
         /// How the drain ends if that is not enough.
         pub on_timeout: OnTimeout,
-        /// How long before the end haste may begin. In haste, a pod whose grace and `margin` only just fit goes at
-        /// once, whatever waves, waits and blocking runs say. Before AWS's deadline it is at least two minutes.
+        /// How long before the end a pod's last moment may come: when its grace and `margin` only just fit. It then goes
+        /// at once, whatever waves, waits and blocking runs say. Before AWS's deadline it is at least two minutes.
         /// A grace that does not fit yields to the pod's successor, pace, traffic and budget, down to 30 s.
         pub haste: Duration,
-        /// Spare time between the end of a hastened pod's grace and the end of the drain.
+        /// Spare time between the end of that pod's grace and the end of the drain.
         pub margin: Duration,
-        /// Whether a hastened pod that cannot be evicted is deleted, past its PodDisruptionBudget.
+        /// Whether a pod that cannot be evicted at its last moment is deleted, past its PodDisruptionBudget.
         pub bypass_budgets: bool,
         /// How long to wait for a Node that has not joined yet.
         pub await_node: Duration,
@@ -160,8 +160,8 @@ record! {
         pub surge_optional: bool,
         /// The drain fails if its replacement is not Ready after this long.
         pub replacement_timeout: Duration,
-        /// If this is set, no pod goes while its workload is short or one of the pods has no node to go to, except in
-        /// haste. The drain fails instead: after this long for want of room, and otherwise after
+        /// If this is set, no pod goes while its workload is short or one of the pods has no node to go to, except at
+        /// its last moment. The drain fails instead: after this long for want of room, and otherwise after
         /// [`Plan::workload_timeout`]. At zero, room is not looked for.
         #[serde(skip_serializing_if = "is_default")]
         pub room_timeout: Option<Duration>,

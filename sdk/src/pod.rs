@@ -150,7 +150,7 @@ record! {
         /// What is wrong with the pod's annotations. The pod gets an Event that says so.
         #[serde(skip_serializing_if = "is_default")]
         pub warning: String,
-        /// It is not evicted while this gives a reason. Haste and `ebbtide let-go` override that.
+        /// It is not evicted while this gives a reason. Its last moment and `ebbtide let-go` override that.
         #[serde(skip_serializing_if = "is_default")]
         pub hold: Option<String>,
         /// Put on it once the drain has started, and before its eviction. Each keeps its first value until the drain is

@@ -42,6 +42,8 @@ pub fn standby(enter: bool, enrolment: Option<&Enrolment>) -> Result<&Enrolment,
 pub fn terminate_with_hooks(how: &Terminate, hooks: &[Definition], ownership: &Ownership) -> Result<(), Outcome> {
     match !how.early || hooks.iter().any(|hook| hook.terminating && ownership.is_ours(hook, hooks)) {
         true => Ok(()),
-        false => Err(Outcome::Refused("its group has no termination hook of ours to hold it while it drains".into())),
+        false => {
+            Err(Outcome::Refused("its group has no termination hook of ebbtide's to hold it while it drains".into()))
+        }
     }
 }

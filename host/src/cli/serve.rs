@@ -20,7 +20,7 @@ For policies, actions and everything else, turn these flags into a config with `
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
-    /// The cluster's name, as in its instances' tags. Without it, only instances with a Node are ours
+    /// The cluster's name, as in its instances' tags. Without it, only instances with a Node are drained
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
     /// The queue's URL, which saves looking it up by name

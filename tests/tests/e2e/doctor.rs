@@ -164,7 +164,7 @@ async fn a_hook_passes_only_if_its_target_or_a_rule_brings_it_to_the_queue() {
     aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Direct("other".into())));
     assert_found(&report().await, "FAIL", "writes to another queue");
     aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Sns("other".into())));
-    assert_found(&report().await, "FAIL", "no queue of ours subscribes");
+    assert_found(&report().await, "FAIL", "none of ebbtide's queues subscribes");
     aws.put_hook(GROUP, Hook::terminate(HOOK).route(Route::Sns(QUEUE.into())));
     assert_found(&report().await, "FAIL", "policy does not let in");
     let_in("sns.amazonaws.com", "arn:aws:sns:*");

@@ -26,7 +26,7 @@ async fn evictions_wait_for_a_new_node_and_an_early_termination_joins_the_same_d
     let status = stack.phase(&spot.id, "Completed").await["status"].take();
     assert_eq!((&status["round"], &status["cause"]), (&json!(1), &json!("spot")));
     // With no hook to hold it, the instance would go with its pods on it.
-    stack.event("bare", "no termination hook of ours").await;
+    stack.event("bare", "no termination hook of ebbtide's").await;
     assert!(!stack.aws.calls(terminations).iter().any(|call| call.mentions(&unhooked.id)));
 
     stack.aws.rebalance(&advised.id);

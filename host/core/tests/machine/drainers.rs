@@ -233,7 +233,10 @@ fn a_node_that_ends_with_a_pod_that_nobody_asked_for_is_not_called_drained() {
     rig.run_to(10).power(InstanceState::ShuttingDown);
 
     assert_eq!((rig.run_to(100).phase(), rig.condition("Drained")), (Phase::Completed, Some("LeftByDrainer")));
-    assert_eq!(rig.said(Reason::DeadlineMissed), ["the node ends with pods on it that the draining tool has not asked for"]);
+    assert_eq!(
+        rig.said(Reason::DeadlineMissed),
+        ["the node ends with pods on it that the draining tool has not asked for"]
+    );
     assert_eq!(rig.reported(Reason::Drained), NEVER);
 }
 

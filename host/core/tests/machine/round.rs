@@ -19,7 +19,10 @@ fn a_cancelled_drain_takes_its_marks_off_before_it_registers_its_targets() {
         (Some(23.0), Phase::Cancelled, 0)
     );
     assert_eq!(["Restored", "Cordoned", "Drained"].map(|name| rig.stored.is(name)), [true, false, false]);
-    assert_eq!(rig.said(Reason::Restored), ["undid our changes to the Node and registered the targets again: cancelled"]);
+    assert_eq!(
+        rig.said(Reason::Restored),
+        ["undid our changes to the Node and registered the targets again: cancelled"]
+    );
     assert!(rig.stored.journal.setbacks.is_empty() && rig.stored.deadline.is_none());
 }
 

@@ -119,7 +119,7 @@ impl<'a> Routes<'a> {
     async fn topic_problem(&self, topic: &str) -> Result<Option<String>, AwsError> {
         let endpoints = subscribers(self.sdk, topic).await?;
         let Some(queue) = endpoints.iter().find_map(|endpoint| self.queue(endpoint)) else {
-            return Ok(Some(format!("writes to a topic that no queue of ours subscribes to, {topic}")));
+            return Ok(Some(format!("writes to a topic that none of ebbtide's queues subscribes to, {topic}")));
         };
         let is_barred =
             queue.is_read && !statements::allows(&queue.policy, "sns.amazonaws.com", "sqs:SendMessage", Some(topic));
