@@ -7,6 +7,7 @@ use ebbtide_text::brief;
 use ebbtide_text::toml_file::{Problem, TomlFile};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
+use url::Url;
 
 use super::{Files, files};
 use crate::config::Config;
@@ -89,6 +90,12 @@ impl Values {
         }
         let file = TomlFile::from_bytes(&self.name, self.toml("config", &config)?.as_bytes())?;
         Ok(Some(Config::parse(&file).map_err(|problem| self.relocate("config", problem))?))
+    }
+
+    /// `queueUrl`, which the chart adds to the config's queues.
+    pub fn queue_url(&self) -> anyhow::Result<Option<Url>> {
+        let url = self.merged["queueUrl"].as_str().filter(|it| !it.is_empty());
+        url.map(Url::parse).transpose().with_context(|| format!("{}: queueUrl", self.name))
     }
 
     /// A problem with the file that was made of this key, told as one with the key.
