@@ -3,7 +3,7 @@ cluster: ""
 # The SQS queue to read; `ebbtide enroll` prints it. Leave it empty to use config.queue, config.poll or the agent.
 queueUrl: ""
 
-# The rest of the daemon's config, with the keys of docs/configuration.md. RBAC follows what is switched on here.
+# The rest of the daemon's config, with the keys of docs/reference/settings.md. RBAC follows what is switched on here.
 # A change restarts the pods.
 config: {}
 #  hooks: [ebbtide]
@@ -121,6 +121,8 @@ monitoring:
     labels: {}
   alerts:
     enabled: false
+    # Where your team can read docs/guides/on-call.md. Each alert then has a runbook_url to its section.
+    runbookUrl: ""
     labels: {}
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:

@@ -43,7 +43,9 @@ impl Peer {
 
 A peer that reads no queue, and helps other tools' drains, also has `ready`: a command that succeeds once it is.
 
-Commands run in a scratch directory, with AWS_ENDPOINT_URL, AWS_REGION, dummy keys, QUEUE_URL, QUEUE_NAME, KUBECONFIG, KUBECTL, and PROGRAM, which is `bench` or `harm`. For in-cluster config they have KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT and SERVICE_ACCOUNT_DIR, a folder to mount where a pod has it."#;
+Commands run in a scratch directory, with AWS_ENDPOINT_URL, AWS_REGION, dummy keys, QUEUE_URL, QUEUE_NAME, KUBECONFIG, KUBECTL, and PROGRAM, which is `bench` or `harm`. For in-cluster config they have KUBERNETES_SERVICE_HOST, KUBERNETES_SERVICE_PORT and SERVICE_ACCOUNT_DIR, a folder to mount where a pod has it.
+
+The published figures are for aws-node-termination-handler at 62a8761, lifecycle-manager at 3bea686 and pod-graceful-drain at d8c1512."#;
 
     /// Those of the file. None may have a name that is `taken`.
     pub fn read(path: Option<&Path>, taken: &[&str]) -> anyhow::Result<Vec<Self>> {

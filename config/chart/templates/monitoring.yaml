@@ -38,7 +38,13 @@ metadata:
   name: {{ $name }}
   namespace: {{ $.Release.Namespace }}
   labels: {{- include "ebbtide.labels" $ | fromYaml | merge (deepCopy .labels) | toYaml | nindent 4 }}
-spec: {{- $.Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+{{- $spec := $.Files.Get "files/alerts.yaml" | fromYaml }}
+{{- with $page := .runbookUrl }}
+{{- range (first $spec.groups).rules }}
+{{- $_ := set .annotations "runbook_url" (printf "%s#%s" $page (lower .alert)) }}
+{{- end }}
+{{- end }}
+spec: {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- with .Values.monitoring.dashboard }}

@@ -9,7 +9,7 @@ use super::scenario::{Flaw, Scenario, one_of, table};
 use super::story::{Bar, Ending, Kind, NodeStory, Story, Verdict, word};
 
 table! {
-    /// `docs/simulate.md` explains every key.
+    /// `docs/reference/scenarios.md` explains every key.
     Expect {
         phase: Option<String> = None,
         within: Option<Duration> = None,

@@ -50,7 +50,7 @@ macro_rules! table {
 pub(super) use table;
 
 table! {
-    /// A whole file. `docs/simulate.md` explains every key.
+    /// A whole file. `docs/reference/scenarios.md` explains every key.
     Scenario {
         #[serde(deserialize_with = "time")]
         start: Time = START,

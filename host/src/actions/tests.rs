@@ -9,7 +9,7 @@ use super::{Call, event, job_spec};
 use crate::config::Config;
 use crate::config::toml_file::TomlFile;
 
-const DOC: &str = include_str!("../../../docs/actions.md");
+const DOC: &str = include_str!("../../../docs/reference/actions.md");
 
 fn parse(action: &str) -> Result<Config, String> {
     let text = format!("cluster = 'prod'\n[actions.a]\n{action}");

@@ -80,14 +80,10 @@ impl Cause {
             Self::NoRoom => {
                 "Keep spare capacity that it can use, loosen its node selector or affinity, or roll with --surge."
             }
-            Self::SingleReplica => {
-                "Run two or more replicas. For a Deployment, ebbtide can start a successor first."
-            }
+            Self::SingleReplica => "Run two or more replicas. For a Deployment, ebbtide can start a successor first.",
             Self::ReplicasTogether => "Spread its pods over nodes and zones with topologySpreadConstraints.",
             Self::LongGrace => "Bring terminationGracePeriodSeconds under 110, or keep it off spot instances.",
-            Self::NoPreStop => {
-                "Add a preStop sleep of 20 s or so, or let ebbtide take its traffic away first."
-            }
+            Self::NoPreStop => "Add a preStop sleep of 20 s or so, or let ebbtide take its traffic away first.",
         }
     }
 }

@@ -88,7 +88,7 @@ pub fn carry_monitor(labels: &Value, interval: &Value, out: &mut Translation) {
     let monitor = &mut out.chart["monitoring"]["serviceMonitor"];
     *monitor = json!({"enabled": true, "labels": foreign(labels)});
     set(monitor, "interval", interval.clone());
-    out.note("metrics", "have other names, so dashboards and alerts need changing: see docs/migrating.md");
+    out.note("metrics", "have other names, so dashboards and alerts need changing: see docs/guides/migrate.md");
 }
 
 /// Takes a pod template whose only container is the peer's, with its variables and arguments taken out.

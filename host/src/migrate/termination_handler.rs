@@ -36,9 +36,9 @@ const NEEDLESS: &[(&str, &str, &str)] = &[
     ("use-apiserver-cache", "false", "pods are watched"),
     ("metadata-tries", "3", "the agent asks again every second"),
     ("uptime-from-file", "/proc/uptime", "a reboot shows in the Node's boot id"),
-    ("emit-kubernetes-events", "false", "Events are always written, with other reasons: see docs/migrating.md"),
+    ("emit-kubernetes-events", "false", "Events are always written, with other reasons: see docs/guides/migrate.md"),
     ("log-format-version", "1", "log lines are in ebbtide's own words"),
-    ("enable-prometheus-server", "false", "/metrics is always served, with other names: see docs/migrating.md"),
+    ("enable-prometheus-server", "false", "/metrics is always served, with other names: see docs/guides/migrate.md"),
     ("prometheus-server-port", "9092", "/metrics is on port 8080, or wherever server.listen says"),
     ("probes-server-port", "8080", "probes are on port 8080, or wherever server.listen says"),
 ];
@@ -228,7 +228,10 @@ fn differences(queue_mode: bool, out: &mut Translation) {
         out.note("maintenance", &format!("the handler drained {before}; {now}"));
     }
     if rebalance {
-        out.note("rebalance", "recommendations are followed for a tenth of the nodes (max_share), and for 30m (expire_after)");
+        out.note(
+            "rebalance",
+            "recommendations are followed for a tenth of the nodes (max_share), and for 30m (expire_after)",
+        );
     }
     if maintenance || rebalance {
         let ceiling = "rebalancing and reboots wait while a fifth of the nodes are out of service, unlike before";

@@ -41,7 +41,7 @@ impl Desk {
 
 /// The policy that the ABI's page shows, with one piece of its text replaced.
 fn documented(from: &str, to: &str) -> Vec<u8> {
-    let page = include_str!("../../../docs/abi.md");
+    let page = include_str!("../../../docs/reference/policies.md");
     let text = page.split("```wat").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     wat::parse_str(text.replace(from, to)).unwrap()
 }

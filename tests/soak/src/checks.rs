@@ -22,7 +22,7 @@ macro_rules! named {
 }
 
 named! {
-    /// Named `INVARIANT` or `INVARIANT/CASE`. `docs/simulate.md` explains each invariant.
+    /// Named `INVARIANT` or `INVARIANT/CASE`. `docs/contributing/testing.md` explains each invariant.
     Check {
         Pace = "keeps-pace/eviction",
         PaceOfTraffic = "keeps-pace/traffic-first",

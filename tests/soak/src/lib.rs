@@ -1,5 +1,5 @@
 //! The seeded simulation: the real machine and the bundled policy in a random world where anything may fail, held to
-//! the guarantees of `docs/reliability.md`. A seed always gives the same run.
+//! the guarantees of `docs/reference/guarantees.md`. A seed always gives the same run.
 
 mod cast;
 pub mod checks;

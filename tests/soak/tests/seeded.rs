@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ebbtide_sim::Scenario;
-use ebbtide_soak::checks::{Check, Excuse};
+use ebbtide_soak::checks::Check;
 use ebbtide_soak::{self as soak, growth};
 use ebbtide_text::toml_file::TomlFile;
 
@@ -41,11 +41,10 @@ fn every_guarantee_holds_in_the_saved_regressions() {
 }
 
 #[test]
-fn the_manual_explains_every_invariant_and_excuse() {
-    let manual = include_str!("../../../docs/simulate.md");
+fn the_manual_explains_every_invariant() {
+    let manual = include_str!("../../../docs/contributing/testing.md");
 
-    let invariants = Check::ALL.iter().filter_map(|check| check.name().split('/').next());
-    let names = invariants.chain(Excuse::ALL.iter().map(|excuse| excuse.name()));
+    let names = Check::ALL.iter().filter_map(|check| check.name().split('/').next());
 
     assert_eq!(Vec::from_iter(names.filter(|name| !manual.contains(&format!("`{name}`")))), [""; 0]);
 }

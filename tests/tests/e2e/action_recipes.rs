@@ -1,16 +1,22 @@
-//! The recipes of docs/actions.md and the storage gate, run as they stand.
+//! The recipes of docs/guides/actions.md and the storage gate, run as they stand.
 
 use std::fs;
 
 use ebbtide_tests::*;
 
-/// The manual's TOML blocks that are headed with this file's name.
-fn blocks(file: &str) -> Vec<String> {
-    let manual = fs::read_to_string(root().join("docs/actions.md")).unwrap();
-    let found: Vec<_> =
-        manual.split("```").filter_map(|block| block.strip_prefix(&format!("toml\n# {file}\n"))).collect();
-    assert_eq!(found.len(), 4, "the recipes' parts for {file}");
-    found.into_iter().map(String::from).collect()
+use crate::manual::{Page, chart_files};
+
+/// The actions and the settings that the chart makes of the recipes that hold these words, with Datadog on loopback.
+async fn recipes(stack: &Stack, datadog: &Receiver, words: &[&str]) -> [String; 2] {
+    let page = Page::read("docs/guides/actions.md");
+    let [config, settings] = chart_files(&Vec::from_iter(words.iter().map(|word| page.block("yaml", word)))).await;
+    let actions = json!({"actions": toml::from_str::<Value>(&config).unwrap()["actions"]});
+    let actions = toml::to_string(&actions)
+        .unwrap()
+        .replace("https://api.datadoghq.com", &datadog.url())
+        .replace("/etc/ebbtide/secrets", stack.dir().to_str().unwrap());
+    assert!(!actions.contains("https://"), "a recipe would leave this machine");
+    [actions, settings]
 }
 
 #[tokio::test]
@@ -24,12 +30,8 @@ async fn the_four_recipes_of_the_manual_work() {
     stack.write("datadog-api-key", "api-key-1\n");
     stack.write("datadog-app-key", "app-key-1\n");
     let (slack, datadog) = (Receiver::start(), Receiver::start());
-    let config = blocks("config.toml")
-        .concat()
-        .replace("https://api.datadoghq.com", &datadog.url())
-        .replace("/etc/ebbtide/secrets", stack.dir().to_str().unwrap());
-    assert!(!config.contains("https://"), "a recipe would leave this machine");
-    let launch = stack.daemon().config(&config).settings(&blocks("default.toml").concat());
+    let [config, settings] = recipes(&stack, &datadog, &["slack", "datadog", "inventory", "flush-logs"]).await;
+    let launch = stack.daemon().config(&config).settings(&settings);
     let daemon = launch.env("SLACK_WEBHOOK_URL", slack.url() + "/services/T0/B0/x").start().await;
     assert_eq!(daemon.metric(r#"ebbtide_actions_total{action="slack",outcome="error"}"#).await, Some(0.0));
     stack.write("datadog-api-key", "api-key-2\n");
@@ -102,14 +104,11 @@ async fn the_storage_gate_holds_pods_until_a_good_reply_says_that_no_last_copy_i
 async fn the_muting_recipe_unmutes_a_host_whose_drain_is_called_off() {
     let (stack, datadog) = (Stack::start().await, Receiver::start());
     let node = stack.node("a").await;
-    let recipe = |file: &str| blocks(file).into_iter().find(|block| block.contains("datadog")).unwrap();
     for file in ["datadog-api-key", "datadog-app-key"] {
         stack.write(file, "key");
     }
-    let config = recipe("config.toml")
-        .replace("https://api.datadoghq.com", &datadog.url())
-        .replace("/etc/ebbtide/secrets", stack.dir().to_str().unwrap());
-    let _daemon = stack.daemon().config(&config).settings(&recipe("default.toml")).start().await;
+    let [config, settings] = recipes(&stack, &datadog, &["datadog"]).await;
+    let _daemon = stack.daemon().config(&config).settings(&settings).start().await;
     stack.cli(&["drain", "a"]).await.ok();
 
     stack.cli(&["cancel", "a"]).await.ok();

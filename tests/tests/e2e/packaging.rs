@@ -143,7 +143,7 @@ fn archives_are_built_on_a_supported_runner_with_the_c_library_that_the_docs_pro
     let jobs = documents(&workflow).remove(0)["jobs"].take();
     let packing = jobs.as_object().unwrap().values().filter(|job| job["steps"].to_string().contains("make dist"));
     assert_eq!(Vec::from_iter(packing.map(|job| &job["container"])), ["buildpack-deps:jammy"]);
-    assert!(read("docs/install.md").contains("glibc 2.35"));
+    assert!(read("docs/contributing/testing.md").contains("glibc 2.35"));
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ const TARGET: [&str; 2] = ["--target", "wasm32-unknown-unknown"];
 const TYPICAL_BYTES: usize = 190_000;
 
 /// Runs cargo, and returns what it printed and the directory of its WASM output.
-async fn cargo(dir: &Path, args: &[&str]) -> (String, PathBuf) {
+pub async fn cargo(dir: &Path, args: &[&str]) -> (String, PathBuf) {
     let output_dir = root().join("target/policy-tests");
     let mut command = wasm_cargo();
     command.current_dir(dir).args(args).env("CARGO_TARGET_DIR", &output_dir);

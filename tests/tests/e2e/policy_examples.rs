@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use ebbtide_tests::*;
 
+use crate::manual::Page;
 use crate::steps::*;
 
 const EXAMPLES: [&str; 4] = ["change-freeze", "checkpoint", "cloudnative-pg", "quorum"];
@@ -80,9 +81,7 @@ fn each_is_short_and_small_and_its_scenario_holds_only_with_it() {
 
 #[test]
 fn the_manuals_quorum_policy_is_the_example() {
-    let manual = fs::read_to_string(root().join("docs/policies.md")).unwrap();
-    let block = manual.split("```rust\n").find(|block| block.contains("struct Quorum;")).unwrap();
-    assert!(source("quorum").contains(block.split("```").next().unwrap()));
+    assert!(source("quorum").contains(Page::read("docs/guides/policy.md").block("rust", "struct Quorum;")));
 }
 
 #[tokio::test(flavor = "multi_thread")]

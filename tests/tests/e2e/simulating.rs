@@ -30,7 +30,7 @@ fn begins(story: &Value, name: &str) -> i64 {
 
 #[tokio::test]
 async fn every_shipped_scenario_and_the_manuals_meets_its_expectations() {
-    let manual = std::fs::read_to_string(root().join("docs/simulate.md")).unwrap();
+    let manual = std::fs::read_to_string(root().join("docs/reference/scenarios.md")).unwrap();
     let documented = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap().to_owned();
     let files = std::fs::read_dir(root().join("config/scenarios")).unwrap();
     let scenarios: Vec<String> = files.map(|file| shipped(file.unwrap().file_name())).chain([documented]).collect();

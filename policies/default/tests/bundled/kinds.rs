@@ -1,4 +1,4 @@
-//! The table in `docs/draining.md`, row by row.
+//! The table in `docs/reference/notices.md`, row by row.
 
 use ebbtide_sdk::NoticeKind::*;
 use ebbtide_sdk::testing::NOW;

@@ -44,7 +44,7 @@ enum Scenario {
     Audit,
 }
 
-/// Benchmarks ebbtide. docs/performance.md has the method.
+/// Benchmarks ebbtide. docs/contributing/benchmarks.md has the method.
 #[derive(Parser)]
 #[command(after_long_help = Peer::HELP)]
 struct Args {

@@ -17,7 +17,7 @@ use futures::{StreamExt, stream};
 use self::contender::Contender;
 use self::run::{Cause, Order};
 
-/// Counts the requests that fail when a node is terminated. docs/performance.md has the method.
+/// Counts the requests that fail when a node is terminated. docs/contributing/benchmarks.md has the method.
 ///
 /// Each run is kept under --out, and the report covers all that are there. EBBTIDE_BIN names another ebbtide.
 #[derive(Parser)]
