@@ -78,7 +78,7 @@ impl Cause {
             Self::NoController => "Run it under a Deployment, StatefulSet or Job, so that it is started again.",
             Self::LocalVolume => "Use a network volume such as EBS, or keep it on nodes that are not replaced.",
             Self::NoRoom => {
-                "Keep spare capacity that it can use, loosen its node selector or affinity, or roll with --surge."
+                "Keep spare capacity that it can use, loosen its node selector or affinity, or use `ebbtide drain --surge`."
             }
             Self::SingleReplica => "Run two or more replicas. For a Deployment, ebbtide can start a successor first.",
             Self::ReplicasTogether => "Spread its pods over nodes and zones with topologySpreadConstraints.",

@@ -17,7 +17,9 @@ use crate::record::DrainObject;
 #[command(group(clap::ArgGroup::new("which").required(true).multiple(true).args(Selection::ARGS)))]
 #[command(after_help = "Examples:
   ebbtide cancel worker-7
-  ebbtide cancel --nodegroup old")]
+  ebbtide cancel --nodegroup old
+
+In another tool's drain, this only ends the protection. Stop that tool first, and uncordon the node afterwards.")]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,

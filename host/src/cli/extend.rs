@@ -34,7 +34,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let extension = Extension { by: operator::who(&client).await, round: before.status.round, time: args.time };
     let after = Override::Extend(extension).apply(&client, board, &before, args.pickup_timeout).await?;
     let ends = match (before.status.deadline, after.status.deadline) {
-        (Some(old), Some(new)) if new < old + args.time => format!(", but AWS waits only until {new}"),
+        (Some(old), Some(new)) if new < old + args.time => match after.status.drainer {
+            Some(_) => format!(", but another tool's evictions can be held only until {new}"),
+            None => format!(", but AWS waits only until {new}"),
+        },
         (_, Some(new)) => format!(", and ends by {new}"),
         (_, None) => String::new(),
     };

@@ -93,7 +93,8 @@ fn table(rounds: &[Account], each: bool) -> String {
         match round.workloads.iter().filter(|cost| !is_shown(cost)).count() {
             0 if costs.is_empty() => costs.push(["-".into(), String::new()]),
             0 => {}
-            rest => costs.push([format!("{rest}{}", if costs.is_empty() { "" } else { " more" }), "stayed up".into()]),
+            rest if costs.is_empty() => costs.push([format!("{rest} in all"), "stayed up".into()]),
+            rest => costs.push([format!("{rest} more"), "stayed up".into()]),
         }
         for cost in costs {
             rows.push([std::mem::replace(&mut head, vec![String::new(); 5]), cost.to_vec()].concat());

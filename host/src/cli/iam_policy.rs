@@ -43,8 +43,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => values.config()?.unwrap_or_else(|| Config { cluster: "any".into(), ..Config::default() }),
     };
     let in_values = values.queue_url()?.filter(|url| config.queues.iter().all(|queue| queue.url != *url));
-    config.queues.extend(args.queue_url.into_iter().chain(in_values).map(|url| Queue { url, shared: false }));
-    config.check().map_err(|(_, reason)| anyhow::anyhow!("--queue-url {reason}"))?;
+    for (name, urls) in [("queueUrl", Vec::from_iter(in_values)), ("--queue-url", args.queue_url)] {
+        config.queues.extend(urls.into_iter().map(|url| Queue { url, shared: false }));
+        config.check().map_err(|(_, reason)| anyhow::anyhow!("{name} {reason}"))?;
+    }
     let mut grants = iam::grants_in(&config, &args.group, iam::local_partition().await);
     anyhow::ensure!(!grants.is_empty(), "this config makes no AWS calls, so the daemon needs no IAM role");
     grants.extend(args.doctor.then(iam::doctor_grant));

@@ -20,7 +20,8 @@ use crate::record::{DrainObject, LetGo, Phase};
 pub struct Args {
     /// A node's name or an instance id
     node: String,
-    /// Evict this pod now, whatever its wave, and delete it with its full grace if its budget refuses
+    /// Evict this pod now, whatever its wave, and delete it with its full grace if its budget refuses. In another
+    /// tool's drain, only stop holding it
     #[arg(long, value_name = "[NAMESPACE/]NAME", group = "what")]
     pod: Option<String>,
     /// Go on without the result of this blocking run, named as `ebbtide explain` names it
@@ -44,11 +45,17 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => None,
     };
     let what: String = pod.iter().chain(&run).cloned().collect();
+    let is_pod = pod.is_some();
     let entry = LetGo { by: operator::who(&client).await, round: drain.status.round, pod, run };
     let drain = Override::LetGo(entry).apply(&client, board, &drain, args.pickup_timeout).await?;
-    let held =
-        if drain.status.is("Held") { format!(", but the drain is {}", drain.status.message) } else { String::new() };
-    say(format!("{}: {what} is let go{held}", subject(&drain)));
+    let caveat = if drain.status.is("Held") {
+        format!(", but the drain is {}", drain.status.message)
+    } else if is_pod && drain.status.drainer.is_some() {
+        ", but the draining tool has to evict it, and its budget may still refuse".into()
+    } else {
+        String::new()
+    };
+    say(format!("{}: {what} is let go{caveat}", subject(&drain)));
     Ok(ExitCode::SUCCESS)
 }
 

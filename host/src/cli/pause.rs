@@ -14,7 +14,8 @@ use crate::record::Pause;
   ebbtide pause --reason 'INC-412: the database is failing over'
   ebbtide pause --for 30m
 
-No further pod is stopped and no drain starts. Notices are still recorded, hooks are kept alive, and undoing goes on.")]
+No further pod is stopped and no drain starts. Notices are still recorded, hooks are kept alive, and undoing goes on.
+If another tool is draining a node, stop it first: its held pods would lose their successors, and be evicted at once.")]
 pub struct Args {
     /// Why, for `ebbtide status` and the alert
     #[arg(long, value_name = "TEXT")]

@@ -193,6 +193,21 @@ async fn a_pre_evict_action_holds_another_tools_eviction_and_a_pause_admits_it()
 }
 
 #[tokio::test]
+async fn extend_and_let_go_say_what_they_cannot_do_in_another_tools_drain() {
+    let stack = Stack::start().await;
+    let [old, _new] = nodes(&stack, ["old", "new"]).await;
+    let pod = single(&stack, "cart", &old).await;
+    let _daemon = stack.daemon().webhook().start().await;
+    let karpenter = Tool::Karpenter.drain(&stack, "old");
+    karpenter.refused("its successor").await;
+    stack.drain_until(&old.id, |drain| drain["status"]["deadline"].is_string()).await;
+
+    assert_says(&stack.cli(&["extend", "old", "5h"]).await.ok(), &["evictions can be held only until"]);
+    assert_says(&stack.cli(&["let-go", "old", "--pod", &pod]).await.ok(), &["its budget may still refuse"]);
+    karpenter.succeeds().await;
+}
+
+#[tokio::test]
 async fn a_hold_ends_at_its_limit_with_no_word_from_the_leader() {
     let stack = Stack::start().await;
     let [old, _new] = nodes(&stack, ["old", "new"]).await;

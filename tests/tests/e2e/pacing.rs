@@ -20,7 +20,7 @@ async fn a_pair_keeps_both_pods_and_a_stateful_set_its_quorum_under_three_hooks_
 
     leaving.iter().for_each(|node| stack.aws.scale_in(&node.id));
 
-    waits_for(&stack, &first, "default/pair: its successor is Pending: no node has room").await;
+    waits_for(&stack, &first, "default/pair: its successor is Pending: it fits on no node").await;
     daemon.kill();
     let _daemon = launch.start().await;
     nodes(&stack, ["d", "e", "f"]).await;

@@ -95,7 +95,7 @@ pub struct Member {
     /// Since when it has run without being Ready.
     pub running_since: Option<Time>,
     pub ip: Option<String>,
-    /// Why it is not Ready, to follow "its successor", as in "is Pending: no node has room".
+    /// Why it is not Ready, to follow "its successor", as in "is Pending: it fits on no node".
     pub trouble: String,
     /// Its StatefulSet has been scaled down, and is to remove it. It never counts as available.
     pub is_spare: bool,

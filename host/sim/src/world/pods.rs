@@ -165,7 +165,7 @@ impl World {
             node: server.map_or(ELSEWHERE.into(), |server| self.servers[server].story.name.clone()),
             created: if follows.is_some() { self.now } else { Time::default() },
             ready_since: is_ready.then_some(self.now),
-            trouble: if unschedulable { "is Pending: no node has room" } else { "is not Ready yet" }.into(),
+            trouble: if unschedulable { "is Pending: it fits on no node" } else { "is not Ready yet" }.into(),
             unschedulable: unschedulable && follows.is_some(),
             ..Member::default()
         };

@@ -81,7 +81,7 @@ impl PodStatus {
     fn trouble(&self) -> String {
         let waiting = self.container_statuses.iter().find_map(|container| container.state.waiting.as_ref());
         match waiting {
-            _ if self.is_unschedulable() => "is Pending: no node has room".into(),
+            _ if self.is_unschedulable() => "is Pending: it fits on no node".into(),
             Some(waiting) => format!("is not Ready: {}", waiting.reason),
             _ if self.phase == "Pending" => "is Pending".into(),
             _ => "is not Ready yet".into(),
