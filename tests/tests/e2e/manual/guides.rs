@@ -31,8 +31,10 @@ async fn a_local_cluster_is_protected_against_kubectl_drain() {
     draining.shows(command, &(drained.stderr.clone() + &drained.ok())).unwrap();
     assert_eq!(stack.cluster.fewest_ready("cart", 1), 1);
     as_shown(&terminal, &page.section("## 5. See what it cost")).await;
-    daemon.terminate().await.ok();
     terminal.run(page.block("sh", "kubectl delete")).await.ok();
+    daemon.terminate().await.ok();
+    let labels = stack.cluster.get("nodes/kind-worker").await["metadata"]["labels"].to_string();
+    assert!(!labels.contains("exclude-from") && !labels.contains("ebbtide"), "{labels}");
 }
 
 /// The config that the installed chart holds, as a file for a daemon that runs outside its pod.
@@ -61,6 +63,10 @@ async fn ebbtide_is_installed_upgraded_and_removed() {
     let rights = async || terminal.run("ebbtide iam-policy -f values.yaml --doctor").await.ok();
     assert_eq!(document("--policy-document"), serde_json::from_str::<Value>(&rights().await).unwrap());
     assert_says(&terminal.run(INSTALLED_CONFIG).await.ok(), &["/ebbtide-prod"]);
+
+    let slip =
+        terminal.run("echo '{cluster: a, queueUrl: https://a}' > slip.yaml; ebbtide iam-policy -f slip.yaml").await;
+    assert_says(&slip.failed(), &["queueUrl must look like"]);
 
     let recipe = Page::read("docs/guides/roll.md").block("yaml", "terminate").to_owned();
     assert!(!rights().await.contains("EnterStandby"));

@@ -14,7 +14,7 @@ use crate::packaging::read;
 
 #[allow(dead_code, reason = "only the names of its keys are wanted")]
 #[path = "../../../../policies/default/src/settings.rs"]
-mod settings;
+mod bundled;
 
 /// The keys of the table at a dotted path, as serde lists them when it meets an unknown one. `0` steps into a list.
 fn keys<T: DeserializeOwned>(path: &str) -> Vec<String> {
@@ -69,7 +69,7 @@ fn every_config_key_is_documented_once_with_its_real_default() {
 
 #[test]
 fn every_setting_is_documented_once() {
-    let keys = keys::<settings::Settings>;
+    let keys = keys::<bundled::Settings>;
     let top = keys("").into_iter().filter(|key| !["notice", "run", "rule"].contains(&key.as_str()));
     let of_kinds = keys("notice.all").into_iter().map(|key| format!("notice.KIND.{key}"));
     assert_eq!(sorted(documented("settings.").into_iter().map(|(key, _)| key)), sorted(top.chain(of_kinds)));

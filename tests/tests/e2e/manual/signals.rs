@@ -77,7 +77,7 @@ async fn every_alert_links_to_its_section_of_the_runbook() {
     let mut sections = BTreeSet::from_iter(runbook.prose().filter_map(|line| line.strip_prefix("### ")));
     for rule in rules.as_array().unwrap() {
         let name = text(rule, "/alert");
-        assert!(sections.remove(&*name), "{name} has no section");
+        assert!(sections.remove(name), "{name} has no section");
         let link = format!("{}#{}", runbook.path, name.to_lowercase());
         assert_eq!(rule["annotations"]["runbook"], link);
         assert_eq!(rule["annotations"]["runbook_url"], format!("https://git.example.com/ebbtide/blob/main/{link}"));
