@@ -228,7 +228,7 @@ async fn what_relabelling_is_said_to_save_it_saves() {
     assert_eq!(all.map(|app| &workload(&without, app)["verdict"]), ["down", "blocked", "down", "down", "degraded"]);
     assert_eq!(all.map(|app| &workload(&without, app)["withRelabelPods"]), ["safe", "safe", "down", "down", "safe"]);
     assert_eq!(all.map(|app| &workload(&with, app)["verdict"]), ["safe", "safe", "down", "down", "safe"]);
-    assert_says(&table, &["1 blocked, 3 down, 1 degraded, 0 safe", "allow.relabel_pods would make 3 workloads safe"]);
+    assert_says(&table, &["1 blocked, 3 down, 1 degraded, 0 safe", "ebbtide would make 3 workloads safe"]);
 
     let _daemon = stack.daemon().settings("notice.all.traffic_first = '1s'").start().await;
     stack.aws.scale_in(&node.id);
