@@ -91,6 +91,13 @@ impl Evictions {
         false
     }
 
+    /// The UIDs of the pods that have stopped after all, once their eviction was taken to have come to nothing.
+    pub fn take_late(&mut self, pods: &BTreeMap<String, CachedPod>) -> Vec<String> {
+        let has_stopped = |uid: &String| pods.get(uid).is_none_or(|pod| pod.stops_by.is_some());
+        let stopped = self.asked.iter_mut().filter(|(uid, asked)| asked.ineffective && has_stopped(uid));
+        stopped.filter_map(|(uid, asked)| std::mem::take(&mut asked.ineffective).then(|| uid.clone())).collect()
+    }
+
     /// Forgets the pods that have gone, and notes in `moved` that one has stopped. Takes an eviction that has come to
     /// nothing for a refusal, and gives the UIDs of those pods.
     pub fn follow(&mut self, pods: &BTreeMap<String, CachedPod>, moved: &mut bool, out: &mut Outbox) -> Vec<String> {

@@ -31,7 +31,10 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
     let step = if matches!(task, Task::Withdraw(_)) { Step::TrafficFirst } else { Step::ReplaceFirst };
     match (task, outcome) {
         (Task::RestoreLabels(_), Outcome::Done) => {
-            release();
+            // One that has been evicted meanwhile stays missing, although its workload's watch may still show it.
+            if departure.as_ref().is_none_or(|it| !it.is_told_to_stop(&mover.out.tasks)) {
+                release();
+            }
             departure.into_iter().for_each(|it| it.relabelled_at = None);
             relabel::strike_out(uid, mover.relabelled, mover.out);
         }
