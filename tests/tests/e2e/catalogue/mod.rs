@@ -142,16 +142,19 @@ async fn run_with(drainer: Drainer, meddling: Meddling, relabels: bool) {
         retune(stack, &daemon, &settings("1s")).await;
         join_all(twins().map(|twin| twin.finish(meddling))).await;
 
-        let mut faults = join_all(pairs.iter().map(|pair| judge(stack, pair, meddling, relabels))).await.concat();
+        let mut faults = join_all(pairs.iter().map(|pair| judge(stack, pair, meddling, relabels))).await;
         if meddling == Meddling::None {
             let rounds: Value = stack.cli(&["history", "-o", "json"]).await.ok().parse().unwrap();
-            for pair @ [_, ours] in &pairs {
+            for (pair @ [_, ours], faults) in pairs.iter().zip(&mut faults) {
                 faults.extend(audits.iter().zip(pair).flat_map(|(audit, twin)| truth::of_audit(audit, twin)));
                 let round = rounds.as_array().unwrap().iter().find(|round| round["node"] == ours.name);
                 faults.extend(truth::of_record(round.unwrap_or(&Value::Null), ours));
             }
         }
-        faults
+        for (pair, _) in pairs.iter().zip(&faults).filter(|(_, faults)| !faults.is_empty()) {
+            pair.iter().for_each(|twin| eprintln!("{}", twin.story(&daemon.log())));
+        }
+        faults.concat()
     };
     let see = |_: &Value, update: &Update| {
         let twin = twins().find(|twin| update.object["metadata"]["namespace"] == twin.name);

@@ -8,7 +8,7 @@ use ebbtide_tests::*;
 use parking_lot::Mutex;
 
 use super::entry::{Entry, Plainly, Played, REVISION};
-use super::witness::{Witness, is_terminating};
+use super::witness::{Witness, describe, is_terminating};
 use crate::steps::request_with;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,15 +85,6 @@ impl<'a> Twin<'a> {
     async fn until(&self, what: &str, test: impl Fn(&Witness) -> bool) {
         eventually(&format!("{}: {what}", self.name), || async {
             let witness = self.witness.lock();
-            let describe = |pod: &Value| {
-                let Value::Object(labels) = &pod["metadata"]["labels"] else { return String::new() };
-                let (name, node) = (text(pod, "/metadata/name"), text(pod, "/spec/nodeName"));
-                format!(
-                    "{name} on {node:?}, Ready: {}, {:?}",
-                    has_condition(pod, "Ready"),
-                    Vec::from_iter(labels.keys())
-                )
-            };
             test(&witness).then_some(()).ok_or_else(|| Vec::from_iter(witness.pods.values().map(describe)))
         })
         .await;
@@ -289,6 +280,15 @@ impl<'a> Twin<'a> {
             self.stack.phase(&self.node.id, "Completed").await;
         }
         self.until("its node is empty", |it| it.pods.values().all(|pod| pod["spec"]["nodeName"] != self.name)).await;
+    }
+
+    /// What happened to its pods and what the daemon said of it, in order of time.
+    pub fn story(&self, log: &str) -> String {
+        let names_it = |line: &&str| line.contains(&format!("node=\"{}\"", self.name));
+        let mut lines = self.witness.lock().changes.clone();
+        lines.extend(log.lines().filter(names_it).map(String::from));
+        lines.sort();
+        format!("---- {} ----\n{}", self.name, lines.join("\n"))
     }
 
     pub fn zones(&self) -> usize {

@@ -19,10 +19,22 @@ pub struct Witness {
     /// Whether a pod has run outside its Service.
     pub has_left_service: bool,
     pub faults: BTreeSet<String>,
+    /// Each change since the start of the drain, after the time at which it was seen.
+    pub changes: Vec<String>,
 }
 
 pub fn is_terminating(pod: &Value) -> bool {
     !pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+pub fn describe(pod: &Value) -> String {
+    let labels = Vec::from_iter(pod["metadata"]["labels"].as_object().into_iter().flat_map(|labels| labels.keys()));
+    let (name, node) = (text(pod, "/metadata/name"), text(pod, "/spec/nodeName"));
+    format!(
+        "{name} on {node:?}, Ready: {}, terminating: {}, {labels:?}",
+        has_condition(pod, "Ready"),
+        is_terminating(pod)
+    )
 }
 
 fn has_labels(pod: &Value, labels: &Value) -> bool {
@@ -59,6 +71,7 @@ impl Witness {
         if self.first.is_empty() {
             return;
         }
+        self.changes.push(format!("{:.6} {}, gone: {deleted}", jiff::Timestamp::now(), describe(pod)));
         self.fewest_endpoints = self.fewest_endpoints.min(self.endpoints(entry).count());
         self.has_left_service |= !has_labels(pod, &entry.selector);
         if let Some(key) = entry.guarded.filter(|key| pod["metadata"]["labels"][key].is_null()) {
