@@ -21,6 +21,7 @@ pub enum Task {
     Mark,
     Evict(String),
     Delete(String),
+    ReadPod(String),
     ListPods,
     Deregister(TargetRef),
     Register(TargetRef),
@@ -94,6 +95,8 @@ pub enum Effect {
         pod: PodRef,
         grace: Option<Duration>,
     },
+    /// Read a pod whose eviction was accepted, bypassing every cache. [`Outcome::Refused`] if it has not been told to stop.
+    ReadPod(PodRef),
     /// List the Node's pods, bypassing every cache. Ends as [`Outcome::Listed`].
     ListPods {
         node: String,

@@ -177,6 +177,13 @@ impl Performer {
             Effect::Finalizer(present) => {
                 async move { done(daemon.drains.set_finalizer(&daemon.api, lane, &drain, present).await) }.boxed()
             }
+            Effect::ReadPod(pod) => async move {
+                match pods::get(&daemon.api, pod_lane, &pod).await {
+                    Ok(Some(it)) if it.metadata.deletion_timestamp.is_none() => Outcome::Refused("it runs on".into()),
+                    other => done(other.map(drop)),
+                }
+            }
+            .boxed(),
             Effect::ListPods { node } => async move {
                 match pods::list(&daemon.api, pod_lane, &node).await {
                     Ok(pods) => Outcome::Listed(pods.into_iter().map(|pod| pod.uid).collect()),

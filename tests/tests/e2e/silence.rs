@@ -32,6 +32,23 @@ async fn a_leader_whose_watches_are_silent_still_drains_a_node_whose_notice_anot
 }
 
 #[tokio::test]
+async fn an_eviction_that_no_watch_shows_does_not_cost_a_pair_its_other_pod() {
+    let stack = Stack::start().await;
+    let node = stack.node("a").await;
+    let pod = |name| Pod::new(name).on(&node).controlled_by("example.com/v1", "Pair", "pair");
+    stack.cluster.pods(["pair-0", "pair-1"].map(pod)).await;
+    let daemon = stack.daemon().start().await;
+    stack.cluster.proxy.silence("watch */pods");
+
+    stack.aws.scale_in(&node.id);
+
+    stack.cluster.seen("pair-0", Change::Gone).await;
+    reports_silence(&daemon, "pods").await;
+    stays(&stack, "pair-1").await;
+    assert!(!daemon.log().contains("not terminating"));
+}
+
+#[tokio::test]
 async fn budgets_and_attachments_are_probed_only_while_a_drain_needs_them() {
     let stack = Stack::start().await;
     let node = stack.node("a").await;

@@ -203,10 +203,10 @@ fn a_pod_that_its_drainer_leaves_to_end_with_the_node_is_a_cost() {
 
 #[test]
 fn an_outage_is_on_record_however_late_the_watches_show_the_eviction() {
-    // A refused relabelling is undone beside the eviction. After 5 s, an eviction is taken to have had no effect.
+    // A refused relabelling is undone beside the eviction. After 5 s, the pod is read.
     for (may_relabel, pods_lag) in [(true, 1.0), (false, 1.0), (true, 5.1), (false, 5.1)] {
         let rig = Rig::new(Request).replicas(1).starting_in(21).each_pod(|how| how.replace_first = true);
-        let mut rig = rig.answering("unlabel", refused()).answering("evict", Done);
+        let mut rig = rig.answering("unlabel", refused()).answering("evict", Done).answering("read-pod", Done);
         (rig.cluster.may_relabel, rig.stop_time, rig.workload_lag) = (may_relabel, secs(0), secs(2));
         rig.on(at(pods_lag), |rig| rig.stop(rig.pods.keys().next().unwrap().clone(), None));
 

@@ -167,6 +167,10 @@ impl World {
             Effect::RemoveLabels { pod, keys, .. } => return self.remove_labels(server, &pod.uid, keys),
             Effect::RestoreTraffic(pod) => return self.restore_traffic(server, &pod.uid),
             Effect::RestoreLabels(pod) => return self.restore_labels(server, &pod.uid),
+            Effect::ReadPod(pod) if it.pods.get(&pod.uid).is_some_and(|pod| pod.stops_by.is_none()) => {
+                return Outcome::Refused("it runs on".into());
+            }
+            Effect::ReadPod(_) => {}
             Effect::ListPods { .. } => return Outcome::Listed(it.pods.keys().cloned().collect()),
             Effect::Deregister(target) => self.deregister(server, &target.balancer),
             Effect::Register(target) => match preconditions::register(Some(&it.instance.state)) {

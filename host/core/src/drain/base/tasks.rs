@@ -127,9 +127,7 @@ impl Task {
             Self::Terminate => "terminate",
             Self::DeleteNode => "delete-node",
             Self::Store | Self::Plan | Self::Admit(_) | Self::Finalizer | Self::Forget => return None,
-            Self::Account(_) | Self::LastAccount(_) => {
-                return None;
-            }
+            Self::Account(_) | Self::LastAccount(_) | Self::ReadPod(_) => return None,
             Self::Evict(_) | Self::DryRunEviction(_) | Self::Delete(_) | Self::Run(_) | Self::ReadJob(_) => {
                 return None;
             }

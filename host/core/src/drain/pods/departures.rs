@@ -122,10 +122,6 @@ impl Departures {
         let (facts, mut touched, mut lost) = (mover.facts, clearing::count_unseen(mover), Vec::new());
         mover.traffic.note_draining(facts);
         mover.memory.census.update(pods, facts.is_closed());
-        for uid in mover.memory.evictions.take_late(pods) {
-            let Some(key) = self.all.get(&uid).and_then(|it| it.workload.as_ref()) else { continue };
-            mover.workloads.count_lost(key, &uid, facts.now, mover.planner.batch(), mover.out);
-        }
         for uid in mover.memory.evictions.follow(pods, &mut mover.roster.moved, mover.out) {
             let Some(it) = self.all.get_mut(&uid) else { continue };
             it.has_changed = true;

@@ -6,7 +6,7 @@ use ebbtide_sdk::{Duration, Pod, Time};
 
 use crate::drain::base::{CachedPod, Effect, Facts, LASTING_FAILURES, Outbox, Outcome, PodRef, Reason, Task};
 
-/// How long an accepted eviction has to show as a `deletionTimestamp`. An admission webhook can make it a dry run.
+/// How long an accepted eviction has to show in the watch before the pod is read. An admission webhook can make it a dry run.
 const EFFECT_TIMEOUT: Duration = Duration::seconds(5);
 
 #[derive(Debug, Default)]
@@ -91,20 +91,13 @@ impl Evictions {
         false
     }
 
-    /// The UIDs of the pods that have stopped after all, once their eviction was taken to have come to nothing.
-    pub fn take_late(&mut self, pods: &BTreeMap<String, CachedPod>) -> Vec<String> {
-        let has_stopped = |uid: &String| pods.get(uid).is_none_or(|pod| pod.stops_by.is_some());
-        let stopped = self.asked.iter_mut().filter(|(uid, asked)| asked.ineffective && has_stopped(uid));
-        stopped.filter_map(|(uid, asked)| std::mem::take(&mut asked.ineffective).then(|| uid.clone())).collect()
-    }
-
     /// Forgets the pods that have gone, and notes in `moved` that one has stopped. Takes an eviction that has come to
     /// nothing for a refusal, and gives the UIDs of those pods.
     pub fn follow(&mut self, pods: &BTreeMap<String, CachedPod>, moved: &mut bool, out: &mut Outbox) -> Vec<String> {
         let mut still_running = Vec::new();
         self.asked.retain(|uid, asked| {
-            let (pod, tasks) =
-                (pods.get(uid), || [Task::Evict, Task::Delete, Task::DryRunEviction].map(|it| it(uid.clone())));
+            let pod = pods.get(uid);
+            let tasks = || [Task::Evict, Task::Delete, Task::DryRunEviction, Task::ReadPod].map(|it| it(uid.clone()));
             // A call whose reply was lost may have stopped it too.
             *moved |= pod.is_none_or(|pod| pod.stops_by.is_some());
             if pod.is_none() && !tasks().iter().any(|task| out.tasks.is_under_way(task)) {
@@ -113,12 +106,12 @@ impl Evictions {
                 return false;
             }
             let runs_on = pod.is_some_and(|pod| pod.stops_by.is_none() && !pod.finished);
-            if asked.accepted.take_if(|at| runs_on && out.await_time(*at + EFFECT_TIMEOUT)).is_some() {
+            if runs_on && asked.await_proof_of_no_effect(out) {
                 let cause = "the API server accepted the eviction, but the pod is not terminating";
                 for task in Vec::from_iter(tasks().into_iter().take(2).filter(|task| out.tasks.is_done(task))) {
                     out.end(&task, &Outcome::Refused(cause.into()));
                 }
-                asked.ineffective = true;
+                (asked.accepted, asked.ineffective) = (None, true);
                 asked.refuse(cause, out);
                 still_running.push(uid.clone());
             }
@@ -129,8 +122,27 @@ impl Evictions {
 }
 
 impl Asked {
+    /// True once a fresh read has shown the pod to run on. The watch may only be late, and on its word alone a sibling
+    /// would be evicted beside this pod.
+    fn await_proof_of_no_effect(&self, out: &mut Outbox) -> bool {
+        if !self.accepted.is_some_and(|at| out.await_time(at + EFFECT_TIMEOUT)) {
+            return false;
+        }
+        let task = Task::ReadPod(self.pod.uid.clone());
+        let read = out.tasks.get(&task);
+        if !read.done && !read.refused {
+            out.start(task, Effect::ReadPod(self.pod.clone()));
+        }
+        read.refused
+    }
+
     fn accept(&mut self, evicted: bool, facts: &Facts, out: &mut Outbox) {
         self.accepted = Some(facts.now);
+        // What was read of an earlier try says nothing of this one.
+        let read = Task::ReadPod(self.pod.uid.clone());
+        if !out.tasks.is_under_way(&read) {
+            out.tasks.remove(&read);
+        }
         if self.ineffective && evicted {
             return;
         }

@@ -69,6 +69,15 @@ fn a_refused_pod_leaves_its_slot_to_the_next() {
 }
 
 #[test]
+fn an_evicted_pod_that_the_watches_still_show_keeps_its_slot_unless_a_read_finds_it_running() {
+    for (read, next) in [(Done, None), (failed(), None), (refused(), Some(5.0))] {
+        let mut rig = paced(Request, 2).answering("evict shop-0", Done).answering("read-pod", read);
+        assert_eq!(rig.run_to(100).first("evict shop-1"), next);
+        assert_eq!(rig.reported(Reason::EvictionBlocked), Vec::from_iter(next));
+    }
+}
+
+#[test]
 fn the_pace_counts_over_all_nodes_and_the_one_with_least_time_goes_first() {
     let mut first = paced(Request, 1);
     let (patient, spot) = (beside(&first, Request, "i-1"), beside(&first, Spot, "i-2"));

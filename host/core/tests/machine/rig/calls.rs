@@ -164,6 +164,9 @@ impl Rig {
                 return Outcome::Refused("its budget allows nothing".into());
             }
             Effect::Evict { pod, grace } | Effect::Delete { pod, grace } => self.stop(pod.uid, grace),
+            Effect::ReadPod(pod) if self.pods.get(&pod.uid).is_some_and(|it| it.stops_by.is_none()) => {
+                return refused();
+            }
             Effect::RemoveLabels { pod, .. } => self.succeed(&pod.uid),
             Effect::RestoreLabels(pod) => self.adopt(&pod.uid),
             Effect::ListPods { .. } => {
