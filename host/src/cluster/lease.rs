@@ -41,8 +41,14 @@ pub enum Role {
     Leader,
     /// Another replica holds the Lease.
     Follower,
-    /// The Lease cannot be read or written, for this reason, so nobody may be leading.
-    Unsure(String),
+    /// The Lease cannot be read or written, for this reason and since this time, so nobody may be leading.
+    Unsure(String, Instant),
+}
+
+impl Role {
+    pub fn unsure_since(&self) -> Option<Instant> {
+        if let Self::Unsure(_, since) = self { Some(*since) } else { None }
+    }
 }
 
 /// What the leader can do, for the commands to go by.
@@ -157,7 +163,8 @@ impl Elector {
                         // A failed read is no outage until the last renewal that we saw has run out.
                         let has_leader = *self.role.borrow() == Role::Follower && observed.1.elapsed() < LEASE_DURATION;
                         if !self.entitlement.holds() && !has_leader {
-                            self.set_role(Role::Unsure(error.message));
+                            let since = self.role.borrow().unsure_since().unwrap_or_else(Instant::now);
+                            self.set_role(Role::Unsure(error.message, since));
                         }
                         RETRY_INTERVAL
                     }
@@ -234,7 +241,7 @@ impl Elector {
             _ if same => {}
             Role::Leader => info!(identity = self.identity, "leading"),
             Role::Follower => info!(identity = self.identity, "standing by"),
-            Role::Unsure(problem) => warn!(problem, "cannot reach the Lease; keeping hooks alive meanwhile"),
+            Role::Unsure(problem, _) => warn!(problem, "cannot reach the Lease; keeping hooks alive meanwhile"),
         }
         self.role.send_if_modified(|current| std::mem::replace(current, role.clone()) != role);
     }

@@ -17,7 +17,6 @@ use super::sightings::Sightings;
 use crate::clock;
 use crate::cluster::api::{ApiError, Lane};
 use crate::cluster::karpenter::Karpenter;
-use crate::cluster::lease::Role;
 use crate::cluster::node::CachedNode;
 use crate::config::WebhookMode;
 use crate::metrics::METRICS;
@@ -43,8 +42,6 @@ pub struct Evictions {
     /// By the Drain's name.
     nodes: Mutex<HashMap<String, Arc<Inbox>>>,
     sightings: Sightings,
-    /// When an eviction last found the Lease within reach.
-    lease_seen: Mutex<Option<Instant>>,
     karpenter: Karpenter,
 }
 
@@ -90,10 +87,8 @@ async fn decide(daemon: &Arc<Daemon>, request: &Request) -> Result<(Option<Drain
         return Ok((None, None));
     }
     let is_storm = || daemon.evictions.sightings.is_storm();
-    let lease_seen = &daemon.evictions.lease_seen;
-    if !matches!(*daemon.role.borrow(), Role::Unsure(_)) {
-        *lease_seen.lock() = Some(Instant::now());
-    } else if lease_seen.lock().is_none_or(|at| at.elapsed() >= UNREACHABLE_TIMEOUT) && !is_storm() {
+    let unsure_since = daemon.role.borrow().unsure_since();
+    if unsure_since.is_some_and(|since| since.elapsed() >= UNREACHABLE_TIMEOUT) && !is_storm() {
         return Err(ApiError::unanswered("the Lease is out of reach"));
     }
     let sighting = daemon.evictions.sightings.note(daemon, &request.namespace, &request.name)?;

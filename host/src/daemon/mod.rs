@@ -171,7 +171,8 @@ impl Daemon {
     async fn new(config: Config) -> anyhow::Result<(Self, String, Option<String>)> {
         let client = transport::connect(&config).await?;
         let namespace = config.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-        let (lease, role) = (LeaseValidity::default(), watch::Sender::new(Role::Unsure("not read yet".into())));
+        let (lease, role) =
+            (LeaseValidity::default(), watch::Sender::new(Role::Unsure("not read yet".into(), Instant::now())));
         let leads = lease.clone();
         let api = Api::new(client.clone(), move || leads.holds());
         let events = Events::start(api.clone(), config.dry_run);
@@ -194,7 +195,7 @@ impl Daemon {
         let aws = sdk.map(|sdk| {
             // With the Lease out of reach nobody leads, and every replica takes doomed instances out.
             let (leads, role, dry_run) = (lease.clone(), role.subscribe(), config.dry_run);
-            let may_act = Arc::new(move || !dry_run && (leads.holds() || matches!(*role.borrow(), Role::Unsure(_))));
+            let may_act = Arc::new(move || !dry_run && (leads.holds() || role.borrow().unsure_since().is_some()));
             let instances = Arc::new(Instances::new(&sdk));
             Aws {
                 groups: Groups::new(&sdk),

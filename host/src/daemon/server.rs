@@ -31,7 +31,7 @@ pub async fn start(address: SocketAddr, daemon: Served) -> anyhow::Result<impl F
 fn problems(served: &Served) -> Vec<String> {
     let Some(daemon) = served.get() else { return vec!["start-up: not finished".into()] };
     let lease = match &*daemon.role.borrow() {
-        Role::Unsure(problem) if !daemon.config.dry_run => Some(problem.clone()),
+        Role::Unsure(problem, _) if !daemon.config.dry_run => Some(problem.clone()),
         _ => None,
     };
     let kubernetes = [("Nodes", daemon.nodes.mirror.problem()), ("Drains", daemon.drains.problem()), ("Lease", lease)];

@@ -28,7 +28,7 @@ pub async fn follow_role(daemon: Arc<Daemon>) {
         let duty = async {
             match current {
                 Role::Leader => lead(&daemon).await,
-                Role::Follower | Role::Unsure(_) => standby::run(&daemon).await,
+                Role::Follower | Role::Unsure(..) => standby::run(&daemon).await,
             }
         };
         tokio::select! {

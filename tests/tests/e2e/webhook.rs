@@ -125,6 +125,21 @@ async fn a_daemon_that_is_frozen_dead_or_cut_off_stops_no_eviction() {
 }
 
 #[tokio::test]
+async fn a_first_eviction_is_held_although_the_lease_has_just_gone_out_of_reach() {
+    let stack = Stack::start().await;
+    let old = cordoned(&stack, "old").await;
+    stack.cluster.pod(Pod::new("held").on(&old).annotation("ebbtide.dev/wait", "1h")).await;
+    let daemon = stack.daemon().webhook().start().await;
+
+    let _stalled = stack.cluster.proxy.fail("* */leases/*", Fault::status(503));
+    daemon.logged("cannot reach the Lease").await;
+
+    assert_eq!(stack.cluster.evict("pods/held").await, 429);
+    eventually("it is admitted once that has lasted", || async { stack.cluster.evict("pods/held").await == 201 }).await;
+    daemon.logged("the Lease is out of reach").await;
+}
+
+#[tokio::test]
 async fn a_daemon_that_the_api_server_cannot_reach_says_so_and_one_that_stops_unregisters() {
     let stack = Stack::start().await;
     let port = Port::free();
