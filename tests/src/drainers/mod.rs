@@ -74,6 +74,13 @@ impl Draining {
         }
     }
 
+    /// Waits until it has started up, and asks for evictions.
+    pub async fn asks(&self) {
+        if let Runner::Real(process) = &self.0 {
+            process.logged("evicting pod").await;
+        }
+    }
+
     /// Waits until an eviction has been refused with these words.
     pub async fn refused(&self, words: &str) {
         let is_it = |line: &str| line.starts_with("error when evicting") && line.contains(words);

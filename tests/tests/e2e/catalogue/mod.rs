@@ -13,11 +13,15 @@ mod witness;
 
 use ebbtide_tests::*;
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 
 use self::entry::ZONE;
 use self::twin::{Drainer, Meddling, Twin};
 use crate::install::{await_admission_rules, install};
 use crate::steps::{leads, retune};
+
+/// How many drains start at once. A hundred kubectls that do so stall the API server until the webhook fails open.
+const STARTING: usize = 4;
 
 /// The webhook admits the plain drain's evictions at once.
 fn settings(traffic_first: &str) -> String {
@@ -132,7 +136,10 @@ async fn run_with(drainer: Drainer, meddling: Meddling, relabels: bool) {
             )
             .await;
         }
-        join_all(twins().map(Twin::begin)).await;
+        // The plain drains come first, since ebbtide holds the others' pods only for so long.
+        let in_order = [0, 1].into_iter().flat_map(|side| pairs.iter().map(move |pair| &pair[side]));
+        stream::iter(in_order).for_each_concurrent(STARTING, Twin::start_drain).await;
+        join_all(twins().map(Twin::has_begun)).await;
         join_all(twins().map(|twin| twin.meddle(meddling))).await;
         if meddling == Meddling::KilledLeader {
             daemon.kill();

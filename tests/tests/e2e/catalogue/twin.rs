@@ -172,15 +172,21 @@ impl<'a> Twin<'a> {
         .await;
     }
 
-    /// Starts its drain, and waits until that has moved a pod or is refused.
-    pub async fn begin(&self) {
+    pub async fn start_drain(&self) {
         self.is_held.store(true, Ordering::Relaxed);
         self.witness.lock().begin(self.entry);
-        match self.drainer {
-            Drainer::Ebbtide => request_with(self.stack, &self.node, "true").await,
-            Drainer::Kubectl => *self.tool.lock() = Some(Tool::Kubectl.drain(self.stack, &self.name).into()),
-            Drainer::Helped(tool) => *self.tool.lock() = Some(tool.drain(self.stack, &self.name).into()),
-        }
+        let tool = match self.drainer {
+            Drainer::Ebbtide => return request_with(self.stack, &self.node, "true").await,
+            Drainer::Kubectl => Tool::Kubectl,
+            Drainer::Helped(tool) => tool,
+        };
+        let draining = tool.drain(self.stack, &self.name);
+        draining.asks().await;
+        *self.tool.lock() = Some(draining.into());
+    }
+
+    /// Waits until its drain has moved a pod or is refused.
+    pub async fn has_begun(&self) {
         eventually(&format!("{}: its drain has begun", self.name), || async {
             let has_moved = self.witness.lock().has_moved();
             has_moved || self.is_stuck() && self.is_waiting().await
