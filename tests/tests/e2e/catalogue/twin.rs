@@ -290,7 +290,7 @@ impl<'a> Twin<'a> {
 
     /// What happened to its pods and what the daemon said of it, in order of time.
     pub fn story(&self, log: &str) -> String {
-        let names_it = |line: &&str| line.contains(&format!("node=\"{}\"", self.name));
+        let names_it = |line: &&str| line.contains(&format!("=\"{}\"", self.name)) || line.contains("the Lease");
         let mut lines = self.witness.lock().changes.clone();
         lines.extend(log.lines().filter(names_it).map(String::from));
         lines.sort();

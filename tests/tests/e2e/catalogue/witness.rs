@@ -18,6 +18,8 @@ pub struct Witness {
     pub has_stopped_in_service: bool,
     /// Whether a pod has run outside its Service.
     pub has_left_service: bool,
+    /// Whether a pod has been made while its spread still counted the one that it was to replace.
+    pub has_crowded_spread: bool,
     pub faults: BTreeSet<String>,
     /// Each change since the start of the drain, after the time at which it was seen.
     pub changes: Vec<String>,
@@ -74,6 +76,15 @@ impl Witness {
         self.changes.push(format!("{:.6} {}, gone: {deleted}", jiff::Timestamp::now(), describe(pod)));
         self.fewest_endpoints = self.fewest_endpoints.min(self.endpoints(entry).count());
         self.has_left_service |= !has_labels(pod, &entry.selector);
+        if before.is_none() {
+            let spread = &entry.template["spec"]["topologySpreadConstraints"][0];
+            let keys = || spread["matchLabelKeys"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let counts = |it: &&Value| {
+                has_labels(it, &spread["labelSelector"]["matchLabels"])
+                    && keys().all(|key| it["metadata"]["labels"][key] == pod["metadata"]["labels"][key])
+            };
+            self.has_crowded_spread |= self.live().filter(counts).count() > entry.places.len();
+        }
         if let Some(key) = entry.guarded.filter(|key| pod["metadata"]["labels"][key].is_null()) {
             self.faults.insert(format!("a pod ran without its label {key}"));
         }
