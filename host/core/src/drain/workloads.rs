@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ebbtide_sdk::{Duration, Plan, Time};
 
-use crate::drain::base::{Facts, Outbox, Reason, Task, Wait};
+use crate::drain::base::{Facts, Outbox, PodRef, Reason, Task, Wait};
 use crate::fleet::{Ledger, Pacing};
-use crate::record::{Relabelled, State, WorkloadStatus};
-use crate::view::{Origin, Workload, short_name};
+use crate::record::{Relabelled, State, WorkloadStatus, parts_of_workload};
+use crate::view::{Origin, short_name};
 
 /// Bounds the Drain's size.
 const MAX_NODES: usize = 8;
@@ -76,7 +76,8 @@ impl Workloads<'_> {
             // A call whose reply was lost may have stopped the pod or not. The node's pods tell. A call can also outlast its
             // drain.
             for uid in self.pacing.ledgers.get(key).map(|it| it.uncertain(facts.instance_id)).unwrap_or_default() {
-                let calls = [Task::Evict, Task::Delete].map(|task| out.tasks.get(&task(uid.clone())));
+                let calls = [Task::Evict, Task::Delete, Task::ReadPod].map(|task| out.tasks.get(&task(uid.clone())));
+                let is_idle = !calls.iter().any(|it| it.under_way);
                 let is_going = facts.pods().is_some_and(|pods| pods.get(&uid).is_none_or(|it| it.stops_by.is_some()));
                 let Some(ledger) = self.pacing.ledgers.get_mut(key) else { continue };
                 // One that has been taken keeps its place in the pace for the next try.
@@ -87,7 +88,11 @@ impl Workloads<'_> {
                     if ledger.confirm(facts.instance_id, &uid, facts.now) {
                         record.last_left = Some(facts.now);
                     }
-                } else if !calls.iter().any(|it| it.under_way) && !has_place(ledger) {
+                } else if is_idle && ledger.is_in_doubt(facts.instance_id, &uid) {
+                    if await_read(key, &uid, facts, out) {
+                        self.pacing.release_running(facts.instance_id, key, &uid);
+                    }
+                } else if is_idle && !has_place(ledger) {
                     self.pacing.release(facts.instance_id, key, &uid);
                 }
             }
@@ -261,6 +266,14 @@ impl Workloads<'_> {
     }
 }
 
+/// True once the pod has been found running, or its workload has no such pod to count.
+fn await_read(key: &str, uid: &str, facts: &Facts, out: &mut Outbox) -> bool {
+    let Some(workload) = facts.cluster.workload(key).loaded() else { return false };
+    let Some(member) = workload.as_ref().and_then(|it| it.members.get(uid)) else { return true };
+    let [namespace, ..] = parts_of_workload(key);
+    out.await_running(&PodRef { namespace: namespace.into(), name: member.name.clone(), uid: uid.into() })
+}
+
 /// True if the workload has changed since this drain last looked.
 fn observe(
     (key, record): (&str, &mut WorkloadStatus),
@@ -277,23 +290,27 @@ fn observe(
     }
     memory.versions.insert(key.into(), ledger.version);
     memory.changed.insert(key.into());
+    if let Some(gap) = ledger.gaps.remove(facts.instance_id).filter(|_| record.closed.is_none()) {
+        record.lowest_ready = record.lowest_ready.into_iter().chain([gap.ready]).min();
+        if gap.ready == 0 && record.down_since.is_none() {
+            record.down = record.down + gap.length;
+        }
+    }
     if let Some(workload) = ledger.workload() {
         if workload.origin == Origin::Denied {
             report_denial("workloads, so it paces them by their pods alone", out);
         }
-        note(record, workload, ledger, facts);
+        note(record, ledger, facts);
     }
     true
 }
 
-fn note(record: &mut WorkloadStatus, workload: &Workload, ledger: &Ledger, Facts { now, first_started, .. }: &Facts) {
+fn note(record: &mut WorkloadStatus, ledger: &Ledger, Facts { now, first_started, .. }: &Facts) {
     (record.short, record.baseline) = (ledger.is_short(*now), ledger.baseline);
     if record.closed.is_some() {
         return;
     }
-    let in_services = || workload.members.iter().filter(|(uid, _)| !ledger.is_out(uid)).map(|(_, member)| member);
-    let ready = || in_services().filter(|member| member.ready_since.is_some());
-    let count = ready().count() as u32;
+    let count = ledger.serving().count() as u32;
     // The watch may have begun only after the last pod was taken.
     let since = record.last_left.filter(|_| record.lowest_ready.is_none()).unwrap_or(*now);
     record.lowest_ready = Some(record.lowest_ready.map_or(count, |lowest| lowest.min(count)));
@@ -303,7 +320,7 @@ fn note(record: &mut WorkloadStatus, workload: &Workload, ledger: &Ledger, Facts
         end_outage(record, *now);
     }
     // Creation times are whole seconds.
-    for successor in ready().filter(|member| member.created + Duration::seconds(1) > *first_started) {
+    for successor in ledger.serving().filter(|member| member.created + Duration::seconds(1) > *first_started) {
         if record.moved_to.len() < MAX_NODES && !record.moved_to.contains(&successor.node) {
             record.moved_to.insert(successor.node.clone());
         }

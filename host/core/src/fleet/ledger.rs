@@ -32,6 +32,10 @@ pub struct Ledger {
     pub version: u64,
     /// The version that was last counted, and how many pods were available then, going or not.
     counted: (u64, u32),
+    /// The workload as it was then.
+    last_counted: Option<Arc<Workload>>,
+    /// By instance, a gap that its drain has yet to put on record.
+    pub gaps: BTreeMap<String, Gap>,
     pub size: Size,
     first_taken: Option<Time>,
     /// Until the workload has been seen: since when an earlier leader may have been taking its pods.
@@ -46,6 +50,9 @@ pub struct Ledger {
 pub(super) struct Share {
     /// The pods that no longer count, though the workload's watch may still show them. True once that is certain.
     pub going: BTreeMap<String, bool>,
+    /// Those of them whose eviction may have been made, by us or by a tool that was cleared to. True while one is to count
+    /// again as soon as a fresh read finds it running.
+    pub exposed: BTreeMap<String, bool>,
     /// The pods that were told to stop before they were Ready. They are not missed, and stand in for no other either.
     /// True once that is certain.
     pub dismissed: BTreeMap<String, bool>,
@@ -55,6 +62,14 @@ pub(super) struct Share {
     /// The pods that have been taken out of their Services, and their budgets.
     pub out: BTreeSet<String>,
     pub budgets: BTreeSet<String>,
+}
+
+/// A pod was missing, and its successor has come up, all between two looks at the workload.
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    /// How many pods were Ready meanwhile.
+    pub ready: u32,
+    pub length: Duration,
 }
 
 /// What one drain still wants of a workload.
@@ -109,6 +124,12 @@ impl Ledger {
         members.filter(move |(uid, _)| *uid != besides && !self.is_leaving(uid)).map(|(_, member)| member)
     }
 
+    /// The pods that are Ready and in their Services.
+    pub fn serving(&self) -> impl Iterator<Item = &Member> {
+        let members = self.workload().into_iter().flat_map(|workload| &workload.members);
+        members.filter(|(uid, member)| member.ready_since.is_some() && !self.is_out(uid)).map(|(_, member)| member)
+    }
+
     /// Whether a pod is on its way out that the workload's watch still shows.
     pub fn is_losing_a_pod(&self) -> bool {
         self.going().next().is_some()
@@ -151,12 +172,33 @@ impl Ledger {
             u64::from(address(&seen) != address(&self.seen) || self.next_available.is_some_and(|at| at <= now));
         let before = std::mem::replace(&mut self.seen, seen).flatten();
         if let Some(workload) = self.workload().filter(|_| self.counted.0 != self.version).cloned() {
+            self.find_gaps(&workload);
             self.count(&workload, before.as_deref(), now);
         } else if self.workload().is_none() {
             return self.next_available = None;
         }
         if !self.is_short(now) {
             self.whole_at = Some(now);
+        }
+    }
+
+    /// A pod that has not been relabelled gets its successor only once it has stopped, so there was a gap even if none was seen.
+    fn find_gaps(&mut self, workload: &Arc<Workload>) {
+        let Some(before) = self.last_counted.replace(workload.clone()) else { return };
+        let is_lost = |uid: &String| {
+            let was_ready = before.members.get(uid).is_some_and(|it| it.ready_since.is_some());
+            was_ready && !workload.members.contains_key(uid) && !self.is_replaced(uid) && !self.is_out(uid)
+        };
+        let losers = self.shares.iter().filter(|(_, share)| share.going.keys().any(is_lost));
+        for instance in Vec::from_iter(losers.map(|(instance, _)| instance.clone())) {
+            let new = workload.members.iter().filter(|(uid, _)| !before.members.contains_key(*uid));
+            // A successor that is not there or not Ready shows the gap by itself.
+            let quickest = new.map(|(_, it)| it.ready_since.map(|since| since - it.created)).min().flatten();
+            if let Some(length) = quickest.filter(|_| workload.members.len() >= workload.wanted as usize) {
+                // Both times are whole seconds.
+                let (ready, length) = (self.serving().count() as u32, length.max(Duration::seconds(1)));
+                self.gaps.insert(instance, Gap { ready: ready.saturating_sub(1), length });
+            }
         }
     }
 
@@ -186,6 +228,7 @@ impl Ledger {
         self.baseline = Some(baseline.max(present).min(self.wanted));
         self.shares.retain(|_, share| {
             share.going.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
+            share.exposed.retain(|uid, _| share.going.contains_key(uid));
             share.dismissed.retain(|uid, certain| !*certain || workload.members.contains_key(uid));
             *share != Share::default()
         });
@@ -202,7 +245,11 @@ impl Ledger {
 
     /// Counts the pod as missing from now on. False if that changes nothing.
     pub fn take(&mut self, instance: &str, uid: &str, now: Time) -> bool {
-        let Some(share) = self.share(instance).filter(|it| !it.going.contains_key(uid)) else { return false };
+        let Some(share) = self.share(instance) else { return false };
+        if share.going.contains_key(uid) {
+            share.exposed.get_mut(uid).map(std::mem::take);
+            return false;
+        }
         share.going.insert(uid.to_owned(), false);
         self.first_taken.get_or_insert(now);
         self.version += 1;
@@ -212,9 +259,15 @@ impl Ledger {
     /// The pod is being told to stop, whether it was [taken](Self::take) or not.
     pub fn dismiss(&mut self, instance: &str, uid: &str) {
         self.size.taken.insert(uid.into());
-        if let Some(share) = self.share(instance).filter(|it| !it.going.contains_key(uid)) {
-            share.dismissed.insert(uid.into(), false);
+        if let Some(share) = self.share(instance) {
+            let pods = if share.going.contains_key(uid) { &mut share.exposed } else { &mut share.dismissed };
+            pods.insert(uid.into(), false);
         }
+    }
+
+    /// Whether the pod keeps its place in the pace only until it has been read.
+    pub fn is_in_doubt(&self, instance: &str, uid: &str) -> bool {
+        self.shares.get(instance).is_some_and(|share| share.exposed.get(uid) == Some(&true))
     }
 
     /// The pod is on its way out. True if it was [taken](Self::take), and so is missed.
@@ -228,6 +281,7 @@ impl Ledger {
         // No watch is going to show that it has gone.
         if self.seen == Some(None) {
             share.going.remove(uid);
+            share.exposed.remove(uid);
             share.dismissed.remove(uid);
             if *share == Share::default() {
                 self.shares.remove(instance);

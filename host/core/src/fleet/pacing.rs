@@ -37,7 +37,10 @@ impl Pacing {
         }
         // Another tool may evict these at any moment.
         for (uid, key) in &status.roster.cleared {
-            self.share(instance, key).map(|share| share.going.entry(uid.clone()).or_default());
+            if let Some(share) = self.share(instance, key) {
+                share.going.entry(uid.clone()).or_default();
+                share.exposed.entry(uid.clone()).or_default();
+            }
         }
     }
 
@@ -82,6 +85,7 @@ impl Pacing {
         let Some(ledger) = self.ledgers.get_mut(key) else { return };
         ledger.shares.remove(instance);
         ledger.demands.remove(instance);
+        ledger.gaps.remove(instance);
         if ledger.demands.is_empty() {
             drop(self.ledgers.remove(key))
         } else {
@@ -129,10 +133,23 @@ impl Pacing {
         }
     }
 
-    /// The pod turns out not to be going after all.
+    /// The pod is not to go after all. If it may have been evicted already, it keeps its place until it has been read, since
+    /// the watches may only be late.
     pub fn release(&mut self, instance: &str, key: &str, uid: &str) {
+        match self.share(instance, key).and_then(|share| share.exposed.get_mut(uid)) {
+            Some(is_in_doubt) => {
+                let is_news = !std::mem::replace(is_in_doubt, true);
+                self.wakeups.extend(is_news.then(|| instance.to_owned()));
+            }
+            None => self.release_running(instance, key, uid),
+        }
+    }
+
+    /// The same for a pod that the API server has just shown to be running.
+    pub fn release_running(&mut self, instance: &str, key: &str, uid: &str) {
         self.ledgers.get_mut(key).map(|ledger| ledger.size.taken.remove(uid));
         let Some(share) = self.share(instance, key) else { return };
+        share.exposed.remove(uid);
         let was_dismissed = share.dismissed.remove(uid).is_some();
         if share.going.remove(uid).is_some() || was_dismissed && self.ledgers[key].is_ready(uid) {
             self.wake_waiters(key);

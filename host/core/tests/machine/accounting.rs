@@ -216,3 +216,17 @@ fn an_outage_is_on_record_however_late_the_watches_show_the_eviction() {
         assert_eq!((cost.lowest_ready, cost.seconds_down), (Some(0), 19.0), "{may_relabel}, {pods_lag}");
     }
 }
+
+#[test]
+fn a_gap_is_on_record_although_it_began_and_ended_between_two_looks_at_the_workload() {
+    for (elsewhere, down) in [(0, 21.0), (2, 0.0)] {
+        let mut rig = Rig::new(Request).replicas(1).elsewhere(elsewhere, true).starting_in(21).slow("evict", 2);
+        rig.on(at(1), |rig| rig.cluster.workload_lookup = Lookup::Loading);
+        rig.on(at(40), |rig| rig.cluster.workload_lookup = Lookup::Loaded(()));
+
+        rig.run_to(100);
+
+        let cost = accounts(&rig).pop().unwrap().workloads.remove(0);
+        assert_eq!((cost.lowest_ready, cost.seconds_down), (Some(elsewhere), down));
+    }
+}

@@ -93,6 +93,16 @@ impl Outbox {
         }
     }
 
+    /// Reads a pod that may have been told to stop, and is true in the step in which it turns out not to have been.
+    pub fn await_running(&mut self, pod: &PodRef) -> bool {
+        let task = Task::ReadPod(pod.uid.clone());
+        let read = self.tasks.get(&task);
+        if !read.done && !read.refused {
+            self.start(task, Effect::ReadPod(pod.clone()));
+        }
+        read.refused
+    }
+
     /// Notes how an effect went. A call that keeps failing is a setback until it succeeds.
     pub fn end(&mut self, task: &Task, outcome: &Outcome) {
         self.tasks.end(task, outcome, self.now);

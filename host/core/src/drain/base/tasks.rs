@@ -94,6 +94,11 @@ impl Tasks {
         self.0.remove(task);
     }
 
+    /// That a pod was running says nothing of a later step, since it may be evicted in between.
+    pub fn forget_running_pods(&mut self) {
+        self.0.retain(|task, state| !(state.refused && matches!(task, Task::ReadPod(_))));
+    }
+
     /// Forgets how these tasks went, unless they are under way.
     pub fn forget(&mut self, which: impl Fn(&Task) -> bool) {
         self.0.retain(|task, state| state.under_way || !which(task));
@@ -112,6 +117,7 @@ impl Task {
             Self::Mark => "mark",
             Self::ListPods => "list-pods",
             Self::ReadNode => "read-node",
+            Self::ReadPod(_) => "read-pod",
             Self::HealthChecks => "health-checks",
             Self::Deregister(_) => "deregister",
             Self::Register(_) => REGISTER,
@@ -127,7 +133,7 @@ impl Task {
             Self::Terminate => "terminate",
             Self::DeleteNode => "delete-node",
             Self::Store | Self::Plan | Self::Admit(_) | Self::Finalizer | Self::Forget => return None,
-            Self::Account(_) | Self::LastAccount(_) | Self::ReadPod(_) => return None,
+            Self::Account(_) | Self::LastAccount(_) => return None,
             Self::Evict(_) | Self::DryRunEviction(_) | Self::Delete(_) | Self::Run(_) | Self::ReadJob(_) => {
                 return None;
             }
@@ -145,6 +151,7 @@ impl Task {
                 | CheckGroup
                 | ListLocalVolumes
                 | LeaveGroup
+                | ReadPod(_)
                 | Replace(_)
                 | Withdraw(_)
         )

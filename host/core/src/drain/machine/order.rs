@@ -51,6 +51,7 @@ impl Step<'_> {
         self.await_recovery();
         self.follow_retention();
         self.declare_needs();
+        self.out.tasks.forget_running_pods();
     }
 
     fn carry_out(&mut self, plan: &Plan) {

@@ -177,7 +177,9 @@ impl Step<'_> {
         round.checks.restart(self.out);
         round.departures.suspend(&mut self.fleet.pacing, &self.facts);
         (round.departures, round.pods) = Default::default();
-        self.out.tasks.forget(|task| matches!(task, Task::Evict(_) | Task::Delete(_) | Task::ListPods));
+        self.out
+            .tasks
+            .forget(|task| matches!(task, Task::Evict(_) | Task::Delete(_) | Task::ReadPod(_) | Task::ListPods));
         terminate::renew(None, &mut self.status.times.terminated, self.out);
         self.set_condition(ConditionType::Drained, false, "Draining");
         self.set_phase(if started.is_some() { Phase::Draining } else { Phase::Pending }, "looking at the node again");

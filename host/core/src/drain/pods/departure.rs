@@ -118,7 +118,7 @@ impl Departure {
     pub fn find_state(&mut self, labels: Option<&Relabelled>, is_cleared: bool, tasks: &Tasks) {
         let calls = [Task::Evict, Task::Delete].map(|task| tasks.get(&task(self.pod.uid.clone())));
         self.state = match labels {
-            _ if self.is_told_to_stop(tasks) => PodState::Terminating,
+            _ if self.pod.stops_by.is_some() || calls.iter().any(|call| call.done) => PodState::Terminating,
             _ if calls.iter().any(|call| call.under_way) => PodState::Evicting,
             Some(it) if it.is_restoring() || it.returning.is_some() => PodState::Restoring,
             _ if is_cleared => PodState::Cleared,
@@ -127,12 +127,6 @@ impl Departure {
             Some(_) => PodState::Replacing,
             None => PodState::Waiting,
         };
-    }
-
-    /// By its watch or by the reply to a call, whichever comes first.
-    pub fn is_told_to_stop(&self, tasks: &Tasks) -> bool {
-        let is_done = |task: fn(String) -> Task| tasks.get(&task(self.pod.uid.clone())).done;
-        self.pod.stops_by.is_some() || is_done(Task::Evict) || is_done(Task::Delete)
     }
 
     pub fn has_begun(&self) -> bool {

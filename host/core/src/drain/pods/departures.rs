@@ -125,7 +125,7 @@ impl Departures {
         for uid in mover.memory.evictions.follow(pods, &mut mover.roster.moved, mover.out) {
             let Some(it) = self.all.get_mut(&uid) else { continue };
             it.has_changed = true;
-            it.workload.iter().for_each(|key| mover.workloads.pacing.release(facts.instance_id, key, &uid));
+            it.workload.iter().for_each(|key| mover.workloads.pacing.release_running(facts.instance_id, key, &uid));
         }
         self.unreachable = facts.node().filter(|node| node.unreachable).map(|_| self.unreachable.unwrap_or(facts.now));
         let is_relabelled = |uid: &String| mover.relabelled.contains_key(uid);

@@ -106,7 +106,9 @@ impl Evictions {
                 return false;
             }
             let runs_on = pod.is_some_and(|pod| pod.stops_by.is_none() && !pod.finished);
-            if runs_on && asked.await_proof_of_no_effect(out) {
+            let is_late = runs_on && asked.accepted.is_some_and(|at| out.await_time(at + EFFECT_TIMEOUT));
+            // On the word of a watch that is only late, a sibling would be evicted beside this pod.
+            if is_late && out.await_running(&asked.pod) {
                 let cause = "the API server accepted the eviction, but the pod is not terminating";
                 for task in Vec::from_iter(tasks().into_iter().take(2).filter(|task| out.tasks.is_done(task))) {
                     out.end(&task, &Outcome::Refused(cause.into()));
@@ -122,27 +124,8 @@ impl Evictions {
 }
 
 impl Asked {
-    /// True once a fresh read has shown the pod to run on. The watch may only be late, and on its word alone a sibling
-    /// would be evicted beside this pod.
-    fn await_proof_of_no_effect(&self, out: &mut Outbox) -> bool {
-        if !self.accepted.is_some_and(|at| out.await_time(at + EFFECT_TIMEOUT)) {
-            return false;
-        }
-        let task = Task::ReadPod(self.pod.uid.clone());
-        let read = out.tasks.get(&task);
-        if !read.done && !read.refused {
-            out.start(task, Effect::ReadPod(self.pod.clone()));
-        }
-        read.refused
-    }
-
     fn accept(&mut self, evicted: bool, facts: &Facts, out: &mut Outbox) {
         self.accepted = Some(facts.now);
-        // What was read of an earlier try says nothing of this one.
-        let read = Task::ReadPod(self.pod.uid.clone());
-        if !out.tasks.is_under_way(&read) {
-            out.tasks.remove(&read);
-        }
         if self.ineffective && evicted {
             return;
         }

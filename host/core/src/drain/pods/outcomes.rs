@@ -31,10 +31,7 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
     let step = if matches!(task, Task::Withdraw(_)) { Step::TrafficFirst } else { Step::ReplaceFirst };
     match (task, outcome) {
         (Task::RestoreLabels(_), Outcome::Done) => {
-            // One that has been evicted meanwhile stays missing, although its workload's watch may still show it.
-            if departure.as_ref().is_none_or(|it| !it.is_told_to_stop(&mover.out.tasks)) {
-                release();
-            }
+            release();
             departure.into_iter().for_each(|it| it.relabelled_at = None);
             relabel::strike_out(uid, mover.relabelled, mover.out);
         }
@@ -86,7 +83,10 @@ pub fn finish(all: &mut BTreeMap<String, Box<Departure>>, task: &Task, outcome: 
         (_, Outcome::Refused(cause)) if record.is_some_and(|it| it.withdrawn) => {
             departure.into_iter().for_each(|it| give_up(it, Step::TrafficFirst, cause, mover));
         }
-        (_, Outcome::Refused(_) | Outcome::NotYet) => release(),
+        (_, Outcome::Refused(_)) => {
+            key.iter().for_each(|key| mover.workloads.pacing.release_running(facts.instance_id, key, uid));
+        }
+        (_, Outcome::NotYet) => release(),
         _ => {}
     }
     has_stopped

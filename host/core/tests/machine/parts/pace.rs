@@ -70,11 +70,45 @@ fn a_refused_pod_leaves_its_slot_to_the_next() {
 
 #[test]
 fn an_evicted_pod_that_the_watches_still_show_keeps_its_slot_unless_a_read_finds_it_running() {
-    for (read, next) in [(Done, None), (failed(), None), (refused(), Some(5.0))] {
+    let unread = vec!["read-pod: no answer"];
+    for (read, next, setbacks) in [(Done, None, vec![]), (failed(), None, unread), (refused(), Some(5.0), vec![])] {
         let mut rig = paced(Request, 2).answering("evict shop-0", Done).answering("read-pod", read);
         assert_eq!(rig.run_to(100).first("evict shop-1"), next);
         assert_eq!(rig.reported(Reason::EvictionBlocked), Vec::from_iter(next));
+        assert_eq!(rig.said(Reason::Setback), setbacks);
     }
+}
+
+#[test]
+fn so_does_one_whose_eviction_may_have_been_made_when_its_drain_is_called_off() {
+    let lost_reply = || paced(Request, 1).answering("evict", failed());
+    let cut_short = || paced(Request, 1).answering("evict", NotYet);
+    let cleared = || {
+        let rig = Rig::default().replicas(1).each_pod(|how| how.paced = true).marked_by(CORDONING);
+        rig.with(|rig| drop(rig.ask(CORDONING, "shop-0")))
+    };
+    for (name, first) in [("lost reply", lost_reply as fn() -> Rig), ("cut short", cut_short), ("cleared", cleared)] {
+        for (read, next_goes) in [(Done, false), (refused(), true)] {
+            let mut first = first().answering("read-pod", read);
+            let mut next = beside(&first, Request, "i-1");
+            first.run_to(5).spec.cancel = true;
+
+            run_together(&mut [&mut first, &mut next], 30);
+
+            assert_eq!(next.first("evict").is_some(), next_goes, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_read_from_before_a_pods_eviction_says_nothing_of_that() {
+    let mut rig = paced(Request, 2).answering("evict shop-0", NotYet);
+    rig.script("read-pod", 2, Some(refused()));
+    rig.on(at(0.5), |rig| {
+        rig.script("evict shop-0", 0, Some(Done));
+        rig.script("read-pod", 0, Some(Done));
+    });
+    assert_eq!(rig.run_to(100).order(&["evict", "read-pod"]), ["evict shop-0", "read-pod", "evict shop-0", "read-pod"]);
 }
 
 #[test]
