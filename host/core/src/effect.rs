@@ -95,7 +95,7 @@ pub enum Effect {
         pod: PodRef,
         grace: Option<Duration>,
     },
-    /// Read a pod whose eviction was accepted, bypassing every cache. [`Outcome::Refused`] if it has not been told to stop.
+    /// Read a pod that may have been evicted, bypassing every cache. [`Outcome::Refused`] if it has not been told to stop.
     ReadPod(PodRef),
     /// List the Node's pods, bypassing every cache. Ends as [`Outcome::Listed`].
     ListPods {

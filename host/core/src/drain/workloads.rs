@@ -73,8 +73,8 @@ impl Workloads<'_> {
     pub fn follow(&mut self, relabelled: &BTreeMap<String, Relabelled>, out: &mut Outbox) -> BTreeSet<String> {
         let (facts, mut changed) = (self.facts, BTreeSet::new());
         for (key, record) in self.records.iter_mut().filter(|(_, it)| it.is_owed()) {
-            // A call whose reply was lost may have stopped the pod or not. The node's pods tell. A call can also outlast its
-            // drain.
+            // A call whose reply was lost may have stopped the pod or not. A watch can show that it has, but only a read
+            // that it has not. A call can also outlast its drain.
             for uid in self.pacing.ledgers.get(key).map(|it| it.uncertain(facts.instance_id)).unwrap_or_default() {
                 let calls = [Task::Evict, Task::Delete, Task::ReadPod].map(|task| out.tasks.get(&task(uid.clone())));
                 let is_idle = !calls.iter().any(|it| it.under_way);
@@ -84,12 +84,13 @@ impl Workloads<'_> {
                 let has_place = |ledger: &Ledger| {
                     (facts.state == State::Draining || relabelled.contains_key(&uid)) && ledger.is_going(&uid)
                 };
-                if is_going || calls.iter().any(|call| call.done) {
+                let doubted = ledger.is_in_doubt(facts.instance_id, &uid).then(|| find_member(key, &uid, facts));
+                if is_going || calls.iter().any(|call| call.done) || doubted == Some(Some(None)) {
                     if ledger.confirm(facts.instance_id, &uid, facts.now) {
                         record.last_left = Some(facts.now);
                     }
-                } else if is_idle && ledger.is_in_doubt(facts.instance_id, &uid) {
-                    if await_read(key, &uid, facts, out) {
+                } else if is_idle && let Some(pod) = doubted {
+                    if pod.flatten().is_some_and(|pod| out.await_running(&pod)) {
                         self.pacing.release_running(facts.instance_id, key, &uid);
                     }
                 } else if is_idle && !has_place(ledger) {
@@ -266,12 +267,11 @@ impl Workloads<'_> {
     }
 }
 
-/// True once the pod has been found running, or its workload has no such pod to count.
-fn await_read(key: &str, uid: &str, facts: &Facts, out: &mut Outbox) -> bool {
-    let Some(workload) = facts.cluster.workload(key).loaded() else { return false };
-    let Some(member) = workload.as_ref().and_then(|it| it.members.get(uid)) else { return true };
-    let [namespace, ..] = parts_of_workload(key);
-    out.await_running(&PodRef { namespace: namespace.into(), name: member.name.clone(), uid: uid.into() })
+/// The pod as its workload's watch shows it. `None` while that is not known, and `Some(None)` if it has stopped.
+fn find_member(key: &str, uid: &str, facts: &Facts) -> Option<Option<PodRef>> {
+    let (workload, [namespace, ..]) = (facts.cluster.workload(key).loaded()?, parts_of_workload(key));
+    let member = workload.as_ref().and_then(|it| it.members.get(uid));
+    Some(member.map(|it| PodRef { namespace: namespace.into(), name: it.name.clone(), uid: uid.into() }))
 }
 
 /// True if the workload has changed since this drain last looked.

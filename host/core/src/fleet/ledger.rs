@@ -38,6 +38,7 @@ pub struct Ledger {
     pub gaps: BTreeMap<String, Gap>,
     pub size: Size,
     first_taken: Option<Time>,
+    last_taken: Time,
     /// Until the workload has been seen: since when an earlier leader may have been taking its pods.
     pub(super) inherited: Option<Time>,
     /// The drains that take an interest, by instance.
@@ -192,8 +193,9 @@ impl Ledger {
         let losers = self.shares.iter().filter(|(_, share)| share.going.keys().any(is_lost));
         for instance in Vec::from_iter(losers.map(|(instance, _)| instance.clone())) {
             let new = workload.members.iter().filter(|(uid, _)| !before.members.contains_key(*uid));
-            // A successor that is not there or not Ready shows the gap by itself.
-            let quickest = new.map(|(_, it)| it.ready_since.map(|since| since - it.created)).min().flatten();
+            // A successor that is not there or not Ready shows the gap by itself, and one that was Ready in time left none.
+            let came_late = |since: &Time| *since + Duration::seconds(1) > self.last_taken;
+            let quickest = new.map(|(_, it)| Some(it.ready_since.filter(came_late)? - it.created)).min().flatten();
             if let Some(length) = quickest.filter(|_| workload.members.len() >= workload.wanted as usize) {
                 // Both times are whole seconds.
                 let (ready, length) = (self.serving().count() as u32, length.max(Duration::seconds(1)));
@@ -252,6 +254,7 @@ impl Ledger {
         }
         share.going.insert(uid.to_owned(), false);
         self.first_taken.get_or_insert(now);
+        self.last_taken = now;
         self.version += 1;
         true
     }

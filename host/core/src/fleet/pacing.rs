@@ -136,7 +136,8 @@ impl Pacing {
     /// The pod is not to go after all. If it may have been evicted already, it keeps its place until it has been read, since
     /// the watches may only be late.
     pub fn release(&mut self, instance: &str, key: &str, uid: &str) {
-        match self.share(instance, key).and_then(|share| share.exposed.get_mut(uid)) {
+        let Some(share) = self.share(instance, key).filter(|it| it.going.get(uid) != Some(&true)) else { return };
+        match share.exposed.get_mut(uid) {
             Some(is_in_doubt) => {
                 let is_news = !std::mem::replace(is_in_doubt, true);
                 self.wakeups.extend(is_news.then(|| instance.to_owned()));

@@ -16,7 +16,7 @@ stored! {
         pub last_left: Option<Time>,
         /// When it was back, or was no longer waited for.
         pub closed: Option<Time>,
-        /// The fewest Ready pods that it was seen to have.
+        /// The fewest Ready pods that it is known to have had.
         pub lowest_ready: Option<u32>,
         /// How long it was without a Ready pod, not counting the time since `down_since`.
         pub down: Duration,

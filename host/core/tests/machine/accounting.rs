@@ -230,3 +230,16 @@ fn a_gap_is_on_record_although_it_began_and_ended_between_two_looks_at_the_workl
         assert_eq!((cost.lowest_ready, cost.seconds_down), (Some(elsewhere), down));
     }
 }
+
+#[test]
+fn a_successor_that_came_up_unseen_before_the_eviction_left_no_gap() {
+    let mut rig = Rig::new(Spot).replicas(1).relabelling().starting_in(21).each_pod(|how| how.replace_first = true);
+    rig.on(at(0), |rig| rig.script("unlabel", 2, None));
+    rig.on(at(1), |rig| rig.cluster.workload_lookup = Lookup::Loading);
+    rig.on(at(110), |rig| rig.cluster.workload_lookup = Lookup::Loaded(()));
+
+    assert!(rig.run_to(200).first("evict") > Some(30.0));
+
+    let cost = accounts(&rig).pop().unwrap().workloads.remove(0);
+    assert_eq!((cost.lowest_ready, cost.seconds_down), (Some(1), 0.0));
+}

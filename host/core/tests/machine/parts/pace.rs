@@ -101,6 +101,14 @@ fn so_does_one_whose_eviction_may_have_been_made_when_its_drain_is_called_off() 
 }
 
 #[test]
+fn a_pod_is_missed_if_only_its_workloads_watch_shows_that_a_lost_call_has_stopped_it() {
+    let mut rig = paced(Request, 1).with(|rig| rig.script("evict", 10, Some(failed())));
+    rig.on(at(5), |rig| (rig.spec.cancel, rig.pod_watch_works) = (true, false));
+    rig.on(at(8), |rig| rig.cluster.change(|it| it.members.clear()));
+    assert_eq!(rig.run_to(20).status().workloads[KEY].last_left, Some(at(10)));
+}
+
+#[test]
 fn a_read_from_before_a_pods_eviction_says_nothing_of_that() {
     let mut rig = paced(Request, 2).answering("evict shop-0", NotYet);
     rig.script("read-pod", 2, Some(refused()));
