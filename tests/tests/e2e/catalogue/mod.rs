@@ -102,7 +102,15 @@ async fn run_with(drainer: Drainer, meddling: Meddling, relabels: bool) {
     let tainted = cordoned("tainted").with(json!({"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}));
     let nodes = ["a", "b", "c"].map(cordoned).into_iter().chain([tainted]).chain(twins().map(|it| it.node.clone()));
     let nodes = join_all(nodes.map(|node| stack.node(node))).await;
-    create(stack, twins().flat_map(Twin::objects).collect()).await;
+    // A quota whose controller first counts just as a pod is made misses that pod for minutes.
+    let comes_first = |object: &Value| matches!(text(object, "/kind"), "Namespace" | "ResourceQuota");
+    let (first, rest) = twins().flat_map(Twin::objects).partition(comes_first);
+    create(stack, first).await;
+    eventually("the quotas have been counted", || async {
+        stack.cluster.list("*:resourcequotas").await.iter().all(|quota| quota["status"]["used"].is_object())
+    })
+    .await;
+    create(stack, rest).await;
     await_admission_rules(stack).await;
 
     let drain = async {
